@@ -2,10 +2,11 @@
 
 import shutil
 from collections.abc import Sequence
+from statistics import median
 
 from weir_bench.checksum import checksum_of_files
 from weir_bench.layout import TASKS
-from weir_bench.measure import MIB, emptied, metered
+from weir_bench.measure import MIB, ROUNDS, Usage, emptied, metered
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Workload
 from weir_bench.writers import PaimonOnFlink, Weir
@@ -16,12 +17,13 @@ _CEILING_MIB = TASKS * 100 + 64
 
 
 def run(workload: Workload, scale: float, writers: Sequence[str]) -> None:
-    job, usages = workload.jobs(scale)["upsert"], {}
+    job = workload.jobs(scale)["upsert"]
+    usages: dict[str, list[Usage]] = {}
     report = Table(
         f"Full compaction at scale {scale:g}, with {TASKS} tasks.",
         *("Compactor", "Rows/s", "CPU, s", "Peak, MiB", "Written, MiB"),
     )
-    for name, compactor in _COMPACTORS.items():
+    for name, compactor in [*_COMPACTORS.items()] * ROUNDS:
         if writers and name not in writers:
             continue
         folder = emptied(workload.folder / f"{name}-compaction")
@@ -29,9 +31,8 @@ def run(workload: Workload, scale: float, writers: Sequence[str]) -> None:
         metered(compactor.command(job, table, timing), folder)
         loaded = set(table.rglob("*.parquet"))
 
-        seconds, cpu, peak = usages[name] = metered(
-            compactor.compaction(job, table, timing), folder
-        )
+        seconds, cpu, peak = usage = metered(compactor.compaction(job, table, timing), folder)
+        usages.setdefault(name, []).append(usage)
 
         files = sorted(set(table.rglob("*.parquet")) - loaded)
         compactor.check_committed(table, files)
@@ -41,7 +42,8 @@ def run(workload: Workload, scale: float, writers: Sequence[str]) -> None:
         report.row(name, job.rows / seconds, cpu, peak, written)
         shutil.rmtree(folder)
     if len(usages) == len(_COMPACTORS):
-        ratio, peak = usages["paimon"].seconds / usages["weir"].seconds, usages["weir"].peak_mib
+        weir, paimon = (median(it.seconds for it in usages[name]) for name in ("weir", "paimon"))
+        ratio, peak = paimon / weir, max(it.peak_mib for it in usages["weir"])
         report = Table("Targets.", "Figure".ljust(19), "weir", "Target".ljust(11), "Verdict")
         report.row(
             "Times Paimon's rate",

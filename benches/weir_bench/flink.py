@@ -1,6 +1,6 @@
 """One Flink job, into Paimon and into weir."""
 
-from weir_bench.measure import Result, Writer, measure
+from weir_bench.measure import ROUNDS, Result, Writer, measure, median_run
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Workload
 from weir_bench.writers import PaimonOnFlink, WeirOnFlink
@@ -12,8 +12,6 @@ _WRITERS: dict[str, Writer] = {
     "Paimon, heap of 4 GiB": PaimonOnFlink(),
 }
 _RATIO_WANTED = 2
-# A JVM's runs differ by a quarter.
-_ROUNDS = 3
 
 
 def run(workload: Workload, scale: float) -> None:
@@ -23,13 +21,11 @@ def run(workload: Workload, scale: float) -> None:
         f"MOR upserts on Flink at scale {scale:g}, with 512 MiB of managed memory.",
         *("Sink".ljust(21), "Rows/s", "CPU, s", "Peak, MiB", "Written, MiB", "Commits"),
     )
-    for name, writer in [*_WRITERS.items()] * _ROUNDS:
+    for name, writer in [*_WRITERS.items()] * ROUNDS:
         results[name].append(it := measure(writer, job, workload.folder / "flink"))
         report.row(name, it.rows_a_second, it.cpu_seconds, it.peak_mib, it.written_mib, it.commits)
 
-    weir, *peers = (
-        sorted(runs, key=lambda it: it.rows_a_second)[_ROUNDS // 2] for runs in results.values()
-    )
+    weir, *peers = map(median_run, results.values())
     rate = weir.rows_a_second / max(peer.rows_a_second for peer in peers)
     memory = weir.peak_mib / min(peer.peak_mib for peer in peers)
     report = Table(

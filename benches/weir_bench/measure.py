@@ -12,6 +12,8 @@ from weir_bench.checksum import Checksum
 from weir_bench.workload import Job
 
 MIB = 2**20
+# Single runs differ by more than the targets allow, so writers take turns, and medians count.
+ROUNDS = 3
 
 
 class Writer(Protocol):
@@ -38,6 +40,10 @@ class Usage(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_mib: float
+
+
+def median_run(runs: Sequence[Result]) -> Result:
+    return sorted(runs, key=lambda it: it.rows_a_second)[len(runs) // 2]
 
 
 def emptied(folder: Path) -> Path:

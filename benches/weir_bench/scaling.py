@@ -11,15 +11,13 @@ from statistics import median
 from harness import tools
 from harness.minio import BUCKET, client_environment, running_minio
 from harness.proxy import Request, counting_proxy
-from weir_bench.measure import emptied, measure, metered
+from weir_bench.measure import ROUNDS, emptied, measure, metered
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Job, Workload
 from weir_bench.writers import DeltaRs, Weir, parquet_files
 
 _SMALL = Weir(settings={"write.task.max.size": 128})
 _SMALL_CEILING_MIB = 320
-# The short runs differ by more than the targets allow, so they take turns, and medians count.
-_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ def run(workload: Workload, scale: float) -> None:
         report.row(case, ratio, f"at least {least:g}", verdict(ratio >= least))
 
     writers = (Weir(), _SMALL, _OnOneCore())
-    rounds = [[measure(writer, job, folder) for writer in writers] for _ in range(_ROUNDS)]
+    rounds = [[measure(writer, job, folder) for writer in writers] for _ in range(ROUNDS)]
     plain, small, one = (
         median(it.rows_a_second for it in runs) for runs in zip(*rounds, strict=True)
     )
@@ -48,7 +46,7 @@ def run(workload: Workload, scale: float) -> None:
     peak_mib = max(small.peak_mib for _, small, _ in rounds)
     row(f"{_SMALL_CEILING_MIB} MiB over their peak", _SMALL_CEILING_MIB / peak_mib, 1)
     row("Rate on all cores, over one", plain / one, 1.8)
-    on_minio = [_seconds_on_minio(job, folder) for _ in range(_ROUNDS)]
+    on_minio = [_seconds_on_minio(job, folder) for _ in range(ROUNDS)]
     near, far = map(median, zip(*on_minio, strict=True))
     row("Rate on MinIO, with 30 ms a request", near / far, 0.8)
     cow, delta = (measure(it, job, folder) for it in (replace(_SMALL, table_type="cow"), DeltaRs()))

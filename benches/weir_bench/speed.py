@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from weir_bench.measure import Result, Writer, measure
+from weir_bench.measure import ROUNDS, Result, Writer, measure, median_run
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Workload
 from weir_bench.writers import DeltaRs, HudiOnSpark, PaimonOnFlink, Weir
@@ -17,6 +17,8 @@ WRITERS: dict[str, Writer] = {
 JOBS = ("upsert", "append")
 # The others take long, and no target needs them.
 _BY_DEFAULT = {"upsert": ("weir", "paimon", "hudi"), "append": ("weir", "paimon", "delta")}
+# The peers' upserts take minutes, which evens out their noise.
+_ROUNDS = {"upsert": 1, "append": ROUNDS}
 
 
 class Target(NamedTuple):
@@ -43,14 +45,15 @@ def run(workload: Workload, scale: float, writers: Sequence[str], job_names: Seq
         f"Speed at scale {scale:g}. The peers' rates leave out their runtimes' start.",
         *("Job", "Writer", "Rows/s", "CPU, s", "Peak, MiB", "Written, MiB", "Commits"),
     )
-    results: dict[tuple[str, str], Result] = {}
+    runs: dict[tuple[str, str], list[Result]] = {}
     for job in job_names:
-        for name in writers or _BY_DEFAULT[job]:
+        for name in [*(writers or _BY_DEFAULT[job])] * _ROUNDS[job]:
             folder = workload.folder / f"{name}-{job}"
-            result = results[job, name] = measure(WRITERS[name], jobs[job], folder)
+            result = measure(WRITERS[name], jobs[job], folder)
+            runs.setdefault((job, name), []).append(result)
             figures = (result.rows_a_second, result.cpu_seconds, result.peak_mib)
             table.row(job, name, *figures, result.written_mib, result.commits)
-    _print_ratios(results)
+    _print_ratios({case: median_run(results) for case, results in runs.items()})
 
 
 def _print_ratios(results: dict[tuple[str, str], Result]) -> None:
@@ -58,7 +61,7 @@ def _print_ratios(results: dict[tuple[str, str], Result]) -> None:
     if not targets:
         return
     headings = ("Job", "Peer", "Figure".ljust(13), "Ratio", "Target".ljust(13), "Verdict")
-    table = Table("weir's figures over its peers'.", *headings)
+    table = Table("weir's medians over its peers'.", *headings)
     for job, peer, figure, bound, wanted in targets:
         ratio = getattr(results[job, "weir"], figure) / getattr(results[job, peer], figure)
         is_met = ratio >= wanted if bound == "at least" else ratio <= wanted
