@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import tools
 from harness.kafka import Topic, running_broker
 from harness.minio import BUCKET, running_minio
-from harness.weir import Weir
+from harness.weir import Weir, options
 from weir_bench.layout import BUCKETS
 from weir_bench.measure import emptied
 from weir_bench.report import Table, verdict
@@ -19,6 +19,8 @@ _RATE = 10_000
 _STEPS_A_SECOND = 100
 _KEYS = 200_000
 _TARGET_SECONDS = 2
+# The target is for when rows can be read, to which the follower's default would add up to a second.
+_FOLLOWER = {"read.start-commit": "earliest", "read.streaming.check-interval": 0.1}
 
 
 def run(work: Path, scale: float) -> None:
@@ -43,7 +45,7 @@ def run(work: Path, scale: float) -> None:
         try:
             writer = weir.start("write", table, topic.url, *flags)
             writer.wait_for(lambda: weir.values(table, "id"), "the table")
-            command = [str(tools.weir_binary()), *follow, "-o", "read.start-commit=earliest"]
+            command = [str(tools.weir_binary()), *follow, *options(_FOLLOWER)]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as reader:
                 assert reader.stdout
                 _header, _first = reader.stdout.readline(), reader.stdout.readline()

@@ -196,7 +196,7 @@ options! {
         /// Where a follower begins: with the commits completed from this instant on, with the table's rows (`earliest`), or by default with the next commit (`latest`).
         start_commit: Option<String>, ["read.start-commit"];
         /// The seconds between a follower's looks at the timeline.
-        check_interval: NonZeroU32 = "1", ["read.streaming.check-interval"];
+        check_interval: Pause = "1", ["read.streaming.check-interval"];
     }
     "Markers" {
         /// One file for each marker, which is the default on local disk, or batches, the default on object stores.

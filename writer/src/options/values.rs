@@ -1,7 +1,6 @@
 //! The kinds of value that options take.
 
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
-
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -96,6 +95,21 @@ impl Value for Days {
 
     fn parse(text: &str) -> Option<Self> {
         Duration::try_from_secs_f64(text.parse::<f64>().ok()? * 86_400.0).ok().map(Self)
+    }
+}
+
+/// A wait between requests that is given in seconds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pause(pub(crate) Duration);
+
+impl Value for Pause {
+    fn expected() -> String {
+        "a number from 0.01".to_owned()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let seconds = text.parse().ok().filter(|it| (0.01..=f64::from(u32::MAX)).contains(it))?;
+        Some(Self(Duration::from_secs_f64(seconds)))
     }
 }
 

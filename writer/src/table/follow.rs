@@ -99,7 +99,7 @@ pub(super) fn start(table: &Table, wanted: Wanted, since: Option<InstantTime>) -
         lag,
         sender,
     };
-    let pause = Duration::from_secs(table.settings.check_interval.get().into());
+    let pause = table.settings.check_interval.0;
     tasks.spawn(find_commits(Feed::new(storage.clone(), cursor, view), pause, pending, found));
     tasks.spawn(async move {
         if let Err(error) = follower.run(snapshot.map(|groups| (groups, latest)), commits).await {

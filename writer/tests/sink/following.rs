@@ -84,6 +84,23 @@ async fn a_start_commit_is_included_and_the_default_is_the_next() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_check_interval_may_be_part_of_a_second() {
+    let lake = Lake::new(Kind::Mor);
+    lake.commit(&numbered(0..1)).await;
+    let open = |seconds| lake.table().option("read.streaming.check-interval", seconds).open();
+    for (seconds, wait_ms, is_seen) in [("0.1", 150, true), ("60", 50_000, false)] {
+        let mut changes = open(seconds).await.unwrap().scan().follow().unwrap();
+        rest(1).await;
+        lake.commit(&numbered(1..2)).await;
+        let next = tokio::time::timeout(Duration::from_millis(wait_ms), changes.try_next()).await;
+        assert_eq!(matches!(next, Ok(Ok(Some(_)))), is_seen, "{seconds}");
+    }
+    for seconds in ["0", "0.001", "-1", "NaN", "1e30", "1s"] {
+        assert_fails(open(seconds).await, ErrorKind::InvalidOptions, &["a number from 0.01"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn archived_commits_are_read_unless_their_files_are_cleaned() {
     let few = [
         ("clean.retain_commits", "1"),
