@@ -18,6 +18,9 @@ use crate::{Disk, DiskClaim, Layout, Run, batch_bytes};
 pub(crate) const FAN_IN_MAX: usize = 32;
 const FILE_BUFFER_BYTES: usize = 32 << 10;
 
+/// In smaller batches, the time that each column takes begins to count.
+pub(crate) const QUICK_BATCH_BYTES: usize = 128 << 10;
+
 /// The memory and the disk that a merge may use.
 #[derive(Clone, Debug)]
 pub struct Scratch {
@@ -43,6 +46,12 @@ impl Scratch {
     #[must_use]
     pub fn for_two_runs(&self) -> Self {
         Self { batches: 8, ..self.clone() }
+    }
+
+    /// The same folder with the memory of one input of a merge, which holds one batch at a time.
+    pub(crate) fn for_one_run(&self, memory_bytes: usize) -> Self {
+        let batches = (memory_bytes / QUICK_BATCH_BYTES).clamp(2, self.batches);
+        Self { disk: self.disk.clone(), memory_bytes, batches }
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
@@ -96,6 +105,12 @@ impl Spills {
     /// Whether nothing is spilled.
     pub fn is_empty(&self) -> bool {
         self.spills.is_empty()
+    }
+
+    /// The memory that the runs of [`Self::take_runs`] hold.
+    pub(crate) fn reading_bytes(&self) -> usize {
+        let each = self.spills.iter().map(|spill| spill.largest_batch_bytes + FILE_BUFFER_BYTES);
+        each.sum::<usize>().min(self.scratch.memory_bytes)
     }
 
     /// Spills a run that is later than all before it.

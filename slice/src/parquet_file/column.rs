@@ -20,7 +20,7 @@ use crate::schema::RECORD_KEY;
 const SAMPLE_VALUES: usize = 512;
 
 /// A merge holds the dictionary of every column of every file that it reads.
-const DICTIONARY_BYTES_MAX: usize = 256 << 10;
+pub(super) const DICTIONARY_BYTES_MAX: usize = 256 << 10;
 
 pub(super) fn append(
     group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,

@@ -3,7 +3,9 @@
 mod chunk;
 mod column;
 mod constant;
+mod fetch;
 mod flat;
+mod pages;
 pub(crate) mod reader;
 pub(crate) mod row_group;
 mod value;

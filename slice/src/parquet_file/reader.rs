@@ -1,7 +1,6 @@
 //! Decodes a base file or a Parquet log block, within a memory limit.
 
 use std::collections::HashSet;
-use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,17 +8,16 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
-use parquet::arrow::async_reader::{AsyncFileReader, ParquetRecordBatchStreamBuilder};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
-    ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, RowGroupMetaData,
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    RowGroupMetaData,
 };
 use weir_timeline::{Error, Result, Storage};
 
-use crate::merge::BATCH_ROWS;
+use super::{fetch, pages};
 use crate::region::Region;
 use crate::{Run, Scratch};
 
@@ -62,8 +60,29 @@ impl Footer {
         scratch: Scratch,
     ) -> Run<'static> {
         let all = 0..self.metadata.metadata().num_row_groups();
-        let row_groups = row_group.map_or(all, |only| only..only + 1);
-        stream::once(open(self, row_groups, wanted, scratch)).try_flatten().boxed()
+        let mask = self.mask(&wanted);
+        let rows = row_group.map_or(all, |only| only..only + 1).filter_map(move |index| {
+            let has_rows = self.metadata.metadata().row_group(index).num_rows() != 0;
+            has_rows.then(|| fetch::row_group(self.clone(), index, mask.clone(), scratch.clone()))
+        });
+        stream::iter(rows).then(std::convert::identity).try_flatten().boxed()
+    }
+
+    /// About what a reader of a file of weir's holds besides its share of memory.
+    pub(crate) fn open_bytes(&self, wanted: &HashSet<String>) -> usize {
+        let (mask, metadata) = (self.mask(wanted), self.metadata.metadata());
+        let pages = |group: &RowGroupMetaData| {
+            let each = wanted_chunks(group, &mask).map(|(_, chunk)| pages::open_bytes(chunk));
+            each.fold(metadata.memory_size(), usize::saturating_add)
+        };
+        metadata.row_groups().iter().map(pages).max().unwrap_or(0)
+    }
+
+    fn mask(&self, wanted: &HashSet<String>) -> ProjectionMask {
+        let schema = self.metadata.parquet_schema();
+        let roots = schema.root_schema().get_fields().iter().enumerate();
+        let roots = roots.filter(|(_, column)| wanted.contains(&column.name().to_lowercase()));
+        ProjectionMask::roots(schema, roots.map(|(index, _)| index))
     }
 }
 
@@ -74,58 +93,6 @@ pub async fn count_rows(storage: &Storage, path: &str) -> Result<(u64, u64)> {
     Ok((region.length(), metadata.file_metadata().num_rows() as u64))
 }
 
-async fn open(
-    Footer { region, metadata }: Footer,
-    row_groups: Range<usize>,
-    wanted: Arc<HashSet<String>>,
-    scratch: Scratch,
-) -> Result<Run<'static>> {
-    let schema = metadata.parquet_schema();
-    let roots = schema.root_schema().get_fields().iter().enumerate();
-    let roots = roots
-        .filter(|(_, column)| wanted.contains(&column.name().to_lowercase()))
-        .map(|(index, _)| index);
-    let mask = ProjectionMask::roots(schema, roots);
-
-    let (mut stored_bytes, mut row_bytes) = (0, 1);
-    for group in &metadata.metadata().row_groups()[row_groups.clone()] {
-        let (stored, decoded) = sizes(group, &mask);
-        stored_bytes = stored_bytes.max(stored);
-        row_bytes = row_bytes.max(decoded / group.num_rows().max(1));
-    }
-    let batch_rows = (scratch.batch_bytes() / row_bytes as usize).clamp(1, BATCH_ROWS);
-    if stored_bytes as usize <= scratch.memory_bytes() / 2 {
-        let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(region.clone(), metadata);
-        let batches = builder
-            .with_row_groups(row_groups.collect())
-            .with_projection(mask)
-            .with_batch_size(batch_rows)
-            .build()
-            .map_err(|e| failure(&region, e))?;
-        return Ok(batches.map_err(move |cause| failure(&region, cause)).boxed());
-    }
-    // A row group is fetched whole. One that is too large is read a page at a time, from a copy.
-    let (mut copy, mut claim) = scratch.file()?;
-    claim.grow(region.length())?;
-    let step = (scratch.memory_bytes() as u64 / 2).clamp(256 << 10, 16 << 20);
-    for start in (0..region.length()).step_by(step as usize) {
-        let bytes = region.read(start..region.length().min(start + step)).await?;
-        copy.write_all(&bytes).map_err(|cause| scratch.failure(cause))?;
-    }
-    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(copy, metadata);
-    let batches = builder
-        .with_row_groups(row_groups.collect())
-        .with_projection(mask)
-        .with_batch_size(batch_rows)
-        .build()
-        .map_err(|e| failure(&region, e))?;
-    let damaged = move |cause| {
-        let _held_with_the_copy = &claim;
-        region.damaged(cause)
-    };
-    Ok(stream::iter(batches).map_err(damaged).boxed())
-}
-
 /// The library panics on a negative figure.
 fn lies_within(group: &RowGroupMetaData, length: u64) -> bool {
     group.columns().iter().all(|column| {
@@ -134,10 +101,17 @@ fn lies_within(group: &RowGroupMetaData, length: u64) -> bool {
     })
 }
 
+/// Each with the number of its leaf column.
+pub(super) fn wanted_chunks<'a>(
+    group: &'a RowGroupMetaData,
+    mask: &ProjectionMask,
+) -> impl Iterator<Item = (usize, &'a ColumnChunkMetaData)> {
+    group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf))
+}
+
 /// The bytes that a row group's wanted columns take in the file, and about those in memory.
 pub(super) fn sizes(group: &RowGroupMetaData, mask: &ProjectionMask) -> (i64, i64) {
-    let columns = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
-    columns.fold((0, 0), |(stored, decoded), (_, column)| {
+    wanted_chunks(group, mask).fold((0, 0), |(stored, decoded), (_, column)| {
         let bytes = column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size());
         let bytes = bytes.max(column.num_values().saturating_mul(VALUE_BYTES));
         (stored + column.compressed_size(), bytes.saturating_add(decoded))
@@ -161,19 +135,12 @@ impl AsyncFileReader for Region {
         Region::read(self, range).map_err(external).boxed()
     }
 
-    fn get_byte_ranges(
-        &mut self,
-        ranges: Vec<Range<u64>>,
-    ) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
-        Region::read_all(self, ranges).map_err(external).boxed()
-    }
-
     fn get_metadata<'a>(
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
         let length = self.length();
-        // A row group that is copied keeps its counts of pages.
+        // Counts of pages tell their size, and a row group that is copied keeps them.
         let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
         let reader = ParquetMetaDataReader::new()
             .with_metadata_options(Some(options))

@@ -17,6 +17,7 @@ use super::{column, constant};
 use crate::schema::{META_COLUMNS, RECORD_KEY, parquet_type};
 use crate::{KEY, PAYLOAD, Stamp, TableSchema, batch_bytes, internal};
 
+pub(super) const ROOT_NAME: &str = "hoodie_record";
 pub(super) const KEY_COLUMN: usize = 2;
 const FILE_NAME_COLUMN: usize = 4;
 
@@ -52,10 +53,8 @@ impl Encoding {
         let fields = schema.fields_with_meta();
         let columns =
             fields.iter().map(parquet_type).collect::<Result<_, _>>().map_err(internal)?;
-        let root = Type::group_type_builder("hoodie_record")
-            .with_fields(columns)
-            .build()
-            .map_err(internal)?;
+        let root =
+            Type::group_type_builder(ROOT_NAME).with_fields(columns).build().map_err(internal)?;
         let compression = match codec {
             Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(1).map_err(internal)?),
             Codec::Snappy => Compression::SNAPPY,

@@ -16,9 +16,6 @@ use super::keys::{KeyForm, has_long};
 use super::shard_of;
 use crate::plan::Plan;
 
-/// The least memory in which the few columns of a log are read well.
-const RUN_BYTES_MIN: usize = 4 << 20;
-
 /// What is to be read of one group.
 #[derive(Clone)]
 pub(super) struct Read {
@@ -60,8 +57,7 @@ impl TableKeys {
         let (fields, ordering) = (self.plan.schema.arrow().fields(), &self.plan.table.ordering);
         let layout =
             Layout::new(fields.iter().filter(|it| ordering.contains(it.name())).cloned(), ordering);
-        let reader = SliceReader::new(self.storage.clone(), layout.clone(), scratch.clone(), 0)
-            .with_run_bytes(RUN_BYTES_MIN);
+        let reader = SliceReader::new(self.storage.clone(), layout.clone(), scratch.clone(), 0);
         let rows = match std::mem::take(&mut read.slice) {
             logs if read.is_of_changes => reader.changes(None, logs).await?,
             FileSlice { base: Some(base), logs, .. } if logs.is_empty() && base.is_sorted => {

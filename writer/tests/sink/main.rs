@@ -14,6 +14,7 @@ mod formats;
 mod index;
 mod input;
 mod memory;
+mod merging;
 mod model;
 mod overwrite;
 mod ownership;

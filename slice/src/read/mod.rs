@@ -1,5 +1,8 @@
 //! Reading a file slice: its base file and its logs, merged.
 
+mod passes;
+mod sources;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -8,21 +11,21 @@ use arrow::datatypes::{DataType, Field, Fields};
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_timeline::{Error, FileSlice, LiveFile, Result, Storage, error, fail};
 
+use self::passes::Room;
 use crate::log::block::{self, Block, BlockType};
 use crate::log::{avro, deletes};
-use crate::merge::spill::{FAN_IN_MAX, sort_run};
+use crate::merge::spill::sort_run;
 use crate::parquet_file::reader::{self, Footer};
 use crate::region::Region;
 use crate::schema::OPERATION;
 use crate::{
     DELETE_FLAG, Encoding, Kind, Layout, Merge, Origin, RECORD_KEY, Reduce, RowGroup, Run, Scratch,
-    Spills, TableSchema, conform_columns,
+    Spills, conform_columns,
 };
 
-const SCANS_IN_FLIGHT: usize = 8;
-
-/// The least memory in which a file is read well.
-const RUN_BYTES_MIN: usize = 16 << 20;
+/// What is read of a log besides the layout's payload.
+const EXTRA_COLUMNS: [(&str, DataType); 3] =
+    [(RECORD_KEY, DataType::Utf8), (DELETE_FLAG, DataType::Boolean), (OPERATION, DataType::Utf8)];
 
 /// Reads the files of one table, into one layout.
 #[derive(Clone, Debug)]
@@ -32,7 +35,6 @@ pub struct SliceReader {
     scratch: Scratch,
     /// The number that the rows get as their file group.
     group: u32,
-    run_bytes_min: usize,
 }
 
 /// The stored rows after those of the range before.
@@ -45,22 +47,10 @@ pub struct KeyRange {
     pub copy: Option<RowGroup>,
 }
 
-/// Blocks that are read one after another, each with the kind of its rows.
-struct Source {
-    blocks: Vec<(Block, Kind)>,
-    is_sorted: bool,
-}
-
 impl SliceReader {
     /// A reader of the layout's payload, which may name meta columns too.
     pub fn new(storage: Storage, layout: Layout, scratch: Scratch, group: u32) -> Self {
-        Self { storage, layout, scratch, group, run_bytes_min: RUN_BYTES_MIN }
-    }
-
-    /// For a layout of few columns, which a log gives in less memory, so that more are merged at once.
-    #[must_use]
-    pub fn with_run_bytes(self, run_bytes_min: usize) -> Self {
-        Self { run_bytes_min, ..self }
+        Self { storage, layout, scratch, group }
     }
 
     /// The rows of a slice, as Hudi's snapshot query has them.
@@ -124,10 +114,8 @@ impl SliceReader {
         let whole = blocks
             .into_iter()
             .filter(|block| block.block_type != BlockType::Delete && !block.is_partial);
-        let rows = self.source(
-            Source { blocks: whole.map(|block| (block, Kind::UPSERT)).collect(), is_sorted: true },
-            Reduce::Nothing,
-        );
+        let reader = self.clone();
+        let rows = stream::iter(whole).flat_map(move |block| reader.block(block, Kind::UPSERT));
         Ok(rows.map(|batch| Kind::upserts(&batch?)).boxed())
     }
 
@@ -142,8 +130,7 @@ impl SliceReader {
 
     /// The rows of a slice, in the order of their keys.
     pub async fn merge(mut self, slice: FileSlice) -> Result<Merge<'static>> {
-        let logs = self.log_runs(slice.logs).await?;
-        let base = slice.base.map(|base| self.share(2).sorted_base(base));
+        let (base, logs) = self.runs(slice.base.into_iter().collect(), slice.logs).await?;
         Ok(self.merged(Reduce::ToReadRows, base.into_iter().chain(logs).collect()))
     }
 
@@ -154,15 +141,15 @@ impl SliceReader {
         replaced: Option<LiveFile>,
         written: FileSlice,
     ) -> Result<Run<'static>> {
-        let logs = self.log_runs(written.logs).await?;
+        let bases = [(replaced, Kind::UNORDERED_DELETE), (written.base, Kind::UPSERT)];
+        let (bases, kinds): (_, Vec<_>) =
+            bases.into_iter().filter_map(|(base, kind)| Some((base?, kind))).unzip();
+        let (bases, logs) = self.runs(bases, written.logs).await?;
         if !self.layout.shapes().is_empty() {
             fail!(Unsupported, "a commit holds partial updates, which cannot be followed");
         }
-        let bases = [(replaced, Kind::UNORDERED_DELETE), (written.base, Kind::UPSERT)];
-        let each = self.share(if logs.is_empty() { 2 } else { 4 });
-        let bases = bases.into_iter().filter_map(|(base, kind)| {
-            Some(each.sorted_base(base?).map(move |batch| kind.given_to(batch?)).boxed())
-        });
+        let bases = (bases.into_iter().zip(kinds))
+            .map(|(rows, kind)| rows.map(move |batch| kind.given_to(batch?)).boxed());
         Ok(self.merged(Reduce::ToChanges, bases.chain(logs).collect()).into_run())
     }
 
@@ -184,119 +171,51 @@ impl SliceReader {
         Merge::new(&self.layout, reduce, self.scratch.batch_bytes(), runs)
     }
 
-    /// The logs' rows, in as many runs as half of the memory holds. Takes up their shapes.
-    async fn log_runs(&mut self, logs: Vec<LiveFile>) -> Result<Vec<Run<'static>>> {
+    /// Runs that the memory holds at once: one for each base file, and those of the logs, the
+    /// oldest of which may be merged on disk. Takes up the logs' shapes.
+    async fn runs(
+        &mut self,
+        bases: Vec<LiveFile>,
+        logs: Vec<LiveFile>,
+    ) -> Result<(Vec<Run<'static>>, Vec<Run<'static>>)> {
         let (mut sources, shapes) = self.sources(logs).await?;
         // Partial rows need all rows of their key to fill them.
         let reduce = if shapes.is_empty() { Reduce::ToChanges } else { Reduce::Nothing };
         self.layout = self.layout.with_shapes(shapes);
-        let half = self.share(2);
-        let fan_in = (half.scratch.memory_bytes() / self.run_bytes_min).clamp(2, FAN_IN_MAX);
-        let open = |sources: Vec<Source>| {
-            let each = half.share(sources.len().max(1));
-            sources.into_iter().map(|source| each.source(source, reduce)).collect::<Vec<_>>()
-        };
-        if sources.len() <= fan_in {
-            return Ok(open(sources));
-        }
-        let mut spills = Spills::new(&half.scratch, &self.layout, reduce);
-        while !sources.is_empty() {
-            let oldest = open(sources.drain(..fan_in.min(sources.len())).collect());
-            spills.push(half.merged(reduce, oldest).into_run()).await?;
-        }
-        spills.take_runs().await
-    }
+        let mut needs = self.needs(&bases, &sources).await?;
+        let with = |scratch| Self { scratch, ..self.clone() };
+        let open = |(source, scratch)| with(scratch).source(source, reduce);
 
-    /// The logs' blocks in merge order, and the shapes of the partial ones.
-    async fn sources(&self, logs: Vec<LiveFile>) -> Result<(Vec<Source>, Vec<Vec<bool>>)> {
-        let storage = self.storage.clone();
-        let scans = stream::iter(logs).map(move |log| {
-            let storage = storage.clone();
-            async move {
-                Ok::<_, Error>((
-                    block::scan(&Region::of_file(&storage, &log).await?).await?,
-                    log.is_sorted,
-                ))
+        let (room, spiller) = (Room::new(&self.scratch), with(self.scratch.share(4)));
+        let mut spills = Spills::new(&spiller.scratch, &self.layout, reduce);
+        loop {
+            let (of_bases, of_logs) = needs.split_at(bases.len());
+            let next_bytes = 2 * spiller.scratch.batch_bytes();
+            let count = room.to_spill(of_bases, of_logs, spills.reading_bytes(), next_bytes);
+            if count == 0 {
+                break;
             }
-        });
-        let (mut files, mut schema) = (scans.buffered(SCANS_IN_FLIGHT).boxed(), Arc::from(""));
-        let (mut sources, mut shapes) = (Vec::<Source>::new(), Vec::new());
-        while let Some((mut blocks, is_sorted)) = files.try_next().await? {
-            // Every block repeats its schema, which thousands of logs must not hold each.
-            for block in &mut blocks {
-                if block.schema != schema {
-                    schema = block.schema.clone();
-                }
-                block.schema = schema.clone();
-            }
-            // In weir's logs, a key's deletes come before its data.
-            let (sorted, unsorted): (Vec<_>, _) = blocks
-                .into_iter()
-                .partition(|block| is_sorted && block.block_type != BlockType::Delete);
-            for block in unsorted {
-                let kind = if block.is_partial {
-                    self.partial_kind(&block, &mut shapes)?
-                } else {
-                    Kind::UPSERT
-                };
-                match sources.last_mut() {
-                    Some(last) if !last.is_sorted => last.blocks.push((block, kind)),
-                    _ => sources.push(Source { blocks: vec![(block, kind)], is_sorted: false }),
-                }
-            }
-            if !sorted.is_empty() {
-                sources.push(Source {
-                    blocks: sorted.into_iter().map(|block| (block, Kind::UPSERT)).collect(),
-                    is_sorted: true,
-                });
-            }
+            let shares = room.shares(&of_logs[..count], 0);
+            needs.drain(bases.len()..bases.len() + count);
+            let oldest = sources.drain(..count).zip(shares).map(open).collect();
+            spills.push(spiller.merged(reduce, oldest).into_run()).await?;
         }
-        Ok((sources, shapes))
-    }
-
-    fn partial_kind(&self, block: &Block, shapes: &mut Vec<Vec<bool>>) -> Result<Kind> {
-        let changed = TableSchema::from_avro(&block.schema)?.fields_with_meta();
-        let shape: Vec<_> = self
-            .layout
-            .payload()
-            .iter()
-            .map(|field| changed.find(field.name()).is_some())
-            .collect();
-        let index = shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
-            shapes.push(shape);
-            shapes.len() - 1
-        });
-        Kind::partial(index).ok_or_else(|| {
-            error!(
-                Unsupported,
-                "{} follows too many partial updates. Compact the table",
-                block.content.name()
-            )
-        })
-    }
-
-    fn source(&self, Source { blocks, is_sorted }: Source, reduce: Reduce) -> Run<'static> {
-        let reader = if is_sorted { self.clone() } else { self.share(2) };
-        let scratch = reader.scratch.clone();
-        let rows =
-            stream::iter(blocks).flat_map(move |(block, kind)| reader.block(block, kind)).boxed();
-        if is_sorted { rows } else { sort_run(rows, &scratch, &self.layout, reduce) }
+        let mut shares = room.shares(&needs, spills.reading_bytes());
+        let mut logs = spills.take_runs().await?;
+        logs.extend(sources.into_iter().zip(shares.split_off(bases.len())).map(open));
+        let bases = bases.into_iter().zip(shares);
+        Ok((bases.map(|(base, scratch)| with(scratch).sorted_base(base)).collect(), logs))
     }
 
     fn block(&self, Block { block_type, schema, content, .. }: Block, kind: Kind) -> Run<'static> {
-        let extra = [
-            (RECORD_KEY, DataType::Utf8),
-            (DELETE_FLAG, DataType::Boolean),
-            (OPERATION, DataType::Utf8),
-        ];
         let rows = match block_type {
             BlockType::Delete => return deletes::read(content, self.layout.clone(), self.group),
             BlockType::Avro => avro::read(content.clone(), schema, self.scratch.clone()),
             BlockType::Parquet => {
-                reader::read(content.clone(), self.wanted(&extra), self.scratch.clone())
+                reader::read(content.clone(), self.wanted(&EXTRA_COLUMNS), self.scratch.clone())
             }
         };
-        self.to_layout(rows, content, kind, &extra)
+        self.to_layout(rows, content, kind, &EXTRA_COLUMNS)
     }
 
     fn base_file(&self, base: LiveFile, with_keys: bool) -> Run<'static> {

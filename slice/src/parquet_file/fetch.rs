@@ -1,0 +1,157 @@
+//! Brings the wanted columns of a row group into memory or onto local disk, and decodes them.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::column::page::{PageIterator, PageReader};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::reader::ChunkReader;
+use weir_timeline::Result;
+
+use super::pages;
+use super::reader::{Footer, sizes, wanted_chunks};
+use crate::merge::BATCH_ROWS;
+use crate::{DiskClaim, Run, Scratch};
+
+/// A small share of memory still copies in few requests: a merge opens one run at a time.
+const COPY_BYTES_MIN: u64 = 4 << 20;
+const COPY_BYTES_MAX: u64 = 16 << 20;
+
+/// A row group is held whole. One that is too large is read a page at a time, from a copy.
+pub(super) async fn row_group(
+    footer: Footer,
+    index: usize,
+    mask: ProjectionMask,
+    scratch: Scratch,
+) -> Result<Run<'static>> {
+    let group = footer.metadata.metadata().row_group(index);
+    let (stored_bytes, decoded_bytes) = sizes(group, &mask);
+    let row_bytes = (decoded_bytes / group.num_rows().max(1)).max(1) as usize;
+    let batch_rows = (scratch.batch_bytes() / row_bytes).min(group.num_rows() as usize);
+    let batch_rows = batch_rows.clamp(1, BATCH_ROWS);
+    let (leaves, ranges): (Vec<_>, Vec<_>) = wanted_chunks(group, &mask)
+        .map(|(leaf, chunk)| (leaf, chunk.byte_range()))
+        .map(|(leaf, (start, length))| (leaf, start..start + length))
+        .unzip();
+
+    if stored_bytes as usize <= scratch.memory_bytes() / 2 {
+        let chunks = footer.region.read_all(ranges).await?.into_iter();
+        let places = leaves.into_iter().zip(chunks.map(|bytes| (Arc::new(bytes), 0))).collect();
+        return Fetched { footer, index, places }.rows(mask, batch_rows, None);
+    }
+    let (mut copy, mut claim) = scratch.file()?;
+    claim.grow(stored_bytes as u64)?;
+    let step = (scratch.memory_bytes() as u64 / 2).clamp(COPY_BYTES_MIN, COPY_BYTES_MAX);
+    for request in requests(&ranges, step) {
+        for bytes in footer.region.read_all(request).await? {
+            copy.write_all(&bytes).map_err(|cause| scratch.failure(cause))?;
+        }
+    }
+    let (copy, mut places, mut start) = (Arc::new(copy), HashMap::new(), 0);
+    for (leaf, range) in leaves.into_iter().zip(ranges) {
+        places.insert(leaf, (copy.clone(), start));
+        start += range.end - range.start;
+    }
+    Fetched { footer, index, places }.rows(mask, batch_rows, Some(claim))
+}
+
+/// The ranges' bytes in their order, `step` of them in each request but the last.
+fn requests(ranges: &[Range<u64>], step: u64) -> Vec<Vec<Range<u64>>> {
+    let (mut requests, mut request, mut room) = (Vec::new(), Vec::new(), step);
+    for mut range in ranges.iter().cloned() {
+        while !range.is_empty() {
+            let end = range.end.min(range.start + room);
+            request.push(range.start..end);
+            (room, range.start) = (room - (end - range.start), end);
+            if room == 0 {
+                requests.push(std::mem::take(&mut request));
+                room = step;
+            }
+        }
+    }
+    requests.extend((!request.is_empty()).then_some(request));
+    requests
+}
+
+struct Fetched<R> {
+    footer: Footer,
+    index: usize,
+    /// By leaf column: what has its chunk, and where that starts.
+    places: HashMap<usize, (Arc<R>, u64)>,
+}
+
+impl<R: ChunkReader + 'static> Fetched<R> {
+    fn group(&self) -> &RowGroupMetaData {
+        self.metadata().row_group(self.index)
+    }
+
+    fn rows(
+        self,
+        mask: ProjectionMask,
+        batch_rows: usize,
+        claim: Option<DiskClaim>,
+    ) -> Result<Run<'static>> {
+        let region = self.footer.region.clone();
+        let schema = self.footer.metadata.parquet_schema();
+        let batches = parquet_to_arrow_field_levels(schema, mask, None)
+            .and_then(|levels| {
+                ParquetRecordBatchReader::try_new_with_row_groups(&levels, &self, batch_rows, None)
+            })
+            .map_err(|cause| region.damaged(cause))?;
+        let damaged = move |cause| {
+            let _held_with_the_copy = &claim;
+            region.damaged(cause)
+        };
+        Ok(stream::iter(batches).map_err(damaged).boxed())
+    }
+}
+
+impl<R: ChunkReader + 'static> RowGroups for Fetched<R> {
+    fn num_rows(&self) -> usize {
+        self.group().num_rows() as usize
+    }
+
+    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
+        let unfetched = || ParquetError::General(format!("column {leaf} has no chunk"));
+        let (source, start) = self.places.get(&leaf).cloned().ok_or_else(unfetched)?;
+        let (file, chunk) = (self.metadata().file_metadata(), self.group().column(leaf));
+        Ok(Box::new(OneChunk(Some(pages::open(source, start, file, chunk, self.num_rows())?))))
+    }
+
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(std::iter::once(self.group()))
+    }
+
+    fn metadata(&self) -> &ParquetMetaData {
+        self.footer.metadata.metadata()
+    }
+}
+
+struct OneChunk(Option<Box<dyn PageReader>>);
+
+impl Iterator for OneChunk {
+    type Item = Result<Box<dyn PageReader>, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.take().map(Ok)
+    }
+}
+
+impl PageIterator for OneChunk {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_ranges_share_a_request_and_large_ones_are_cut() {
+        let expected = [vec![0..3, 10..12], vec![12..17], vec![17..18, 30..34], vec![40..41]];
+        assert_eq!(requests(&[0..3, 5..5, 10..18, 30..34, 40..41], 5), expected);
+    }
+}

@@ -1,0 +1,118 @@
+//! How the inputs of a merge share its memory, and which of them go through the disk first.
+
+use crate::Scratch;
+use crate::merge::spill::FAN_IN_MAX;
+
+/// A merge takes this many inputs at once, whatever they need: a base file and two logs.
+pub(super) const FAN_IN_MIN: usize = 3;
+
+/// The memory in which an input is read well.
+#[derive(Clone, Copy)]
+pub(super) struct Need {
+    /// What it holds however little it is given, such as a page of each column.
+    pub(super) fixed: usize,
+    /// For its batches, or to be sorted in.
+    pub(super) working: usize,
+}
+
+impl Need {
+    /// That of an input of which nothing is known.
+    pub(super) const MOST: Self = Self { fixed: 0, working: usize::MAX };
+}
+
+/// The memory for a merge's inputs.
+pub(super) struct Room {
+    scratch: Scratch,
+    bytes: usize,
+}
+
+impl Room {
+    /// An eighth is left for the batch that the merge makes, and those that it has spent.
+    pub(super) fn new(scratch: &Scratch) -> Self {
+        Self { scratch: scratch.clone(), bytes: (scratch.memory_bytes() / 8 * 7).max(FAN_IN_MAX) }
+    }
+
+    fn cost(&self, need: Need) -> usize {
+        let (least, most) = (self.bytes.div_ceil(FAN_IN_MAX), self.bytes / FAN_IN_MIN);
+        need.fixed.saturating_add(need.working).clamp(least, most)
+    }
+
+    fn total(&self, needs: &[Need]) -> usize {
+        needs.iter().map(|need| self.cost(*need)).sum()
+    }
+
+    /// How many of the oldest `logs` the next spill takes: as few as make the others fit beside
+    /// the `bases` and the spills, or as many as one merge holds. The spills so far take
+    /// `spills_bytes` to read, and the next one `spill_bytes`.
+    pub(super) fn to_spill(
+        &self,
+        bases: &[Need],
+        logs: &[Need],
+        spills_bytes: usize,
+        spill_bytes: usize,
+    ) -> usize {
+        let all = self.total(bases) + self.total(logs) + spills_bytes;
+        if all <= self.bytes {
+            return 0;
+        }
+        let (excess, mut taken) = (all + spill_bytes - self.bytes, 0);
+        let is_taken = |need: &&Need| {
+            let is_short = taken < excess;
+            taken += self.cost(**need);
+            is_short && taken <= self.bytes
+        };
+        logs.iter().take_while(is_taken).count()
+    }
+
+    /// Each input's working memory. They have equal parts of what they and the spills leave.
+    pub(super) fn shares(&self, needs: &[Need], spills_bytes: usize) -> Vec<Scratch> {
+        let spare = self.bytes.saturating_sub(self.total(needs) + spills_bytes);
+        let share = |need: &Need| {
+            let bytes = self.cost(*need) + spare / needs.len();
+            // Pages that overrun their share must not make for batches of a few rows.
+            self.scratch.for_one_run(bytes.saturating_sub(need.fixed).max(bytes / 8))
+        };
+        needs.iter().map(share).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Disk;
+
+    const MIB: usize = 1 << 20;
+
+    fn room_of_42_mib() -> Room {
+        Room::new(&Scratch::new(Disk::new("unused".into(), None), 48 * MIB))
+    }
+
+    fn needs(count: usize, mib: usize) -> Vec<Need> {
+        vec![Need { fixed: (mib - 1) * MIB, working: MIB }; count]
+    }
+
+    #[test]
+    fn no_more_is_spilled_than_makes_the_rest_fit() {
+        let (room, base) = (room_of_42_mib(), needs(1, 2));
+        let spilled = |logs, spills_bytes| room.to_spill(&base, &needs(logs, 2), spills_bytes, MIB);
+        assert_eq!([spilled(20, 0), spilled(21, 0), spilled(30, 0)], [0, 2, 11]);
+        assert_eq!([spilled(19, MIB), spilled(20, MIB)], [0, 1]);
+        assert_eq!(spilled(2000, 0), 21);
+    }
+
+    #[test]
+    fn a_merge_has_neither_too_many_small_inputs_nor_too_few_large_ones() {
+        let room = room_of_42_mib();
+        assert_eq!(room.to_spill(&[], &[Need { fixed: 0, working: 1 }; 100], 0, 0), FAN_IN_MAX);
+        assert_eq!(room.to_spill(&[], &[Need::MOST; 100], 0, 0), FAN_IN_MIN);
+        assert_eq!(room.to_spill(&[Need::MOST], &needs(2, 500), 0, MIB), 0);
+    }
+
+    #[test]
+    fn the_shares_and_the_pages_fill_the_room() {
+        let needs = [needs(2, 5), vec![Need::MOST]].concat();
+        let shares = room_of_42_mib().shares(&needs, 3 * MIB);
+        let working: Vec<_> = shares.iter().map(Scratch::memory_bytes).collect();
+        assert_eq!(working, [6 * MIB, 6 * MIB, 19 * MIB]);
+    }
+}

@@ -1,0 +1,165 @@
+//! A slice's logs as the inputs of a merge, and the memory that each input needs.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use weir_timeline::{Error, LiveFile, Result, error};
+
+use super::passes::{FAN_IN_MIN, Need};
+use super::{EXTRA_COLUMNS, SliceReader};
+use crate::log::block::{self, Block, BlockType};
+use crate::merge::spill::{QUICK_BATCH_BYTES, sort_run};
+use crate::parquet_file::reader::Footer;
+use crate::region::Region;
+use crate::{Kind, Reduce, Run, TableSchema};
+
+const SCANS_IN_FLIGHT: usize = 8;
+
+/// The memory that a stored byte takes while it is sorted, the sort's spare halves included.
+const SORTING_FACTOR: usize = 32;
+
+/// With less, an Avro block is fetched in many small requests.
+const AVRO_BYTES: usize = 4 << 20;
+
+/// Blocks that are read one after another, each with the kind of its rows.
+pub(super) struct Source {
+    blocks: Vec<(Block, Kind)>,
+    is_sorted: bool,
+}
+
+/// What tells an input's need.
+enum Gauge {
+    Known(Need),
+    SortedFile(LiveFile),
+    SortedBlock(Region),
+}
+
+impl Gauge {
+    fn of_base(base: &LiveFile) -> Self {
+        if base.is_sorted { Self::SortedFile(base.clone()) } else { Self::Known(Need::MOST) }
+    }
+
+    fn of_source(Source { blocks, is_sorted }: &Source) -> Self {
+        let stored: u64 = blocks.iter().map(|(block, _)| block.content.length()).sum();
+        let to_sort = (stored as usize).saturating_mul(SORTING_FACTOR);
+        let working = match blocks.first() {
+            // No later block is much larger than the first.
+            Some((first, _)) if *is_sorted && first.block_type == BlockType::Parquet => {
+                return Self::SortedBlock(first.content.clone());
+            }
+            _ if *is_sorted => to_sort.min(AVRO_BYTES),
+            _ => to_sort,
+        };
+        Self::Known(Need { fixed: 0, working })
+    }
+}
+
+impl SliceReader {
+    /// Those of the bases, and then those of the sources.
+    pub(super) async fn needs(&self, bases: &[LiveFile], sources: &[Source]) -> Result<Vec<Need>> {
+        let count = bases.len() + sources.len();
+        if count <= FAN_IN_MIN {
+            return Ok(vec![Need::MOST; count]);
+        }
+        let gauges = bases.iter().map(Gauge::of_base).chain(sources.iter().map(Gauge::of_source));
+        let gauges: Vec<_> = gauges.collect();
+        let (storage, wanted) = (self.storage.clone(), self.wanted(&EXTRA_COLUMNS));
+        let needs = stream::iter(gauges).map(move |gauge| {
+            let (storage, wanted) = (storage.clone(), wanted.clone());
+            async move {
+                let region = match gauge {
+                    Gauge::Known(need) => return Ok(need),
+                    Gauge::SortedFile(file) => Region::of_file(&storage, &file).await?,
+                    Gauge::SortedBlock(content) => content,
+                };
+                // The footer is read again later, as thousands of logs must not hold one each.
+                let fixed = Footer::read(region).await?.open_bytes(&wanted);
+                Ok::<_, Error>(Need { fixed, working: 2 * QUICK_BATCH_BYTES })
+            }
+        });
+        needs.buffered(SCANS_IN_FLIGHT).boxed().try_collect().await
+    }
+
+    /// The logs' blocks in merge order, and the shapes of the partial ones.
+    pub(super) async fn sources(
+        &self,
+        logs: Vec<LiveFile>,
+    ) -> Result<(Vec<Source>, Vec<Vec<bool>>)> {
+        let storage = self.storage.clone();
+        let scans = stream::iter(logs).map(move |log| {
+            let storage = storage.clone();
+            async move {
+                Ok::<_, Error>((
+                    block::scan(&Region::of_file(&storage, &log).await?).await?,
+                    log.is_sorted,
+                ))
+            }
+        });
+        let (mut files, mut schema) = (scans.buffered(SCANS_IN_FLIGHT).boxed(), Arc::from(""));
+        let (mut sources, mut shapes) = (Vec::<Source>::new(), Vec::new());
+        while let Some((mut blocks, is_sorted)) = files.try_next().await? {
+            // Every block repeats its schema, which thousands of logs must not hold each.
+            for block in &mut blocks {
+                if block.schema != schema {
+                    schema = block.schema.clone();
+                }
+                block.schema = schema.clone();
+            }
+            // In weir's logs, a key's deletes come before its data.
+            let (sorted, unsorted): (Vec<_>, _) = blocks
+                .into_iter()
+                .partition(|block| is_sorted && block.block_type != BlockType::Delete);
+            for block in unsorted {
+                let kind = if block.is_partial {
+                    self.partial_kind(&block, &mut shapes)?
+                } else {
+                    Kind::UPSERT
+                };
+                match sources.last_mut() {
+                    Some(last) if !last.is_sorted => last.blocks.push((block, kind)),
+                    _ => sources.push(Source { blocks: vec![(block, kind)], is_sorted: false }),
+                }
+            }
+            if !sorted.is_empty() {
+                sources.push(Source {
+                    blocks: sorted.into_iter().map(|block| (block, Kind::UPSERT)).collect(),
+                    is_sorted: true,
+                });
+            }
+        }
+        Ok((sources, shapes))
+    }
+
+    fn partial_kind(&self, block: &Block, shapes: &mut Vec<Vec<bool>>) -> Result<Kind> {
+        let changed = TableSchema::from_avro(&block.schema)?.fields_with_meta();
+        let shape: Vec<_> = self
+            .layout
+            .payload()
+            .iter()
+            .map(|field| changed.find(field.name()).is_some())
+            .collect();
+        let index = shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
+            shapes.push(shape);
+            shapes.len() - 1
+        });
+        Kind::partial(index).ok_or_else(|| {
+            error!(
+                Unsupported,
+                "{} follows too many partial updates. Compact the table",
+                block.content.name()
+            )
+        })
+    }
+
+    pub(super) fn source(
+        &self,
+        Source { blocks, is_sorted }: Source,
+        reduce: Reduce,
+    ) -> Run<'static> {
+        let reader = if is_sorted { self.clone() } else { self.share(2) };
+        let scratch = reader.scratch.clone();
+        let rows =
+            stream::iter(blocks).flat_map(move |(block, kind)| reader.block(block, kind)).boxed();
+        if is_sorted { rows } else { sort_run(rows, &scratch, &self.layout, reduce) }
+    }
+}
