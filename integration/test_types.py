@@ -73,6 +73,17 @@ def test_every_type_survives_in_row_groups_that_a_rewrite_copies(weir, spark, re
     readers.expect(table, model.rows(), with_hudi_rs=False)
 
 
+def test_every_type_is_merged_a_page_at_a_time_in_little_memory(weir, table):
+    model = Model(["id"], ["ts"])
+    for ts, step in enumerate((3, 6, 9, 15)):
+        rows = pa.concat_tables(every_type(first_id, ts) for first_id in range(0, 4500, step))
+        weir.write(table, rows, *BY_ID, "--type", "mor", "-o", "write.parquet.page.size=0.001")
+        model.write(in_microseconds(rows))
+    assert weir.read(table, "-o", "write.merge.max_memory=0.01") == model.rows()
+    weir.run("compact", table, "--schedule")
+    assert weir.read(table, "--read-optimized") == model.rows()
+
+
 @every_storage
 def test_hudi_rs_reads_every_type_that_it_knows(weir, table, storage):
     model = Model(["id"], ["ts"])
