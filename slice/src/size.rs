@@ -13,6 +13,17 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| array_bytes(column)).sum()
 }
 
+/// The bytes of the largest row, if that has more than `usual_bytes`.
+pub(crate) fn large_row_bytes(batch: &RecordBatch, usual_bytes: usize) -> Option<usize> {
+    let bytes = Some(batch_bytes(batch)).filter(|bytes| *bytes > usual_bytes)?;
+    let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+    if half == 0 {
+        return Some(bytes);
+    }
+    let of = |start, rows| large_row_bytes(&batch.slice(start, rows), usual_bytes);
+    of(0, half).max(of(half, rows - half))
+}
+
 fn array_bytes(array: &dyn Array) -> usize {
     let span = |offsets: &OffsetBuffer<i32>| {
         (offsets[0] as usize, (offsets[array.len()] - offsets[0]) as usize)

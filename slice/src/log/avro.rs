@@ -69,6 +69,14 @@ impl AvroWriter {
     }
 }
 
+/// The library keeps room for 1,024 values of each field, in its decoder and in a batch.
+const FIELD_BYTES: usize = 16 << 10;
+
+/// About what a reader holds for a block of this schema, however few records that has.
+pub(crate) fn open_bytes(schema: &str) -> usize {
+    schema.matches(r#""name""#).count() * FIELD_BYTES
+}
+
 struct AvroReader {
     content: Region,
     scratch: Scratch,

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
@@ -17,11 +18,15 @@ use weir_timeline::Result;
 use super::pages;
 use super::reader::{Footer, sizes, wanted_chunks};
 use crate::merge::BATCH_ROWS;
+use crate::region::Region;
 use crate::{DiskClaim, Run, Scratch};
 
 /// A small share of memory still copies in few requests: a merge opens one run at a time.
 const COPY_BYTES_MIN: u64 = 4 << 20;
 const COPY_BYTES_MAX: u64 = 16 << 20;
+
+/// `object_store` joins ranges that lie at most so far apart.
+const GAP_BYTES_MAX: u64 = 1 << 20;
 
 /// A row group is held whole. One that is too large is read a page at a time, from a copy.
 pub(super) async fn row_group(
@@ -40,39 +45,57 @@ pub(super) async fn row_group(
         .map(|(leaf, (start, length))| (leaf, start..start + length))
         .unzip();
 
-    if stored_bytes as usize <= scratch.memory_bytes() / 2 {
+    let half = scratch.memory_bytes() as u64 / 2;
+    let gaps = ranges.windows(2).map(|pair| gap_bytes(&pair[0], &pair[1])).sum::<u64>();
+    if stored_bytes as u64 + gaps <= half {
         let chunks = footer.region.read_all(ranges).await?.into_iter();
         let places = leaves.into_iter().zip(chunks.map(|bytes| (Arc::new(bytes), 0))).collect();
         return Fetched { footer, index, places }.rows(mask, batch_rows, None);
     }
-    let (mut copy, mut claim) = scratch.file()?;
+    if stored_bytes as u64 <= half {
+        let copy = Vec::with_capacity(stored_bytes as usize);
+        let copy = Bytes::from(copy_into(copy, &footer.region, &ranges, &scratch).await?);
+        return Fetched::packed(footer, index, copy, leaves, &ranges).rows(mask, batch_rows, None);
+    }
+    let (copy, mut claim) = scratch.file()?;
     claim.grow(stored_bytes as u64)?;
+    let copy = copy_into(copy, &footer.region, &ranges, &scratch).await?;
+    Fetched::packed(footer, index, copy, leaves, &ranges).rows(mask, batch_rows, Some(claim))
+}
+
+async fn copy_into<W: Write>(
+    mut copy: W,
+    region: &Region,
+    ranges: &[Range<u64>],
+    scratch: &Scratch,
+) -> Result<W> {
     let step = (scratch.memory_bytes() as u64 / 2).clamp(COPY_BYTES_MIN, COPY_BYTES_MAX);
-    for request in requests(&ranges, step) {
-        for bytes in footer.region.read_all(request).await? {
+    for request in requests(ranges, step) {
+        for bytes in region.read_all(request).await? {
             copy.write_all(&bytes).map_err(|cause| scratch.failure(cause))?;
         }
     }
-    let (copy, mut places, mut start) = (Arc::new(copy), HashMap::new(), 0);
-    for (leaf, range) in leaves.into_iter().zip(ranges) {
-        places.insert(leaf, (copy.clone(), start));
-        start += range.end - range.start;
-    }
-    Fetched { footer, index, places }.rows(mask, batch_rows, Some(claim))
+    Ok(copy)
 }
 
-/// The ranges' bytes in their order, `step` of them in each request but the last.
+/// What an object store fetches between two ranges, and keeps in memory as long as either.
+fn gap_bytes(first: &Range<u64>, second: &Range<u64>) -> u64 {
+    Some(second.start.saturating_sub(first.end)).filter(|gap| *gap <= GAP_BYTES_MAX).unwrap_or(0)
+}
+
+/// The ranges' bytes in their order. A request fetches at most `step`, with its gaps.
 fn requests(ranges: &[Range<u64>], step: u64) -> Vec<Vec<Range<u64>>> {
     let (mut requests, mut request, mut room) = (Vec::new(), Vec::new(), step);
     for mut range in ranges.iter().cloned() {
         while !range.is_empty() {
-            let end = range.end.min(range.start + room);
-            request.push(range.start..end);
-            (room, range.start) = (room - (end - range.start), end);
+            room = room.saturating_sub(request.last().map_or(0, |last| gap_bytes(last, &range)));
             if room == 0 {
                 requests.push(std::mem::take(&mut request));
                 room = step;
             }
+            let end = range.end.min(range.start + room);
+            request.push(range.start..end);
+            (room, range.start) = (room - (end - range.start), end);
         }
     }
     requests.extend((!request.is_empty()).then_some(request));
@@ -87,6 +110,22 @@ struct Fetched<R> {
 }
 
 impl<R: ChunkReader + 'static> Fetched<R> {
+    /// `copy` has the leaves' ranges, one after another.
+    fn packed(
+        footer: Footer,
+        index: usize,
+        copy: R,
+        leaves: Vec<usize>,
+        ranges: &[Range<u64>],
+    ) -> Self {
+        let (copy, mut places, mut start) = (Arc::new(copy), HashMap::new(), 0);
+        for (leaf, range) in leaves.into_iter().zip(ranges) {
+            places.insert(leaf, (copy.clone(), start));
+            start += range.end - range.start;
+        }
+        Self { footer, index, places }
+    }
+
     fn group(&self) -> &RowGroupMetaData {
         self.metadata().row_group(self.index)
     }
@@ -151,7 +190,15 @@ mod tests {
 
     #[test]
     fn small_ranges_share_a_request_and_large_ones_are_cut() {
-        let expected = [vec![0..3, 10..12], vec![12..17], vec![17..18, 30..34], vec![40..41]];
-        assert_eq!(requests(&[0..3, 5..5, 10..18, 30..34, 40..41], 5), expected);
+        let expected = [vec![0..3, 3..5], vec![5..10], vec![10..11, 11..12]];
+        assert_eq!(requests(&[0..3, 3..3, 3..11, 11..12], 5), expected);
+    }
+
+    #[test]
+    fn a_gap_counts_if_the_store_fetches_it() {
+        let expected = [vec![0..1, 3..5], vec![5..6, 6..7], vec![20..21, 21..22]];
+        assert_eq!(requests(&[0..1, 3..6, 6..7, 20..21, 21..22], 5), expected);
+        let apart = [0..1, GAP_BYTES_MAX + 2..GAP_BYTES_MAX + 3];
+        assert_eq!(requests(&apart, 5), [apart.to_vec()]);
     }
 }

@@ -17,6 +17,7 @@ use parquet::file::metadata::{
 };
 use weir_timeline::{Error, Result, Storage};
 
+use super::writer::LARGE_ROW_KEY;
 use super::{fetch, pages};
 use crate::region::Region;
 use crate::{Run, Scratch};
@@ -75,7 +76,14 @@ impl Footer {
             let each = wanted_chunks(group, &mask).map(|(_, chunk)| pages::open_bytes(chunk));
             each.fold(metadata.memory_size(), usize::saturating_add)
         };
-        metadata.row_groups().iter().map(pages).max().unwrap_or(0)
+        let usual = metadata.row_groups().iter().map(pages).max().unwrap_or(0);
+        // A row is held in its pages and in its batch.
+        usual.saturating_add(self.large_row_bytes().unwrap_or(0).saturating_mul(2))
+    }
+
+    fn large_row_bytes(&self) -> Option<usize> {
+        let entries = self.metadata.metadata().file_metadata().key_value_metadata()?;
+        entries.iter().find(|entry| entry.key == LARGE_ROW_KEY)?.value.as_ref()?.parse().ok()
     }
 
     fn mask(&self, wanted: &HashSet<String>) -> ProjectionMask {

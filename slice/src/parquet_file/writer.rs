@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use bytes::Bytes;
 use parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{Type, TypePtr};
@@ -15,11 +16,16 @@ use weir_timeline::Result;
 use super::row_group::EncodedRows;
 use super::{column, constant};
 use crate::schema::{META_COLUMNS, RECORD_KEY, parquet_type};
+use crate::size::large_row_bytes;
 use crate::{KEY, PAYLOAD, Stamp, TableSchema, batch_bytes, internal};
 
 pub(super) const ROOT_NAME: &str = "hoodie_record";
 pub(super) const KEY_COLUMN: usize = 2;
 const FILE_NAME_COLUMN: usize = 4;
+
+/// The footer's entry for the bytes of the largest row, which no size of a chunk gives away.
+pub(super) const LARGE_ROW_KEY: &str = "weir.large.row.bytes.v1";
+const USUAL_ROW_BYTES_MAX: usize = 256 << 10;
 
 /// How pages are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +89,7 @@ pub struct ParquetWriter {
     file: SerializedFileWriter<Vec<u8>>,
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
+    large_row_bytes: Option<usize>,
 }
 
 impl ParquetWriter {
@@ -91,13 +98,22 @@ impl ParquetWriter {
         let properties = WriterProperties::builder().set_offset_index_disabled(true).build();
         let file = SerializedFileWriter::new(Vec::new(), encoding.root.clone(), properties.into())
             .map_err(internal)?;
-        Ok(Self { encoding: encoding.clone(), stamp, file, waiting: Vec::new(), waiting_bytes: 0 })
+        Ok(Self {
+            encoding: encoding.clone(),
+            stamp,
+            file,
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            large_row_bytes: None,
+        })
     }
 
     /// Adds rows, and returns the file's next bytes if they complete a row group.
     pub fn write(&mut self, batch: RecordBatch) -> Result<Bytes> {
         if batch.num_rows() > 0 {
             self.waiting_bytes += batch_bytes(&batch);
+            self.large_row_bytes =
+                self.large_row_bytes.max(large_row_bytes(&batch, USUAL_ROW_BYTES_MAX));
             self.waiting.push(batch);
         }
         if self.waiting_bytes >= self.encoding.row_group_bytes {
@@ -137,6 +153,10 @@ impl ParquetWriter {
     /// Returns the file's last bytes.
     pub fn finish(mut self) -> Result<Bytes> {
         self.encode().map_err(internal)?;
+        if let Some(bytes) = self.large_row_bytes {
+            self.file
+                .append_key_value_metadata(KeyValue::new(LARGE_ROW_KEY.into(), bytes.to_string()));
+        }
         self.file.into_inner().map(exact).map_err(internal)
     }
 

@@ -7,6 +7,7 @@ use weir_timeline::{Error, LiveFile, Result, error};
 
 use super::passes::{FAN_IN_MIN, Need};
 use super::{EXTRA_COLUMNS, SliceReader};
+use crate::log::avro;
 use crate::log::block::{self, Block, BlockType};
 use crate::merge::spill::{QUICK_BATCH_BYTES, sort_run};
 use crate::parquet_file::reader::Footer;
@@ -31,7 +32,7 @@ pub(super) struct Source {
 enum Gauge {
     Known(Need),
     SortedFile(LiveFile),
-    SortedBlock(Region),
+    SortedBlocks(Vec<Region>),
 }
 
 impl Gauge {
@@ -40,17 +41,21 @@ impl Gauge {
     }
 
     fn of_source(Source { blocks, is_sorted }: &Source) -> Self {
-        let stored: u64 = blocks.iter().map(|(block, _)| block.content.length()).sum();
-        let to_sort = (stored as usize).saturating_mul(SORTING_FACTOR);
+        let stored: usize = blocks.iter().map(|(block, _)| block.content.length() as usize).sum();
+        let to_sort = stored.saturating_mul(SORTING_FACTOR);
         let working = match blocks.first() {
-            // No later block is much larger than the first.
             Some((first, _)) if *is_sorted && first.block_type == BlockType::Parquet => {
-                return Self::SortedBlock(first.content.clone());
+                return Self::SortedBlocks(
+                    blocks.iter().map(|(it, _)| it.content.clone()).collect(),
+                );
             }
-            _ if *is_sorted => to_sort.min(AVRO_BYTES),
+            // Nothing tells the largest record, which is held both as bytes and in its batch.
+            _ if *is_sorted => to_sort.min(AVRO_BYTES.max(stored.saturating_mul(2))),
             _ => to_sort,
         };
-        Self::Known(Need { fixed: 0, working })
+        let avro = blocks.iter().filter(|(block, _)| block.block_type == BlockType::Avro);
+        let fixed = avro.map(|(block, _)| avro::open_bytes(&block.schema)).max().unwrap_or(0);
+        Self::Known(Need { fixed, working })
     }
 }
 
@@ -67,13 +72,16 @@ impl SliceReader {
         let needs = stream::iter(gauges).map(move |gauge| {
             let (storage, wanted) = (storage.clone(), wanted.clone());
             async move {
-                let region = match gauge {
+                let regions = match gauge {
                     Gauge::Known(need) => return Ok(need),
-                    Gauge::SortedFile(file) => Region::of_file(&storage, &file).await?,
-                    Gauge::SortedBlock(content) => content,
+                    Gauge::SortedFile(file) => vec![Region::of_file(&storage, &file).await?],
+                    Gauge::SortedBlocks(contents) => contents,
                 };
-                // The footer is read again later, as thousands of logs must not hold one each.
-                let fixed = Footer::read(region).await?.open_bytes(&wanted);
+                let mut fixed = 0;
+                for region in regions {
+                    // The footer is read again later, as thousands of logs must not hold one each.
+                    fixed = Footer::read(region).await?.open_bytes(&wanted).max(fixed);
+                }
                 Ok::<_, Error>(Need { fixed, working: 2 * QUICK_BATCH_BYTES })
             }
         });

@@ -1,12 +1,15 @@
 //! What a merge of many logs takes of the local disk.
 
+use std::sync::Arc;
+
 use rand::distr::{Alphanumeric, SampleString};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use weir_compaction::When;
+use weir_writer::arrow::array::{Int64Array, RecordBatch};
 use weir_writer::{ErrorKind, Positions};
 
-use crate::support::rows::{self, Change, Row, after, batch, in_part, upsert};
+use crate::support::rows::{self, Change, Row, after, batch, in_part, upsert, with_column};
 use crate::support::{Kind, Lake, assert_fails};
 
 const DISK_MIB: &str = "state.local-dir.max-size";
@@ -68,4 +71,41 @@ async fn a_file_that_memory_cannot_hold_is_copied_one_row_group_at_a_time() {
     assert!(lake.get(&lake.data_files().await[0]).await.len() > 3 << 20);
     assert!(read(&lake, 0.1, 1.5).await.unwrap() == expected);
     assert_fails(read(&lake, 0.1, NO_DISK).await, ErrorKind::Unavailable, &[DISK_MIB]);
+}
+
+/// Whether a merge in 40 MiB of eight commits of these rows goes through the disk.
+async fn is_spilled(format: &str, rows: &RecordBatch) -> bool {
+    let lake = Lake::new(Kind::Mor);
+    let builder = (lake.builder().option("hoodie.bucket.index.num.buckets", 1))
+        .option("hoodie.logfile.data.block.format", format)
+        .option("write.parquet.page.size", 0.001);
+    let mut sink = builder.open().await.unwrap();
+    for _ in 0..8 {
+        sink.write(rows).await.unwrap();
+        sink.checkpoint(Positions::new()).await.unwrap();
+    }
+    sink.close().await.unwrap();
+    assert_eq!(read(&lake, 40.0, 100.0).await.unwrap().len(), rows.num_rows());
+    read(&lake, 40.0, NO_DISK).await.is_err()
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_large_row_in_each_log_leaves_room_for_fewer_logs() {
+    let small: Vec<_> =
+        (0..500).map(|id| in_part("one", upsert(id, 1, format!("{id:200}")))).collect();
+    let large = [small.clone(), vec![in_part("one", upsert(999, 1, "x".repeat(4 << 20)))]].concat();
+    for format in ["parquet", "avro"] {
+        assert!(!is_spilled(format, &batch(&small)).await, "{format}");
+        assert!(is_spilled(format, &batch(&large)).await, "{format}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_columns_leave_room_for_fewer_logs() {
+    let wide = (0..400).fold(batch(&[upsert(0, 1, "")]), |rows, number| {
+        with_column(rows, &format!("c{number}"), Arc::new(Int64Array::from(vec![number])))
+    });
+    for format in ["parquet", "avro"] {
+        assert!(is_spilled(format, &wide).await, "{format}");
+    }
 }
