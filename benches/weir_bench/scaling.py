@@ -18,6 +18,8 @@ from weir_bench.writers import DeltaRs, Weir, parquet_files
 
 _SMALL = Weir(settings={"write.task.max.size": 128})
 _SMALL_CEILING_MIB = 320
+# For ratios that lie nearer to their targets than one run does to the next.
+_CLOSE_ROUNDS = 9
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def run(workload: Workload, scale: float) -> None:
         report.row(case, ratio, f"at least {least:g}", verdict(ratio >= least))
 
     writers = (Weir(), _SMALL, _OnOneCore())
-    rounds = [[measure(writer, job, folder) for writer in writers] for _ in range(ROUNDS)]
+    rounds = [[measure(writer, job, folder) for writer in writers] for _ in range(_CLOSE_ROUNDS)]
     plain, small, one = (
         median(it.rows_a_second for it in runs) for runs in zip(*rounds, strict=True)
     )
