@@ -85,6 +85,16 @@ def test_every_type_is_merged_a_page_at_a_time_in_little_memory(weir, table):
 
 
 @every_storage
+def test_a_row_of_a_mebibyte_is_read_by_all(weir, readers, table, storage):
+    model = Model(["id"], ["ts"])
+    for ts in (1, 2):
+        rows = pa.table({"id": [0, ts], "ts": [ts, ts], "text": [str(ts) * 2**20, "small"]})
+        weir.write(table, rows, *BY_ID, *storage)
+        model.write(rows)
+    readers.expect(table, model.rows())
+
+
+@every_storage
 def test_hudi_rs_reads_every_type_that_it_knows(weir, table, storage):
     model = Model(["id"], ["ts"])
     unknown = LOCAL_TIMESTAMPS + (NESTED_TIMESTAMPS if storage == STORAGE["avro-logs"] else [])
