@@ -190,8 +190,8 @@ mod tests {
 
     #[test]
     fn small_ranges_share_a_request_and_large_ones_are_cut() {
-        let expected = [vec![0..3, 3..5], vec![5..10], vec![10..11, 11..12]];
-        assert_eq!(requests(&[0..3, 3..3, 3..11, 11..12], 5), expected);
+        let expected = [vec![0..3, 3..5], vec![5..8, 8..10], vec![10..11, 11..12]];
+        assert_eq!(requests(&[0..3, 3..3, 3..8, 8..11, 11..12], 5), expected);
     }
 
     #[test]
