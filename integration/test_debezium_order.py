@@ -265,3 +265,58 @@ def test_a_mirror_of_format_1_is_right_for_new_events(weir, spark):
         expected = {key: row["region"] for key, row in rows.items() if key != gone}
         expected |= {snapshot: "snapshot", late: "letter"}
         assert {row["id"]: row["region"] for row in spark.read(table)} == expected
+
+
+def test_a_table_without_an_ordering_field_stops_at_an_older_file(weir, table, values):
+    weir.run("write", table, weir.lines([{"id": 1, "v": "backfill"}]), "--key", "id")
+    command = ("write", table, "--format", "debezium-json")
+    growing = weir.lines([change(1, "a", 900), change(1, "b", 20)])
+    weir.run(*command, growing)
+    with growing.open("a") as file:
+        print(json.dumps(change(1, "after a step back", 21)), file=file)
+    weir.run(*command, growing)
+    weir.run(*command, weir.lines([change(1, "new", 1000)]))
+
+    older = weir.lines([change(1, "old", 10)])
+    refusal = weir.start(*command, older).ends_with(1).stderr
+    assert f"{older.name}, line 1" in refusal
+    assert "--events-win" in refusal
+    assert values() == {1: "new"}
+    weir.run(*command, older, "--events-win")
+    assert values() == {1: "old"}
+
+
+def test_a_file_from_an_earlier_epoch_stops_the_run(weir, table, load, catch_up, values, topic):
+    topic.send([change(1, "old", 900)])
+    catch_up(topic)
+    topic.recreate()
+    topic.send([change(1, "new", 1000)])
+    catch_up(topic, "--move-to", "earliest")
+    run = weir.start("write", table, weir.lines([change(1, "older", 10)]), "--take-over", *FLAGS)
+    assert "--events-win" in run.ends_with(1).stderr
+    load(weir.lines([change(2, "later", 1001)]), "--take-over")
+    assert values() == {1: "new", 2: "later"}
+
+
+def test_a_mirror_of_format_1_takes_no_old_file_again(weir):
+    with stored.empty_home():
+        shutil.unpack_archive(Path(__file__).parent / "stored" / "format-1.tar.xz", stored.HOME)
+        table = stored.HOME / "mirrored"
+        rows = weir.read(table)
+        old = {name: it for name, it in rows[0].items() if name != "_source_position"}
+        events = weir.lines([event("u", 1, {**old, "region": "old"})])
+        run = weir.start("write", table, events, "--format", "debezium-json", "--replay")
+        assert "--events-win" in run.ends_with(1).stderr
+        assert weir.read(table) == rows
+
+
+def test_one_partition_is_not_read_again_where_its_events_would_win(weir, table, broker, values):
+    weir.run("write", table, weir.lines([{"id": 1, "v": "backfill"}]), "--key", "id")
+    topic = Topic(broker, 2)
+    topic.send([change(1, "old", 10)], partition=0, timestamp=10)
+    topic.send([change(1, "new", 20)], partition=1, timestamp=20)
+    command = ("write", table, topic.url, "--format", "debezium-json", "--until-caught-up")
+    weir.run(*command, "--take-over")
+    assert "Give it a time" in weir.start(*command, "--move-to", "0:0").ends_with(2).stderr
+    weir.run(*command, "--move-to", "earliest")
+    assert values() == {1: "new"}

@@ -24,6 +24,16 @@ def csv(*numbers):
     return "n\n" + "".join(f"{n}\n" for n in numbers)
 
 
+def test_a_distant_folder_fills_a_column_of_the_table_and_adds_none(weir, table, folder):
+    for n, region in enumerate(["eu", "us"]):
+        file = folder / "run=5" / f"region={region}" / "batch" / "a.csv"
+        file.parent.mkdir(parents=True)
+        file.write_text(csv(n))
+        weir.run("write", table, file, *([] if n else ["--partition-by", "region"]))
+    rows = sorted(weir.read(table), key=json.dumps)
+    assert rows == [{"n": 0, "region": "eu"}, {"n": 1, "region": "us"}]
+
+
 def test_a_file_that_is_renamed_compressed_and_moved_loads_once(weir, table, folder):
     (folder / "a.csv").write_text(csv(1, 2))
     weir.run("write", table, folder)

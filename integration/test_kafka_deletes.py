@@ -147,3 +147,51 @@ def test_keys_keep_their_order_in_a_topic_that_has_gained_partitions(
     else:
         weir.run(*command, "--until-caught-up", "--commit-rows", "2500")
         assert weir.values(table, "v") == ["new"] * 30
+
+
+@pytest.mark.parametrize("message_key", [None, '{"shop":7}'])
+def test_messages_that_are_not_partitioned_by_key_apply_by_timestamp(
+    weir, table, broker, message_key
+):
+    """Both partitions have given a message, and the older ones are behind a long backlog."""
+    topic, keys = Topic(broker, 2), range(30)
+    command = ("write", table, topic.url, "--key", "id", "--until-caught-up")
+    for partition in (0, 1):
+        topic.send([(message_key, row(0, v="first"))], partition=partition, timestamp=1)
+    weir.run(*command)
+    backlog = [(message_key, row(key, v="x" * 2000)) for key in keys] * 200
+    topic.send(backlog, partition=0, timestamp=1000)
+    topic.send([(message_key, row(key, v="new")) for key in keys], partition=1, timestamp=2000)
+    weir.run(*command)
+    assert weir.values(table, "v") == ["new"] * 30
+
+
+def test_a_run_that_has_caught_up_keeps_the_order_of_keys_that_move(weir, table, broker):
+    """The key moves between two old partitions, and its later message arrives first."""
+    topic, key = Topic(broker, 2), '{"id":1}'
+    for partition in (0, 1):
+        topic.send([(key, row(1, v="first"))], partition=partition, timestamp=1)
+    run = weir.start("write", table, topic.url, "--key", "id", "--commit-every", "1s")
+    run.wait_for(lambda: topic.group_offset(f"weir-{table.name}", 1) == 1, "the first rows")
+    producer = topic.producer()
+    producer.list_topics(topic.name)
+    topic.grow_to(3)
+    for partition, value, millis in [(1, "new", 3000), (0, "old", 2000)]:
+        message = json.dumps(row(1, v=value))
+        producer.produce(topic.name, message, key, partition, timestamp=millis)
+        assert producer.flush(60) == 0
+    for partition in (0, 1):
+        run.wait_for(lambda at=partition: topic.group_offset(f"weir-{table.name}", at) == 2, "both")
+    assert weir.values(table, "v") == ["new"]
+
+
+def test_flattened_decimals_in_base64_are_not_stored_as_text(weir, table):
+    prices = [("Anna", "Aknw"), ("Carl", "Bdw=")]
+    rows = weir.lines(
+        {"id": name, "name": name, "price": price, "__deleted": "false"} for name, price in prices
+    )
+    refusal = weir.start("write", table, rows, "--key", "id").ends_with(1).stderr
+    assert "line 2, field `price`" in refusal
+    assert "decimal.handling.mode=string" in refusal
+    weir.run("write", table, rows, "--key", "id", "--column-type", "price=string")
+    assert weir.values(table, "price") == ["Aknw", "Bdw="]

@@ -9,6 +9,7 @@ use arrow::compute::kernels::{cmp::neq, zip::zip};
 use arrow::compute::{CastOptions, cast_with_options, is_null, take};
 use arrow::datatypes::{Field, FieldRef, Schema};
 use percent_encoding::percent_decode;
+use weir_writer::column_name;
 use weir_writer::internal::DEFAULT_PARTITION;
 
 use super::chunk::Chunk;
@@ -26,6 +27,9 @@ pub(super) struct Folders {
     pub(super) values: FolderValues,
     /// So many of the first values come from the path that the user gave, and not from below it.
     given: usize,
+    /// The values of folders further up that path, above one that is not Hive-style. These may have
+    /// nothing to do with the rows, so they only fill columns that the table has anyway.
+    distant: FolderValues,
 }
 
 impl Folders {
@@ -39,7 +43,24 @@ impl Folders {
             |folder: &&Path| folder.file_name().is_some_and(|it| split(it).is_some());
         let above = path.ancestors().find(|folder| !is_hive_style(folder)).unwrap_or(&path);
         let folders = Self::default().below(path.strip_prefix(above)?, folder)?;
-        Ok(Self { given: folders.values.len(), ..folders })
+        let value = |(name, value)| Some((unescape(name)?, unless_null(unescape(value)?)));
+        let distant = above.iter().filter_map(split).filter_map(value).collect();
+        Ok(Self { given: folders.values.len(), distant, ..folders })
+    }
+
+    /// These values, with the distant ones of the table's `columns`. The nearest folder counts.
+    pub(super) fn filling(self: &Arc<Self>, columns: &[String]) -> Arc<Self> {
+        let mut folders = self.clone();
+        for (name, value) in self.distant.iter().rev() {
+            let is_same =
+                |other: &String| column_name(other).eq_ignore_ascii_case(&column_name(name));
+            if columns.iter().any(is_same) && !folders.values.iter().any(|it| is_same(&it.0)) {
+                let folders = Arc::make_mut(&mut folders);
+                folders.values.insert(0, (name.clone(), value.clone()));
+                folders.given += 1;
+            }
+        }
+        folders
     }
 
     /// These values, and those of the folders in `relative`. Messages name `shown`.
@@ -53,7 +74,7 @@ impl Folders {
                     shown.display()
                 );
             };
-            let value = Some(value).filter(|value| value != DEFAULT_PARTITION);
+            let value = unless_null(value);
             match folders.values.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
                 Some((_, known)) if *known == value => {}
                 Some(_) => bail!(
@@ -69,7 +90,7 @@ impl Folders {
 
     /// The values that a dead letter has kept. They were checked against its record's own.
     pub(super) fn of_letter(values: FolderValues) -> Self {
-        Self { given: values.len(), values }
+        Self { given: values.len(), values, distant: Vec::new() }
     }
 }
 
@@ -77,6 +98,10 @@ fn split(folder: &std::ffi::OsStr) -> Option<(&[u8], &[u8])> {
     let name = folder.as_encoded_bytes();
     let at = memchr::memchr(b'=', name).filter(|at| *at > 0)?;
     Some((&name[..at], &name[at + 1..]))
+}
+
+fn unless_null(value: String) -> Option<String> {
+    Some(value).filter(|value| value != DEFAULT_PARTITION)
 }
 
 /// Spark escapes some ASCII characters, and pyarrow also the bytes of all others. `+` is no space.

@@ -159,6 +159,7 @@ impl Inputs {
         if self.flags.subfolders == Some(flags::Subfolders::Skip) {
             self.sources.retain(|source| !source.is_nested);
         }
+        self.fill_from_folders(&self.flags.defining_columns.clone());
         for source in &mut self.sources {
             let mut opened = source.open(&self.flags, self.memory)?;
             match &mut opened {
@@ -172,6 +173,11 @@ impl Inputs {
         typed.add_missing(folder_fields(&self.sources, &[], &self.flags)?);
         let fields = column_types::settle(&typed.finish(&mut self.renamed)?, &self.flags)?;
         Ok((!fields.is_empty()).then(|| Arc::new(Schema::new(fields))))
+    }
+
+    /// Lets any Hive-style folder in a file's path give its value to one of these `columns`.
+    pub(crate) fn fill_from_folders(&mut self, columns: &[String]) {
+        self.sources.iter_mut().for_each(|source| source.folders = source.folders.filling(columns));
     }
 
     /// The names that [`Self::infer_schema`] had to change, as given and as stored.

@@ -140,6 +140,8 @@ pub(super) struct Start {
     pub(super) disk_bytes: u64,
     /// The file was loaded whole before, and then ended in a line end.
     pub(super) has_ended_lines: bool,
+    /// The table may have loaded these rows before: the file has changed, or is replayed.
+    pub(super) is_again: bool,
 }
 
 /// How much of a file, as it is now, the table has.
@@ -245,6 +247,7 @@ impl LoadedPart {
             xxh3,
             disk_bytes: self.disk_bytes,
             has_ended_lines: whole && !is_in_line,
+            is_again: false,
         };
         let is_text = source.format.is_some_and(Format::is_text);
         Ok(match (source.format, self.next_byte) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use arrow::datatypes::{DataType, Field, Schema};
+use parking_lot::Mutex;
 use weir_timeline::Storage;
 use weir_writer::internal::{Budget, Preview};
 use weir_writer::{ErrorKind, Positions, Sink, SinkBuilder};
@@ -13,7 +14,7 @@ use super::WriteArgs;
 use super::mirror::{self, Units};
 use super::resume::{self, Notes};
 use crate::input::{
-    DELETED, Format, InputFlags, Inputs, Mirror, POSITION, Rules, Topic, Valve, WrongCall,
+    DELETED, Format, InputFlags, Inputs, Mirror, Order, POSITION, Rules, Topic, Valve, WrongCall,
 };
 
 const JOB_OPTION: &str = "write.client.id";
@@ -187,18 +188,28 @@ impl<'a> Job<'a> {
     ) -> Result<Notes> {
         let mut notes =
             resume::resume(inputs, &self.storage, stored, table, self.args.replay).await?;
-        let mut is_new_log = false;
+        let (mut is_new_log, mut is_rewound_unevenly) = (false, false);
         if let Some(topic) = &mut inputs.topic {
             // What an overwrite skipped, it would delete.
             let stored = if table.overwrites() { &Positions::new() } else { stored };
             let beginning = topic.resume(stored, &self.storage, !self.args.dry_run).await?;
             topic.watch.start(self.storage.name());
-            is_new_log = beginning.is_new_log;
+            (is_new_log, is_rewound_unevenly) =
+                (beginning.is_new_log, beginning.is_rewound_unevenly);
             notes.first.extend(beginning.positions);
             notes.are_urgent = beginning.is_moved && !table.overwrites();
         }
         let mirror =
             self.args.mirror.mirror(table, &self.units, (stored, &mut notes.first), is_new_log)?;
+        let orders_all_rows =
+            |order: &Mutex<Order>| mirror.stores_stamps && !order.lock().has_earlier_epochs();
+        if is_rewound_unevenly
+            && inputs.may_hold_events()
+            && !mirror.events_win
+            && !mirror.order.as_deref().is_none_or(orders_all_rows)
+        {
+            bail!(WrongCall(UNEVEN_REWIND.to_owned()));
+        }
         inputs.rules = Rules {
             evolves: table.evolves(),
             deletes_all: table.deletes_all(),
@@ -209,6 +220,10 @@ impl<'a> Job<'a> {
         Ok(notes)
     }
 }
+
+const UNEVEN_REWIND: &str = "the events that this --move-to reads again would replace rows from \
+    later events in other partitions. Give it a time or `earliest`, which moves all partitions \
+    alike. If the topic has never gained partitions, you can pass --events-win instead";
 
 const NO_KEY: &str = "Debezium's events change rows by their key, which this table would lack. \
     Give a new table the source's primary key with --key";

@@ -33,6 +33,10 @@ pub(super) struct MirrorFlags {
     #[arg(long)]
     trust_key: bool,
 
+    /// Apply events over the stored rows, although those may come from later events
+    #[arg(long)]
+    pub(super) events_win: bool,
+
     /// Store `__deleted` of flattened rows as a column, and delete no row for it
     #[arg(long)]
     pub(super) soft_deletes: bool,
@@ -68,6 +72,7 @@ impl MirrorFlags {
     pub(super) fn any(&self) -> Option<&'static str> {
         (self.decimal_handling.map(|_| "--decimal-handling"))
             .or(self.trust_key.then_some("--trust-key"))
+            .or(self.events_win.then_some("--events-win"))
     }
 
     /// How events become rows. What later runs must know of that is added to `notes`. With
@@ -89,10 +94,11 @@ impl MirrorFlags {
         if now != before {
             notes.insert(STORED.to_owned(), serde_json::to_string(&now)?);
         }
-        let has_stamps = table.schema().fields().find(POSITION).is_some();
-        let mut order =
-            has_stamps.then(|| Order::of_table(stored, table.positions().is_some())).transpose()?;
-        if let Some(order) = order.as_mut().filter(|_| is_new_log) {
+        let stores_stamps = table.schema().fields().find(POSITION).is_some();
+        let mut order = (stores_stamps || table.ordering().is_empty())
+            .then(|| Order::of_table(stored, table.positions().is_some()))
+            .transpose()?;
+        if let Some(order) = order.as_mut().filter(|_| is_new_log && stores_stamps) {
             order.begin_epoch();
             notes.extend([order.position()]);
         }
@@ -102,6 +108,8 @@ impl MirrorFlags {
             ordering: table.ordering().to_vec(),
             is_global: table.is_global(),
             order: order.map(|order| Arc::new(Mutex::new(order))),
+            stores_stamps,
+            events_win: self.events_win || table.overwrites(),
             format_1_epoch: now.format_1_epoch,
             decimals: now.decimals,
             accepts_untyped: false,

@@ -37,6 +37,8 @@ pub(super) async fn resume(
     if !inputs.has_files() {
         return Ok(notes);
     }
+    let columns: Vec<_> = table.schema().fields().iter().map(|it| it.name().clone()).collect();
+    inputs.fill_from_folders(&columns);
     let name = |files: &[String]| {
         format!(r#"{{"v":1,"files":"{:016x}"}}"#, xxh3_64(files.join("\0").as_bytes()))
     };

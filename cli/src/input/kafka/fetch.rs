@@ -13,8 +13,10 @@ use super::client::{Client, known};
 use super::flags::Offsets;
 use super::gap::Checked;
 use super::interleave::Interleaver;
+use super::key_order::KeyOrder;
 use super::mark::{Mark, Marks};
 use super::messages::Messages;
+use crate::input::Mirror;
 
 /// How long a stretch waits for more messages.
 const LINGER: Duration = Duration::from_millis(50);
@@ -36,6 +38,8 @@ pub(super) struct Fetcher<'a> {
     is_replaced: bool,
     /// Set if nothing else orders a key's messages in different partitions.
     interleaver: Option<Interleaver>,
+    /// Set if, beside that, the table has no ordering field.
+    key_order: Option<KeyOrder<'a>>,
 }
 
 impl<'a> Fetcher<'a> {
@@ -50,13 +54,20 @@ impl<'a> Fetcher<'a> {
             exhausted: BTreeMap::new(),
             is_replaced: false,
             interleaver: None,
+            key_order: None,
         }
     }
 
     /// Keeps a key's messages in order although the topic has gained partitions. Messages that wait
     /// for that take about `bytes`.
-    pub(super) fn interleaved(self, bytes: usize) -> Self {
-        Self { interleaver: Some(Interleaver::new(bytes)), ..self }
+    pub(super) fn interleaved(self, table: &'a Mirror, bytes: usize) -> Self {
+        let key_order =
+            table.ordering.is_empty().then(|| KeyOrder::new(&table.key, self.ends.clone()));
+        let mut interleaver = Interleaver::new(bytes);
+        if key_order.is_some() && !self.is_finite() {
+            interleaver.horizon = Some(self.ends.clone());
+        }
+        Self { interleaver: Some(interleaver), key_order, ..self }
     }
 
     /// Every partition that has been assigned, and so those of all messages so far.
@@ -75,8 +86,15 @@ impl<'a> Fetcher<'a> {
         }
         let reader = self.reader(&mut messages)?;
         let began = Instant::now();
-        let is_strict =
-            self.assigned.len() > 1 && self.marks.values().any(|mark| mark.last.is_none());
+        let is_strict = self.assigned.len() > 1
+            && (self.marks.values().any(|mark| mark.last.is_none())
+                || self.key_order.as_ref().is_some_and(KeyOrder::may_be_spread));
+        if let Some(horizon) = self.interleaver.as_mut().and_then(|it| it.horizon.as_mut())
+            && let Some(new) =
+                self.key_order.as_mut().and_then(|it| it.new_horizon(&self.topic.watch))
+        {
+            *horizon = new;
+        }
         let mut may_wait = self.interleaver.is_some();
         while messages.memory_bytes() < bytes && self.is_checked {
             let timeout = LINGER.saturating_sub(began.elapsed());
@@ -99,6 +117,7 @@ impl<'a> Fetcher<'a> {
             self.pass_over_holes(&reader, &mut messages)?;
             self.reader = Some(reader);
         }
+        self.key_order.iter_mut().for_each(|it| it.sample(&messages));
         let is_idle = messages.memory_bytes() < bytes;
         self.topic
             .watch

@@ -2,7 +2,7 @@
 //!
 //! A topic that gains partitions moves keys between all of them, so a key's later messages can be
 //! fetched before its earlier ones. Keys last moved before the newest partition got its first record.
-//! So the order matters only until every partition has given a record, and costs nothing afterwards.
+//! So where producers partition by key, the order matters only until every partition has given a record.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 
 use super::client::Client;
+use super::flags::Offsets;
 
 /// A fetch of drained partitions alone waits at the broker, and holds up those that are resumed
 /// meanwhile. So beside a backlog, drained partitions are suspended too, for this long at a time.
@@ -27,6 +28,8 @@ pub(super) struct Interleaver {
     bytes: usize,
     /// Since when drained partitions have been suspended.
     resting_since: Option<Instant>,
+    /// If set, a message at or past its partition's offset here waits, unless that is the only partition.
+    pub(super) horizon: Option<Offsets>,
 }
 
 #[derive(Default)]
@@ -65,12 +68,18 @@ fn size(message: &OwnedMessage) -> usize {
 
 impl Interleaver {
     pub(super) fn new(bytes_max: usize) -> Self {
-        Self { partitions: BTreeMap::new(), bytes_max, bytes: 0, resting_since: None }
+        Self {
+            partitions: BTreeMap::new(),
+            bytes_max,
+            bytes: 0,
+            resting_since: None,
+            horizon: None,
+        }
     }
 
     /// Forgets everything, for a new reader.
     pub(super) fn clear(&mut self) {
-        *self = Self::new(self.bytes_max);
+        *self = Self { horizon: self.horizon.take(), ..Self::new(self.bytes_max) };
     }
 
     pub(super) fn add(&mut self, partition: i32, offset: i64) {
@@ -89,7 +98,12 @@ impl Interleaver {
 
     /// Whether the reader can be polled directly.
     pub(super) fn is_idle(&self) -> bool {
-        self.partitions.values().all(|it| it.waiting.is_empty() && !it.is_suspended)
+        self.horizon().is_none()
+            && self.partitions.values().all(|it| it.waiting.is_empty() && !it.is_suspended)
+    }
+
+    fn horizon(&self) -> Option<&Offsets> {
+        self.horizon.as_ref().filter(|_| self.partitions.len() > 1)
     }
 
     /// Notes an event of the reader, and says whether it is new. What was on its way when a
@@ -149,7 +163,12 @@ impl Interleaver {
     fn whose_turn(&self, is_strict: bool) -> Option<i32> {
         let mut first = None;
         for (number, partition) in &self.partitions {
+            let is_past_horizon = |message: &OwnedMessage| {
+                self.horizon()
+                    .is_some_and(|it| it.get(number).is_none_or(|end| message.offset() >= *end))
+            };
             match partition.waiting.front() {
+                Some(Some(message)) if is_past_horizon(message) => {}
                 Some(Some(message)) => {
                     let turn = (message.timestamp().to_millis(), *number);
                     first = Some(first.map_or(turn, |first| turn.min(first)));

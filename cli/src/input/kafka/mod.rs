@@ -6,6 +6,7 @@ mod fetch;
 mod flags;
 mod gap;
 mod interleave;
+mod key_order;
 mod mark;
 mod messages;
 mod settings;
@@ -145,13 +146,14 @@ impl Topic {
     ) -> Result<()> {
         let syntax = (self.syntax.clone(), Spelling::new(flags, self.is_sampled));
         let decoder = Decoder::new(syntax, target, flags, memory, None);
+        let table = &target.rules.mirror;
         let (mut stamper, mut tombstones) = match *self.syntax {
-            Syntax::Debezium => (Stamper::new(target), None),
-            _ => (None, Tombstones::new(&self, &target.rules.mirror)),
+            Syntax::Debezium => (Stamper::new(target).filter(|_| table.stores_stamps), None),
+            _ => (None, Tombstones::new(&self, table)),
         };
         let mut fetcher = Fetcher::new(&self);
-        if stamper.is_none() && !target.rules.mirror.key.is_empty() {
-            fetcher = fetcher.interleaved(memory.fetch_bytes().0 / 2);
+        if stamper.is_none() && !table.key.is_empty() {
+            fetcher = fetcher.interleaved(table, memory.fetch_bytes().0 / 2);
         }
         while let Some(mut messages) = fetcher.next(memory.block_bytes())? {
             // The messages before a tombstone that stops the run come first, and may have a fault too.

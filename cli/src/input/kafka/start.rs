@@ -34,6 +34,8 @@ pub(crate) struct Beginning {
     pub(crate) is_moved: bool,
     /// The topic was created anew or cut back since the table last read it.
     pub(crate) is_new_log: bool,
+    /// Some records are read again, but perhaps not the later ones of their keys in other partitions.
+    pub(crate) is_rewound_unevenly: bool,
 }
 
 impl Topic {
@@ -82,6 +84,12 @@ impl Topic {
                 tracing::info!("the position moves to {}", listed(&offsets));
                 doubted.retain(|partition| !offsets.contains_key(partition));
                 beginning.is_new_log = has_other_id;
+                let goes_back = |(partition, offset): (_, &i64)| {
+                    before.get(partition).is_some_and(|mark| *offset < mark.offset)
+                };
+                beginning.is_rewound_unevenly = before.len() > 1
+                    && matches!(to.point, Point::Offsets(_) | Point::Group(_))
+                    && offsets.iter().any(goes_back);
                 marks.extend(at(offsets));
             }
             (beginning.is_moved, beginning.positions) = (true, [(key, note)].into());

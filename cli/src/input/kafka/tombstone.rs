@@ -94,9 +94,7 @@ impl<'a> Tombstones<'a> {
         let is_equal = |record: usize| {
             let key = messages.message_key(record).filter(|key| !is_surely_named(key))?;
             let MessageKey::Plain(key) = MessageKey::parse(key)? else { return None };
-            let row = members(str::from_utf8(messages.raw(record as u64)?).ok()?)?;
-            let (_, value) = row.iter().find(|(name, _)| is_column(name, column))?;
-            Some(unquoted(value) == key)
+            is_value_of(&key, column, messages.raw(record as u64)?)
         };
         let before = self.plain_keys;
         let mut verdicts = (0..messages.count()).filter_map(is_equal);
@@ -166,6 +164,13 @@ fn is_surely_named(key: &[u8]) -> bool {
     key.starts_with(b"{") && memchr::memmem::find(key, b"\"payload\"").is_none()
 }
 
-fn is_column(name: &str, column: &str) -> bool {
+/// Whether `text` is the value of `column` in a JSON `row`. Nothing if the row lacks that column.
+pub(super) fn is_value_of(text: &str, column: &str, row: &[u8]) -> Option<bool> {
+    let row = members(str::from_utf8(row).ok()?)?;
+    let (_, value) = row.iter().find(|(name, _)| is_column(name, column))?;
+    Some(unquoted(value) == text)
+}
+
+pub(super) fn is_column(name: &str, column: &str) -> bool {
     name == column || column_name(name).eq_ignore_ascii_case(column)
 }

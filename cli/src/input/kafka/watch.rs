@@ -13,6 +13,7 @@ use rdkafka::error::KafkaResult;
 use weir_writer::Positions;
 
 use super::client::{ANSWER_TIME, Client, Logs, unreported};
+use super::flags::Offsets;
 use super::mark::{self, Marks};
 use crate::monitor::health;
 
@@ -59,6 +60,11 @@ impl Watch {
 
     pub(super) fn partitions(&self) -> Vec<i32> {
         self.state().logs.keys().copied().collect()
+    }
+
+    /// Where each partition's log ended when the partitions were last listed.
+    pub(super) fn ends(&self) -> Offsets {
+        self.state().logs.iter().map(|(partition, log)| (*partition, log.end)).collect()
     }
 
     pub(super) fn fetched(&self, marks: &Marks, waited: Duration) {

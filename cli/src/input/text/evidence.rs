@@ -2,6 +2,8 @@
 
 use anyhow::{Error, Result};
 use arrow::datatypes::{DataType, TimeUnit};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 
 use super::number::{self, Numeral};
 use super::records::Place;
@@ -85,6 +87,10 @@ pub(super) struct Evidence {
     first_na: Option<Example>,
     /// Set for an ordering field.
     order: Option<Box<TextOrder>>,
+    /// Whether a value was seen that cannot be a decimal in base64.
+    has_plain_value: bool,
+    /// The first value that could be one, and has the padding that no word has.
+    first_padded: Option<Example>,
 }
 
 impl Evidence {
@@ -101,6 +107,12 @@ impl Evidence {
         self.has_value = true;
         if let Some(order) = &mut self.order {
             order.observe(value.text, context);
+        }
+        if !self.has_plain_value {
+            self.has_plain_value = !may_be_encoded_decimal(value);
+            if !self.has_plain_value && value.text.ends_with('=') {
+                self.first_padded.get_or_insert_with(|| Example::of(value.text, context));
+            }
         }
         // By now it is plainly a column of text, and need not be parsed any more.
         if self.text_values > 4 * self.typed_values + 100 && !self.has_only_symbols() {
@@ -167,6 +179,19 @@ impl Evidence {
         }
     }
 
+    /// Fails for a column of flattened change events that has only base64, as their decimals are.
+    pub(super) fn check_unencoded(&self, column: &str) -> Result<()> {
+        let Some(example) = self.first_padded.as_ref().filter(|_| !self.has_plain_value) else {
+            return Ok(());
+        };
+        let problem = format!(
+            "may be a decimal in base64, whose scale a flattened event does not tell. Give the \
+             connector decimal.handling.mode=string. To keep the column as text, pass {}.",
+            flag(column, "string")
+        );
+        Err(example.message(column, &problem))
+    }
+
     /// A value that makes a string the wrong type as likely as the right one, and what to do.
     fn doubt(&self, column: &str, spelling: Spelling) -> Option<(&Example, String)> {
         let as_text = format!("To keep the column as text, pass {}.", flag(column, "string"));
@@ -204,6 +229,11 @@ impl Evidence {
             }),
         }
     }
+}
+
+/// Kafka Connect writes a decimal's digits as base64, and 38 of them take at most 16 bytes.
+fn may_be_encoded_decimal(value: Scalar<'_>) -> bool {
+    value.form == Form::JsonString && STANDARD.decode_slice(value.text, &mut [0; 18]).is_ok()
 }
 
 /// The type other than string that holds values of all these kinds.

@@ -14,6 +14,7 @@ use super::records::{Place, Records};
 use super::scalar::{Fault, Spelling, utf8};
 use crate::input::column_types::{ColumnType, is_same_path, stated};
 use crate::input::flags::InputFlags;
+use crate::input::flattened::DELETED;
 use crate::input::limits::{COLUMNS_MAX, TOO_MANY_COLUMNS};
 use crate::input::names::{self, Names};
 
@@ -223,6 +224,7 @@ impl Inference {
         if !self.has_columns() && self.skipped.0 > 0 {
             return Err(self.only_bad_records());
         }
+        self.check_flattened(&Fields::empty())?;
         let mut fields: Vec<_> = self.events.typed.iter().map(|it| Field::clone(it)).collect();
         let mut untyped = self.columns.fields("", self.given())?;
         // A header alone leaves nothing to be stored.
@@ -234,7 +236,21 @@ impl Inference {
 
     /// The fields, at any depth, that `known` lacks and that have had a value.
     pub(super) fn new_fields(&self, known: &Fields) -> Result<Fields> {
+        self.check_flattened(known)?;
         self.columns.new_fields(known, "", self.given())
+    }
+
+    /// If the records are flattened change events, fails for a new column that may hide decimals.
+    fn check_flattened(&self, known: &Fields) -> Result<()> {
+        let members = || self.columns.members.iter();
+        if !members().any(|it| [DELETED, "__op"].contains(&it.first_given.as_str())) {
+            return Ok(());
+        }
+        let mut known = Names::of(known);
+        members()
+            .filter(|it| known.find(&it.first_given, 0).is_none())
+            .filter(|it| stated(&self.stated, &it.first_given).is_none())
+            .try_for_each(|it| it.shape.scalars.check_unencoded(&it.first_given))
     }
 
     fn given(&self) -> Given<'_> {

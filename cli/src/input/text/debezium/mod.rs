@@ -40,8 +40,12 @@ pub(crate) struct Mirror {
     pub(crate) ordering: Vec<String>,
     /// The table finds a key's old partition by itself.
     pub(crate) is_global: bool,
-    /// Set if the table has a column for the events' stamps.
+    /// Set unless a field of the source's orders the rows.
     pub(crate) order: Option<Arc<Mutex<Order>>>,
+    /// The table has a column for the events' stamps.
+    pub(crate) stores_stamps: bool,
+    /// The user lets events replace rows that may come from later ones.
+    pub(crate) events_win: bool,
     /// The `--epoch` that the table had in format 1.
     pub(crate) format_1_epoch: u16,
     /// How events without a schema write decimals, if the user has told.
@@ -105,8 +109,8 @@ impl<'a> Translator<'a> {
         {
             self.check_key(&fields, &event, before.as_ref())?;
         }
-        let position = match (&self.rules.mirror.order, stamp) {
-            (None, _) => String::new(),
+        let position = match (self.rules.mirror.stores_stamps, stamp) {
+            (false, _) => String::new(),
             (_, Some(stamp)) => format!(r#""{POSITION}":"{stamp}","#),
             (_, None) => {
                 let position = event.format_1_position(self.rules.mirror.format_1_epoch);

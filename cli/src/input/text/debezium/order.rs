@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -118,6 +118,12 @@ pub(crate) struct Order {
     count: u64,
     /// The greatest time of this epoch's stamps.
     latest: Nanos,
+    /// The greatest time of the stamps of earlier epochs.
+    #[serde(default)]
+    earlier_epochs_until: Nanos,
+    /// When the first event was stamped, if the table had rows by then. Their emit times are unknown.
+    #[serde(default)]
+    unstamped_until: Nanos,
     topics: BTreeMap<String, BTreeMap<i32, Partition>>,
     /// Of the file that was read last.
     file: Clock,
@@ -143,6 +149,8 @@ impl Default for Order {
             epoch: 0,
             count: 0,
             latest: 0,
+            earlier_epochs_until: 0,
+            unstamped_until: 0,
             topics: BTreeMap::new(),
             file: Clock::default(),
             file_starts_at: None,
@@ -158,8 +166,9 @@ impl Order {
         let Some(stored) = positions.get(STORED) else {
             // Rows that were copied from another mirror have its stamps, and new events must win.
             let now = SystemClock.now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            let epoch = if has_rows { (now.as_secs() / 60) as u32 } else { 0 };
-            return Ok(Self { epoch, ..Self::default() });
+            let since = if has_rows { now } else { Duration::ZERO };
+            let (epoch, unstamped_until) = ((since.as_secs() / 60) as u32, since.as_nanos() as u64);
+            return Ok(Self { epoch, unstamped_until, ..Self::default() });
         };
         let order = serde_json::from_str::<Self>(stored).ok().filter(|order| order.v == VERSION);
         order.with_context(|| {
@@ -176,6 +185,7 @@ impl Order {
         for partition in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
             *partition = Partition::default();
         }
+        self.earlier_epochs_until = self.earlier_epochs_until.max(self.latest);
         (self.epoch, self.latest, self.file) = (self.epoch + 1, 0, Clock::default());
         (self.furthest_file, self.steps_back) = Default::default();
     }
@@ -201,6 +211,26 @@ impl Order {
     /// Whether the table has events that were emitted after this time.
     pub(super) fn is_past(&self, time: Nanos) -> bool {
         time < self.latest
+    }
+
+    /// Whether the table has rows that every new stamp beats, whatever its time.
+    pub(crate) fn has_earlier_epochs(&self) -> bool {
+        self.epoch > 0
+    }
+
+    /// Whether the file that has just begun, with an event `emitted` then, would win over rows that
+    /// may come from later events. Stamps prevent that only within an epoch, and only if the table
+    /// is `ordered_by_stamps`. Where emit times are unknown, a file that is new counts as later.
+    pub(super) fn may_undo_later_events(
+        &self,
+        emitted: Option<Nanos>,
+        is_read_again: bool,
+        ordered_by_stamps: bool,
+    ) -> bool {
+        let Some(emitted) = emitted else { return is_read_again };
+        emitted < self.earlier_epochs_until
+            || is_read_again && emitted < self.unstamped_until
+            || !ordered_by_stamps && emitted.max(self.file.time) < self.latest
     }
 
     /// Begins a file with the emit time and the log position of its first event. If it plainly goes

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
 use super::event::{Event, LogPosition};
@@ -20,6 +20,11 @@ pub(in crate::input) struct Stamper {
     order: Arc<Mutex<Order>>,
     skimmer: Skimmer,
     has_begun: bool,
+    /// The table may have loaded this file's events before.
+    is_read_again: bool,
+    /// The user has said that these events replace any stored row.
+    events_win: bool,
+    stores_stamps: bool,
     loaded: Option<LoadedPart>,
 }
 
@@ -56,10 +61,18 @@ impl LoadedPart {
 }
 
 impl Stamper {
-    /// Nothing for a table that has no column for the stamps.
+    /// Nothing for a table that is ordered by a field of the source's.
     pub(in crate::input) fn new(target: &Target) -> Option<Self> {
-        let order = target.rules.mirror.order.clone()?;
-        Some(Self { order, skimmer: Skimmer::default(), has_begun: false, loaded: None })
+        let mirror = &target.rules.mirror;
+        Some(Self {
+            order: mirror.order.clone()?,
+            skimmer: Skimmer::default(),
+            has_begun: false,
+            is_read_again: false,
+            events_win: mirror.events_win,
+            stores_stamps: mirror.stores_stamps,
+            loaded: None,
+        })
     }
 
     /// Has it go on in `file`, if an earlier run has loaded some of that.
@@ -69,6 +82,7 @@ impl Stamper {
         flags: &InputFlags,
         memory: Memory,
     ) -> Self {
+        let is_read_again = file.is_some_and(|file| file.start.is_again);
         let file = file.and_then(Source::again).filter(|file| file.start.rows > 0);
         let part = |file: Source| LoadedPart {
             records: file.start.rows,
@@ -76,7 +90,7 @@ impl Stamper {
             flags: flags.clone(),
             memory,
         };
-        Self { loaded: file.map(part), ..self }
+        Self { loaded: file.map(part), is_read_again, ..self }
     }
 
     /// `is_new_log` says that the topic was created anew since the messages before these.
@@ -113,6 +127,16 @@ impl Stamper {
                     order.continue_file(reached);
                 }
                 Some(_) => order.continue_file(0),
+            }
+            if !self.events_win
+                && order.may_undo_later_events(time, self.is_read_again, self.stores_stamps)
+            {
+                bail!(
+                    "{}: the table may have rows from later events than this one, and has no ordering \
+                     value that would protect them. Leave this input out. If its events are the \
+                     latest of their keys, or all later ones follow them, pass --events-win.",
+                    records.place(first)
+                );
             }
         }
         Ok(Stamped::of(records, times, &mut order))
