@@ -1,4 +1,4 @@
-"""Spark, MinIO, Kafka and Flink start once, when a test first asks for them."""
+"""Spark, MinIO, Kafka, Flink, Trino and Iceberg start once, when a test first asks for them."""
 
 import uuid
 from collections.abc import Iterator
@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 
 from harness.flink import Cluster, running_cluster
+from harness.iceberg import Iceberg, running_iceberg
 from harness.kafka import Broker, Topic, running_broker
 from harness.loopback import Monitor
 from harness.minio import BUCKET, Minio, running_minio
 from harness.readers import Readers
 from harness.spark import Spark
+from harness.trino import Trino, running_trino
 from harness.weir import Weir
 
 
@@ -82,3 +84,15 @@ def flink(cluster: Cluster) -> Iterator[Cluster]:
     cluster.wait_until_idle()
     yield cluster
     cluster.cancel_all()
+
+
+@pytest.fixture(scope="module")
+def trino(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Trino]:
+    with running_trino(tmp_path_factory.mktemp("trino")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def iceberg(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Iceberg]:
+    with running_iceberg(tmp_path_factory.mktemp("iceberg")) as engine:
+        yield engine

@@ -5,6 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
+TRINO_VERSION = "483"
 _DEBUG = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
 
 
@@ -30,6 +31,19 @@ def flink_kafka_jars() -> Path:
 
 def flink_parquet_jar() -> Path:
     return _fetched(TOOLS / "flink-parquet-1.20.3" / "flink-parquet-1.20.3.jar")
+
+
+def iceberg_runtime() -> Path:
+    return _fetched(TOOLS / "iceberg-1.7.1" / "iceberg-spark-runtime-3.5_2.12-1.7.1.jar")
+
+
+def trino_jars(module: str) -> Path:
+    jar = f"io.trino.trino-{module}-{TRINO_VERSION}.jar"
+    return _fetched(TOOLS / f"trino-{TRINO_VERSION}" / module / jar).parent
+
+
+def trino_java() -> Path:
+    return _fetched(TOOLS / "jdk-25" / "lib" / "jvm" / "bin" / "java")
 
 
 def connector_jar() -> Path:
