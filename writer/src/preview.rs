@@ -14,7 +14,7 @@ use weir_timeline::{Positions, Result};
 use crate::builder::Survey;
 use crate::options::values::Operation;
 use crate::plan::Plan;
-use crate::router::{Router, has_null_partition};
+use crate::router::Router;
 
 /// What a write would do.
 pub struct Preview {
@@ -37,7 +37,7 @@ impl Preview {
         Ok(Self {
             positions: view.as_ref().map(|view| view.positions().clone()),
             partition: plan.table.sources_of(&plan.table.partition),
-            router: Router::new(plan.clone(), view.as_ref().is_some_and(has_null_partition))?,
+            router: Router::new(plan.clone())?,
             spills: Spills::new(&scratch, &layout, Reduce::ToChanges),
             keys: Vec::new(),
             key_bytes: 0,
@@ -124,7 +124,7 @@ impl Preview {
             && let Some((plan, changes)) = self.plan.widened(batch.schema_ref().fields())?
         {
             tracing::info!("the schema would change: {}", changes.join(", "));
-            (self.router, self.plan) = (self.router.widened(plan.clone())?, plan);
+            (self.router, self.plan) = (Router::new(plan.clone())?, plan);
         }
         let routed = self.router.check(&batch)?;
         if !self.is_keyed() {

@@ -76,7 +76,7 @@ impl Sink {
             } else {
                 None
             };
-            Ok((Router::new(plan.clone(), coordinator.has_null_partition)?, assigner, tasks))
+            Ok((Router::new(plan.clone())?, assigner, tasks))
         };
         match parts.await {
             Ok((router, assigner, tasks)) => Ok(Self {
@@ -294,7 +294,7 @@ impl Sink {
         let mut routed = match may_grow.then(|| plan.widened(columns)).transpose()?.flatten() {
             None => self.router.check(&batch)?,
             Some((plan, changes)) => {
-                let router = self.router.widened(plan.clone())?;
+                let router = Router::new(plan.clone())?;
                 let routed = router.check(&batch)?;
                 self.settle_moves().await?;
                 self.assigner.iter_mut().for_each(|assigner| assigner.take_up(&plan));

@@ -11,6 +11,11 @@ use weir_writer::{Sink, SinkBuilder};
 
 use crate::s3::S3;
 
+/// The defaults that differ from the library's. Flink's deletes are whole rows, so a null partition
+/// value in one is the row's own.
+const DEFAULTS: [(&str, &str); 2] =
+    [("write.buffer.memory.type", "MANAGED"), ("write.delete.null-partition", "true")];
+
 #[derive(Default)]
 pub(crate) struct Options {
     pub(crate) location: String,
@@ -38,10 +43,9 @@ impl Options {
                 _ => drop(options.for_sink.insert(name, value)),
             }
         }
-        options
-            .for_sink
-            .entry("write.buffer.memory.type".to_owned())
-            .or_insert("MANAGED".to_owned());
+        for (name, value) in DEFAULTS {
+            options.for_sink.entry(name.to_owned()).or_insert(value.to_owned());
+        }
         if !options.location.starts_with('/') && !options.location.contains("://") {
             faults.push(
                 "path must be an absolute path or a URL, since several processes write to it"
@@ -91,4 +95,19 @@ pub(crate) fn flag(name: &str, value: &str, faults: &mut Vec<String>) -> bool {
         faults.push(format!("{name} must be true or false"));
         false
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deletes_reach_the_null_partition_unless_the_job_says_otherwise() {
+        const NAME: &str = "write.delete.null-partition";
+        for (given, value) in [(None, "true"), (Some((NAME, "false")), "false")] {
+            let given = given.into_iter().chain([("path", "/lake/t")]);
+            let options = Options::new(given.map(|(k, v)| (k.into(), v.into())).collect());
+            assert_eq!(options.unwrap().for_sink[NAME], value);
+        }
+    }
 }

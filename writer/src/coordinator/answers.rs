@@ -6,7 +6,7 @@ use weir_timeline::{FileSlice, InstantTime, Result, View};
 
 use super::Coordination;
 use crate::control::{Listing, Lookup, News, Stamp};
-use crate::router::{self, GroupKey};
+use crate::router::GroupKey;
 
 /// More than the checkpoints that can wait for their commit.
 const STAMPS_KEPT: usize = 256;
@@ -68,10 +68,6 @@ impl Coordination {
         let books = self.books.lock().await;
         let found = group.find(books.committer.view());
         (found.map(|(_, slice)| slice.clone()).unwrap_or_default(), books.committed_through)
-    }
-
-    pub(super) async fn has_null_partition(&self) -> bool {
-        router::has_null_partition(self.books.lock().await.committer.view())
     }
 
     pub(crate) async fn groups(&self) -> Listing {

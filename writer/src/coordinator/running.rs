@@ -35,8 +35,6 @@ pub(crate) struct Running {
     pub(crate) coordination: Arc<Coordination>,
     /// Where the sources stood when the table was opened.
     pub(crate) positions: Positions,
-    /// Whether the table then had rows with a null for their partition.
-    pub(crate) has_null_partition: bool,
     port: Option<(ServerPort, Arc<dyn Ids>)>,
     server: Option<TimelineServer>,
     services: Option<Background>,
@@ -89,7 +87,6 @@ impl Running {
         ));
         let mut running = Self {
             positions: Positions::new(),
-            has_null_partition: false,
             port: port.map(|port| (port, site.ids.clone())),
             server: None,
             services: None,
@@ -102,7 +99,6 @@ impl Running {
             Ok(positions) => positions,
             Err(error) => return Err(running.give_up(error).await),
         };
-        running.has_null_partition = coordination.has_null_partition().await;
         if wiring != Wiring::Cluster {
             running.serve(Router::new());
             running.services = services.map(|services| {

@@ -93,6 +93,8 @@ options! {
         missing_columns: MissingColumns = "keep", ["write.missing.columns"];
         /// How long a delete with an ordering value holds older rows back, at least; by default for good. An older one is dropped when its file group is next rewritten or compacted.
         delete_days: Option<Days>, ["write.deletes.retain_days"];
+        /// Where keys are not global, whether a delete whose partition value is null is meant for the null partition. Otherwise it is refused, since it may have lost that value. On Flink the default is `true`.
+        deletes_null_partition: bool = "false", ["write.delete.null-partition"];
     }
     "Files" {
         /// How Parquet pages are compressed.

@@ -19,7 +19,7 @@ pub struct Router(router::Router);
 impl Router {
     /// A router for the ticket's table.
     pub fn new(ticket: &Ticket) -> Result<Self> {
-        router::Router::new(ticket.plan()?, ticket.0.has_null_partition).map(Self)
+        router::Router::new(ticket.plan()?).map(Self)
     }
 
     /// Splits a batch by assigner, or by task if there are none. Or it refuses the batch whole as [`Sink::write`](crate::Sink::write) does.

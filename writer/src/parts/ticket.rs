@@ -30,7 +30,6 @@ pub(crate) struct TicketContent {
     field_ids: String,
     pub(crate) sizes: (usize, usize),
     assigners: usize,
-    pub(crate) has_null_partition: bool,
     server: ServerAddress,
     #[serde(skip)]
     pub(crate) scope: Option<u64>,
@@ -47,7 +46,6 @@ impl Ticket {
             field_ids: plan.schema.field_ids(),
             sizes: (plan.tasks, plan.task_bytes),
             assigners: plan.assigners(),
-            has_null_partition: running.has_null_partition,
             server: running.address().expect("a coordinator of remote tasks has a server").clone(),
             scope: None,
         })

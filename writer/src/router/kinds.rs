@@ -1,7 +1,6 @@
 //! Tells upserts from deletes, and refuses a row that lacks a value which its kind needs.
 
 use std::collections::HashSet;
-use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use weir_slice::{DELETE_FLAG, Kind, PAYLOAD, column_name, type_name};
@@ -102,38 +101,33 @@ impl Router {
         Ok(())
     }
 
-    /// Where a key is found within its partition, a delete with a null for that partition deletes
-    /// only a row that has one too. While no row has, the delete has simply lost its partition.
+    /// Where a key is looked up within its partition, a delete with a null partition value finds
+    /// only a row of the null partition. More often it has lost the value, and would do nothing.
     fn check_null_partitions(
         &self,
         columns: &[ArrayRef],
         is_delete: impl Fn(usize) -> bool,
     ) -> Result<()> {
         let table = &self.plan.table;
-        if !table.is_keyed() || table.is_global || self.has_null_partition.load(Relaxed) {
+        if !table.is_keyed() || table.is_global || self.plan.settings.deletes_null_partition {
             return Ok(());
         }
         let fields = self.plan.schema.arrow().fields().iter().zip(columns);
-        let with_nulls = fields
-            .filter(|(it, column)| column.null_count() > 0 && table.partition.contains(it.name()));
-        let first_null = with_nulls
-            .filter_map(|(it, column)| {
-                Some(((0..column.len()).find(|row| column.is_null(*row))?, it))
+        let first = fields
+            .filter(|(it, column)| column.null_count() > 0 && table.partition.contains(it.name()))
+            .filter_map(|(field, column)| {
+                Some(((0..column.len()).find(|it| column.is_null(*it) && is_delete(*it))?, field))
             })
             .min_by_key(|(row, _)| *row);
-        match first_null {
-            Some((row, field)) if is_delete(row) => Err(error!(
-                InvalidInput,
-                "field `{}` is null or missing in a delete, which then cannot find its row: a key is \
-                 looked up in its partition. Give the delete that value",
-                table.source_of(field.name())
-            )
-            .at_row(row)),
-            found => {
-                self.has_null_partition.store(found.is_some(), Relaxed);
-                Ok(())
-            }
-        }
+        let Some((row, field)) = first else { return Ok(()) };
+        Err(error!(
+            InvalidInput,
+            "field `{}` is null or missing in a delete, which then cannot find its row: a key is \
+             looked up in its partition. Give the delete that value, or set \
+             write.delete.null-partition=true if it is meant for the null partition",
+            table.source_of(field.name())
+        )
+        .at_row(row))
     }
 
     /// The columns that the batch's upserts leave as they are stored, with commas between.

@@ -6,15 +6,14 @@ mod routed;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::row::{RowConverter, SortField};
 use weir_slice::{
-    DEFAULT_PARTITION, Deriver, GROUP, KeyBuilder, Origin, PAYLOAD, Partitioner, Partitions,
-    batch_bytes, conform_columns, internal, with_column,
+    Deriver, GROUP, KeyBuilder, Origin, PAYLOAD, Partitioner, Partitions, batch_bytes,
+    conform_columns, internal, with_column,
 };
-use weir_timeline::{Result, View, error};
+use weir_timeline::{Result, error};
 
 use self::combine::Combiner;
 pub(crate) use self::routed::{GroupKey, Place, Routed};
@@ -33,12 +32,10 @@ pub(crate) struct Router {
     sort: Option<RowConverter>,
     combiner: Combiner,
     appended_bytes: usize,
-    /// Whether the table or the input so far has had a row with a null for its partition.
-    has_null_partition: AtomicBool,
 }
 
 impl Router {
-    pub(crate) fn new(plan: Arc<Plan>, has_null_partition: bool) -> Result<Self> {
+    pub(crate) fn new(plan: Arc<Plan>) -> Result<Self> {
         let schema = plan.schema.arrow();
         let sort_fields = plan
             .sort_columns
@@ -60,17 +57,11 @@ impl Router {
             sort,
             combiner: Combiner::default(),
             appended_bytes: 0,
-            has_null_partition: has_null_partition.into(),
         })
     }
 
     pub(crate) fn plan(&self) -> &Arc<Plan> {
         &self.plan
-    }
-
-    /// The router for a plan with a wider schema.
-    pub(crate) fn widened(&self, plan: Arc<Plan>) -> Result<Self> {
-        Self::new(plan, self.has_null_partition.load(Relaxed))
     }
 
     /// Refuses the whole batch, or makes it ready to be buffered.
@@ -140,11 +131,6 @@ impl Router {
         }
         Ok(split)
     }
-}
-
-/// Whether a table has rows with a null for their partition.
-pub(crate) fn has_null_partition(view: &View) -> bool {
-    view.slices().any(|(partition, ..)| partition.contains(DEFAULT_PARTITION))
 }
 
 fn partition_groups(partitions: Partitions) -> (Vec<GroupKey>, Vec<u32>) {

@@ -7,6 +7,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use weir_compaction::When;
+use weir_writer::arrow::array::{RecordBatch, new_null_array};
 use weir_writer::arrow::datatypes::{DataType, Schema, SchemaRef};
 use weir_writer::{ErrorKind, Positions, Sink, SinkBuilder};
 
@@ -288,4 +289,31 @@ async fn a_write_whose_base_file_a_later_compaction_would_hide_is_not_prepared()
     sink.abort().await.unwrap();
     run(ordered(&lake), &older).await;
     assert_eq!(lake.rows().await, [upsert(4, 5, "older").row, upsert(1, 5, "older").row]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_reaches_the_null_partition_only_if_an_option_says_so() {
+    let in_null_partition = |change: Change| {
+        let (schema, mut columns, _) = rows::batch(&[change]).into_parts();
+        columns[0] = new_null_array(&DataType::Utf8, 1);
+        RecordBatch::try_new(schema, columns).unwrap()
+    };
+    let lake = Lake::new(Kind::Mor);
+    // The table is empty, then has been sent such a row, and then has it when it is opened.
+    for _ in 0..2 {
+        let mut sink = lake.builder().open().await.unwrap();
+        for _ in 0..2 {
+            let refused = sink.write(&in_null_partition(delete(1, None))).await;
+            let parts = ["`part`", "Give the delete", "write.delete.null-partition=true"];
+            assert_fails(refused, ErrorKind::InvalidInput, &parts);
+            sink.write(&in_null_partition(upsert(1, 1, "a"))).await.unwrap();
+        }
+        sink.checkpoint(Positions::new()).await.unwrap();
+        sink.close().await.unwrap();
+        assert_eq!(lake.rows().await.len(), 1);
+    }
+    let mut sink = lake.builder().option("write.delete.null-partition", true).open().await.unwrap();
+    sink.write(&in_null_partition(delete(1, None))).await.unwrap();
+    sink.checkpoint(Positions::new()).await.unwrap();
+    assert_eq!(lake.rows().await, []);
 }
