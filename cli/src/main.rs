@@ -83,7 +83,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            report::say(format_args!("error: {error:#}"));
+            report::say(format_args!("error: {}", report::describe(&error)));
             ExitCode::from(if is_wrong_call(&error) { 2 } else { 1 })
         }
     }
@@ -95,28 +95,27 @@ fn run(command: Command) -> Result<()> {
         .max_blocking_threads(BLOCKING_THREADS_MAX)
         .enable_all()
         .build()?;
-    let outcome =
-        runtime.block_on(async {
-            match command {
-                Command::Write(args) => write::run(*args).await,
-                Command::Read(args) => read::run(args).await,
-                Command::Timeline(args) => timeline::run(args).await,
-                Command::Status(args) => status::run(args).await,
-                Command::Compact(args) => compact::run(*args).await,
-                Command::Cluster(args) => cluster::run(args).await,
-                Command::Clean(args) => clean::run(args).await,
-                Command::Verify(args) => verify::run(args).await,
-                Command::Repair(args) => repair::run(args).await,
-                Command::Adopt(args) => adopt::run(args).await,
-                Command::Completions { shell } => {
-                    let mut script = Vec::new();
-                    clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
-                    Ok(report::stdout().write_all(&script)?)
-                }
-                Command::Options => Ok(report::stdout()
-                    .write_all(weir_writer::internal::reference_page().as_bytes())?),
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Write(args) => write::run(*args).await,
+            Command::Read(args) => read::run(args).await,
+            Command::Timeline(args) => timeline::run(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Compact(args) => compact::run(*args).await,
+            Command::Cluster(args) => cluster::run(args).await,
+            Command::Clean(args) => clean::run(args).await,
+            Command::Verify(args) => verify::run(args).await,
+            Command::Repair(args) => repair::run(args).await,
+            Command::Adopt(args) => adopt::run(args).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
+                Ok(report::stdout().write_all(&script)?)
             }
-        });
+            Command::Options => Ok(report::stdout()
+                .write_all(weir_writer::internal::reference_page(report::spell).as_bytes())?),
+        }
+    });
     runtime.shutdown_background();
     outcome
 }

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::json;
-use weir_timeline::{Instant, Properties, Storage, Timeline};
+use weir_storage::Storage;
+use weir_timeline::{Instant, Properties, Timeline};
 
 use crate::options::OptionFlags;
 use crate::report::stdout;

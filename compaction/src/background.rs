@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::Instant as Moment;
-use weir_slice::internal;
-use weir_timeline::{Action, Error, ErrorKind, Fence, Instant, InstantTime, Result, Site};
+use weir_storage::{Error, ErrorKind, Result, log_warning, message};
+use weir_timeline::{Action, Fence, Instant, InstantTime, Site};
 
 use crate::choose::{clustering, compaction};
 use crate::{Outcome, Services, Settings, Signals, When};
@@ -45,7 +45,7 @@ impl Background {
     /// Waits for one more full pass. Fails if that has met a fault that will not pass by itself.
     pub async fn finish(mut self) -> Result<()> {
         self.last_pass.take().map(|last_pass| last_pass.send(()));
-        (&mut self.task).await.map_err(internal)?
+        (&mut self.task).await.map_err(Error::internal)?
     }
 }
 
@@ -201,20 +201,24 @@ impl Tries {
             None => error,
         };
         if error.kind() == ErrorKind::Fenced {
-            tracing::warn!("the table's services have stopped: {error}");
+            log_warning!["the table's services have stopped: ", error.message()];
             self.is_fenced = true;
             return None;
         }
         let backoff = waited.map_or(FIRST_BACKOFF, |waited| LONGEST_BACKOFF.min(waited * 2));
         self.failed.insert(step, (Moment::now() + backoff, backoff));
         if self.is_last && error.kind() != ErrorKind::Unavailable {
-            let message =
-                format!("all rows are committed, but {} has failed: {error}", step.name());
-            self.lasting_fault.get_or_insert(Error::new(error.kind(), message));
+            let message = message![
+                "all rows are committed, but ",
+                step.name(),
+                " has failed: ",
+                error.message()
+            ];
+            self.lasting_fault.get_or_insert(Error::new(error.kind(), message).with_source(&error));
         } else {
             let again =
                 if self.is_last { "by the next run".to_owned() } else { format!("in {backoff:?}") };
-            tracing::warn!("{} has failed, and is tried again {again}: {error}", step.name());
+            log_warning![step.name(), " has failed, and is tried again {again}: ", error.message()];
         }
         None
     }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use metrics::{counter, histogram};
+use weir_storage::{Error, Result, error, fail};
 use weir_timeline::{
-    Action, Attempt, CommitMetadata, CommitNote, Error, FileId, FileSlice, Instant, LEASE_RENEWAL,
-    PlannedSlice, Result, RewritePlan, Runner, State, View, WriteStat, error, fail,
+    Action, Attempt, CommitMetadata, CommitNote, FileId, FileSlice, Instant, LEASE_RENEWAL,
+    PlannedSlice, RewritePlan, Runner, State, View, WriteStat,
 };
 
 use crate::rewrite::{Job, Rewriter};

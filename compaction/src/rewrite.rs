@@ -9,12 +9,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use weir_slice::{
     BaseFileSize, BaseFileWriter, COMMIT_TIME, Encoding, KEY, Layout, META_COLUMNS, PAYLOAD,
     RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, TableSchema, Tally, column_name,
-    internal, sort_run, with_column,
+    sort_run, with_column,
 };
-use weir_timeline::{
-    Attempt, ErrorKind, FileId, FileSlice, LiveFile, MarkerType, PART_BYTES, Result, Storage,
-    Upload, Uploads, WriteStat, error,
-};
+use weir_storage::{Error, ErrorKind, PART_BYTES, Result, Storage, Upload, Uploads, error};
+use weir_timeline::{Attempt, FileId, FileSlice, LiveFile, MarkerType, WriteStat};
 
 use crate::{Settings, Shape, Signals};
 
@@ -56,8 +54,10 @@ pub(crate) fn sort_columns(schema: &TableSchema, names: &[String]) -> Result<Vec
 
 fn sorter(schema: &TableSchema, columns: &[usize]) -> Result<RowConverter> {
     let field = |column: &usize| SortField::new(schema.arrow().field(*column).data_type().clone());
-    RowConverter::new(columns.iter().map(field).collect())
-        .map_err(|cause| error!(InvalidOptions, "rows cannot be sorted by these columns: {cause}"))
+    RowConverter::new(columns.iter().map(field).collect()).map_err(|cause| {
+        error!(InvalidOptions, "rows cannot be sorted by these columns: {cause}")
+            .with_source(&cause)
+    })
 }
 
 impl Rewriter {
@@ -204,7 +204,7 @@ impl Rewriter {
                 let by: Vec<_> =
                     by.iter().map(|column| batch.column(PAYLOAD + column).clone()).collect();
                 let keys = sorter.convert_columns(&by).and_then(|rows| rows.try_into_binary());
-                with_column(batch, KEY, keys.map_err(internal)?)
+                with_column(batch, KEY, keys.map_err(Error::internal)?)
             });
             rows = sort_run(with_sort_keys.boxed(), &scratch, &layout, Reduce::Nothing);
         }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use metrics::gauge;
+use weir_storage::{Age, Result, fail};
 use weir_timeline::{
-    Action, Age, Attempt, CleanPlan, Instant, InstantTime, Ledger, Result, Retention, RewritePlan,
-    Site, fail,
+    Action, Attempt, CleanPlan, Instant, InstantTime, Ledger, Retention, RewritePlan, Site,
 };
 
 use crate::choose::{Busy, cleaning, clustering, compaction};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use weir_slice::{Codec, Disk, TableSchema};
-use weir_timeline::{Properties, Result, Storage, View};
+use weir_storage::{Result, Storage};
+use weir_timeline::{Properties, View};
 
 /// The least memory in which a worker can merge, encode and upload at once.
 pub const MEMORY_BYTES_MIN: usize = 32 << 20;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant as Moment;
-use weir_timeline::{Action, Attempt, Instant, InstantTime, Result, RewritePlan, Runner};
+use weir_storage::Result;
+use weir_timeline::{Action, Attempt, Instant, InstantTime, RewritePlan, Runner};
 
 use crate::Services;
 use crate::rewrite::Job;

@@ -10,7 +10,7 @@ use metrics::{Gauge, Histogram, gauge};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
-use weir_timeline::{Meter, Stall, Storage};
+use weir_storage::{Meter, Stall, Storage};
 
 /// What services may read and write while a checkpoint is flushed.
 const YIELDING_BYTES_PER_SECOND: u64 = 64 << 20;

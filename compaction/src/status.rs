@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use weir_storage::{Message, Result, Term, message};
 use weir_timeline::{
-    Action, Hold, InstantTime, KeptDeletes, Ledger, Positions, Result, RewritePlan, Runner, State,
+    Action, Hold, InstantTime, KeptDeletes, Ledger, Positions, RewritePlan, Runner, State,
 };
 
 use crate::choose::{Busy, cleaning, clustering, compaction};
@@ -20,7 +21,7 @@ const HIGH_SKEW: f64 = 3.0;
 /// Below this size, neither skew nor amplification costs anything worth a change.
 const SIZEABLE_BYTES: u64 = 1 << 20;
 
-/// What `weir status` reports. The field names are those of its JSON.
+/// A table's size, backlog and skew, with advice. The field names are those of its JSON.
 #[derive(Debug, Serialize)]
 #[expect(missing_docs, reason = "docs/maintenance.md describes them")]
 pub struct Status {
@@ -42,7 +43,12 @@ pub struct Status {
     pub bucket_skew: Option<Skew>,
     pub partition_skew: Option<Skew>,
     pub write_amplification: Option<f64>,
-    pub advice: Vec<String>,
+    #[serde(serialize_with = "as_text")]
+    pub advice: Vec<Message>,
+}
+
+fn as_text<S: Serializer>(messages: &[Message], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(messages.iter().map(Message::to_string))
 }
 
 /// A plan or a write that is not completed.
@@ -141,8 +147,8 @@ impl Status {
         for plan in ledger.timeline().pending() {
             let (action, time) = (plan.action.name(), plan.time);
             let command = match plan.action {
-                Action::Compaction => "compact",
-                Action::Clustering => "cluster",
+                Action::Compaction => Term::Compact,
+                Action::Clustering => Term::Cluster,
                 _ => continue,
             };
             match RewritePlan::read(ledger.storage(), plan).await {
@@ -150,21 +156,15 @@ impl Status {
                     busy.extend(content.outputs.iter().flatten().flat_map(|it| it.paths()))
                 }
                 Err(error) => {
-                    self.advice.push(error.to_string());
+                    self.advice.push(error.message().clone());
                     continue;
                 }
             }
             let is_old = ledger.age(time).as_secs() >= OLD_PLAN_SECONDS;
             self.advice.extend(match ledger.runner(plan, settings.timeout).await? {
-                Runner::Nobody if plan.state == State::Inflight => Some(format!(
-                    "{action} {time} has failed or was abandoned. `weir {command}` finishes it, or says why it cannot"
-                )),
-                Runner::Nobody => Some(format!(
-                    "{action} {time} waits to be run. Run `weir {command}`, or write with {action}.async.enabled=true"
-                )),
-                _ => is_old.then(|| format!(
-                    "{action} {time} is slow. Raise {action}.tasks, compaction.max_memory or compaction.rate.limit"
-                )),
+                Runner::Nobody if plan.state == State::Inflight => Some(message!["{action} {time} has failed or was abandoned. ", command, " finishes it, or says why it cannot"]),
+                Runner::Nobody => Some(message!["{action} {time} waits to be run. Run ", command, ", or write with {action}.async.enabled=true"]),
+                _ => is_old.then(|| message!["{action} {time} is slow. Raise {action}.tasks, compaction.max_memory or compaction.rate.limit"]),
             });
         }
         Ok(busy)
@@ -184,23 +184,32 @@ impl Status {
         if cleanable > self.file_groups.max(1)
             || archivable.len() > ledger.retention().active_commits().1
         {
-            self.advice.push(format!(
-                "{cleanable} file(s) wait for cleaning, and {} instant(s) for archival. Run `weir clean`, \
-                 or write with clean.async.enabled=true and hoodie.table.services.enabled=true",
-                archivable.len()
-            ));
+            self.advice.push(message![
+                format!(
+                    "{cleanable} file(s) wait for cleaning, and {} instant(s) for archival. Run ",
+                    archivable.len()
+                ),
+                Term::Clean,
+                ", or write with clean.async.enabled=true and \
+                 hoodie.table.services.enabled=true"
+            ]);
         }
         self.advice.extend(hold.map(|hold| match hold {
-            Hold::Pending(write) if write.action.is_commit() => format!(
-                "the unfinished write {} holds archival back. The next `weir write` commits or undoes it",
-                write.time
-            ),
-            Hold::Pending(plan) => format!("{} {} holds archival back", plan.action.name(), plan.time),
-            Hold::Savepoint(time) => format!("savepoint {time} holds archival back. Delete it with Hudi when it has served"),
-            Hold::Uncleaned(time) | Hold::Log(time) => format!(
+            Hold::Pending(write) if write.action.is_commit() => message![
+                format!("the unfinished write {} holds archival back. The next ", write.time),
+                Term::Write,
+                " commits or undoes it"
+            ],
+            Hold::Pending(plan) => {
+                format!("{} {} holds archival back", plan.action.name(), plan.time).into()
+            }
+            Hold::Savepoint(time) => message![
+                "savepoint {time} holds archival back. Delete it with Hudi when it has served"
+            ],
+            Hold::Uncleaned(time) | Hold::Log(time) => message![
                 "the files that {time} replaced hold archival back until they are cleaned. Lower \
                  clean.retain_hours or clean.retain_commits for a shorter timeline"
-            ),
+            ],
         }));
     }
 
@@ -211,28 +220,31 @@ impl Status {
         settings: &Settings,
         busy: &Busy,
     ) {
-        let (view, mut advise) = (ledger.view(), |is_due: bool, advice: String| {
+        let (view, mut advise) = (ledger.view(), |is_due: bool, advice: Message| {
             self.advice.extend(is_due.then_some(advice))
         });
         advise(
             self.most_logs_in_a_group >= MANY_LOGS,
-            format!(
-                "reads merge up to {} logs in a group. Run `weir compact --schedule`, or lower compaction.delta_commits",
-                self.most_logs_in_a_group
-            ),
+            message![
+                format!("reads merge up to {} logs in a group. Run ", self.most_logs_in_a_group),
+                Term::ScheduleCompaction,
+                ", or lower compaction.delta_commits"
+            ],
         );
         let mergeable = clustering::groups(view, busy, &settings.clustering, false);
         let needless: usize = mergeable.iter().map(|group| group.len() - 1).sum();
         advise(
             !shape.is_keyed && needless >= MANY_SMALL_FILES,
-            format!(
-                "merging would save {needless} small files. Run `weir cluster`, or write with clustering.async.enabled=true"
-            ),
+            message![
+                "merging would save {needless} small files. Run ",
+                Term::Cluster,
+                ", or write with clustering.async.enabled=true"
+            ],
         );
         advise(
             view.buckets().is_some() && view.slices().any(|(_, _, slice)| slice.bytes() >= LARGE_GROUP_BYTES),
             "a file group has over 4 GiB, which each rewrite reads. Copy the rows to a table with a \
-             greater hoodie.bucket.index.num.buckets".to_owned(),
+             greater hoodie.bucket.index.num.buckets".into(),
         );
         if let Some(skew) = &self.bucket_skew {
             advise(
@@ -241,7 +253,7 @@ impl Status {
                     "bucket {} is {:.1} times the mean. Unless a few hot keys fill its logs, copy the rows to \
                      a table whose hoodie.bucket.index.hash.field has more of the key",
                     skew.largest, skew.times_the_mean
-                ),
+                ).into(),
             );
         }
         if let Some(skew) = self.partition_skew.as_ref().filter(|_| view.buckets().is_some()) {
@@ -251,20 +263,24 @@ impl Status {
                     "partition {} is {:.1} times the mean, and has no more buckets than the others. Set \
                      write.buffer.memory.type=MANAGED, so that its tasks can use what idle ones leave",
                     skew.largest, skew.times_the_mean
-                ),
+                ).into(),
             );
         }
         let amplification = self.write_amplification.unwrap_or(0.0);
         let remedy = if shape.has_logs {
-            "Raise compaction.delta_commits"
+            message!["Raise compaction.delta_commits"]
         } else {
-            "Raise --commit-every, or copy the rows to a table with table.type=MERGE_ON_READ"
+            message![
+                "Raise ",
+                Term::CommitInterval,
+                ", or copy the rows to a table with table.type=MERGE_ON_READ"
+            ]
         };
         advise(
             shape.is_keyed
                 && amplification >= HIGH_AMPLIFICATION
                 && self.base_files.bytes >= SIZEABLE_BYTES,
-            format!("each changed row has cost {amplification:.0} written rows. {remedy}"),
+            message!["each changed row has cost {amplification:.0} written rows. ", remedy],
         );
     }
 }

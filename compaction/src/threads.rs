@@ -1,7 +1,7 @@
 //! Threads for work that computes, apart from those that wait for storage.
 
 use tokio::runtime::{Builder, Handle, Runtime};
-use weir_timeline::{Result, error};
+use weir_storage::{Result, error};
 
 /// A runtime that the host has lent, or one that ends with this.
 #[derive(Debug)]
@@ -33,8 +33,9 @@ impl Threads {
             .on_thread_start(prepare)
             .enable_time()
             .build();
-        let runtime = runtime
-            .map_err(|cause| error!(Unavailable, "cannot start the threads `{name}`: {cause}"))?;
+        let runtime = runtime.map_err(|cause| {
+            error!(Unavailable, "cannot start the threads `{name}`: {cause}").with_source(&cause)
+        })?;
         Ok(Self { handle: runtime.handle().clone(), own: Some(runtime) })
     }
 

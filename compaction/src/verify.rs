@@ -8,7 +8,8 @@ use arrow::array::{AsArray, BinaryArray};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use weir_slice::{GROUP, KEY, KIND, Layout, RECORD_KEY, Reduce, Scratch, SliceReader, sort_run};
-use weir_timeline::{ErrorKind, FileSlice, Ledger, Result};
+use weir_storage::{ErrorKind, Result};
+use weir_timeline::{FileSlice, Ledger};
 
 use crate::{Settings, Shape};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use weir_slice::internal;
-use weir_timeline::{Error, ErrorKind, Result, WriteStat};
+use weir_storage::{Error, ErrorKind, Result};
+use weir_timeline::WriteStat;
 
 use crate::Threads;
 use crate::rewrite::{Job, Rewriter};
@@ -41,7 +41,7 @@ pub(crate) async fn run(
             );
         }
         let Some(ended) = running.join_next().await else { break };
-        match ended.map_err(internal).flatten() {
+        match ended.map_err(Error::internal).flatten() {
             Ok((number, file)) => drop(written.files.insert(number, file)),
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 written.damage.get_or_insert(error);

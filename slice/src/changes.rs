@@ -6,9 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt16Ar
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt16Type};
 use futures::stream::BoxStream;
-use weir_timeline::Result;
-
-use crate::internal;
+use weir_storage::{Error, Result};
 
 /// The column with the number of a row's file group. Runs are sorted by it first.
 pub const GROUP: usize = 0;
@@ -82,7 +80,7 @@ impl Kind {
     pub fn filter(batch: &RecordBatch, is_wanted: impl Fn(Self) -> bool) -> Result<RecordBatch> {
         let kinds: &UInt16Array = batch.column(KIND).as_primitive();
         filter_record_batch(batch, &BooleanArray::from_unary(kinds, |kind| is_wanted(Self(kind))))
-            .map_err(internal)
+            .map_err(Error::internal)
     }
 }
 
@@ -157,7 +155,7 @@ impl Layout {
         payload: impl IntoIterator<Item = ArrayRef>,
     ) -> Result<RecordBatch> {
         RecordBatch::try_new(self.schema.clone(), own.into_iter().chain(payload).collect())
-            .map_err(internal)
+            .map_err(Error::internal)
     }
 }
 
@@ -169,5 +167,5 @@ pub fn with_column(
 ) -> Result<RecordBatch> {
     let (schema, mut columns, _) = batch.into_parts();
     columns[at] = Arc::new(values);
-    RecordBatch::try_new(schema, columns).map_err(internal)
+    RecordBatch::try_new(schema, columns).map_err(Error::internal)
 }

@@ -13,7 +13,7 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Float64Type, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
-use weir_timeline::{Result, error};
+use weir_storage::{Result, error};
 
 use crate::schema::{DELETE_FLAG, is_meta, typed_part};
 use crate::{TimeZone, column_name, type_name};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use weir_timeline::{Result, fail};
+use weir_storage::{Result, fail};
 
 /// The bytes that this process has in each folder with a limit. The parts of a job in one Flink
 /// TaskManager each parse the options for themselves, and meet only here.

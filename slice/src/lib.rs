@@ -18,6 +18,7 @@ mod region;
 mod schema;
 mod size;
 mod stamp;
+pub mod terms;
 mod time_zone;
 
 pub use base_file::{BaseFileSize, BaseFileWriter};
@@ -50,11 +51,3 @@ pub use schema::{
 pub use size::{batch_bytes, compact};
 pub use stamp::{Stamp, repeat_text};
 pub use time_zone::TimeZone;
-
-use weir_timeline::{Error, error};
-
-/// For Arrow's errors about batches that weir built itself.
-#[doc(hidden)]
-pub fn internal(cause: impl std::fmt::Display) -> Error {
-    error!(Unsupported, "weir cannot handle these rows: {cause}. Please report this")
-}

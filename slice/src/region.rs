@@ -2,12 +2,12 @@
 
 pub(crate) mod checksums;
 
-use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use weir_timeline::{Error, LiveFile, Result, Storage, fail};
+use weir_storage::{Error, Result, Storage, fail};
+use weir_timeline::LiveFile;
 
 use self::checksums::Checksums;
 
@@ -131,7 +131,7 @@ impl Region {
         self.storage.absolute(&self.path)
     }
 
-    pub(crate) fn damaged(&self, cause: impl Display) -> Error {
+    pub(crate) fn damaged<'a>(&self, cause: impl Into<Box<dyn std::error::Error + 'a>>) -> Error {
         Error::damaged(self.name(), cause)
     }
 }

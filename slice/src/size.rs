@@ -4,9 +4,7 @@ use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take_record_batch;
 use arrow::datatypes::DataType;
-use weir_timeline::Result;
-
-use crate::internal;
+use weir_storage::{Error, Result};
 
 /// The bytes of a batch's own rows. A slice does not count the rest of the buffers that it shares.
 pub fn batch_bytes(batch: &RecordBatch) -> usize {
@@ -55,5 +53,5 @@ pub fn compact(batch: RecordBatch) -> Result<RecordBatch> {
         return Ok(batch);
     }
     take_record_batch(&batch, &UInt32Array::from_iter_values(0..batch.num_rows() as u32))
-        .map_err(internal)
+        .map_err(Error::internal)
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Ledger, Properties, Result, fail, ownership};
+use weir_storage::{Result, Term, fail};
+
+use crate::{Ledger, Properties, ownership};
 
 const METADATA_TABLE: &str = ".hoodie/metadata";
 
@@ -28,9 +30,14 @@ impl Ledger {
         if let Some(write) = writes.find(|write| self.age(write.time) < YOUNG_WRITE) {
             fail!(
                 Owned,
-                "another writer of {table} may be alive: instant {} began under 10 minutes ago, and is not \
-                 complete. Stop it and wait, or if it is dead, pass --take-over",
-                write.time
+                [
+                    format!(
+                        "another writer of {table} may be alive: instant {} began under 10 minutes \
+                 ago, and is not complete. Stop it and wait, or if it is dead, ",
+                        write.time
+                    ),
+                    Term::TakeOver
+                ]
             );
         }
         Ok(())

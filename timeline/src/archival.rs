@@ -3,10 +3,12 @@
 //! The order is: delete what aborted writes have left, store the snapshot, add to the history,
 //! delete the pending files, and delete the completed ones oldest first. Any step can be repeated.
 
+use weir_storage::Result;
+
 use crate::history::{History, Row};
 use crate::rollback::Rollback;
 use crate::view::snapshot;
-use crate::{Action, Instant, InstantTime, Ledger, Result, Retention, State, attempt, markers};
+use crate::{Action, Instant, InstantTime, Ledger, Retention, State, attempt, markers};
 
 /// The most metadata that one new file of the history takes in.
 const BATCH_BYTES: usize = 8 << 20;
@@ -122,7 +124,11 @@ impl Ledger {
                 };
                 // Another archiver has taken it, and goes on from here.
                 let Some(metadata) = storage.get(path).await? else {
-                    crate::fail!(Unavailable, "{} was archived meanwhile", storage.absolute(path));
+                    weir_storage::fail!(
+                        Unavailable,
+                        "{} was archived meanwhile",
+                        storage.absolute(path)
+                    );
                 };
                 let row = Row::new(instant, metadata, plan);
                 bytes += row.bytes();

@@ -6,10 +6,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use weir_storage::{Result, Storage, fail, new_uuid};
+
 use crate::ledger::Site;
 use crate::{
-    DataFileName, FileId, Instant, InstantTime, Ledger, Marker, MarkerStore, MarkerType, Result,
-    State, Storage, Timeline, fail, file_path, markers, ownership,
+    DataFileName, FileId, Instant, InstantTime, Ledger, Marker, MarkerStore, MarkerType, State,
+    Timeline, file_path, markers, ownership,
 };
 
 const FOLDER: &str = ".hoodie/.weir/plans";
@@ -32,7 +34,7 @@ fn lease_path(plan: InstantTime) -> String {
 
 /// The plans that weir has a lease or staged files for.
 pub(crate) async fn instants(storage: &Storage) -> Result<BTreeSet<InstantTime>> {
-    storage.instant_folders(FOLDER).await
+    crate::folder::instant_folders(storage, FOLDER).await
 }
 
 /// Who is at work on a plan.
@@ -70,7 +72,7 @@ impl Attempt {
 
     /// A new name under which a large file is uploaded before it is published.
     pub fn staging_path(&self) -> String {
-        format!("{}/{}", folder(self.plan), self.site.ids.uuid())
+        format!("{}/{}", folder(self.plan), new_uuid(&*self.site.ids))
     }
 
     /// Announces a file, so that Java can roll this attempt back.

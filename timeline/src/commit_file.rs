@@ -9,9 +9,10 @@ use apache_avro::types::Value as Avro;
 use apache_avro::writer::datum::GenericDatumWriter;
 use apache_avro::{Reader, Schema, Writer};
 use serde_json::Value;
+use weir_storage::{Error, Result};
 
 use crate::records::{Failed, from_avro, from_json, to_value};
-use crate::{CommitMetadata, Error, Result, WriteStat, record_schemas};
+use crate::{CommitMetadata, WriteStat, record_schemas};
 
 const STATS_FIELD: &str = "partitionToWriteStats";
 

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use weir_storage::{Ids, Result, Storage, new_uuid};
 
-use crate::{Ids, InstantTime, Result, Storage};
+use crate::InstantTime;
 
 /// Names a file group within its partition. Other engines chose some of these.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -14,7 +15,7 @@ pub struct FileId(Arc<str>);
 impl FileId {
     /// A new id. Under the bucket index it starts with the bucket's number.
     pub fn new(ids: &(dyn Ids + 'static), bucket: Option<u32>) -> Self {
-        let uuid = ids.uuid().to_string();
+        let uuid = new_uuid(ids).to_string();
         let id = match bucket {
             Some(bucket) => format!("{bucket:08}{}-0", &uuid[8..]),
             None => format!("{uuid}-0"),

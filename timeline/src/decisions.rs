@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+use weir_storage::{Created, ErrorKind, Result, Storage};
 
 use crate::fence::table_replaced;
 use crate::records::{from_versioned, to_versioned};
-use crate::storage::Created;
-use crate::{CommitMetadata, ErrorKind, Instant, InstantTime, Result, Retention, Storage};
+use crate::{CommitMetadata, Instant, InstantTime, Retention};
 
 const FOLDER: &str = ".hoodie/.weir/log";
 

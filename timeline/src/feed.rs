@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
+use weir_storage::{Result, Storage, fail};
 
 use crate::history::History;
 use crate::{
-    Action, CommitMetadata, DataFileName, FileId, FileSlice, Instant, InstantTime, LiveFile,
-    Result, Scope, State, Storage, Timeline, View, commit_file, fail, file_path,
+    Action, CommitMetadata, DataFileName, FileId, FileSlice, Instant, InstantTime, LiveFile, Scope,
+    State, Timeline, View, commit_file, file_path,
 };
 
 /// Finds the commits that have completed since the last look.

@@ -7,9 +7,9 @@
 use std::time::Duration;
 
 use uuid::Uuid;
+use weir_storage::{Error, ErrorKind, Result, Storage, error};
 
 use crate::decisions::{DecisionLog, Owner};
-use crate::{Error, ErrorKind, Result, Storage, error};
 
 /// How long the check may delay an error, which it does in full when the store is down.
 const CHECK_TIME_MAX: Duration = Duration::from_secs(5);

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::{InstantTime, Result, Storage};
+use weir_storage::{Result, Storage};
+
+use crate::InstantTime;
 
 const FOLDER: &str = ".hoodie/timeline";
 

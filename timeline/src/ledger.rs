@@ -9,14 +9,15 @@ use std::time::{Duration, SystemTime};
 
 use futures::future::{OptionFuture, join};
 use uuid::Uuid;
+use weir_storage::{Clock, Ids, Result, Storage, fail, new_uuid};
 
 use crate::decisions::{Decision, DecisionLog, Standing};
 use crate::fence::table_replaced;
-use crate::repair::LOST_COMMIT;
+use crate::repair::lost_commit_message;
 use crate::rollback::Rollback;
 use crate::{
-    Action, Clock, Ids, Instant, InstantTime, Properties, Result, Retention, Scope, State, Storage,
-    Timeline, View, commit_file, fail, misdated, plans,
+    Action, Instant, InstantTime, Properties, Retention, Scope, State, Timeline, View, commit_file,
+    misdated, plans,
 };
 
 /// Another process may win the race for an entry, but hardly this often in a row.
@@ -160,7 +161,7 @@ impl Ledger {
         }
         self.log.unfinished = None;
         match self.lost_commit().await? {
-            Some(path) => fail!(Corrupt, "{} {LOST_COMMIT}", self.storage().absolute(&path)),
+            Some(path) => fail!(Corrupt, [lost_commit_message(&self.storage().absolute(&path))]),
             None => Ok(()),
         }
     }
@@ -257,7 +258,7 @@ impl Ledger {
 
     /// Says whether the decision is known to count. Either way, all is up to date afterwards.
     pub(crate) async fn decide(&mut self, decision: Decision) -> Result<bool> {
-        let counts = self.append(self.site.ids.uuid(), decision).await?;
+        let counts = self.append(new_uuid(&*self.site.ids), decision).await?;
         self.settle().await.map(|()| counts)
     }
 

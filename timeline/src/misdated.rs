@@ -7,11 +7,10 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
+use weir_storage::{Result, Storage, fail};
 
 use crate::history::History;
-use crate::{
-    CommitMetadata, Instant, InstantTime, Result, Storage, Timeline, View, commit_file, fail,
-};
+use crate::{CommitMetadata, Instant, InstantTime, Timeline, View, commit_file};
 
 /// Fails at a misdated commit, and otherwise returns the commits that need no second look. Those
 /// among `checked` get none.

@@ -5,10 +5,11 @@
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use weir_storage::{Clock, Result, Storage, Term, fail};
 
+use crate::InstantTime;
 use crate::decisions::{Owner, Standing};
 use crate::records::{from_versioned, to_versioned};
-use crate::{Clock, InstantTime, Result, Storage, fail};
 
 const ALIVE_FOLDER: &str = ".hoodie/.weir/alive";
 const HEARTBEAT_FOLDER: &str = ".hoodie/.heartbeat";
@@ -74,16 +75,26 @@ pub(crate) async fn check_vacant(
     if standing.open.iter().any(|open| open.is_prepared) {
         fail!(
             Owned,
-            "{table} belongs to the job `{other}`, which has prepared checkpoints; this job is \
-             `{job}`. Let that job restore them, or pass --take-over to drop them"
+            [
+                "{table} belongs to the job `{other}`, which has prepared checkpoints; this \
+                 job is `{job}`. Let that job restore them, or ",
+                Term::TakeOver,
+                " to drop them"
+            ]
         );
     }
     if let Some((_, age)) = living_owner(storage, clock, standing).await? {
         fail!(
             Owned,
-            "{table} belongs to the job `{other}`, which was alive {} s ago; this job is `{job}`. \
-             Stop that job first, or pass --take-over to replace it",
-            age.as_secs()
+            [
+                format!(
+                    "{table} belongs to the job `{other}`, which was alive {} s ago; this job is \
+                 `{job}`. Stop that job first, or ",
+                    age.as_secs()
+                ),
+                Term::TakeOver,
+                " to replace it"
+            ]
         );
     }
     Ok(())

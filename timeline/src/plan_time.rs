@@ -8,9 +8,9 @@
 //! - A compaction with a later time leaves out the groups for which the write has marked a base file.
 //! - A write that has marked one too late for that is not committed.
 
-use crate::{
-    Action, DataFileName, InstantTime, Ledger, PreparedCommit, Result, RewritePlan, fail, markers,
-};
+use weir_storage::{Result, fail};
+
+use crate::{Action, DataFileName, InstantTime, Ledger, PreparedCommit, RewritePlan, markers};
 
 impl Ledger {
     /// Whether a delta commit of this table may replace a base file.

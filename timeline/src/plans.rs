@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use weir_storage::{Error, Result, Storage, Term, error};
 
 use crate::records::{from_avro, to_avro};
 use crate::{
-    Action, CleanPolicy, Error, FileId, FileSlice, Instant, InstantTime, Result, State, Storage,
-    file_path, record_schemas,
+    Action, CleanPolicy, FileId, FileSlice, Instant, InstantTime, State, file_path, record_schemas,
 };
 
 const CLUSTERING_STRATEGY: &str =
@@ -82,11 +82,14 @@ async fn read_plan<T: serde::de::DeserializeOwned>(storage: &Storage, plan: &Ins
 }
 
 pub(crate) fn unreadable(storage: &Storage, plan: &Instant) -> Error {
-    crate::error!(
+    let (file, table) = (storage.absolute(&plan.path(State::Requested)), storage.location());
+    error!(
         Corrupt,
-        "the plan {} is empty or unreadable. `weir repair {} --dry-run` shows how it can be mended",
-        storage.absolute(&plan.path(State::Requested)),
-        storage.location()
+        [
+            "the plan {file} is empty or unreadable. ",
+            Term::RepairDryRun(table.to_owned()),
+            " shows how it can be mended"
+        ]
     )
 }
 

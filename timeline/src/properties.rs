@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use java_properties::{LineContent, PropertiesError, PropertiesIter};
+use weir_storage::{Created, Error, Result, Storage, Term, fail};
 
-use crate::storage::Created;
-use crate::{Error, Result, Storage, Zone, fail};
+use crate::Zone;
 
 const PATH: &str = ".hoodie/hoodie.properties";
 
@@ -80,10 +80,14 @@ impl Properties {
         if version != "9" {
             fail!(
                 Unsupported,
-                "{table} has table version {version}, and weir knows only version 9. To upgrade an \
-                 older one: stop its writers, run its pending compactions, and in Spark with Hudi 1.1 \
-                 or later `call upgrade_table(table => 'NAME', to_version => 'NINE')`; then run `weir \
-                 adopt`. Pin Java writers with hoodie.write.table.version=9"
+                [
+                    "{table} has table version {version}, and weir knows only version 9. To \
+                 upgrade an older one: stop its writers, run its pending compactions, and in \
+                 Spark with Hudi 1.1 or later `call upgrade_table(table => 'NAME', \
+                 to_version => 'NINE')`; then run ",
+                    Term::Adopt,
+                    ". Pin Java writers with hoodie.write.table.version=9"
+                ]
             );
         }
         for (key, known) in LAYOUT {

@@ -7,8 +7,9 @@ use apache_avro::types::Value as Avro;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use weir_storage::{Error, Result, fail};
 
-use crate::{Error, FileId, InstantTime, Result, View, commit_file, fail};
+use crate::{FileId, InstantTime, View, commit_file};
 
 /// The version of all that weir stores in its own forms: notes, decisions, snapshots and handles.
 /// Version 2 adds fields to version 1, and a field that is absent takes its default.
@@ -300,7 +301,7 @@ pub fn from_versioned<T: DeserializeOwned>(file: &str, json: &[u8]) -> Result<T>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ErrorKind;
+    use weir_storage::ErrorKind;
 
     #[test]
     fn a_later_format_is_refused_and_not_misread() {

@@ -1,26 +1,29 @@
 //! Faults in a table's files that can be found without reading a row, and their mending.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
+use weir_storage::{ErrorKind, Listed, Message, Result, Storage, Term, fail, message};
 
 use crate::data_file::PARTITION_FILE;
 use crate::history::History;
 use crate::records::from_avro;
-use crate::storage::Listed;
 use crate::{
-    Action, CleanPlan, DataFileName, ErrorKind, Instant, InstantTime, Ledger, Result, RewritePlan,
-    Runner, Site, State, Storage, Timeline, View, create_partition, fail, file_path, misdated,
-    plans,
+    Action, CleanPlan, DataFileName, Instant, InstantTime, Ledger, RewritePlan, Runner, Site,
+    State, Timeline, View, create_partition, file_path, misdated, plans,
 };
 
 /// Where stray files are kept, in case one was wanted after all.
 const ASIDE_FOLDER: &str = ".hoodie/.weir/strays";
 
-pub(crate) const LOST_COMMIT: &str = "was committed, and its completed file is missing. Restore \
-    that from a backup. To give its rows up, delete the instant's other files and run `weir repair`";
+pub(crate) fn lost_commit_message(file: &str) -> Message {
+    message![
+        "{file} was committed, and its completed file is missing. Restore that from a backup. To \
+         give its rows up, delete the instant's other files and run ",
+        Term::Repair
+    ]
+}
 
 /// Fails if another engine has left the timeline in a state that cannot be written on.
 pub async fn check_timeline(storage: &Storage, timeline: &Timeline, view: &View) -> Result<()> {
@@ -100,28 +103,32 @@ impl Fault {
             _ => None,
         }
     }
-}
 
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ", self.file)?;
+    /// What is wrong, and what to do about it.
+    pub fn message(&self) -> Message {
+        let file = &self.file;
         match &self.kind {
-            Kind::Missing(commit) => {
-                write!(f, "is missing, although commit {commit} lists it. Restore it from a backup")
+            Kind::Missing(commit) => message![
+                "{file} is missing, although commit {commit} lists it. Restore it from a backup"
+            ],
+            Kind::Truncated { size, committed } => message![
+                "{file} is truncated to {size} of {committed} bytes. Restore it from a backup"
+            ],
+            Kind::Stray => {
+                message!["{file} is a stray file: no commit lists it, yet Hudi may read it"]
             }
-            Kind::Truncated { size, committed } => {
-                write!(f, "is truncated to {size} of {committed} bytes. Restore it from a backup")
+            Kind::Unaccounted => message![
+                "{file} is a stray file from before the first commit. Hudi reads it and weir does \
+                 not: restore the timeline's history, or delete the file"
+            ],
+            Kind::UnmarkedPartition(_) => {
+                message!["{file} is missing, so Spark skips the partition"]
             }
-            Kind::Stray => write!(f, "is a stray file: no commit lists it, yet Hudi may read it"),
-            Kind::Unaccounted => write!(
-                f,
-                "is a stray file from before the first commit. Hudi reads it and weir does not: \
-                 restore the timeline's history, or delete the file"
-            ),
-            Kind::UnmarkedPartition(_) => write!(f, "is missing, so Spark skips the partition"),
-            Kind::UnreadablePlan(_) => write!(f, "is an empty or unreadable plan"),
-            Kind::LostCommit => f.write_str(LOST_COMMIT),
-            Kind::DamagedHistory => write!(f, "is missing or damaged. Restore it from a backup"),
+            Kind::UnreadablePlan(_) => message!["{file} is an empty or unreadable plan"],
+            Kind::LostCommit => lost_commit_message(file),
+            Kind::DamagedHistory => {
+                message!["{file} is missing or damaged. Restore it from a backup"]
+            }
         }
     }
 }

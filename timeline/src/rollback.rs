@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use weir_storage::{Result, Storage};
 
 use crate::records::{from_avro, to_avro};
 use crate::{
-    Action, DataFileName, Instant, InstantTime, Result, State, Storage, file_path, markers,
-    ownership, partition_of, record_schemas,
+    Action, DataFileName, Instant, InstantTime, State, file_path, markers, ownership, partition_of,
+    record_schemas,
 };
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,9 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, Datelike, Local, NaiveDateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
-
-use crate::time_text::{self, NoMoment};
-use crate::{Clock, Error, Result, error};
+use weir_storage::time_text::{self, NoMoment};
+use weir_storage::{Clock, Error, Result, Term, error};
 
 const FORMAT: &str = "%Y%m%d%H%M%S%3f";
 
@@ -58,8 +57,12 @@ impl InstantTime {
         instant.ok_or_else(|| {
             error!(
                 InvalidOptions,
-                "`{text}` is not an instant. Give its 17 digits as `weir timeline` prints them, or \
-                 a time such as `2031-03-04 05:06` or `2031-03-04T05:06:07+01:00`"
+                [
+                    "`{text}` is not an instant. Give its 17 digits as ",
+                    Term::Timeline,
+                    " prints them, or a time such as `2031-03-04 05:06` or \
+                 `2031-03-04T05:06:07+01:00`"
+                ]
             )
         })
     }
@@ -136,8 +139,11 @@ impl FromStr for InstantTime {
             (Ok(time), 14) if digits => Ok(Self(time * 1000)),
             _ => Err(error!(
                 InvalidOptions,
-                "`{text}` is not an instant. Give its 17 digits, yyyyMMddHHmmssSSS, as \
-                 `weir timeline` prints them"
+                [
+                    "`{text}` is not an instant. Give its 17 digits, yyyyMMddHHmmssSSS, as ",
+                    Term::Timeline,
+                    " prints them"
+                ]
             )),
         }
     }

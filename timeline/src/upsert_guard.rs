@@ -6,8 +6,10 @@
 //! option that only the simple index reads has a sentence in place of its number. Spark's upsert
 //! then fails before it writes a file, and shows that sentence. Its reads and services go on.
 
+use weir_storage::Result;
+
 use crate::decisions::Decision;
-use crate::{Ledger, Properties, Result};
+use crate::{Ledger, Properties};
 
 const REMEDY: &str =
     "Spark cannot see the keys in weir's logs. Stop weir, and run: weir compact TABLE --schedule";

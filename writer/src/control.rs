@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use axum::extract::{Query, State};
 use axum::routing::post;
 use axum::{Json, Router};
-
 use serde::{Deserialize, Serialize};
-
-use weir_timeline::{FileId, FileSlice, InstantTime, LiveFile, Marker, Result, ServerClient};
+use weir_storage::Result;
+use weir_timeline::{
+    ErrorResponse, FileId, FileSlice, InstantTime, LiveFile, Marker, ServerClient,
+};
 
 use crate::coordinator::Coordination;
 use crate::router::GroupKey;
@@ -195,13 +196,13 @@ struct Number {
 pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
     type Shared = State<Arc<Coordination>>;
     let enlist = async |State(shared): Shared, Query(task): Query<Number>| {
-        shared.enlist(task.number as usize).await.map(Json)
+        shared.enlist(task.number as usize).await.map(Json).map_err(ErrorResponse)
     };
     let admit = async |State(shared): Shared, Query(rows): Query<Number>| {
-        shared.admit(rows.number as usize).await.map(Json)
+        shared.admit(rows.number as usize).await.map(Json).map_err(ErrorResponse)
     };
     let instant = async |State(shared): Shared, Query(checkpoint): Query<Number>| {
-        shared.instant(checkpoint.number).await.map(Json)
+        shared.instant(checkpoint.number).await.map(Json).map_err(ErrorResponse)
     };
     let look_up = async |State(shared): Shared, Json(group): Json<GroupKey>| {
         Json(shared.look_up(&group).await)
@@ -209,7 +210,7 @@ pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
     let slice =
         async |State(shared): Shared, Json(group): Json<GroupKey>| Json(shared.slice(&group).await);
     let follows = async |State(shared): Shared, Json(stamp): Json<Stamp>| {
-        shared.follows(stamp).await.map(Json)
+        shared.follows(stamp).await.map(Json).map_err(ErrorResponse)
     };
     let news =
         async |State(shared): Shared, Query(asked): Query<Number>| Json(shared.news(asked.number));

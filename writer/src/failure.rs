@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
-use weir_timeline::{Error, Result, error};
+use weir_storage::{Error, Result, error};
 
 // Not a `watch` channel, whose waiters wake in a random order that no seed replays.
 #[derive(Clone, Debug, Default)]

@@ -8,7 +8,7 @@ use arrow::array::{Array, AsArray, RecordBatch, StringArray, UInt16Array};
 use arrow::datatypes::{DataType, Field};
 use parking_lot::Mutex;
 use weir_slice::{KIND, Kind, Tally, with_column};
-use weir_timeline::{Result, error};
+use weir_storage::{Result, error};
 
 use crate::plan::Plan;
 

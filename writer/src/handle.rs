@@ -3,7 +3,8 @@
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
-use weir_timeline::{PreparedCommit, Result};
+use weir_storage::Result;
+use weir_timeline::PreparedCommit;
 
 /// A prepared checkpoint: its files are durable, and nothing of it shows until it is committed.
 ///

@@ -53,7 +53,8 @@ mod task;
 pub use arrow;
 pub use object_store;
 pub use weir_slice::{DELETE_FLAG, MemoryPool, column_name};
-pub use weir_timeline::{Clock, Error, ErrorKind, Ids, Positions, Result};
+pub use weir_storage::{Clock, Error, ErrorKind, Ids, Message, Result, Spelling, Term};
+pub use weir_timeline::Positions;
 
 pub use builder::SinkBuilder;
 pub use handle::{Handle, Stats};

@@ -1,7 +1,7 @@
 //! How a task's memory is divided.
 
 use weir_compaction::MEMORY_BYTES_MIN;
-use weir_timeline::PART_BYTES;
+use weir_storage::PART_BYTES;
 
 use crate::options::Settings;
 use crate::options::values::{BufferType, Mebibytes};

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-use weir_timeline::{Result, error};
+use weir_storage::{Result, error};
 
 /// The outcome of work that has begun. The work goes on whether this is awaited, kept or dropped.
 #[derive(Debug)]

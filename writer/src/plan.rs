@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
-use weir_slice::{BlockFormat, Layout, TableSchema, internal};
-use weir_timeline::{Result, fail};
+use weir_slice::{BlockFormat, Layout, TableSchema};
+use weir_storage::{Error, Result, fail};
 
 use crate::options::Settings;
 use crate::options::values::{Operation, TableType};
@@ -78,7 +78,7 @@ impl Plan {
             .iter()
             .map(|name| columns.index_of(name))
             .collect::<Result<_, _>>()
-            .map_err(internal)?;
+            .map_err(Error::internal)?;
         let layout = Layout::new(columns.fields().iter().cloned(), &table.ordering);
         Ok(Arc::new(Self {
             settings,

@@ -9,7 +9,8 @@ use weir_slice::{
     GROUP, Grouped, KEY, KIND, Layout, Reduce, Run, SORT_ROW_BYTES, Scratch, Spills, TimeZone,
     batch_bytes,
 };
-use weir_timeline::{Positions, Result};
+use weir_storage::Result;
+use weir_timeline::Positions;
 
 use crate::builder::Survey;
 use crate::options::values::Operation;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use weir_compaction::{Clustering, Compaction, MEMORY_BYTES_MIN, Shape};
-use weir_timeline::{Properties, Result, Retention, Storage, View};
+use weir_storage::{Result, Storage};
+use weir_timeline::{Properties, Retention, View};
 
 use crate::memory;
 use crate::options::values::TableType;

@@ -6,7 +6,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, SchemaRef};
 use futures::{FutureExt, TryStreamExt};
 use weir_compaction::Signals;
-use weir_timeline::{Clock, Error, Ids, Positions, Result, ServerClient, error};
+use weir_storage::{Clock, Error, Ids, Result, error};
+use weir_timeline::{Positions, ServerClient};
 
 use crate::coordinator::running::Running;
 use crate::gaps::{self, Gaps};
@@ -320,7 +321,7 @@ impl Sink {
         if self.assigner.as_ref().is_some_and(Assigner::holds_rows) {
             self.coordinator
                 .failure()
-                .set(weir_slice::internal("a checkpoint began before moves were settled"));
+                .set(Error::internal("a checkpoint began before moves were settled"));
         }
         let (counted, flushing) =
             self.assigner.as_mut().map(|it| (it.barrier(), it.flushing())).unzip();

@@ -7,14 +7,15 @@ use anyhow::Result;
 use clap::ValueEnum;
 use futures::FutureExt;
 use weir_compaction::{Services, When};
-use weir_timeline::{Action, Error, ErrorKind, Instant, InstantTime};
+use weir_storage::{Error, ErrorKind};
+use weir_timeline::{Action, Instant, InstantTime};
 use weir_writer::internal::offline_settings;
 
 use super::{amount, clean, fit_memory, run_plan, site, unless_stopped};
 use crate::input::WrongCall;
 use crate::monitor::{MetricsFlag, health};
 use crate::options::{OptionFlags, Options};
-use crate::report::{say, stdout};
+use crate::report::{describe, say, stdout};
 use crate::signal::stop_signal;
 
 const EXAMPLES: &str = "\
@@ -243,12 +244,12 @@ pub(crate) async fn run(args: CompactArgs) -> Result<()> {
         retries = retries.saturating_sub(1);
         let interval = Duration::from_secs(args.min_compaction_interval_seconds.into());
         let pause = if args.service { interval.max(RETRY_PAUSE) } else { RETRY_PAUSE };
-        if let Err(error) = outcome {
-            tracing::warn!("the round has failed, and is tried again in {pause:?}: {error:#}");
+        if let Err(error) = outcome.map_err(|error| describe(&error)) {
+            tracing::warn!("the round has failed, and is tried again in {pause:?}: {error}");
             health::fail_after(
                 HEALTH_CHECK,
                 Duration::ZERO,
-                format!("the last round has failed: {error:#}"),
+                format!("the last round has failed: {error}"),
             );
         } else {
             health::pass(HEALTH_CHECK);
@@ -267,7 +268,7 @@ async fn round(
     services.look().await?;
     let (mut outcome, mut tried) = (Ok(()), Vec::new());
     let mut note = |step: Result<()>| match step {
-        Err(error) if outcome.is_err() => tracing::warn!("{error:#}"),
+        Err(error) if outcome.is_err() => tracing::warn!("{}", describe(&error)),
         Err(error) => outcome = Err(error),
         Ok(()) => {}
     };

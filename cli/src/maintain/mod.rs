@@ -14,7 +14,8 @@ use std::time::Instant as Moment;
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use weir_compaction::{Outcome, Services, Settings, Size};
-use weir_timeline::{Instant, RandomIds, Site, Storage, SystemClock};
+use weir_storage::{RandomIds, SystemClock};
+use weir_timeline::{Instant, Site};
 use weir_writer::internal::PROCESS_BYTES;
 
 use crate::report::{counted, say, with_plan_bar};
@@ -22,7 +23,7 @@ use crate::signal::Stop;
 
 fn site(table: &str) -> Result<Site> {
     Ok(Site {
-        storage: Storage::open(table)?,
+        storage: weir_timeline::open_storage(table, None)?,
         clock: Arc::new(SystemClock),
         ids: Arc::new(RandomIds),
     })

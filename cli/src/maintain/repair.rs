@@ -6,7 +6,7 @@ use weir_writer::internal::offline_settings;
 
 use super::site;
 use crate::options::OptionFlags;
-use crate::report::{counted, say};
+use crate::report::{counted, say, spell};
 
 /// Mend what can be mended without losing a row: stray files, unreadable plans, unmarked partitions
 #[derive(clap::Args)]
@@ -32,12 +32,13 @@ pub(crate) async fn run(args: RepairArgs) -> Result<()> {
             Some(remedy) if args.dry_run => Ok(format!("Would {remedy}")),
             Some(remedy) => match ledger.mend(fault, settings.timeout).await {
                 Ok(()) => Ok(format!("Done: {remedy}")),
-                Err(error) => Err(format!(": {error}")),
+                Err(error) => Err(format!(": {}", error.message().spelled(spell))),
             },
         };
         left += u64::from(outcome.is_err());
         say(format_args!(
-            "{fault}\n  {}",
+            "{}\n  {}",
+            fault.message().spelled(spell),
             outcome.unwrap_or_else(|cause| format!("Cannot be mended{cause}"))
         ));
     }

@@ -13,7 +13,7 @@ use weir_writer::internal::offline_settings;
 use super::{amount, site};
 use crate::input::is_bookkeeping;
 use crate::options::OptionFlags;
-use crate::report::{counted, stdout};
+use crate::report::{counted, spell, stdout};
 
 /// A long list shows this many entries on a terminal.
 const ENTRIES_SHOWN: usize = 5;
@@ -39,7 +39,9 @@ pub(crate) async fn run(args: StatusArgs) -> Result<()> {
     let status = Status::of(services.ledger(), shape.as_ref(), &settings).await?;
     let mut out = io::BufWriter::new(stdout());
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?;
+        let mut json = serde_json::to_value(&status)?;
+        json["advice"] = advice(&status).into();
+        writeln!(out, "{json:#}")?;
     } else {
         for (label, lines) in sections(&args.table, shape.as_ref(), &status) {
             for (index, line) in lines.iter().enumerate() {
@@ -48,6 +50,10 @@ pub(crate) async fn run(args: StatusArgs) -> Result<()> {
         }
     }
     Ok(out.flush()?)
+}
+
+fn advice(status: &Status) -> Vec<String> {
+    status.advice.iter().map(|it| it.spelled(spell)).collect()
 }
 
 fn sections(
@@ -122,10 +128,7 @@ fn sections(
                     .map(|it| format!("{it:.1} rows written for each that changed")),
             ),
         ),
-        (
-            "Advice",
-            if status.advice.is_empty() { vec!["none".to_owned()] } else { status.advice.clone() },
-        ),
+        ("Advice", if status.advice.is_empty() { vec!["none".to_owned()] } else { advice(status) }),
     ]
 }
 

@@ -10,7 +10,7 @@ use weir_writer::internal::offline_settings;
 
 use super::{fit_memory, site};
 use crate::options::OptionFlags;
-use crate::report::{counted, progress_bar, say, stdout};
+use crate::report::{counted, progress_bar, say, spell, stdout};
 
 /// Read a whole table, and name each missing, damaged or stray file and each duplicate key
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub(crate) async fn run(args: VerifyArgs) -> Result<()> {
     fit_memory(&settings);
     let (ledger, faults) = Ledger::inspect(site(&args.table)?).await?;
     let (view, mut rows) = (ledger.view(), 0);
-    let mut lines: Vec<_> = faults.iter().map(ToString::to_string).collect();
+    let mut lines: Vec<_> = faults.iter().map(|it| it.message().spelled(spell)).collect();
     let lost: HashSet<_> = faults.iter().filter(|it| it.loses_rows()).map(|it| &*it.file).collect();
     let bar = progress_bar(Some(view.slices().map(|(_, _, slice)| slice.bytes()).sum()));
     bar.set_message("checking");

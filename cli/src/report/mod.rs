@@ -4,6 +4,7 @@
 
 mod escape;
 mod secrets;
+mod spelling;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -18,6 +19,7 @@ use tracing_subscriber::prelude::*;
 use weir_compaction::Signals;
 
 pub(crate) use self::escape::{escaped, rows_stdout, rows_to, stdout};
+pub(crate) use self::spelling::{describe, spell};
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -44,7 +46,10 @@ impl Write for AboveBar {
 pub(crate) fn start_logging(is_verbose: bool) {
     let ours =
         Targets::new().with_target("weir", if is_verbose { Level::DEBUG } else { Level::INFO });
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBar).with_target(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| AboveBar)
+        .with_target(false)
+        .fmt_fields(spelling::SpelledFields);
     let lines =
         if io::stderr().is_terminal() { lines.without_time().boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(ours).init();

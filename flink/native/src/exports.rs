@@ -6,7 +6,7 @@ use anyhow::Result;
 use jni::objects::{JByteArray, JClass, JLongArray, JObjectArray, JString};
 use jni::{Env, EnvUnowned};
 use tokio::runtime::Runtime;
-use weir_timeline::Storage;
+use weir_storage::Storage;
 use weir_writer::internal::{Event, Host, Keeper, Leader, Member, Outline, Start, Worker};
 use weir_writer::parts::Ticket;
 

@@ -13,19 +13,10 @@ use tokio::runtime::Runtime;
 use weir_writer::ErrorKind;
 use weir_writer::parts::Keyed;
 
+use crate::spelling::describe;
+
 /// How soon a call that waits notices that Flink cancels its task.
 const INTERRUPT_POLL: Duration = Duration::from_millis(100);
-
-/// The sink's messages name the command line's flags.
-const FLAGS: [(&str, &str); 7] = [
-    ("pass --take-over", "set write.take-over=true"),
-    ("--key", "PRIMARY KEY"),
-    ("--order-by", "ordering.fields"),
-    ("--partition-by", "PARTITIONED BY"),
-    ("--buckets", "hoodie.bucket.index.num.buckets"),
-    ("--type", "table.type"),
-    ("--sort-by", "clustering.plan.strategy.sort.columns"),
-];
 
 /// A panic on another thread stops a part, whose own error cannot say why.
 static PANIC: Mutex<Option<String>> = Mutex::new(None);
@@ -43,7 +34,7 @@ struct Lasting(anyhow::Error);
 
 impl std::fmt::Display for Lasting {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
+        f.write_str(&describe(&self.0))
     }
 }
 
@@ -66,8 +57,7 @@ pub(crate) fn call<'l, T: Default>(
         Outcome::Err(error) => error,
         Outcome::Panic(_) => anyhow!("a fault in weir"),
     };
-    let mut message =
-        FLAGS.iter().fold(format!("{error:#}"), |text, (flag, option)| text.replace(flag, option));
+    let mut message = describe(&error);
     if let Some(panic) = PANIC.lock().take() {
         message = format!("{message}: it {panic}");
     }

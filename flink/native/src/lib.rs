@@ -11,6 +11,7 @@ mod parts;
 mod routing;
 mod rows;
 mod s3;
+mod spelling;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -57,6 +57,7 @@ pub(crate) fn start(env: &Env, native: &JClass, is_debug: bool) -> Result<()> {
     let slf4j = Slf4j { vm: env.get_java_vm()?, native: env.new_global_ref(native)? };
     let own = if is_debug { Level::DEBUG } else { Level::INFO };
     let lines = tracing_subscriber::fmt()
+        .fmt_fields(crate::spelling::SpelledFields)
         .without_time()
         .with_level(false)
         .with_target(false)

@@ -10,6 +10,7 @@ use weir_writer::internal::{check_options, main_name, warn_of_ignored};
 use weir_writer::{Sink, SinkBuilder};
 
 use crate::s3::S3;
+use crate::spelling::spell;
 
 /// The defaults that differ from the library's. Flink's deletes are whole rows, so a null partition
 /// value in one is the row's own.
@@ -52,7 +53,9 @@ impl Options {
                     .to_owned(),
             );
         }
-        faults.extend(check_options(&options.for_sink).err().map(|error| error.to_string()));
+        faults.extend(
+            check_options(&options.for_sink).err().map(|error| error.message().spelled(spell)),
+        );
         if !faults.is_empty() {
             bail!("{}", faults.join("\n"));
         }

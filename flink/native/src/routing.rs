@@ -9,6 +9,8 @@ use weir_writer::internal::Keys;
 use weir_writer::parts::{Keyed, Router, Ticket};
 use weir_writer::{DELETE_FLAG, column_name};
 
+use crate::spelling::spell;
+
 /// `Changes.java` describes them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Changes {
@@ -46,7 +48,11 @@ impl Routing {
             batch = self.with_unordered_deletes(batch, &deletes)?;
         }
         self.router.route(&batch).map_err(|error| match error.row() {
-            Some(row) => anyhow::anyhow!("a row{} is refused: {error}", self.key_of(&batch, row)),
+            Some(row) => anyhow::anyhow!(
+                "a row{} is refused: {}",
+                self.key_of(&batch, row),
+                error.message().spelled(spell)
+            ),
             None => error.into(),
         })
     }

@@ -13,12 +13,13 @@ use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use weir_timeline::{Error, KeptDeletes, Result, Storage};
+use weir_storage::{Error, Result, Storage};
+use weir_timeline::KeptDeletes;
 
 use self::section::SectionWriter;
 use crate::parquet_file::reader::Footer;
 use crate::region::Region;
-use crate::{EncodedRows, Encoding, Kind, Layout, ParquetWriter, Run, Stamp, internal};
+use crate::{EncodedRows, Encoding, Kind, Layout, ParquetWriter, Run, Stamp};
 
 /// The footer's entry that lists the sections, as JSON.
 const SECTIONS_KEY: &str = "weir.deletes.v1";
@@ -88,7 +89,7 @@ impl BaseFileWriter {
     pub fn finish(mut self) -> Result<(Vec<Bytes>, Option<KeptDeletes>)> {
         let mut bytes = Vec::from_iter(self.end_section()?);
         if !self.sections.is_empty() {
-            let listed = serde_json::to_string(&self.sections).map_err(internal)?;
+            let listed = serde_json::to_string(&self.sections).map_err(Error::internal)?;
             self.rows.set_footer_entry(SECTIONS_KEY, listed);
         }
         bytes.push(self.rows.finish()?);

@@ -13,9 +13,10 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
-use weir_timeline::{InstantTime, Result};
+use weir_storage::{Error, Result};
+use weir_timeline::InstantTime;
 
-use crate::{COMMIT_TIME, KEY, Kind, Layout, RECORD_KEY, batch_bytes, internal, repeat_text};
+use crate::{COMMIT_TIME, KEY, Kind, Layout, RECORD_KEY, batch_bytes, repeat_text};
 
 /// A section is held whole while it is written or read, so it ends at this much memory.
 const SECTION_BYTES: usize = 1 << 20;
@@ -47,12 +48,13 @@ impl SectionWriter {
             (self.layout.schema().field(*column).name().as_str(), deletes.column(*column).clone())
         });
         let own: [(_, ArrayRef); 2] =
-            [(RECORD_KEY, Arc::new(keys.map_err(internal)?)), (COMMIT_TIME, times.clone())];
+            [(RECORD_KEY, Arc::new(keys.map_err(Error::internal)?)), (COMMIT_TIME, times.clone())];
         let columns = own.into_iter().chain(ordering).map(|(name, column)| (name, column, true));
-        let mut kept = RecordBatch::try_from_iter_with_nullable(columns).map_err(internal)?;
+        let mut kept =
+            RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::internal)?;
         if let Some(retention) = self.retention {
             let is_retained = self.are_retained(times.as_string(), retention);
-            kept = filter_record_batch(&kept, &is_retained).map_err(internal)?;
+            kept = filter_record_batch(&kept, &is_retained).map_err(Error::internal)?;
         }
         if kept.num_rows() > 0 {
             self.waiting_bytes += batch_bytes(&kept);
@@ -98,11 +100,11 @@ impl SectionWriter {
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
             .build();
-        let mut writer =
-            ArrowWriter::try_new(Vec::new(), first.schema(), Some(properties)).map_err(internal)?;
-        batches.iter().try_for_each(|batch| writer.write(batch)).map_err(internal)?;
+        let mut writer = ArrowWriter::try_new(Vec::new(), first.schema(), Some(properties))
+            .map_err(Error::internal)?;
+        batches.iter().try_for_each(|batch| writer.write(batch)).map_err(Error::internal)?;
         let keys = batches.iter().map(|batch| batch.num_rows() as u64).sum();
-        Ok(Some((writer.into_inner().map_err(internal)?, keys)))
+        Ok(Some((writer.into_inner().map_err(Error::internal)?, keys)))
     }
 }
 

@@ -15,10 +15,10 @@ use arrow::util::display::array_value_to_string;
 use chrono::format::{Item, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDateTime, Timelike};
 use serde::{Deserialize, Serialize};
-use weir_timeline::{Result, error, fail};
+use weir_storage::{Error, Result, Term, error, fail};
 
 use super::partition::strftime;
-use crate::{TimeZone, internal, type_name};
+use crate::{TimeZone, type_name};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
@@ -96,7 +96,7 @@ impl DerivedColumn {
     }
 }
 
-/// As `--partition-by` names it. A pattern is an option of its own.
+/// As the option for the partition fields names it. A pattern is an option of its own.
 impl fmt::Display for DerivedColumn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.part.function() {
@@ -128,7 +128,7 @@ impl Deriver {
     pub fn new(schema: &Schema, columns: &[DerivedColumn], zone: TimeZone) -> Result<Self> {
         let derivation = |column: &DerivedColumn| {
             let (source, position) = (&column.source, |name| schema.index_of(name));
-            let from = position(source).map_err(internal)?;
+            let from = position(source).map_err(Error::internal)?;
             match (schema.field(from).data_type(), &column.part) {
                 (DataType::Date32, TimePart::Hour) => fail!(
                     InvalidOptions,
@@ -137,14 +137,19 @@ impl Deriver {
                 (DataType::Date32 | DataType::Timestamp(..), _) => {}
                 (other, _) => fail!(
                     InvalidOptions,
-                    "`{source}` has type {}, and partitioning by time needs a date or a timestamp. \
-                     Choose another column, or set its type with --schema",
-                    type_name(other)
+                    [
+                        format!(
+                            "`{source}` has type {}, and partitioning by time needs a date or a \
+                 timestamp. Choose another column, or set its type with ",
+                            type_name(other)
+                        ),
+                        Term::Schema
+                    ]
                 ),
             }
             let format = strftime(column.pattern().unwrap_or("yyyy-MM"))?;
-            let format = StrftimeItems::new(&format).parse_to_owned().map_err(internal)?;
-            let to = schema.index_of(&column.name()).map_err(internal)?;
+            let format = StrftimeItems::new(&format).parse_to_owned().map_err(Error::internal)?;
+            let to = schema.index_of(&column.name()).map_err(Error::internal)?;
             Ok(Derivation { column: column.clone(), from, to, format })
         };
         Ok(Self { derivations: columns.iter().map(derivation).collect::<Result<_>>()?, zone })
@@ -158,9 +163,9 @@ impl Deriver {
         for derivation in &self.derivations {
             let (source, given) = (&columns[derivation.from], &columns[derivation.to]);
             let computed = derivation.compute(source, self.zone)?;
-            let mut values = cast(&computed, given.data_type()).map_err(internal)?;
+            let mut values = cast(&computed, given.data_type()).map_err(Error::internal)?;
             if given.null_count() < given.len() {
-                let differs = distinct(given, &values).map_err(internal)?;
+                let differs = distinct(given, &values).map_err(Error::internal)?;
                 let is_wrong = |row: &usize| {
                     given.is_valid(*row) && (source.is_valid(*row) || !is_delete(*row))
                 };
@@ -181,7 +186,7 @@ impl Deriver {
                 }
                 values = is_null(source)
                     .and_then(|lacks_time| zip(&lacks_time, given, &values))
-                    .map_err(internal)?;
+                    .map_err(Error::internal)?;
             }
             columns[derivation.to] = values;
         }
@@ -224,7 +229,7 @@ impl Derivation {
             error!(InvalidInput, "partition field `{source}` is out of range. Mend the value")
                 .at_row(row)
         };
-        let counts = cast(source, &DataType::Int64).map_err(internal)?;
+        let counts = cast(source, &DataType::Int64).map_err(Error::internal)?;
         let rows = counts.as_primitive::<Int64Type>().iter().enumerate();
         rows.map(|(row, count)| {
             count.map(|it| local(it).ok_or_else(|| out_of_range(row))).transpose()
@@ -242,7 +247,8 @@ impl Derivation {
         for time in times {
             if let Some(time) = time.filter(|time| printed != Some(period(*time))) {
                 text.clear();
-                write!(text, "{}", time.format_with_items(self.format.iter())).map_err(internal)?;
+                write!(text, "{}", time.format_with_items(self.format.iter()))
+                    .map_err(Error::internal)?;
                 printed = Some(period(time));
             }
             texts.append_option(time.map(|_| &text));

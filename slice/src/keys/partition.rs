@@ -7,10 +7,9 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use chrono::DateTime;
 use serde::{Deserialize, Serialize};
-use weir_timeline::{Result, error, fail};
+use weir_storage::{Error, Result, error, fail};
 
 use super::text::{Spelling, Values, check_spellable};
-use crate::internal;
 
 /// The folder of null and empty values.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -61,7 +60,7 @@ impl Partitioner {
     pub fn new(schema: &Schema, fields: &[String], style: &PartitionStyle) -> Result<Self> {
         let mut columns = Vec::new();
         for name in fields {
-            let column = schema.index_of(name).map_err(internal)?;
+            let column = schema.index_of(name).map_err(Error::internal)?;
             check_spellable(schema.field(column), "partition column")?;
             columns.push((name.clone(), column));
         }

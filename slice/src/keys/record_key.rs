@@ -3,10 +3,9 @@
 use arrow::array::{ArrayRef, BinaryArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Schema;
-use weir_timeline::{Error, Result, error};
+use weir_storage::{Error, Result, error};
 
 use super::text::{Spelling, Values, check_spellable};
-use crate::internal;
 
 const NULL: &[u8] = b"__null__";
 const EMPTY: &[u8] = b"__empty__";
@@ -53,7 +52,7 @@ impl KeyBuilder {
     ) -> Result<Self> {
         let is_named = is_named || fields.len() > 1;
         let part = |(position, name): (usize, &String)| {
-            let column = schema.index_of(name).map_err(internal)?;
+            let column = schema.index_of(name).map_err(Error::internal)?;
             check_spellable(schema.field(column), "key")?;
             let comma = if position > 0 { "," } else { "" };
             let label = if is_named { format!("{comma}{name}:").into_bytes() } else { Vec::new() };

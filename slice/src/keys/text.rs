@@ -5,7 +5,7 @@ use std::io::Write;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, Int32Type};
-use weir_timeline::{Result, fail};
+use weir_storage::{Result, Term, fail};
 
 use crate::type_name;
 
@@ -18,10 +18,16 @@ pub(super) fn check_spellable(field: &Field, role: &str) -> Result<()> {
     ) {
         fail!(
             InvalidOptions,
-            "`{}` has type {}, which cannot be a {role}: engines do not agree on its text. Choose a \
-             string, whole number, decimal, boolean, date or timestamp, or set the type with --schema",
-            field.name(),
-            type_name(field.data_type())
+            [
+                format!(
+                    "`{}` has type {}, which cannot be a {role}: engines do not agree on its \
+                 text. Choose a string, whole number, decimal, boolean, date or timestamp, \
+                 or set the type with ",
+                    field.name(),
+                    type_name(field.data_type())
+                ),
+                Term::Schema
+            ]
         );
     }
     Ok(())

@@ -11,12 +11,12 @@ use arrow_avro::writer::format::AvroBinaryFormat;
 use arrow_avro::writer::{Encoder, WriterBuilder};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_timeline::Result;
+use weir_storage::{Error, Result};
 
 use super::block::CONTENT_VERSION;
 use crate::merge::BATCH_ROWS;
 use crate::region::Region;
-use crate::{Encoding, KEY, PAYLOAD, Run, Scratch, Stamp, internal, repeat_text};
+use crate::{Encoding, KEY, PAYLOAD, Run, Scratch, Stamp, repeat_text};
 
 /// The records of one block.
 pub(super) struct AvroWriter {
@@ -33,7 +33,7 @@ impl AvroWriter {
         let schema = Schema::new_with_metadata(encoding.fields.clone(), avro);
         let encoder = WriterBuilder::new(schema.clone())
             .build_encoder::<AvroBinaryFormat>()
-            .map_err(internal)?;
+            .map_err(Error::internal)?;
         Ok(Self { encoder, schema: Arc::new(schema), stamp, records: 0 })
     }
 
@@ -41,7 +41,7 @@ impl AvroWriter {
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<Bytes> {
         let (stamp, same) = (&self.stamp, |text: &str| repeat_text(text, batch.num_rows()));
         let keys = StringArray::try_from_binary(batch.column(KEY).as_binary().clone())
-            .map_err(internal)?;
+            .map_err(Error::internal)?;
         let meta: [ArrayRef; 5] = [
             same(&stamp.instant.to_string()),
             same(&stamp.seqno()),
@@ -51,8 +51,8 @@ impl AvroWriter {
         ];
         let columns = meta.iter().chain(&batch.columns()[PAYLOAD..]).cloned().collect();
         self.encoder
-            .encode(&RecordBatch::try_new(self.schema.clone(), columns).map_err(internal)?)
-            .map_err(internal)?;
+            .encode(&RecordBatch::try_new(self.schema.clone(), columns).map_err(Error::internal)?)
+            .map_err(Error::internal)?;
         let records = self.encoder.flush();
         let mut bytes = Vec::with_capacity(records.bytes().len() + 4 * records.len());
         for ends in records.offsets().windows(2) {

@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
-use weir_timeline::{InstantTime, Result, fail};
+use weir_storage::{Result, fail};
+use weir_timeline::InstantTime;
 
 use crate::region::Region;
 use crate::region::checksums::{Checksums, crc32};
@@ -152,8 +153,7 @@ pub(crate) async fn scan(file: &Region) -> Result<Vec<Block>> {
     let mut blocks = Vec::new();
     let mut start = 0;
     while start < file.length() {
-        let damaged =
-            |what: &str| file.damaged(format_args!("the log block at byte {start} {what}"));
+        let damaged = |what: &str| file.damaged(format!("the log block at byte {start} {what}"));
         let mut guess = HEADER_BYTES_GUESS;
         let header = loop {
             let bytes = file.read(start..file.length().min(start + guess)).await?;

@@ -20,13 +20,13 @@ use arrow::datatypes::{
 };
 use bytes::{Buf, BufMut, Bytes};
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_timeline::Result;
+use weir_storage::{Error, Result};
 
 use super::block::CONTENT_VERSION;
 use super::varint::{get_bytes, get_long, put_bytes, put_long};
 use crate::merge::BATCH_ROWS;
 use crate::region::Region;
-use crate::{Kind, Layout, PAYLOAD, Run, internal};
+use crate::{Kind, Layout, PAYLOAD, Run};
 
 const NULL: i64 = 0;
 const BOOLEAN: i64 = 1;
@@ -317,11 +317,11 @@ fn to_array(values: &[Value], to: &DataType) -> Result<ArrayRef> {
         DataType::Utf8 => Arc::new(collect!(StringArray, Text(text) => str::from_utf8(text).ok())),
         DataType::Decimal128(..) => {
             let decimals = collect!(Decimal256Array, Decimal(number) => Some(*number));
-            Arc::new(decimals.with_precision_and_scale(76, DECIMAL_SCALE).map_err(internal)?)
+            Arc::new(decimals.with_precision_and_scale(76, DECIMAL_SCALE).map_err(Error::internal)?)
         }
         _ => Arc::new(collect!(Int64Array, Whole(number) => Some(*number))),
     };
-    cast(&wide, to).map_err(internal)
+    cast(&wide, to).map_err(Error::internal)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use arrow::array::{AsArray, RecordBatch};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use super::avro::AvroWriter;
 use super::block::{BlockType, frame};

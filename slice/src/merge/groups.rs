@@ -3,7 +3,7 @@
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt32Type;
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use crate::{GROUP, KEY, Run};
 

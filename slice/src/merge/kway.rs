@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use super::rule::{Outcome, Reduce, reduce};
 use super::tournament::{Rank, Tournament};

@@ -17,10 +17,10 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, AsArray, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, UInt16Type, UInt32Type};
-use weir_timeline::Result;
+use weir_storage::{Error, Result};
 
 use self::gather::Rows;
-use crate::{GROUP, KEY, KIND, Kind, Layout, PAYLOAD, batch_bytes, internal};
+use crate::{GROUP, KEY, KIND, Kind, Layout, PAYLOAD, batch_bytes};
 
 /// The most rows of a batch that a merge or a reader makes.
 pub(crate) const BATCH_ROWS: usize = 8192;
@@ -101,11 +101,11 @@ impl Picks {
             let mut fills = self.fills.iter().filter(|fill| fill.1 == column).peekable();
             let arrays: Vec<_> = held.iter().map(|it| it.batch.column(column).as_ref()).collect();
             if fills.peek().is_none() {
-                return picked.gather(&arrays).map_err(internal);
+                return picked.gather(&arrays).map_err(Error::internal);
             }
             let mut rows = self.rows.clone();
             fills.for_each(|(pick, _, at)| rows[*pick] = *at);
-            Rows::new(&rows).gather(&arrays).map_err(internal)
+            Rows::new(&rows).gather(&arrays).map_err(Error::internal)
         };
         let keys = column(KEY)?;
         let payload =

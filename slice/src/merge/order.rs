@@ -8,9 +8,9 @@ use std::cmp::Ordering;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, downcast_primitive_array};
 use arrow::datatypes::{ArrowNativeTypeOp, DataType};
 use arrow::row::{RowConverter, Rows, SortField};
-use weir_timeline::Result;
+use weir_storage::{Error, Result};
 
-use crate::{Kind, Layout, internal};
+use crate::{Kind, Layout};
 
 /// Whether the `later` of two changes of a key takes the place of the `earlier` one. `order`
 /// compares the later one's ordering value with the earlier one's.
@@ -58,7 +58,7 @@ impl Orderings {
         let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
         let converted =
             RowConverter::new(fields.collect()).and_then(|it| it.convert_columns(&columns));
-        converted.map(|rows| Self(Some(rows))).map_err(internal)
+        converted.map(|rows| Self(Some(rows))).map_err(Error::internal)
     }
 
     /// The version of a row that has this `kind`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use super::rule::{Reduce, reduce};
 use super::{At, Held, Picks, kind};

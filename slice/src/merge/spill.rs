@@ -1,13 +1,12 @@
 //! Runs on local disk, for rows that memory cannot hold at once.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek};
 
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_timeline::{Error, Result, error};
+use weir_storage::{Error, Result, error};
 
 use super::kway::Merge;
 use super::rule::Reduce;
@@ -70,12 +69,12 @@ impl Scratch {
         Ok((file.map_err(|cause| self.failure(cause))?, self.disk.claim()))
     }
 
-    pub(crate) fn failure(&self, cause: impl Display) -> Error {
+    pub(crate) fn failure(&self, cause: impl std::error::Error) -> Error {
         let folder = self.disk.folder().display();
         error!(
             Unavailable,
             "cannot spill to {folder}: {cause}. Free some space, or set state.local-dir to another folder"
-        )
+        ).with_source(&cause)
     }
 }
 

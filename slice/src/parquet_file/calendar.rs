@@ -8,9 +8,7 @@ use chrono::NaiveDate;
 use parquet::arrow::ProjectionMask;
 use parquet::basic::Type;
 use parquet::file::metadata::{FileMetaData, KeyValue};
-use weir_timeline::{Result, error, fail};
-
-use crate::internal;
+use weir_storage::{Error, Result, error, fail};
 
 /// The footer's key for the version of Spark that wrote a file.
 const SPARK_VERSION: &str = "org.apache.spark.version";
@@ -80,7 +78,7 @@ impl Calendar {
                 .map_err(|it| error!(Unsupported, "column `{}` {it}", field.name()))
         });
         RecordBatch::try_new(batch.schema(), columns.collect::<Result<Vec<ArrayRef>>>()?)
-            .map_err(internal)
+            .map_err(Error::internal)
     }
 
     fn rebase_data(
@@ -91,7 +89,7 @@ impl Calendar {
         if !data.child_data().is_empty() {
             let children = data.child_data().iter().map(|it| self.rebase_data(it.clone(), leaves));
             let children = children.collect::<Result<_>>()?;
-            return data.into_builder().child_data(children).build().map_err(internal);
+            return data.into_builder().child_data(children).build().map_err(Error::internal);
         }
         let has_legacy_times = leaves.next() == Some(true);
         match *data.data_type() {
@@ -105,10 +103,15 @@ impl Calendar {
             DataType::Timestamp(unit, Some(_)) if has_legacy_times => {
                 let data_type = data.data_type().clone();
                 let counts = data.into_builder().data_type(DataType::Int64).build();
-                let counts = make_array(counts.map_err(internal)?);
+                let counts = make_array(counts.map_err(Error::internal)?);
                 let counts = (counts.as_primitive::<Int64Type>())
                     .try_unary::<_, Int64Type, _>(|it| self.time(it, unit))?;
-                counts.into_data().into_builder().data_type(data_type).build().map_err(internal)
+                counts
+                    .into_data()
+                    .into_builder()
+                    .data_type(data_type)
+                    .build()
+                    .map_err(Error::internal)
             }
             _ => Ok(data),
         }

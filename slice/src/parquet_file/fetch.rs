@@ -13,7 +13,7 @@ use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::ChunkReader;
-use weir_timeline::{Result, error};
+use weir_storage::{Result, error};
 
 use super::calendar::Calendar;
 use super::pages;
@@ -149,9 +149,9 @@ impl<R: ChunkReader + 'static> Fetched<R> {
             // The copy counts against the disk's quota for as long as it is read.
             let _claim = &claim;
             let batch = batch.map_err(|cause| region.damaged(cause))?;
-            calendar
-                .rebase(batch)
-                .map_err(|cause| error!(Unsupported, "{}: {cause}", region.name()))
+            calendar.rebase(batch).map_err(|cause| {
+                error!(Unsupported, "{}: {cause}", region.name()).with_source(&cause)
+            })
         });
         Ok(stream::iter(batches).boxed())
     }

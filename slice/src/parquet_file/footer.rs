@@ -17,7 +17,7 @@ use parquet::file::metadata::{
     ParquetMetaDataReader,
 };
 use parquet::file::writer::SerializedFileWriter;
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use super::writer::ROOT_NAME;
 use crate::region::Region;

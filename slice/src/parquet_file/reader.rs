@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
-use weir_timeline::{Error, Result};
+use weir_storage::{Error, Result};
 
 use super::writer::LARGE_ROW_KEY;
 use super::{fetch, footer, pages};

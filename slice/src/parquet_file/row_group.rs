@@ -7,7 +7,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::writer::SerializedRowGroupWriter;
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use super::reader::{Footer, sizes};
 use super::writer::{Encoding, KEY_COLUMN};

@@ -11,7 +11,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{Type, TypePtr};
 use serde::{Deserialize, Serialize};
-use weir_timeline::Result;
+use weir_storage::{Error, Result};
 
 use super::calendar::Calendar;
 use super::row_group::EncodedRows;
@@ -19,7 +19,7 @@ use super::{column, constant, footer};
 use crate::region::checksums::Checksums;
 use crate::schema::{META_COLUMNS, RECORD_KEY, parquet_type};
 use crate::size::large_row_bytes;
-use crate::{KEY, PAYLOAD, Stamp, TableSchema, batch_bytes, internal};
+use crate::{KEY, PAYLOAD, Stamp, TableSchema, batch_bytes};
 
 pub(super) const ROOT_NAME: &str = "hoodie_record";
 pub(super) const KEY_COLUMN: usize = 2;
@@ -60,11 +60,13 @@ impl Encoding {
     ) -> Result<Self> {
         let (fields, with_ids) = (schema.fields_with_meta(), schema.fields_with_ids());
         let columns =
-            with_ids.iter().map(parquet_type).collect::<Result<_, _>>().map_err(internal)?;
-        let root =
-            Type::group_type_builder(ROOT_NAME).with_fields(columns).build().map_err(internal)?;
+            with_ids.iter().map(parquet_type).collect::<Result<_, _>>().map_err(Error::internal)?;
+        let root = Type::group_type_builder(ROOT_NAME)
+            .with_fields(columns)
+            .build()
+            .map_err(Error::internal)?;
         let compression = match codec {
-            Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(1).map_err(internal)?),
+            Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(1).map_err(Error::internal)?),
             Codec::Snappy => Compression::SNAPPY,
             Codec::Gzip => Compression::GZIP(GzipLevel::default()),
             Codec::Uncompressed => Compression::UNCOMPRESSED,
@@ -101,7 +103,7 @@ impl ParquetWriter {
     pub fn new(encoding: &Encoding, stamp: Stamp) -> Result<Self> {
         let properties = WriterProperties::builder().set_offset_index_disabled(true).build();
         let file = SerializedFileWriter::new(Vec::new(), encoding.root.clone(), properties.into())
-            .map_err(internal)?;
+            .map_err(Error::internal)?;
         Ok(Self {
             encoding: encoding.clone(),
             stamp,
@@ -130,7 +132,7 @@ impl ParquetWriter {
 
     /// Encodes the rows that wait, and returns the file's next bytes.
     pub fn end_row_group(&mut self) -> Result<Bytes> {
-        self.encode().map_err(internal)?;
+        self.encode().map_err(Error::internal)?;
         self.take_bytes()
     }
 
@@ -138,7 +140,7 @@ impl ParquetWriter {
     /// offset in the file, and the file's next bytes. Rows that wait go on waiting.
     pub fn embed(&mut self, section: &[u8]) -> Result<(u64, Bytes)> {
         let offset = self.file.bytes_written() as u64;
-        self.file.write_all(section).map_err(internal)?;
+        self.file.write_all(section).map_err(Error::internal)?;
         Ok((offset, self.take_bytes()?))
     }
 
@@ -148,7 +150,7 @@ impl ParquetWriter {
     }
 
     fn take_bytes(&mut self) -> Result<Bytes> {
-        self.file.flush().map_err(internal)?;
+        self.file.flush().map_err(Error::internal)?;
         let bytes = std::mem::take(self.file.inner_mut());
         self.add_checksums(&bytes);
         Ok(exact(bytes))
@@ -170,7 +172,7 @@ impl ParquetWriter {
 
     /// Adds a row group of the file that this one replaces, and returns the file's next bytes.
     pub fn copy(&mut self, stored: EncodedRows) -> Result<Bytes> {
-        self.encode().and_then(|()| self.splice(&stored)).map_err(internal)?;
+        self.encode().and_then(|()| self.splice(&stored)).map_err(Error::internal)?;
         self.end_row_group()
     }
 
@@ -195,7 +197,7 @@ impl ParquetWriter {
         if let Some(bytes) = self.large_row_bytes {
             self.set_footer_entry(LARGE_ROW_KEY, bytes.to_string());
         }
-        let end = footer::write(self.file, &self.checksums).map_err(internal)?;
+        let end = footer::write(self.file, &self.checksums).map_err(Error::internal)?;
         rows.reserve_exact(end.len());
         rows.extend(end);
         Ok(rows.into())

@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, AsArray, BinaryArray};
 use futures::TryStreamExt;
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use crate::{KEY, Kind, Layout, Orderings, Run, Version};
 

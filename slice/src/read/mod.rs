@@ -11,11 +11,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::datatypes::{DataType, Field, Fields};
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_timeline::{Error, FileSlice, LiveFile, Result, Storage, error, fail};
+use weir_storage::{Error, Result, Storage, error, fail};
+use weir_timeline::{FileSlice, LiveFile};
 
 use self::passes::Room;
 use self::sources::SCANS_IN_FLIGHT;
-use crate::base_file;
 use crate::log::block::{self, Block, BlockType};
 use crate::log::{avro, deletes};
 use crate::merge::BATCH_ROWS;
@@ -25,7 +25,7 @@ use crate::region::Region;
 use crate::schema::OPERATION;
 use crate::{
     DELETE_FLAG, Encoding, KIND, Kind, Layout, Merge, Origin, RECORD_KEY, Reduce, RowGroup, Run,
-    Scratch, Spills, conform_columns, with_column,
+    Scratch, Spills, base_file, conform_columns, with_column,
 };
 
 /// What is read of a log besides the layout's payload.
@@ -331,6 +331,7 @@ impl SliceReader {
             let conform = |fields| {
                 conform_columns(&batch, fields, Origin::Stored).map_err(|cause| {
                     error!(Unsupported, "{} does not fit the table's schema: {cause}", file.name())
+                        .with_source(&cause)
                 })
             };
             let (payload, extra, rows) =

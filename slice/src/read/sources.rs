@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_timeline::{Error, LiveFile, Result, error};
+use weir_storage::{Error, Result, error};
+use weir_timeline::LiveFile;
 
 use super::passes::{FAN_IN_MIN, Need};
 use super::{EXTRA_COLUMNS, SliceReader};

@@ -1,6 +1,7 @@
 //! Checks every byte of a data file against its checksums.
 
-use weir_timeline::{LiveFile, Result};
+use weir_storage::Result;
+use weir_timeline::LiveFile;
 
 use super::SliceReader;
 use crate::log::block::{self, BlockType};

@@ -9,7 +9,8 @@ use std::ops::Range;
 
 use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
-use weir_timeline::{Result, from_versioned, to_versioned};
+use weir_storage::Result;
+use weir_timeline::{from_versioned, to_versioned};
 
 /// A read fetches whole spans, so this bounds the bytes that it fetches in vain at each end.
 const SPAN_BYTES_MAX: usize = 256 << 10;

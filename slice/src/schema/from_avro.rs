@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Fields, TimeUnit};
 use serde_json::Value;
-use weir_timeline::{Error, Result, error, fail};
+use weir_storage::{Error, Result, error, fail};
 
 use super::{COLUMNS_MAX, NESTING_MAX, list_of, map_of, timestamp};
 

@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use serde_json::{Value, json};
-use weir_timeline::{CommitMetadata, Result, error, fail, from_versioned, to_versioned};
+use weir_storage::{Result, error, fail};
+use weir_timeline::{CommitMetadata, from_versioned, to_versioned};
 
 use self::field_ids::FieldIds;
 use self::widen::Reach;

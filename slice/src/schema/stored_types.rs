@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Fields, TimeUnit};
-use weir_timeline::{Result, fail};
+use weir_storage::{Result, fail};
 
 use super::untyped::typed_fields;
 use super::{COLUMNS_MAX, NESTING_MAX, list_of, map_of, timestamp};

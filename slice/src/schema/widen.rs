@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use serde_json::Value;
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use super::stored_types::stored_fields;
 use super::untyped::typed_part;

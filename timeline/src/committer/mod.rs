@@ -9,13 +9,14 @@ mod recovery;
 use futures::future::join;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+use weir_storage::{Error, Result, Storage, error, fail, log_warning, new_uuid};
 
 use crate::decisions::{Decision, DecisionLog, Owner, Standing};
 use crate::fence::taken_over;
 use crate::records::{from_versioned, to_versioned};
 use crate::{
-    CommitMetadata, DataFileName, Error, Fence, InstantTime, Ledger, Properties, Result, Retention,
-    Site, State, Storage, View, Zone, error, fail, markers, ownership,
+    CommitMetadata, DataFileName, Fence, InstantTime, Ledger, Properties, Retention, Site, State,
+    View, Zone, markers, ownership,
 };
 
 /// Who commits, and to what.
@@ -44,7 +45,7 @@ impl Claim {
     pub async fn new(settings: CommitterSettings) -> Result<Self> {
         let Site { storage, clock, ids } = &settings.site;
         let started = InstantTime::at(clock.now(), Zone::Utc);
-        let owner = Owner { job: settings.job.clone(), run: ids.uuid(), started };
+        let owner = Owner { job: settings.job.clone(), run: new_uuid(&**ids), started };
         let Standing { owner: predecessor, table, retention, .. } =
             DecisionLog::load(storage).await?.standing().clone();
         Ok(Self { settings, owner, predecessor, table, retention })
@@ -266,7 +267,10 @@ impl Committer {
         self.opened.retain(|time| *time != instant);
         if let Err(error) = self.tidy_after(instant).await {
             let error = self.fence().explain(error).await;
-            tracing::warn!("instant {instant} is committed, and the next run tidies up: {error}");
+            log_warning![
+                "instant {instant} is committed, and the next run tidies up: ",
+                error.message()
+            ];
         }
         Ok(())
     }
@@ -310,7 +314,7 @@ impl Committer {
     /// Says whether the decision counts. If a service came first, the table has been read again.
     async fn try_decide(&mut self, decision: Decision) -> Result<bool> {
         self.check_owner(self.standing())?;
-        let id = self.ledger.site.ids.uuid();
+        let id = new_uuid(&*self.ledger.site.ids);
         let is_sure = self.ledger.append(id, decision).await?;
         if self.standing().owner_entry == id {
             self.entry = id;

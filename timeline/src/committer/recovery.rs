@@ -1,12 +1,13 @@
 //! Taking a table over, clearing away failed writes, and letting go.
 
+use weir_storage::{Result, fail, new_uuid};
+
 use super::{Claim, Committer, CommitterSettings, PreparedCommit};
 use crate::decisions::{Decision, DecisionLog};
 use crate::fence::table_replaced;
 use crate::rollback::{self, Rollback};
 use crate::{
-    Instant, InstantTime, Ledger, MarkerStore, Properties, Result, Site, Timeline, View, fail,
-    markers, ownership,
+    Instant, InstantTime, Ledger, MarkerStore, Properties, Site, Timeline, View, markers, ownership,
 };
 
 /// How many missing files an error names.
@@ -47,7 +48,7 @@ impl Committer {
             if committer.ledger.unfinished_instant().is_some() {
                 committer.look_again().await?;
             }
-            committer.entry = ids.uuid();
+            committer.entry = new_uuid(&*ids);
             let decision = Decision::TakeOver { owner: owner.clone() };
             if committer.ledger.append(committer.entry, decision).await? {
                 break standing.owner.filter(|other| !standing.is_released && *other != owner);

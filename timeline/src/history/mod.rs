@@ -6,12 +6,13 @@
 mod rows;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-
-use crate::storage::Created;
-use crate::{Error, ErrorKind, Instant, InstantTime, Result, Storage};
-pub(crate) use rows::Row;
 use rows::RowWriter;
+use serde::{Deserialize, Serialize};
+use weir_storage::{Created, Error, ErrorKind, Result, Storage, log_warning};
+
+use crate::{Instant, InstantTime};
+
+pub(crate) use rows::Row;
 
 const FOLDER: &str = ".hoodie/timeline/history";
 const MANIFESTS_KEPT: u64 = 3;
@@ -152,7 +153,7 @@ impl History {
                 Err(error) if error.kind() != ErrorKind::Corrupt => return Err(error),
                 Err(_) if Self::load(storage).await?.version > self.version => return Ok(()),
                 Err(error) => {
-                    tracing::warn!("archival goes on without merging: {error}");
+                    log_warning!["archival goes on without merging: ", error.message()];
                     break;
                 }
             };

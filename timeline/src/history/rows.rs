@@ -10,8 +10,9 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::record::Field;
 use parquet::schema::parser::parse_message_type;
+use weir_storage::{Error, Result};
 
-use crate::{Action, Error, Instant, Result, State};
+use crate::{Action, Instant, State};
 
 const SCHEMA: &str = "message org.apache.hudi.avro.model.HoodieLSMTimelineInstant {
     optional binary instantTime (STRING);

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
+use weir_storage::{Result, Storage, error};
 
 use super::{BATCH_PREFIX, Marker, TYPE_FILE, folder};
-use crate::{InstantTime, Result, Storage, error};
+use crate::InstantTime;
 
 const BATCH_MARKERS_MAX: usize = 4096;
 
@@ -82,7 +83,7 @@ async fn store(
     loop {
         let path = format!("{}/{BATCH_PREFIX}{}", folder(instant), stored.files);
         stored.files += 1;
-        if storage.create(&path, lines.clone()).await? == crate::storage::Created::Ours {
+        if storage.create(&path, lines.clone()).await? == weir_storage::Created::Ours {
             stored.names.extend(new.iter().cloned());
             return Ok(());
         }

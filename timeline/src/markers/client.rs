@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
+use weir_storage::{ErrorKind, Result, Storage, error};
 
 use super::server::ServerAddress;
 use super::{Marker, folder};
-use crate::{ErrorKind, Result, Storage, error};
 
 /// In one process each takes two file descriptors, of which there may be only 1,024.
 const MARKERS_IN_FLIGHT_MAX: usize = 64;
@@ -36,8 +36,9 @@ impl ServerClient {
             .timeout(REPLY_TIME_MAX)
             .tls_certs_only([])
             .build();
-        let http =
-            http.map_err(|cause| error!(Unavailable, "cannot make an HTTP client: {cause}"))?;
+        let http = http.map_err(|cause| {
+            error!(Unavailable, "cannot make an HTTP client: {cause}").with_source(&cause)
+        })?;
         Ok(Self {
             http,
             address,
@@ -92,15 +93,16 @@ impl ServerClient {
             let response = request.send().await?;
             Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
         });
-        let failure = |cause: &dyn std::fmt::Display| {
+        let failure = |cause: &dyn std::error::Error| {
             error!(
                 Unavailable,
                 "the timeline server at {url} failed: {cause}. Check that tasks can reach hoodie.embed.timeline.server.host, and start the job again"
-            )
+            ).with_source(cause)
         };
         let (status, body) = exchange.await.map_err(|e| failure(&e))?.map_err(|e| failure(&e))?;
         if !status.is_success() {
-            return Err(serde_json::from_slice(&body).unwrap_or_else(|_| failure(&status)));
+            return Err(serde_json::from_slice(&body)
+                .unwrap_or_else(|_| failure(&std::io::Error::other(status.to_string()))));
         }
         serde_json::from_slice(&body).map_err(|cause| failure(&cause))
     }

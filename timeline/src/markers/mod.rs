@@ -8,9 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use crate::{DataFileName, InstantTime, Result, Storage, error};
 use batcher::Batcher;
 use parking_lot::{Mutex, MutexGuard};
+use weir_storage::{Result, Storage, error};
+
+use crate::{DataFileName, InstantTime};
 
 const FOLDER: &str = ".hoodie/.temp";
 
@@ -133,6 +135,7 @@ async fn read(storage: &Storage, instant: InstantTime) -> Result<Vec<Marker>> {
             let batch = storage.get(&path).await?.unwrap_or_default();
             let batch = str::from_utf8(&batch).map_err(|cause| {
                 error!(Corrupt, "{} is damaged: {cause}", storage.absolute(&path))
+                    .with_source(&cause)
             })?;
             names.extend(batch.lines().map(str::to_owned));
         } else {
@@ -149,7 +152,7 @@ pub(crate) async fn marked_files(storage: &Storage, instant: InstantTime) -> Res
 
 /// The instants that have markers.
 pub(crate) async fn instants(storage: &Storage) -> Result<BTreeSet<InstantTime>> {
-    storage.instant_folders(FOLDER).await
+    crate::folder::instant_folders(storage, FOLDER).await
 }
 
 pub(crate) async fn delete(storage: &Storage, instant: InstantTime) -> Result<()> {

@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
+use weir_storage::{Error, ErrorKind, Ids, Result, error, new_uuid};
 
 use super::{FOLDER, Marker, MarkerStore, MarkerType};
-use crate::{Error, ErrorKind, Ids, InstantTime, Result, error};
+use crate::InstantTime;
 
 /// The most that a request's URL, and its body, may hold.
 const REQUEST_BYTES_MAX: usize = 16 << 10;
@@ -36,6 +37,7 @@ impl ServerPort {
                  hoodie.embed.timeline.server.host and hoodie.embed.timeline.server.port; runs \
                  that overlap need different ports"
             )
+            .with_source(&cause)
         };
         let listener = TcpListener::bind((host, port)).await.map_err(cannot_listen)?;
         listener.local_addr().map(|address| Self(listener, address)).map_err(cannot_listen)
@@ -72,7 +74,7 @@ impl TimelineServer {
         ids: &(dyn Ids + 'static),
         routes: Router,
     ) -> Self {
-        let token = ids.uuid().simple().to_string();
+        let token = new_uuid(ids).simple().to_string();
         let marker_routes = Router::new()
             .route("/create", post(create))
             .route("/dir/delete", post(delete))
@@ -119,14 +121,23 @@ async fn guard(State(expected): State<Arc<str>>, request: Request, next: Next) -
     next.run(request).await
 }
 
-#[doc(hidden)]
-impl IntoResponse for Error {
+/// An error as the answer to a request, which [`ServerClient`](crate::ServerClient) turns back into it.
+#[derive(Debug)]
+pub struct ErrorResponse(pub Error);
+
+impl From<Error> for ErrorResponse {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for ErrorResponse {
     fn into_response(self) -> Response {
-        let status = match self.kind() {
+        let status = match self.0.kind() {
             ErrorKind::InvalidOptions => StatusCode::BAD_REQUEST,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        (status, Json(self)).into_response()
+        (status, Json(self.0)).into_response()
     }
 }
 
@@ -147,23 +158,24 @@ impl Parameters {
     }
 }
 
+type Answer<T> = Result<Json<T>, ErrorResponse>;
 type Markers = State<Arc<MarkerStore>>;
 
-async fn create(State(markers): Markers, Query(query): Query<Parameters>) -> Result<Json<bool>> {
+async fn create(State(markers): Markers, Query(query): Query<Parameters>) -> Answer<bool> {
     let marker = Marker::parse(query.instant(&markers)?, &query.markername).ok_or_else(|| {
         error!(InvalidOptions, "markername is no data file of this table and instant")
     })?;
-    markers.create(marker).await.map(Json)
+    Ok(Json(markers.create(marker).await?))
 }
 
-async fn delete(State(markers): Markers, Query(query): Query<Parameters>) -> Result<Json<bool>> {
+async fn delete(State(markers): Markers, Query(query): Query<Parameters>) -> Answer<bool> {
     let instant = query.instant(&markers)?;
     let existed = !super::read(&markers.storage, instant).await?.is_empty();
     super::delete(&markers.storage, instant).await?;
     Ok(Json(existed))
 }
 
-async fn exists(State(markers): Markers, Query(query): Query<Parameters>) -> Result<Json<bool>> {
+async fn exists(State(markers): Markers, Query(query): Query<Parameters>) -> Answer<bool> {
     Ok(Json(!super::read(&markers.storage, query.instant(&markers)?).await?.is_empty()))
 }
 
@@ -171,7 +183,7 @@ async fn list(
     State(markers): Markers,
     Query(query): Query<Parameters>,
     is_wanted: fn(MarkerType) -> bool,
-) -> Result<Json<Vec<String>>> {
+) -> Answer<Vec<String>> {
     let all = super::read(&markers.storage, query.instant(&markers)?).await?;
     Ok(Json(all.iter().filter(|marker| is_wanted(marker.kind)).map(Marker::to_string).collect()))
 }

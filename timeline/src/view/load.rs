@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use weir_storage::{Error, Result, Storage, fail};
 
 use super::{View, snapshot};
 use crate::history::History;
-use crate::{CommitMetadata, Error, Instant, InstantTime, Result, Storage, Timeline, fail};
+use crate::{CommitMetadata, Instant, InstantTime, Timeline};
 
 const READS_IN_FLIGHT: usize = 16;
 const ATTEMPTS: usize = 10;

@@ -11,12 +11,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use weir_storage::{Result, error};
 
 use crate::plans::CleanRecord;
 use crate::{
     Action, CommitMetadata, CommitNote, DataFileName, FileId, Instant, InstantTime, Positions,
-    Result, commit_file, error,
+    commit_file,
 };
+
 pub use load::Scope;
 pub use slice::{FileSlice, LiveFile, OldFile};
 

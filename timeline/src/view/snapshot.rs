@@ -1,8 +1,10 @@
 //! A view as of an archived instant, stored so that opening a table does not replay its history.
 
+use weir_storage::{ErrorKind, Result, Storage};
+
 use super::{Scope, View};
 use crate::records::{from_versioned, to_versioned};
-use crate::{ErrorKind, InstantTime, Result, Storage, Timeline};
+use crate::{InstantTime, Timeline};
 
 const FOLDER: &str = ".hoodie/.weir/snapshots";
 

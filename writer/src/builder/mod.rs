@@ -8,9 +8,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
 use weir_slice::MemoryPool;
-use weir_timeline::{Claim, Clock, CommitterSettings, Ids, RandomIds, Result, Site, SystemClock};
+use weir_storage::{Clock, Ids, RandomIds, Result, SystemClock};
+use weir_timeline::{Claim, CommitterSettings, Site, open_storage};
 
-pub(crate) use self::survey::Survey;
 use crate::coordinator::running::{Running, Wiring};
 use crate::index::Progress;
 use crate::memory::{self, PROCESS_BYTES};
@@ -18,9 +18,10 @@ use crate::options::{self, Options, Settings};
 use crate::parts::{Coordinator, Ticket};
 use crate::plan::Plan;
 use crate::preview::Preview;
-use crate::table::open_storage;
 use crate::task::Resources;
 use crate::{Handle, Sink};
+
+pub(crate) use self::survey::Survey;
 
 const DEFAULT_JOB: &str = "library";
 

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use weir_slice::{Scratch, TableSchema, first_unheld, type_name};
-use weir_timeline::{
-    Properties, Result, Scope, Storage, Timeline, View, check_timeline, error, fail,
-};
+use weir_storage::{Result, Storage, Term, error, fail};
+use weir_timeline::{Properties, Scope, Timeline, View, check_timeline};
 
 use super::{GivenSchema, SinkBuilder};
 use crate::options::Settings;
@@ -108,7 +107,7 @@ impl SinkBuilder {
             Some(GivenSchema::Arrow(schema)) => TableSchema::for_new_table(name, schema),
             Some(GivenSchema::Avro(json)) => {
                 let given = TableSchema::from_avro(json)
-                    .map_err(|cause| error!(InvalidOptions, "{cause}"))?;
+                    .map_err(|cause| error!(InvalidOptions, "{cause}").with_source(&cause))?;
                 TableSchema::for_new_table(name, given.arrow())
             }
             None => fail!(
@@ -147,10 +146,18 @@ impl SinkBuilder {
             let stored = table.arrow().field_with_name(field.name());
             fail!(
                 InvalidOptions,
-                "for `{}` the schema has {}, but the table has {}. Leave --schema out, or write to a new table",
-                field.name(),
-                type_name(field.data_type()),
-                stored.map_or("no such field".to_owned(), |field| type_name(field.data_type()))
+                [
+                    format!(
+                        "for `{}` the schema has {}, but the table has {}. Leave ",
+                        field.name(),
+                        type_name(field.data_type()),
+                        stored.map_or("no such field".to_owned(), |field| type_name(
+                            field.data_type()
+                        ))
+                    ),
+                    Term::Schema,
+                    " out, or write to a new table"
+                ]
             );
         }
         Ok(schema)

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use weir_timeline::{Positions, Result, error, fail, to_versioned};
+use weir_storage::{Result, error, fail};
+use weir_timeline::{Positions, to_versioned};
 
 use super::cuts::{Cut, Cuts};
 use super::member::Event;

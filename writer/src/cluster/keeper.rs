@@ -1,6 +1,7 @@
 //! The part behind all members, whose state the host stores.
 
-use weir_timeline::{Result, ServerClient};
+use weir_storage::Result;
+use weir_timeline::ServerClient;
 
 use super::Host;
 use super::cuts::Cut;

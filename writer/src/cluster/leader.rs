@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weir_timeline::{Result, fail};
+use weir_storage::{Result, fail};
 
 use super::gatherer::Gatherer;
 use super::saved::{Mark, Saved};

@@ -3,7 +3,8 @@
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use weir_timeline::{Result, ServerClient};
+use weir_storage::Result;
+use weir_timeline::ServerClient;
 
 use super::cuts::Cut;
 use super::protocol::{DELIVER, DUE, Delivery, PREPARED};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use object_store::memory::InMemory;
 use weir_compaction::MEMORY_BYTES_MIN;
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use crate::Sink;
 use crate::memory::{self, TASK_BYTES_MIN};

@@ -6,8 +6,8 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
-use weir_slice::internal;
-use weir_timeline::Result;
+use weir_storage::{Error, Result};
+use weir_timeline::ErrorResponse;
 
 use super::cuts::Cut;
 use super::gatherer::Gatherer;
@@ -48,20 +48,20 @@ pub(super) struct Situation {
 /// On its own task, so that no caller that goes away leaves a step half made.
 async fn whole<T: Send + 'static>(
     step: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<Json<T>> {
-    tokio::spawn(step).await.map_err(internal)?.map(Json)
+) -> Result<Json<T>, ErrorResponse> {
+    tokio::spawn(step).await.map_err(Error::internal)?.map(Json).map_err(ErrorResponse)
 }
 
 pub(super) fn routes(gatherer: Arc<Gatherer>) -> Router {
     type Shared = State<Arc<Gatherer>>;
     let due = async |State(shared): Shared, Json((event, ended)): Json<(Event, u64)>| {
-        shared.due(event, ended).map(Json)
+        shared.due(event, ended).map(Json).map_err(ErrorResponse)
     };
     let deliver = async |State(shared): Shared, Json(delivery): Json<Delivery>| {
         whole(async move { shared.deliver(delivery).await }).await
     };
     let prepared = async |State(shared): Shared, Json(count): Json<u64>| {
-        shared.has_prepared(count).await.map(Json)
+        shared.has_prepared(count).await.map(Json).map_err(ErrorResponse)
     };
     let save = async |State(shared): Shared, Json(cut): Json<Cut>| {
         whole(async move { shared.save(cut).await }).await

@@ -4,7 +4,8 @@
 //! its commits on from the table's count instead.
 
 use serde::{Deserialize, Serialize};
-use weir_timeline::{Positions, PreparedCommit, Result, from_versioned, to_versioned};
+use weir_storage::Result;
+use weir_timeline::{Positions, PreparedCommit, from_versioned, to_versioned};
 
 use crate::Handle;
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 use weir_compaction::{Background, MEMORY_BYTES_MIN, Services, Settings, Signals};
-use weir_timeline::{RandomIds, Result, ServerClient, Site, SystemClock};
+use weir_storage::{RandomIds, Result, SystemClock, log_warning};
+use weir_timeline::{ServerClient, Site};
 
 use super::Host;
 use super::protocol::{Situation, WORK, Work};
@@ -93,7 +94,7 @@ async fn assist(leader: ServerClient, site: Site, settings: Settings) {
             services.assist(&mut assisted).await
         };
         if let Err(error) = step.await {
-            tracing::warn!("the first worker takes this one's share of a plan: {error}");
+            log_warning!["the first worker takes this one's share of a plan: ", error.message()];
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use weir_timeline::{FileSlice, InstantTime, Result, View};
+use weir_storage::Result;
+use weir_timeline::{FileSlice, InstantTime, View};
 
 use super::Coordination;
 use crate::control::{Listing, Lookup, News, Stamp};

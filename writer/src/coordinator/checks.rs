@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use weir_slice::{TableSchema, first_unheld};
-use weir_timeline::{Committer, DataFileName, PreparedCommit, Result, Storage, View, fail};
+use weir_storage::{Result, Storage, fail};
+use weir_timeline::{Committer, DataFileName, PreparedCommit, View};
 
 use crate::plan::Plan;
 use crate::table::definition::Definition;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use metrics::{Histogram, counter, gauge, histogram};
-use weir_timeline::{Age, Stall, Storage};
+use weir_storage::{Age, Stall, Storage};
 
 use crate::Stats;
 

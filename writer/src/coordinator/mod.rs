@@ -10,13 +10,16 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
+use answers::Progress;
+use figures::Figures;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::Instant;
 use weir_compaction::Signals;
 use weir_slice::TableSchema;
+use weir_storage::{Error, ErrorKind, Result, Stall, Storage, error, fail, log_warning};
 use weir_timeline::{
-    CommitMetadata, CommitNote, Committer, ErrorKind, Fence, InstantTime, MarkerStore, Positions,
-    PreparedCommit, Result, Stall, Storage, error, fail,
+    CommitMetadata, CommitNote, Committer, Fence, InstantTime, MarkerStore, Positions,
+    PreparedCommit,
 };
 
 use crate::control::Grant;
@@ -25,8 +28,6 @@ use crate::plan::Plan;
 use crate::rate::RateLimit;
 use crate::task::Report;
 use crate::{Handle, Stats};
-use answers::Progress;
-use figures::Figures;
 
 /// How often the owner shows that it is alive, and looks whether it is fenced.
 const PULSE: Duration = Duration::from_secs(5);
@@ -225,7 +226,7 @@ impl Coordination {
                 self.open(books, checkpoint).await.map_err(|error| self.failure.set(error))?;
             Ok(Grant { instant, committed_through: books.committed_through })
         });
-        opening.await.map_err(weir_slice::internal)?
+        opening.await.map_err(Error::internal)?
     }
 
     async fn open(&self, books: &mut Books, checkpoint: u64) -> Result<InstantTime> {
@@ -393,7 +394,7 @@ impl Coordination {
             };
             match self.fence.explained(ready(outcome)).await {
                 Err(error) if error.kind() == ErrorKind::Fenced => drop(self.failure.set(error)),
-                Err(error) => tracing::warn!("{error}"),
+                Err(error) => log_warning![error.message()],
                 Ok(()) => {}
             }
         }

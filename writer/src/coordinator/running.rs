@@ -6,9 +6,9 @@ use std::time::Duration;
 use axum::Router;
 use futures::TryFutureExt;
 use weir_compaction::{Background, Signals};
+use weir_storage::{Error, ErrorKind, Ids, Result, Storage};
 use weir_timeline::{
-    Claim, Committer, Error, ErrorKind, Ids, MarkerStore, Positions, Result, ServerAddress,
-    ServerPort, Storage, TimelineServer,
+    Claim, Committer, MarkerStore, Positions, ServerAddress, ServerPort, TimelineServer,
 };
 
 use super::Coordination;

@@ -10,8 +10,8 @@ use arrow::datatypes::UInt32Type;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use weir_slice::{GROUP, KEY, batch_bytes, internal};
-use weir_timeline::Result;
+use weir_slice::{GROUP, KEY, batch_bytes};
+use weir_storage::{Error, Result};
 
 use super::folder::Manifest;
 use super::place::{Held, Placing};
@@ -57,7 +57,11 @@ impl Assigner {
         opening.spawn_on(Self::load(setting, Instant::now()), threads.handle());
         failure
             .or(async {
-                opening.join_next().await.ok_or_else(|| internal("no index"))?.map_err(internal)?
+                opening
+                    .join_next()
+                    .await
+                    .ok_or_else(|| Error::internal("no index"))?
+                    .map_err(Error::internal)?
             })
             .await
     }

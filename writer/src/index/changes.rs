@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use weir_slice::{Kind, Version};
-use weir_timeline::{Result, error};
+use weir_storage::{Result, Term, error};
 
 use super::entry::Entry;
 use super::groups::Groups;
@@ -58,11 +58,16 @@ impl Changes {
         }
         Err(error!(
             Corrupt,
-            "another writer has stored the key {:?} in two file groups, {} and {}. `weir verify` names such keys. \
-             Delete them with that writer, and write them again",
-            self.form.spell(&self.key),
-            a.key,
-            b.key
+            [
+                format!(
+                    "another writer has stored the key {:?} in two file groups, {} and {}. ",
+                    self.form.spell(&self.key),
+                    a.key,
+                    b.key
+                ),
+                Term::Verify,
+                " names such keys. Delete them with that writer, and write them again"
+            ]
         ))
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use weir_timeline::{Result, error};
+use weir_storage::{Result, error};
 
 use super::tree::{Aim, Tree};
 
@@ -51,7 +51,9 @@ impl Compactor {
             wanted.iter().for_each(|()| while step() {});
         };
         let started = thread::Builder::new().name("weir-index".to_owned()).spawn(compact);
-        started.map_err(|cause| error!(Unavailable, "cannot start the index's thread: {cause}"))?;
+        started.map_err(|cause| {
+            error!(Unavailable, "cannot start the index's thread: {cause}").with_source(&cause)
+        })?;
         Ok(Self(wake))
     }
 

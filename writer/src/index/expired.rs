@@ -8,7 +8,7 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use weir_timeline::Result;
+use weir_storage::Result;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::tree::failure;

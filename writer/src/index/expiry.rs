@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch, UInt16Array, UIn
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_slice::{KEY, Layout, PAYLOAD, Reduce, sort_run};
-use weir_timeline::{Result, Stall};
+use weir_storage::{Result, Stall};
 
 use super::entry::Entry;
 use super::expired::{mark, tag};

@@ -1,7 +1,7 @@
 //! What the index reports through the `metrics` facade.
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge};
-use weir_timeline::{Stall, Storage};
+use weir_storage::{Stall, Storage};
 
 #[derive(Clone)]
 pub(super) struct Figures {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 use weir_slice::{Disk, DiskClaim};
-use weir_timeline::Result;
+use weir_storage::Result;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::groups::StoredGroups;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use weir_slice::DEFAULT_PARTITION;
-use weir_timeline::{FileId, FileSlice, Ids, LiveFile, Result, fail};
+use weir_storage::{Ids, Result, fail};
+use weir_timeline::{FileId, FileSlice, LiveFile};
 
 use super::entry::GROUP_MAX;
 use crate::router::{GroupKey, Place};

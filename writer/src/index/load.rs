@@ -2,8 +2,9 @@
 
 use arrow::array::AsArray;
 use futures::TryStreamExt;
-use weir_slice::{KEY, Kind, PAYLOAD, Run, internal};
-use weir_timeline::{ErrorKind, FileSlice, Result};
+use weir_slice::{KEY, Kind, PAYLOAD, Run};
+use weir_storage::{Error, ErrorKind, Result};
+use weir_timeline::FileSlice;
 
 use super::changes::Changes;
 use super::entry::Entry;
@@ -54,7 +55,7 @@ impl Index {
         folder.erase()?;
         Self::catch_up(setting, listing, folder, None)
             .await?
-            .ok_or_else(|| internal("no index was built"))
+            .ok_or_else(|| Error::internal("no index was built"))
     }
 
     /// Nothing if so little of `kept` still counts that starting anew takes less disk.

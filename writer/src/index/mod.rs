@@ -28,10 +28,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use weir_slice::{Scratch, type_name};
-use weir_timeline::{Clock, Result};
+use weir_storage::{Clock, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub(crate) use self::assigner::Assigner;
 use self::entry::Entry;
 use self::expired::Expired;
 use self::folder::{Folder, Manifest};
@@ -40,6 +39,8 @@ use self::store::Store;
 use self::table_keys::TableKeys;
 use crate::plan::Plan;
 use crate::task::Context;
+
+pub(crate) use self::assigner::Assigner;
 
 /// Is told how many keys are read, and of how many.
 pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use arrow::array::{AsArray, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
-use weir_slice::{GROUP, KEY, KIND, Kind, Orderings, internal, with_column};
-use weir_timeline::Result;
+use weir_slice::{GROUP, KEY, KIND, Kind, Orderings, with_column};
+use weir_storage::{Error, Result};
 
 use super::Index;
 use super::buffer::KEYS_AT_ONCE;
@@ -160,10 +160,10 @@ impl Placing<'_> {
     ) -> Result<()> {
         let held = &mut *self.held;
         let mut take = |rows: Vec<u32>| {
-            let rows =
-                take_record_batch(&routed.rows, &UInt32Array::from(rows)).map_err(internal)?;
+            let rows = take_record_batch(&routed.rows, &UInt32Array::from(rows))
+                .map_err(Error::internal)?;
             held.bytes += rows.get_array_memory_size();
-            Ok::<_, weir_timeline::Error>(Routed::new(rows, routed.groups.clone()))
+            Ok::<_, weir_storage::Error>(Routed::new(rows, routed.groups.clone()))
         };
         for (group, rows) in moving {
             held.moving.entry(group).or_default().push(take(rows)?);
@@ -187,7 +187,7 @@ impl Placing<'_> {
         let rows = if picked.iter().copied().eq(0..rows.num_rows() as u32) {
             rows.clone()
         } else {
-            take_record_batch(rows, &UInt32Array::from(picked)).map_err(internal)?
+            take_record_batch(rows, &UInt32Array::from(picked)).map_err(Error::internal)?
         };
         let rows = with_column(rows, GROUP, UInt32Array::from(groups))?;
         Ok(Routed::new(with_column(rows, KIND, UInt16Array::from(kinds))?, keys.into()))

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use weir_slice::internal;
-use weir_timeline::{Result, error};
+use weir_storage::{Error, Result, error};
 
 use super::tree::Tree;
 
@@ -31,7 +30,9 @@ impl RunWriter {
         let (sender, chunks) = sync_channel(CHUNKS_WAITING_MAX);
         let thread = (thread::Builder::new().name("weir-index".to_owned()))
             .spawn(move || write(&tree, chunks))
-            .map_err(|cause| error!(Unavailable, "cannot start the index's thread: {cause}"))?;
+            .map_err(|cause| {
+                error!(Unavailable, "cannot start the index's thread: {cause}").with_source(&cause)
+            })?;
         Ok(Self { chunk: Chunk::default(), thread: Some((sender, thread)) })
     }
 
@@ -57,9 +58,10 @@ impl RunWriter {
     }
 
     fn join(&mut self) -> Result<()> {
-        let (sender, thread) = self.thread.take().ok_or_else(|| internal("a run has ended"))?;
+        let (sender, thread) =
+            self.thread.take().ok_or_else(|| Error::internal("a run has ended"))?;
         drop(sender);
-        thread.join().unwrap_or_else(|_| Err(internal("writing the index panicked")))
+        thread.join().unwrap_or_else(|_| Err(Error::internal("writing the index panicked")))
     }
 }
 

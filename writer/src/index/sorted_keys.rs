@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use weir_slice::{Merge, Reduce, Run, Scratch, Spills, internal};
-use weir_timeline::Result;
+use weir_slice::{Merge, Reduce, Run, Scratch, Spills};
+use weir_storage::{Error, Result};
 
 use super::table_keys::{Read, TableKeys};
 use super::{Progress, Setting};
@@ -62,7 +62,7 @@ impl Worker {
         running.spawn(async move {
             let mut sorted = self.sort(last).await?;
             while let Some(batch) = sorted.try_next().await? {
-                sender.send(batch).await.map_err(internal)?;
+                sender.send(batch).await.map_err(Error::internal)?;
             }
             Ok(())
         });
@@ -71,8 +71,8 @@ impl Worker {
                 return Ok(Some((batch, (batches, running))));
             }
             // Only the worker's result tells the end of the keys from a failure.
-            let ended = running.join_next().await.ok_or_else(|| internal("no worker"))?;
-            ended.map_err(internal)?.map(|()| None)
+            let ended = running.join_next().await.ok_or_else(|| Error::internal("no worker"))?;
+            ended.map_err(Error::internal)?.map(|()| None)
         };
         stream::try_unfold((batches, running), next).boxed()
     }

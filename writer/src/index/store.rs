@@ -6,8 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use arrow::array::{Array, BinaryArray};
-use weir_slice::internal;
-use weir_timeline::{Result, Stall};
+use weir_storage::{Error, Result, Stall};
 
 use super::buffer::Buffer;
 use super::compactor::{Compactor, Flushes};
@@ -67,9 +66,9 @@ impl Store {
         let Some(own) = shares.next() else { return Ok(()) };
         let found = thread::scope(|scope| {
             let others: Vec<_> = shares.map(|keys| scope.spawn(|| tree.get_all(keys))).collect();
-            let others = others
-                .into_iter()
-                .map(|other| other.join().unwrap_or_else(|_| Err(internal("a look-up panicked"))));
+            let others = others.into_iter().map(|other| {
+                other.join().unwrap_or_else(|_| Err(Error::internal("a look-up panicked")))
+            });
             std::iter::once(tree.get_all(own)).chain(others).collect::<Result<Vec<_>>>()
         })?;
         for found in found {

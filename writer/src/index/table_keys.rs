@@ -7,10 +7,10 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use weir_slice::{
-    GROUP, KEY, KIND, Kind, Layout, Orderings, Reduce, Run, Scratch, SliceReader, internal,
-    sort_run,
+    GROUP, KEY, KIND, Kind, Layout, Orderings, Reduce, Run, Scratch, SliceReader, sort_run,
 };
-use weir_timeline::{FileSlice, Result, Storage, error};
+use weir_storage::{Error, Result, Storage, error};
+use weir_timeline::FileSlice;
 
 use super::entry::Entry;
 use super::groups::keys_at_most;
@@ -97,7 +97,7 @@ impl TableKeys {
         let is_own = BooleanArray::from_unary(rows.column(KEY).as_binary::<i32>(), |key| {
             shard_of(key, count) == number
         });
-        filter_record_batch(&rows, &is_own).map_err(internal)
+        filter_record_batch(&rows, &is_own).map_err(Error::internal)
     }
 
     fn entries(&self, rows: RecordBatch, layout: &Layout, read: &Read) -> Result<RecordBatch> {

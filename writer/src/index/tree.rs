@@ -2,7 +2,6 @@
 //!
 //! It has no log, since a crash is mended from the table. It takes sorted runs whole.
 
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use lsm_tree::{
     SequenceNumberCounter, Slice,
 };
 use parking_lot::{Mutex, MutexGuard};
-use weir_timeline::{Error, Result, error};
+use weir_storage::{Error, Result, error};
 
 use super::search::{Found, search};
 
@@ -39,13 +38,13 @@ pub(super) struct Tree {
     files: Mutex<Option<Error>>,
 }
 
-pub(super) fn failure(folder: &Path, cause: impl Display) -> Error {
+pub(super) fn failure(folder: &Path, cause: impl std::error::Error) -> Error {
     error!(
         Unavailable,
         "the index cannot use {}: {cause}. Free some space, or set state.local-dir to another folder, \
          and run again. The table has lost nothing",
         folder.display()
-    )
+    ).with_source(&cause)
 }
 
 impl Tree {

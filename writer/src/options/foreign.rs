@@ -1,5 +1,7 @@
 //! Hudi's options that weir does not implement. A name that ends in `*` stands for a family.
 
+use weir_storage::{Message, Term, message};
+
 /// What becomes of such an option.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Treatment {
@@ -14,7 +16,7 @@ pub(super) struct Foreign {
     /// Names with spaces between. With `=VALUE` a name passes in silence where it has that value,
     /// since that is what weir does.
     pub(super) names: &'static str,
-    pub(super) reason: &'static str,
+    pub(super) reason: fn() -> Message,
 }
 
 pub(super) const FOREIGN: &[Foreign] = &[
@@ -22,23 +24,28 @@ pub(super) const FOREIGN: &[Foreign] = &[
         treatment: Treatment::Warn,
         names: "hoodie.compaction.strategy clustering.plan.* write.insert.cluster=false \
                 hoodie.parquet.small.file.limit=0",
-        reason: "weir compacts the most log bytes first, and sizes files by write.parquet.max.file.size alone",
+        reason: || {
+            "weir compacts the most log bytes first, and sizes files by write.parquet.max.file.size alone".into()
+        },
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "metadata.enabled=false hoodie.metadata.enable=false metadata.compaction.delta_commits",
-        reason: "weir builds no metadata table",
+        reason: || "weir builds no metadata table".into(),
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "index.bootstrap.enabled=true index.partition.regex=.* index.rli.*",
-        reason: "the state index always knows all of the table's keys, and the bucket index needs none",
+        reason: || {
+            "the state index always knows all of the table's keys, and the bucket index needs none"
+                .into()
+        },
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "write.precombine=true write.buffer.size write.buffer.sort.enabled \
                 write.buffer.sort.continuous.drain.size write.bulk_insert.* write.sort.memory",
-        reason: "weir sorts whole buffers, and always merges the rows of a key",
+        reason: || "weir sorts whole buffers, and always merges the rows of a key".into(),
     },
     Foreign {
         treatment: Treatment::Warn,
@@ -46,45 +53,47 @@ pub(super) const FOREIGN: &[Foreign] = &[
                 write.extra.metadata.enabled=false hoodie.allow.empty.commit=false \
                 hoodie.clean.failed.writes.policy=LAZY \
                 hoodie.markers.timeline_server_based.batch.num_threads",
-        reason: "weir's commit protocol has no such setting",
+        reason: || "weir's commit protocol has no such setting".into(),
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "hive_sync.* hoodie.datasource.hive_sync.* hoodie.datasource.meta.sync.*",
-        reason: "weir has no Hive sync",
+        reason: || "weir has no Hive sync".into(),
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "read.streaming.skip_compaction=true read.streaming.skip_clustering=true \
                 read.streaming.skip_insertoverwrite=false read.*",
-        reason: "`weir read --follow` shows every write and no service, until it is stopped",
+        reason: || message![Term::Follow, " shows every write and no service, until it is stopped"],
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "hoodie.datasource.query.* hoodie.datasource.merge.type lookup.*",
-        reason: "it is for Hudi's reader",
+        reason: || "it is for Hudi's reader".into(),
     },
     Foreign {
         treatment: Treatment::Refuse,
         names: "source.avro-schema source.avro-schema.path",
-        reason: "the schema comes from the table's DDL, or from --schema",
+        reason: || message!["the schema comes from the table's DDL, or from ", Term::Schema],
     },
     Foreign {
         treatment: Treatment::Refuse,
         names: "hoodie.write.table.version=9 hoodie.populate.meta.fields=true changelog.enabled=false \
                 cdc.enabled=false hoodie.table.cdc.enabled=false cdc.supplemental.logging.mode \
                 hoodie.table.cdc.supplemental.logging.mode",
-        reason: "weir writes table version 9 with meta columns, and with no change log",
+        reason: || "weir writes table version 9 with meta columns, and with no change log".into(),
     },
     Foreign {
         treatment: Treatment::Refuse,
         names: "write.partition.overwrite.mode=DYNAMIC",
-        reason: "`insert_overwrite` replaces the partitions that get rows, and `insert_overwrite_table` all",
+        reason: || {
+            "`insert_overwrite` replaces the partitions that get rows, and `insert_overwrite_table` all".into()
+        },
     },
     Foreign {
         treatment: Treatment::Refuse,
         names: "payload.class write.payload.class hoodie.datasource.write.payload.class",
-        reason: "weir runs no Java class; rows merge by `ordering.fields`",
+        reason: || "weir runs no Java class; rows merge by `ordering.fields`".into(),
     },
     Foreign {
         treatment: Treatment::Refuse,
@@ -92,27 +101,33 @@ pub(super) const FOREIGN: &[Foreign] = &[
                 partition.default_name=__HIVE_DEFAULT_PARTITION__ write.utc-timezone=true \
                 hoodie.index.bucket.engine=SIMPLE hoodie.bucket.index.engine=SIMPLE \
                 hoodie.bucket.index.partition.*",
-        reason: "keys, folders and buckets follow from the key, partition and bucket options",
+        reason: || {
+            "keys, folders and buckets follow from the key, partition and bucket options".into()
+        },
     },
     Foreign {
         treatment: Treatment::Refuse,
         names: "write.ignore.failed=false hoodie.write.ignore.failed=false",
-        reason: "weir drops no row in silence",
+        reason: || "weir drops no row in silence".into(),
     },
     Foreign {
         treatment: Treatment::Refuse,
         names: "hoodie.write.concurrency.mode=SINGLE_WRITER hoodie.write.lock.*",
-        reason: "weir takes none of Hudi's locks, so no other engine may write at the same time",
+        reason: || {
+            "weir takes none of Hudi's locks, so no other engine may write at the same time".into()
+        },
     },
     Foreign {
         treatment: Treatment::Refuse,
         names: "path hadoop.* properties.hadoop.*",
-        reason: "the table is the first argument, and credentials and endpoints come from the environment",
+        reason: || {
+            "the table is the first argument, and credentials and endpoints come from the environment".into()
+        },
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "properties.*",
-        reason: "only a Kafka input takes client settings",
+        reason: || "only a Kafka input takes client settings".into(),
     },
 ];
 

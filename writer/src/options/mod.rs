@@ -9,14 +9,14 @@ pub(crate) mod values;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use weir_slice::Disk;
-use weir_timeline::{Result, error};
-
 use declared::DECLARED;
-pub(crate) use declared::Settings;
 use foreign::Treatment;
-pub use names::may_show_name;
 use values::Value;
+use weir_slice::Disk;
+use weir_storage::{Message, Result, error, log_warning, message};
+
+pub(crate) use declared::Settings;
+pub use names::may_show_name;
 
 const RING_SLOTS_MAX: usize = 1 << 18;
 const MEMORY_PAGE_BYTES_MAX: usize = 1 << 20;
@@ -39,7 +39,7 @@ struct Declaration {
 
 struct Parser<'a> {
     given: &'a Options,
-    faults: Vec<String>,
+    faults: Vec<Message>,
 }
 
 impl Parser<'_> {
@@ -49,13 +49,13 @@ impl Parser<'_> {
             return T::unset().or_else(|| T::parse(default));
         };
         if let Some((other, _)) = given.find(|(_, other)| !is_same_value(name, text, other)) {
-            self.faults.push(format!(
+            self.faults.push(message![
                 "{name} and {other} are one option, and were given two values. Keep one"
-            ));
+            ]);
         }
         let value = T::parse(text);
         if value.is_none() {
-            self.faults.push(format!("{name} cannot be `{text}`. Give {}", T::expected()));
+            self.faults.push(format!("{name} cannot be `{text}`. Give {}", T::expected()).into());
         }
         value
     }
@@ -67,17 +67,18 @@ impl Parser<'_> {
                 _ if !may_show_name(key) => self.faults.push(
                     "one of the options has no option's name. It is not shown, since it may be a \
                      secret: look for a value that spans lines, or for a missing `=`"
-                        .to_owned(),
+                        .into(),
                 ),
                 Some((entry, fine))
                     if entry.treatment == Treatment::Refuse && !is_fine(fine, value) =>
                 {
                     let remedy =
                         fine.map_or(String::new(), |fine| format!(", or set it to {fine}"));
-                    self.faults.push(format!(
-                        "{key} is not supported: {}. Remove it{remedy}",
-                        entry.reason
-                    ));
+                    self.faults.push(message![
+                        "{key} is not supported: ",
+                        (entry.reason)(),
+                        ". Remove it{remedy}"
+                    ]);
                 }
                 Some(_) => {}
                 None => self.faults.push(names::unknown(key)),
@@ -90,7 +91,7 @@ impl Parser<'_> {
             self.faults.push(
                 "hoodie.datasource.write.recordkey.field is empty, as when a variable is not set. \
                  Name the key, or leave the option out for an append-only table"
-                    .to_owned(),
+                    .into(),
             );
         }
         let ring_size = settings.ring_size.get();
@@ -149,7 +150,7 @@ impl Parser<'_> {
             ),
         ] {
             if is_wrong {
-                self.faults.push(format!("{name} must be {limit}"));
+                self.faults.push(message!["{name} must be {limit}"]);
             }
         }
     }
@@ -163,7 +164,7 @@ impl Settings {
         parser.check_undeclared();
         settings
             .filter(|_| parser.faults.is_empty())
-            .ok_or_else(|| error!(InvalidOptions, "{}", parser.faults.join("\n")))
+            .ok_or_else(|| error!(InvalidOptions, [Message::lines(parser.faults)]))
     }
 
     pub(crate) fn disk(&self) -> Disk {
@@ -204,7 +205,7 @@ pub fn is_same_value(key: &str, one: &str, other: &str) -> bool {
 pub fn warn_of_ignored(given: &Options) {
     for (key, value) in given.iter().filter(|(key, _)| declaration(key).is_none()) {
         if let Some((entry, _)) = foreign::find(key).filter(|(_, fine)| !is_fine(*fine, value)) {
-            tracing::warn!("{key} has no effect: {}", entry.reason);
+            log_warning!["{key} has no effect: ", (entry.reason)()];
         }
     }
 }

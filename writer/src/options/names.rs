@@ -1,5 +1,7 @@
 //! What to say of a name that is no option's.
 
+use weir_storage::{Message, Term, message};
+
 use super::declared::DECLARED;
 use super::foreign::{FOREIGN, Treatment};
 
@@ -21,18 +23,18 @@ pub fn may_show_name(key: &str) -> bool {
 }
 
 /// The fault of `key`, with the best advice that there is.
-pub(super) fn unknown(key: &str) -> String {
+pub(super) fn unknown(key: &str) -> Message {
     let advice = match nearest(key) {
-        Some(name) => format!("Did you mean {name}?"),
+        Some(name) => message!["Did you mean {name}?"],
         None if key == "bootstrap.servers" => {
-            "The brokers are part of the input, kafka://HOST:PORT/TOPIC".to_owned()
+            "The brokers are part of the input, kafka://HOST:PORT/TOPIC".into()
         }
         None if KAFKA_PREFIXES.iter().any(|prefix| key.starts_with(prefix)) => {
-            format!("A setting of the Kafka client is given as properties.{key}")
+            message!["A setting of the Kafka client is given as properties.{key}"]
         }
-        None => "`weir options` lists them".to_owned(),
+        None => message![Term::OptionList, " lists them"],
     };
-    format!("{key} is no option. {advice}")
+    message!["{key} is no option. ", advice]
 }
 
 /// The name that `key` is a slip of the keyboard away from: one edit, and one more in every eight
@@ -61,10 +63,16 @@ mod tests {
     #[test]
     fn only_a_near_name_is_suggested() {
         for key in ["write.task", "WRITE_TASKS", "wirte.tasks"] {
-            assert!(may_show_name(key) && unknown(key).ends_with("Did you mean write.tasks?"));
+            assert!(
+                may_show_name(key)
+                    && unknown(key).to_string().ends_with("Did you mean write.tasks?")
+            );
         }
         for key in ["bootstrap.servers", "format", "topic", "write.x", "sasl.mechanism"] {
-            assert!(may_show_name(key) && !unknown(key).contains("Did you mean"), "{key}");
+            assert!(
+                may_show_name(key) && !unknown(key).to_string().contains("Did you mean"),
+                "{key}"
+            );
         }
     }
 

@@ -1,5 +1,7 @@
 //! The reference page of the options.
 
+use weir_storage::Spelling;
+
 use super::declared::DECLARED;
 use super::foreign::{FOREIGN, Treatment};
 
@@ -34,8 +36,8 @@ const DIFFERENT_DEFAULTS: &str = "
 | `metadata.enabled` | `true` | Off | weir finds files from commits, and would leave a metadata table stale |
 ";
 
-/// The text of `docs/options.md`.
-pub fn reference_page() -> String {
+/// The reference of all options, in Markdown. With the binary's spelling it is `docs/options.md`.
+pub fn reference_page(spelling: Spelling) -> String {
     let code = |names: &mut dyn Iterator<Item = String>| {
         names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     };
@@ -69,7 +71,7 @@ pub fn reference_page() -> String {
         page += &format!(
             "| {} | {outcome} | {} |\n",
             code(&mut entry.names.split_whitespace().map(str::to_owned)),
-            entry.reason
+            (entry.reason)().spelled(spelling)
         );
     }
     page

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use object_store::ObjectStore;
-use weir_timeline::{Result, SystemClock, error, fail};
+use weir_storage::{Result, SystemClock, error, fail};
 
 use super::{Keyed, Report, Ticket};
 use crate::failure::Failure;

@@ -19,14 +19,16 @@ mod ticket;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use weir_timeline::{Error, Positions, Result, error};
+use weir_storage::{Error, Result, error};
+use weir_timeline::Positions;
+
+use crate::coordinator::running::Running;
+use crate::{Handle, Pending, Stats};
 
 pub use self::assigner::{Assigner, AssignerBuilder};
 pub use self::rows::{Keyed, Router};
 pub use self::task::{Task, TaskBuilder};
 pub use self::ticket::Ticket;
-use crate::coordinator::running::Running;
-use crate::{Handle, Pending, Stats};
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 

@@ -4,8 +4,8 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt32Type;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use weir_slice::{GROUP, internal};
-use weir_timeline::{Result, fail};
+use weir_slice::GROUP;
+use weir_storage::{Error, Result, fail};
 
 use super::{Ticket, decode, encode, unreadable};
 use crate::gaps::Gaps;
@@ -89,9 +89,10 @@ impl Keyed {
         let mut bytes = encode(&(self.task, &groups, combined, &self.missing));
         bytes.reserve(rows.get_array_memory_size() + 256 * rows.num_columns());
         bytes.push(b'\n');
-        let mut writer = StreamWriter::try_new(bytes, rows.schema_ref()).map_err(internal)?;
-        writer.write(&rows).map_err(internal)?;
-        writer.into_inner().map_err(internal)
+        let mut writer =
+            StreamWriter::try_new(bytes, rows.schema_ref()).map_err(Error::internal)?;
+        writer.write(&rows).map_err(Error::internal)?;
+        writer.into_inner().map_err(Error::internal)
     }
 
     /// Reads the form that is sent.

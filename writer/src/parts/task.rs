@@ -7,7 +7,7 @@ use std::time::Duration;
 use object_store::ObjectStore;
 use tokio::time::Instant;
 use weir_slice::{MemoryPool, compact};
-use weir_timeline::{Result, fail};
+use weir_storage::{Result, fail};
 
 use super::{Keyed, Report, Ticket};
 use crate::control::Remote;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use object_store::ObjectStore;
 use serde::{Deserialize, Serialize};
 use weir_slice::TableSchema;
-use weir_timeline::{RandomIds, Result, ServerAddress, ServerClient, Storage};
+use weir_storage::{RandomIds, Result, Storage};
+use weir_timeline::{ServerAddress, ServerClient, open_storage};
 
 use super::{decode, encode};
 use crate::control::Remote;
@@ -14,7 +15,6 @@ use crate::failure::Failure;
 use crate::options::{Options, Settings};
 use crate::plan::Plan;
 use crate::table::definition::Definition;
-use crate::table::open_storage;
 use crate::task::Context;
 
 /// What a coordinator tells the other parts. It holds the job's token, so keep it out of logs.

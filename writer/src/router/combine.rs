@@ -7,8 +7,8 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt32Type;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use weir_slice::{GROUP, KEY, Kind, Layout, Orderings, internal};
-use weir_timeline::Result;
+use weir_slice::{GROUP, KEY, Kind, Layout, Orderings};
+use weir_storage::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Routed;
@@ -89,7 +89,8 @@ impl Combiner {
             let median = *counts.select_nth_unstable(self.hot.len() / 2).1;
             self.hot.retain(|_, count| *count > median);
         }
-        let rows = filter_record_batch(rows, &BooleanArray::from(is_kept)).map_err(internal)?;
+        let rows =
+            filter_record_batch(rows, &BooleanArray::from(is_kept)).map_err(Error::internal)?;
         Ok(Routed { rows, combined, ..routed })
     }
 

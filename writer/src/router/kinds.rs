@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
-use weir_slice::{DELETE_FLAG, Kind, PAYLOAD, column_name, type_name};
-use weir_timeline::{Result, error, fail};
+use weir_slice::{DELETE_FLAG, Kind, PAYLOAD, column_name, terms, type_name};
+use weir_storage::{Result, error, fail};
 
 use super::Router;
 use crate::gaps;
@@ -32,7 +32,11 @@ impl Router {
             if !self.plan.table.is_keyed() {
                 let error = error!(
                     InvalidInput,
-                    "field `{DELETE_FLAG}` is true, but the table is append-only. Create one with --key"
+                    [
+                        "field `{DELETE_FLAG}` is true, but the table is append-only. Create one \
+                 with ",
+                        terms::KEY
+                    ]
                 );
                 return Err(error.at_row(row));
             }

@@ -11,13 +11,14 @@ use arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt16Array, UInt32Array}
 use arrow::row::{RowConverter, SortField};
 use weir_slice::{
     Deriver, GROUP, KeyBuilder, Origin, PAYLOAD, Partitioner, Partitions, batch_bytes,
-    conform_columns, internal, with_column,
+    conform_columns, with_column,
 };
-use weir_timeline::{Result, error};
+use weir_storage::{Error, Result, error};
 
 use self::combine::Combiner;
-pub(crate) use self::routed::{GroupKey, Place, Routed};
 use crate::plan::Plan;
+
+pub(crate) use self::routed::{GroupKey, Place, Routed};
 
 /// Appended rows of one partition go to one task until it has had this much, so that a small
 /// input makes one file.
@@ -46,6 +47,7 @@ impl Router {
             .transpose();
         let sort = sort.map_err(|cause| {
             error!(InvalidOptions, "rows cannot be sorted by write.buffer.sort.keys: {cause}")
+                .with_source(&cause)
         })?;
         let (keys, partitioner) =
             (plan.table.key_builder(schema)?, plan.table.partitioner(schema)?);
@@ -87,7 +89,7 @@ impl Router {
                 (
                     sort.convert_columns(&by)
                         .and_then(|rows| rows.try_into_binary())
-                        .map_err(internal)?,
+                        .map_err(Error::internal)?,
                     partition_groups(partitions),
                 )
             }

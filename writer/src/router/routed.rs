@@ -8,8 +8,9 @@ use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
 use serde::{Deserialize, Serialize};
-use weir_slice::{GROUP, KEY, batch_bytes, compact, internal, with_column};
-use weir_timeline::{FileId, FileSlice, Result, View, file_path};
+use weir_slice::{GROUP, KEY, batch_bytes, compact, with_column};
+use weir_storage::{Error, Result};
+use weir_timeline::{FileId, FileSlice, View, file_path};
 
 use crate::index::shard_of;
 
@@ -145,7 +146,7 @@ impl Routed {
             let rows = if share.len() == self.rows.num_rows() {
                 compact(self.rows.clone())?
             } else {
-                take_record_batch(&self.rows, &UInt32Array::from(share)).map_err(internal)?
+                take_record_batch(&self.rows, &UInt32Array::from(share)).map_err(Error::internal)?
             };
             Ok((
                 owner,

@@ -1,8 +1,9 @@
 //! Works out what makes a table that Java Hudi wrote ready for weir, and proves it against the rows.
 
 use weir_compaction::{Shape, check_rows};
-use weir_slice::Scratch;
-use weir_timeline::{Ledger, Properties, Result, error, fail};
+use weir_slice::{Scratch, terms};
+use weir_storage::{Result, error, fail};
+use weir_timeline::{Ledger, Properties};
 
 use super::definition::{Definition, find_columns};
 use super::{features, properties, stored_keys, stored_schema};
@@ -122,8 +123,15 @@ fn choose_index(
         (None, index) if index == Some(IndexType::Bucket) || has_buckets && index.is_none() => {
             fail!(
                 InvalidOptions,
-                "{} was written with the bucket index, whose count Java does not store. Give it as --buckets N",
-                ledger.storage().location()
+                [
+                    format!(
+                        "{} was written with the bucket index, whose count Java does not store. Give \
+                 it as ",
+                        ledger.storage().location()
+                    ),
+                    terms::BUCKETS,
+                    " N"
+                ]
             )
         }
         _ if settings.is_global == Some(false) => Ok("SIMPLE"),

@@ -9,9 +9,10 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_slice::{
     COMMIT_TIME, DELETE_FLAG, KEY, Kind, Layout, META_COLUMNS, PAYLOAD, Run, Scratch, SliceReader,
-    TableSchema, first_unheld, internal, key_part, partition_value,
+    TableSchema, first_unheld, key_part, partition_value,
 };
-use weir_timeline::{FileSlice, GroupChange, InstantTime, Properties, Result, Storage};
+use weir_storage::{Error, Result, Storage};
+use weir_timeline::{FileSlice, GroupChange, InstantTime, Properties};
 
 use super::definition::check_ordering;
 use super::properties;
@@ -102,7 +103,7 @@ impl ChangedRows {
             let is_changed: BooleanArray = kinds_and_times
                 .map(|(kind, time)| Some(kind.is(Kind::DELETE) || time == Some(&commit)))
                 .collect();
-            rows = filter_record_batch(&rows, &is_changed).map_err(internal)?;
+            rows = filter_record_batch(&rows, &is_changed).map_err(Error::internal)?;
         }
         let deletes: BooleanArray =
             Kind::of(&rows).map(|kind| Some(is_removed || kind.is(Kind::DELETE))).collect();
@@ -110,13 +111,14 @@ impl ChangedRows {
         for field in &self.schema.fields()[..self.schema.fields().len() - 1] {
             let mut values = column(&rows, field.name());
             if !is_removed && deletes.true_count() > 0 && values.null_count() > 0 {
-                values =
-                    self.restored(values, field, &rows, partition, &deletes).map_err(internal)?;
+                values = self
+                    .restored(values, field, &rows, partition, &deletes)
+                    .map_err(Error::internal)?;
             }
             columns.push(values);
         }
         columns.push(Arc::new(deletes));
-        RecordBatch::try_new(self.schema.clone(), columns).map_err(internal)
+        RecordBatch::try_new(self.schema.clone(), columns).map_err(Error::internal)
     }
 
     /// A log has of a delete only its record key and its folder, which spell these columns.

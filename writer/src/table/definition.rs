@@ -5,12 +5,12 @@ use std::fmt;
 use arrow::datatypes::{DataType, Schema};
 use serde::{Deserialize, Serialize};
 use weir_slice::{
-    DerivedColumn, Deriver, KeyBuilder, PartitionStyle, Partitioner, TimeZone, column_name,
+    DerivedColumn, Deriver, KeyBuilder, PartitionStyle, Partitioner, TimeZone, column_name, terms,
     type_name,
 };
-use weir_timeline::{Result, error, fail};
+use weir_storage::{Message, Result, Term, error, fail, message};
 
-use super::partitioning::{self, Term};
+use super::partitioning::{self, PartitionTerm};
 use crate::options::Settings;
 use crate::options::values::{IndexType, MergeMode, TableType};
 
@@ -52,18 +52,21 @@ impl Definition {
         location: &str,
         schema: &Schema,
     ) -> Result<Self> {
-        let columns = |names: &Option<Vec<String>>, flag| {
-            find_columns(schema, names.as_deref().unwrap_or_default(), flag)
+        let columns = |names: &Option<Vec<String>>, term: Term| {
+            find_columns(schema, names.as_deref().unwrap_or_default(), term)
         };
-        let key = columns(&settings.key, "--key")?;
+        let key = columns(&settings.key, terms::KEY)?;
         let (partition, derived) = partitioning::for_new_table(settings, schema)?;
-        let hashed = columns(&settings.hashed, "hoodie.bucket.index.hash.field")?;
+        let hashed = columns(&settings.hashed, terms::HASHED)?;
         let buckets = match settings.index_type {
             Some(IndexType::Bucket) => Some(settings.buckets.map_or(BUCKETS_DEFAULT, u32::from)),
             Some(IndexType::State) if settings.buckets.is_some() => {
                 fail!(
                     InvalidOptions,
-                    "index.type=FLINK_STATE has no buckets. Leave out one of it and --buckets"
+                    [
+                        "index.type=FLINK_STATE has no buckets. Leave out one of it and ",
+                        terms::BUCKETS
+                    ]
                 )
             }
             _ => settings.buckets.map(u32::from),
@@ -74,7 +77,7 @@ impl Definition {
             database: settings.database_name.clone(),
             table_type: settings.table_type.unwrap_or(TableType::CopyOnWrite),
             is_key_named: key.len() == 1 && partition.len() > 1,
-            ordering: columns(&settings.ordering, "--order-by")?,
+            ordering: columns(&settings.ordering, terms::ORDERING)?,
             style: PartitionStyle {
                 is_hive: settings.is_hive_style.unwrap_or(false),
                 is_url_encoded: settings.is_url_encoded.unwrap_or(false),
@@ -93,7 +96,14 @@ impl Definition {
         {
             fail!(
                 InvalidOptions,
-                "--buckets and --order-by need a key. Add --key, or remove them for an append-only table"
+                [
+                    terms::BUCKETS,
+                    " and ",
+                    terms::ORDERING,
+                    " need a key. Add ",
+                    terms::KEY,
+                    ", or remove them for an append-only table"
+                ]
             );
         }
         definition.check_agrees(settings, schema)?;
@@ -169,7 +179,7 @@ impl Definition {
         self.ordering.iter().cloned().chain(self.derived.iter().map(DerivedColumn::name)).collect()
     }
 
-    /// The partitioning as `--partition-by` gives it.
+    /// The partitioning as its option gives it.
     pub(super) fn partition_terms(&self) -> Vec<String> {
         let term =
             |name: &String| self.derived_column(name).map_or(name.clone(), |it| it.to_string());
@@ -227,13 +237,14 @@ impl Definition {
             |names: &[String]| if names.is_empty() { "none".to_owned() } else { names.join(",") };
         let columns = |given: &Option<Vec<String>>| {
             given.as_ref().map(|given| {
-                list(&find_columns(schema, given, "").unwrap_or_else(|_| given.clone()))
+                list(&find_columns(schema, given, Term::Columns).unwrap_or_else(|_| given.clone()))
             })
         };
         // The stored columns, such as `at_day`, name the partitioning as well as `day(at)` does.
-        let terms = settings.partition.as_ref().map(|given| {
-            let term =
-                |text: &String| Term::resolve(text, schema).map_or(text.clone(), |it| it.text());
+        let partition = settings.partition.as_ref().map(|given| {
+            let term = |text: &String| {
+                PartitionTerm::resolve(text, schema).map_or(text.clone(), |it| it.text())
+            };
             let given: Vec<_> = given.iter().map(term).collect();
             list(&if given == self.partition { self.partition_terms() } else { given })
         });
@@ -244,28 +255,28 @@ impl Definition {
         };
         let index = |has_buckets| if has_buckets { "BUCKET" } else { "FLINK_STATE" }.to_owned();
         let given_and_stored = [
-            ("hoodie.table.name", settings.table_name.clone(), self.name.clone()),
+            (Term::option("hoodie.table.name"), settings.table_name.clone(), self.name.clone()),
             (
-                "hoodie.database.name",
+                Term::option("hoodie.database.name"),
                 settings.database_name.clone(),
                 text(self.database.as_ref().map(|it| it as _)),
             ),
             (
-                "--type",
+                terms::TABLE_TYPE,
                 settings.table_type.map(|it| it.name().to_owned()),
                 self.table_type.name().to_owned(),
             ),
-            ("--key", columns(&settings.key), list(&self.key)),
-            ("--order-by", columns(&settings.ordering), list(&self.ordering)),
-            ("--partition-by", terms, list(&self.partition_terms())),
-            ("--time-zone", settings.time_zone.map(String::from), self.zone.to_string()),
+            (terms::KEY, columns(&settings.key), list(&self.key)),
+            (terms::ORDERING, columns(&settings.ordering), list(&self.ordering)),
+            (terms::PARTITION, partition, list(&self.partition_terms())),
+            (terms::TIME_ZONE, settings.time_zone.map(String::from), self.zone.to_string()),
             (
-                "--buckets",
+                terms::BUCKETS,
                 settings.buckets.map(|it| it.to_string()),
                 text(self.buckets.as_ref().map(|it| it as _)),
             ),
             (
-                "index.type",
+                Term::option("index.type"),
                 settings
                     .index_type
                     .filter(|it| self.is_keyed() || *it == IndexType::Bucket)
@@ -273,42 +284,50 @@ impl Definition {
                 if self.is_keyed() { index(self.buckets.is_some()) } else { text(None) },
             ),
             (
-                "index.global.enabled",
+                Term::option("index.global.enabled"),
                 settings
                     .is_global
                     .filter(|_| self.has_state_index() && !self.partition.is_empty())
                     .map(|it| it.to_string()),
                 self.is_global.to_string(),
             ),
-            ("hoodie.bucket.index.hash.field", columns(&settings.hashed), list(&self.hashed)),
             (
-                "hoodie.write.record.merge.mode",
+                Term::option("hoodie.bucket.index.hash.field"),
+                columns(&settings.hashed),
+                list(&self.hashed),
+            ),
+            (
+                Term::option("hoodie.write.record.merge.mode"),
                 settings.merge_mode.map(|it| mode(it == MergeMode::EventTime)),
                 mode(!self.ordering.is_empty()),
             ),
             (
-                "hoodie.datasource.write.hive_style_partitioning",
+                Term::option("hoodie.datasource.write.hive_style_partitioning"),
                 settings.is_hive_style.map(|it| it.to_string()),
                 self.style.is_hive.to_string(),
             ),
             (
-                "hoodie.datasource.write.partitionpath.urlencode",
+                Term::option("hoodie.datasource.write.partitionpath.urlencode"),
                 settings.is_url_encoded.map(|it| it.to_string()),
                 self.style.is_url_encoded.to_string(),
             ),
             (
-                "write.partition.format",
+                Term::option("write.partition.format"),
                 settings.partition_format.clone(),
                 self.partition_format().unwrap_or("none").to_owned(),
             ),
         ];
         let faults = given_and_stored.into_iter().filter_map(|(option, given, stored)| {
             let given = given.filter(|given| *given != stored)?;
-            Some(format!("{option} is {given}, but the table has {stored}. Leave it out, or write to a new table"))
+            Some(message![
+                option,
+                " is {given}, but the table has {stored}. Leave it out, or write to a new \
+                 table"
+            ])
         });
         match faults.collect::<Vec<_>>() {
             faults if faults.is_empty() => Ok(()),
-            faults => Err(error!(InvalidOptions, "{}", faults.join("\n"))),
+            faults => Err(error!(InvalidOptions, [Message::lines(faults)])),
         }
     }
 }
@@ -367,7 +386,12 @@ pub(crate) fn check_ordering(schema: &Schema, ordering: &[String]) -> Result<()>
 }
 
 /// The stored names of columns that `option` gives in either spelling and any letter case.
-pub(crate) fn find_columns(schema: &Schema, names: &[String], option: &str) -> Result<Vec<String>> {
+pub(crate) fn find_columns(
+    schema: &Schema,
+    names: &[String],
+    option: impl Into<Message>,
+) -> Result<Vec<String>> {
+    let option = option.into();
     let stored = || schema.fields().iter().map(|field| field.name());
     let mut found = Vec::new();
     for name in names {
@@ -380,12 +404,17 @@ pub(crate) fn find_columns(schema: &Schema, names: &[String], option: &str) -> R
             }
             fail!(
                 InvalidOptions,
-                "{option} names `{name}`, which is no column. The columns are {}",
-                known.join(", ")
+                [
+                    &option,
+                    format!(
+                        " names `{name}`, which is no column. The columns are {}",
+                        known.join(", ")
+                    )
+                ]
             );
         };
         if found.contains(column) {
-            fail!(InvalidOptions, "{option} names `{name}` twice. Remove one");
+            fail!(InvalidOptions, [&option, " names `{name}` twice. Remove one"]);
         }
         found.push(column.clone());
     }

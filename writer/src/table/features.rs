@@ -1,6 +1,7 @@
 //! Refuses a table with a feature that weir would misread or leave stale.
 
-use weir_timeline::{Properties, Result, Storage, View, fail};
+use weir_storage::{Message, Result, Storage, Term, fail, message};
+use weir_timeline::{Properties, View};
 
 use super::properties::table_type;
 use crate::options::values::TableType;
@@ -22,7 +23,7 @@ struct Feature {
     key: &'static str,
     /// The values under which the table does not have the feature.
     harmless: &'static [&'static str],
-    remedy: &'static str,
+    remedy: fn() -> Message,
 }
 
 const fn feature(
@@ -31,11 +32,17 @@ const fn feature(
     key: &'static str,
     harmless: &'static [&'static str],
 ) -> Feature {
-    Feature { prevents, name, key, harmless, remedy: USE_JAVA }
+    Feature { prevents, name, key, harmless, remedy: || USE_JAVA.into() }
 }
 
 const METADATA_TABLE: Feature = Feature {
-    remedy: "Run `weir adopt`, which removes it, and give every Java writer hoodie.metadata.enable=false",
+    remedy: || {
+        message![
+            "Run ",
+            Term::Adopt,
+            ", which removes it, and give every Java writer hoodie.metadata.enable=false"
+        ]
+    },
     ..feature(Use::Write, "a metadata table", "hoodie.table.metadata.partitions", &[])
 };
 
@@ -112,7 +119,7 @@ fn check(storage: &Storage, properties: &Properties, view: &View, wanted: Use) -
                 let Feature { name, remedy, .. } = feature;
                 fail!(
                     Unsupported,
-                    "{table} has {name} ({key}={value}), which weir does not {verb}. {remedy}"
+                    ["{table} has {name} ({key}={value}), which weir does not {verb}. ", remedy()]
                 );
             }
         }

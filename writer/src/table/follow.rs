@@ -11,11 +11,9 @@ use futures::{Stream, TryFutureExt, TryStreamExt};
 use metrics::{Gauge, gauge};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use weir_slice::{TableSchema, internal};
-use weir_timeline::{
-    Age, Clock, CommitReader, Error, ErrorKind, Feed, GroupChange, Instant, InstantTime, Result,
-    Storage, SystemClock, Zone, error, fail,
-};
+use weir_slice::TableSchema;
+use weir_storage::{Age, Clock, Error, ErrorKind, Result, Storage, SystemClock, Term, error, fail};
+use weir_timeline::{CommitReader, Feed, GroupChange, Instant, InstantTime, Zone};
 
 use super::changed_rows::ChangedRows;
 use super::read::Table;
@@ -55,7 +53,7 @@ impl Stream for Changes {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         // A task that panics must not pass for a quiet table.
         if let Poll::Ready(Some(Err(cause))) = self.tasks.poll_join_next(context) {
-            return Poll::Ready(Some(Err(internal(cause))));
+            return Poll::Ready(Some(Err(Error::internal(cause))));
         }
         self.changes.poll_recv(context)
     }
@@ -73,7 +71,10 @@ pub(super) fn start(table: &Table, wanted: Wanted, since: Option<InstantTime>) -
     let start = table.settings.start_commit.as_deref().map(str::to_ascii_lowercase);
     let cursor = match (since, start.as_deref()) {
         (Some(_), Some(_)) => {
-            fail!(InvalidOptions, "--since and read.start-commit both say where to begin. Keep one")
+            fail!(
+                InvalidOptions,
+                [Term::Since, " and read.start-commit both say where to begin. Keep one"]
+            )
         }
         (Some(time), None) => view.commits().get(&time).copied().unwrap_or(time),
         (None, None | Some("latest" | "earliest")) => latest,

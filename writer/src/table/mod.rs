@@ -11,19 +11,9 @@ pub(crate) mod read;
 pub(crate) mod scan;
 pub(crate) mod stored_keys;
 
-use std::sync::Arc;
-
-use object_store::ObjectStore;
 use weir_slice::TableSchema;
-use weir_timeline::{Properties, Result, Storage, View, error};
-
-/// The folder at `location`, in the caller's store if there is one.
-pub(crate) fn open_storage(location: &str, store: Option<Arc<dyn ObjectStore>>) -> Result<Storage> {
-    match store {
-        Some(store) => Storage::in_store(store, location),
-        None => Storage::open(location),
-    }
-}
+use weir_storage::{Result, Storage, error};
+use weir_timeline::{Properties, View};
 
 /// The schema of the newest commit, or the one that the table was created with.
 pub(crate) fn stored_schema(
@@ -34,5 +24,5 @@ pub(crate) fn stored_schema(
     let json = view.schema().or(properties.get(properties::CREATE_SCHEMA));
     json.map(|json| TableSchema::from_avro(json)?.with_field_ids(view.field_ids()))
         .transpose()
-        .map_err(|cause| error!(Unsupported, "{}: {cause}", storage.location()))
+        .map_err(|cause| error!(Unsupported, "{}: {cause}", storage.location()).with_source(&cause))
 }

@@ -1,31 +1,33 @@
-//! The terms of `--partition-by`: plain columns, and functions of a time such as `day(at)`.
+//! The terms of a table's partitioning: plain columns, and functions of a time such as `day(at)`.
 
 use arrow::datatypes::{DataType, Field, Schema};
-use weir_slice::{DerivedColumn, TimePart, type_name};
-use weir_timeline::{Result, fail};
+use weir_slice::{DerivedColumn, TimePart, terms, type_name};
+use weir_storage::{Result, fail};
 
 use super::definition::find_columns;
 use crate::options::Settings;
 
-const FLAG: &str = "--partition-by";
-
 /// One level of a table's folders.
-pub(super) enum Term {
+pub(super) enum PartitionTerm {
     Column(String),
     Derived(DerivedColumn),
 }
 
-impl Term {
+impl PartitionTerm {
     /// A column whose own name has brackets wins over a function.
     pub(super) fn resolve(text: &str, schema: &Schema) -> Result<Self> {
-        let find = |name: &str| Ok(find_columns(schema, &[name.to_owned()], FLAG)?.remove(0));
+        let find =
+            |name: &str| Ok(find_columns(schema, &[name.to_owned()], terms::PARTITION)?.remove(0));
         match (find(text), split_call(text)) {
             (Err(_), Some((function, argument))) => {
                 let Some(part) = TimePart::of_function(function) else {
                     fail!(
                         InvalidOptions,
-                        "{FLAG} names `{text}`, which is no column, and `{function}` is no \
-                         function. Use year, month, day or hour, as in day({argument})"
+                        [
+                            terms::PARTITION,
+                            " names `{text}`, which is no column, and `{function}` is no function. Use \
+                 year, month, day or hour, as in day({argument})"
+                        ]
                     );
                 };
                 Ok(Self::Derived(DerivedColumn { source: find(argument)?, part }))
@@ -63,24 +65,28 @@ pub(super) fn for_new_table(
     schema: &Schema,
 ) -> Result<(Vec<String>, Vec<DerivedColumn>)> {
     let texts = settings.partition.iter().flatten();
-    let mut terms = texts.map(|text| Term::resolve(text, schema)).collect::<Result<Vec<_>>>()?;
+    let mut terms =
+        texts.map(|text| PartitionTerm::resolve(text, schema)).collect::<Result<Vec<_>>>()?;
     if let Some(pattern) = &settings.partition_format {
-        let [Term::Column(source)] = &terms[..] else {
+        let [PartitionTerm::Column(source)] = &terms[..] else {
             fail!(
                 InvalidOptions,
                 "write.partition.format needs one partition column, a date or a timestamp"
             );
         };
         let part = TimePart::Formatted(pattern.clone());
-        terms = vec![Term::Derived(DerivedColumn { source: source.clone(), part })];
+        terms = vec![PartitionTerm::Derived(DerivedColumn { source: source.clone(), part })];
     }
     let (mut columns, mut derived) = (Vec::new(), Vec::new());
     for term in terms {
         if columns.contains(&term.column()) {
-            fail!(InvalidOptions, "{FLAG} names `{}` twice. Remove one", term.text());
+            fail!(
+                InvalidOptions,
+                [terms::PARTITION, format!(" names `{}` twice. Remove one", term.text())]
+            );
         }
         columns.push(term.column());
-        if let Term::Derived(column) = term {
+        if let PartitionTerm::Derived(column) = term {
             derived.push(column);
         }
     }
@@ -102,11 +108,16 @@ pub(crate) fn with_derived_columns(settings: &Settings, given: &Schema) -> Resul
             Some(own) if is_same_kind(own.data_type()) => *own = derived,
             Some(own) => fail!(
                 InvalidOptions,
-                "{FLAG} {column} adds the column `{}` of type {}, but the input has one of that \
+                [
+                    terms::PARTITION,
+                    format!(
+                        " {column} adds the column `{}` of type {}, but the input has one of that \
                  name, of type {}. Rename that, or partition by it",
-                derived.name(),
-                type_name(derived.data_type()),
-                type_name(own.data_type())
+                        derived.name(),
+                        type_name(derived.data_type()),
+                        type_name(own.data_type())
+                    )
+                ]
             ),
         }
     }

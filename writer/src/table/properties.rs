@@ -1,8 +1,9 @@
 //! A table's definition, to and from `hoodie.properties`.
 
 use arrow::datatypes::{DataType, Schema, TimeUnit};
-use weir_slice::{DerivedColumn, PartitionStyle, TableSchema, TimePart, TimeZone};
-use weir_timeline::{Properties, Result, error, fail};
+use weir_slice::{DerivedColumn, PartitionStyle, TableSchema, TimePart, TimeZone, terms};
+use weir_storage::{Result, Term, error, fail};
+use weir_timeline::Properties;
 
 use super::definition::Definition;
 use super::partitioning::split_call;
@@ -25,7 +26,7 @@ const HASHED: &str = "hoodie.bucket.index.hash.field";
 
 // Java has no such keys, and keeps them.
 const KEY_IS_NAMED: &str = "weir.key.named";
-/// The terms of `--partition-by`, in a table that has derived columns.
+/// The terms of the partitioning, in a table that has derived columns.
 const PARTITION_BY: &str = "weir.partition.by";
 const PARTITION_FORMAT: &str = "weir.partition.format";
 const TIME_ZONE: &str = "weir.time.zone";
@@ -130,8 +131,13 @@ impl Definition {
             (None | Some("BUCKET"), Some(buckets)) => Some(buckets),
             _ => fail!(
                 Unsupported,
-                "the table has a key, and records no index that weir maintains. Run `weir adopt` on it \
-                 first, with --buckets N if it was written with the bucket index"
+                [
+                    "the table has a key, and records no index that weir maintains. Run ",
+                    Term::Adopt,
+                    " on it first, with ",
+                    terms::BUCKETS,
+                    " N if it was written with the bucket index"
+                ]
             ),
         };
         let hashed = [properties.list(HASHED), hashed.to_vec(), key.clone()]

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
 use weir_slice::{Scratch, TableSchema};
-use weir_timeline::{
-    InstantTime, Positions, Properties, Result, Scope, Storage, Timeline, View, error, fail,
-};
+use weir_storage::{Result, Storage, Term, error, fail};
+use weir_timeline::{InstantTime, Positions, Properties, Scope, Timeline, View, open_storage};
 
 use super::scan::Scan;
-use super::{features, open_storage, stored_schema};
+use super::{features, stored_schema};
 use crate::options::{Options, Settings};
 
 const MERGE_BYTES_DEFAULT: usize = 100 << 20;
@@ -63,8 +62,11 @@ impl TableBuilder {
         if let Some(as_of) = as_of.filter(|_| view.first_commit().is_none()) {
             fail!(
                 NotFound,
-                "{} has no commit up to {as_of}. `weir timeline` lists its instants",
-                storage.location()
+                [
+                    format!("{} has no commit up to {as_of}. ", storage.location()),
+                    Term::Timeline,
+                    " lists its instants"
+                ]
             );
         }
         features::check_readable(&storage, &properties, &view)?;

@@ -10,8 +10,9 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
-use weir_slice::{COMMIT_TIME, Layout, PAYLOAD, Run, SliceReader, TableSchema, internal};
-use weir_timeline::{Error, InstantTime, Result, View, error, fail};
+use weir_slice::{COMMIT_TIME, Layout, PAYLOAD, Run, SliceReader, TableSchema};
+use weir_storage::{Error, Result, Term, error, fail};
+use weir_timeline::{InstantTime, View};
 
 use super::definition::{check_ordering, find_columns};
 use super::follow::{self, Changes};
@@ -81,8 +82,13 @@ impl<'a> Scan<'a> {
         if since.is_some() && properties.get("hoodie.populate.meta.fields") == Some("false") {
             fail!(
                 Unsupported,
-                "{} does not record when a row changed. Read it without --since",
-                storage.location()
+                [
+                    format!(
+                        "{} does not record when a row changed. Read it without ",
+                        storage.location()
+                    ),
+                    Term::Since
+                ]
             );
         }
 
@@ -158,8 +164,10 @@ impl Wanted {
             schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>()
         };
         let chosen = match &self.columns {
-            Some(chosen) if chosen.is_empty() => fail!(InvalidOptions, "--columns names no column"),
-            Some(chosen) => find_columns(all, chosen, "--columns")?,
+            Some(chosen) if chosen.is_empty() => {
+                fail!(InvalidOptions, [Term::Columns, " names no column"])
+            }
+            Some(chosen) => find_columns(all, chosen, Term::Columns)?,
             None => names(schema.arrow()),
         };
         let meta = weir_slice::META_COLUMNS.map(str::to_owned);
@@ -191,11 +199,12 @@ impl Output {
                 BooleanArray::from_unary(rows.column(*column).as_string::<i32>(), |time| {
                     times.contains(time)
                 });
-            rows = filter_record_batch(&rows, &is_wanted).map_err(internal)?;
+            rows = filter_record_batch(&rows, &is_wanted).map_err(Error::internal)?;
         }
         let columns = self.columns.iter().map(|column| rows.column(*column).clone()).collect();
-        RecordBatch::try_new(self.schema.clone(), columns)
-            .map_err(|cause| error!(Corrupt, "a file does not fit the table's schema: {cause}"))
+        RecordBatch::try_new(self.schema.clone(), columns).map_err(|cause| {
+            error!(Corrupt, "a file does not fit the table's schema: {cause}").with_source(&cause)
+        })
     }
 }
 
@@ -215,7 +224,7 @@ pub(super) fn read_ahead(
         stream::unfold((queue, Some(task)), |(mut queue, mut task)| async move {
             let next = match queue.recv().await {
                 Some(batch) => batch,
-                None => Err(internal(task.take()?.await.err()?)),
+                None => Err(Error::internal(task.take()?.await.err()?)),
             };
             Some((next, (queue, task)))
         })

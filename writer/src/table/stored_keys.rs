@@ -5,8 +5,9 @@
 
 use arrow::array::{ArrayRef, AsArray, new_null_array};
 use futures::TryStreamExt;
-use weir_slice::{KEY, Layout, PAYLOAD, Scratch, SliceReader, TableSchema};
-use weir_timeline::{LiveFile, Result, Storage, View, fail};
+use weir_slice::{KEY, Layout, PAYLOAD, Scratch, SliceReader, TableSchema, terms};
+use weir_storage::{Message, Result, Storage, Term, fail, message};
+use weir_timeline::{LiveFile, View};
 
 use super::definition::Definition;
 
@@ -87,7 +88,7 @@ pub(crate) async fn check(
             agrees
         });
         if let Some(fault) = first_fault.filter(|_| spellings.is_empty()) {
-            fail!(Unsupported, "{} {fault}", storage.absolute(&sample.file.path));
+            fail!(Unsupported, [storage.absolute(&sample.file.path), " ", fault]);
         }
     }
     definition.is_key_named = spellings[0];
@@ -101,8 +102,14 @@ fn check_groups(storage: &Storage, view: &View, buckets: u32) -> Result<()> {
         if id.bucket().is_none_or(|bucket| bucket >= buckets) {
             fail!(
                 Unsupported,
-                "{table} has the file group {id}, which is none of {buckets} buckets. Give the count \
-                 that it was written with as --buckets, or if it has none, run `weir adopt` without that"
+                [
+                    "{table} has the file group {id}, which is none of {buckets} buckets. Give \
+                 the count that it was written with as ",
+                    terms::BUCKETS,
+                    ", or if it has none, run ",
+                    Term::Adopt,
+                    " without that"
+                ]
             );
         }
         if previous.replace((partition, id.bucket())) == Some((partition, id.bucket())) {
@@ -123,7 +130,7 @@ fn fault(
     sample: &Sample<'_>,
     columns: &[ArrayRef],
     stored: &ArrayRef,
-) -> Option<String> {
+) -> Option<Message> {
     const REMEDY: &str =
         "Updates would become duplicates, so use Java Hudi, or copy the rows to a new table";
     let (builder, partitioner) = (
@@ -137,15 +144,11 @@ fn fault(
         let (ours, stored) = (String::from_utf8_lossy(keys.keys.value(0)), String::from_utf8_lossy(stored));
         let bucket = definition.buckets.and_then(|count| keys.buckets(count).next());
         if ours != stored {
-            Some(format!("has the key `{stored}`, which weir or the table's other files spell `{ours}`. {REMEDY}"))
+            Some(message!["has the key `{stored}`, which weir or the table's other files spell `{ours}`. {REMEDY}"])
         } else if path != sample.partition {
-            Some(format!("has the key `{stored}`, which weir would put in the folder `{path}`. {REMEDY}"))
+            Some(message!["has the key `{stored}`, which weir would put in the folder `{path}`. {REMEDY}"])
         } else if bucket.is_some() && bucket != sample.bucket {
-            Some(format!(
-                "has the key `{stored}`, which belongs in bucket {} of {}. Give the --buckets and the \
-                 hoodie.bucket.index.hash.field that the table was written with",
-                bucket?, definition.buckets?
-            ))
+            Some(message![format!("has the key `{stored}`, which belongs in bucket {} of {}. Give the ", bucket?, definition.buckets?), terms::BUCKETS, " and the hoodie.bucket.index.hash.field that the table was written with"])
         } else {
             None
         }

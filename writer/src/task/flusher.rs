@@ -16,9 +16,9 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use weir_slice::{
     GROUP, Grouped, Groups, KEY, Kind, Origin, Reduce, Run, Scratch, Spills, conform_columns,
-    internal, with_column,
+    with_column,
 };
-use weir_timeline::Result;
+use weir_storage::{Error, Result};
 
 use super::Context;
 use super::files::Files;
@@ -110,7 +110,7 @@ impl Flusher {
         match AssertUnwindSafe(work).catch_unwind().await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => drop(failure.set(error)),
-            Err(_) => drop(failure.set(internal("a write task panicked"))),
+            Err(_) => drop(failure.set(Error::internal("a write task panicked"))),
         }
         drop(queue);
         self.files.abandon().await;
@@ -123,7 +123,7 @@ impl Flusher {
             let widened = |batch: Result<RecordBatch>| {
                 let (schema, batch) = (plan.layout.schema(), batch?);
                 let columns = conform_columns(&batch, schema.fields(), Origin::Stored)?;
-                RecordBatch::try_new(schema.clone(), columns).map_err(internal)
+                RecordBatch::try_new(schema.clone(), columns).map_err(Error::internal)
             };
             spills.push(self.spills.drain(None).await?.map(widened).boxed()).await?;
         }
@@ -148,7 +148,7 @@ impl Flusher {
                 let is_wanted: BooleanArray = pairs
                     .map(|(group, key)| Some(*group == number && keys.contains(key)))
                     .collect();
-                changes.push(filter_record_batch(&batch, &is_wanted).map_err(internal)?);
+                changes.push(filter_record_batch(&batch, &is_wanted).map_err(Error::internal)?);
                 Ok(batch)
             };
             let all = self.spills.drain(None).await?;

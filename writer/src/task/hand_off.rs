@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
-use weir_timeline::{Result, error};
+use weir_storage::{Result, error};
 
 use super::intake::{Intake, Parcel};
 use super::ring::Ring;

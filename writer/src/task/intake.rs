@@ -9,8 +9,8 @@ use arrow::datatypes::UInt32Type;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use weir_slice::{GROUP, Reservation, Run, batch_bytes, internal, with_column};
-use weir_timeline::Result;
+use weir_slice::{GROUP, Reservation, Run, batch_bytes, with_column};
+use weir_storage::{Error, Result};
 
 use super::{Context, Report};
 use crate::control::Grant;
@@ -236,7 +236,7 @@ impl State {
         self.small_bytes = 0;
         let mut batches = std::mem::take(&mut self.small_batches);
         if let [first, _, ..] = &batches[..] {
-            batches = vec![concat_batches(&first.schema(), &batches).map_err(internal)?];
+            batches = vec![concat_batches(&first.schema(), &batches).map_err(Error::internal)?];
         }
         self.buffer.batches.extend(batches);
         Ok(())

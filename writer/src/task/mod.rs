@@ -11,13 +11,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use hand_off::HandOff;
+use intake::{Barrier, Fill, Intake, Parcel};
 use metrics::{Counter, Gauge, Histogram, counter, gauge};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use weir_slice::{Account, FixedPool, MemoryPool, Reservation, Run, SORT_ROW_BYTES};
-use weir_timeline::{Ids, InstantTime, Result, Stall, Storage, WriteStat, error, fail};
+use weir_storage::{Ids, Result, Stall, Storage, error, fail};
+use weir_timeline::{InstantTime, WriteStat};
 
 use crate::Stats;
 use crate::control::Control;
@@ -28,8 +31,7 @@ use crate::options::Settings;
 use crate::options::values::MemoryType;
 use crate::plan::Plan;
 use crate::router::{GroupKey, Routed};
-use hand_off::HandOff;
-use intake::{Barrier, Fill, Intake, Parcel};
+
 pub(crate) use weir_compaction::Threads;
 
 /// A host may free memory of its pool without telling the sink.

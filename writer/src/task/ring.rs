@@ -11,7 +11,7 @@ use std::time::Duration;
 use disruptor::{BusySpin, Polling, Producer, SingleConsumerBarrier, SingleProducer};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use weir_timeline::{Result, error};
+use weir_storage::{Result, error};
 
 use super::intake::{Intake, Parcel};
 use crate::options::values::WaitStrategy;
@@ -61,8 +61,9 @@ impl Ring {
             }
         };
         let consumer = thread::Builder::new().name("weir-ring".to_owned()).spawn(consume);
-        let consumer = consumer
-            .map_err(|cause| error!(Unavailable, "cannot start a ring's thread: {cause}"))?;
+        let consumer = consumer.map_err(|cause| {
+            error!(Unavailable, "cannot start a ring's thread: {cause}").with_source(&cause)
+        })?;
         Ok(Self { producer, free_slots, consumer: WakeOnDrop(consumer.thread().clone()) })
     }
 

@@ -57,7 +57,7 @@ async fn a_savepoint_keeps_its_files_and_holds_archival_back() {
     services.archive().await.unwrap();
     assert_eq!(versions_left(&lake, &commits).await, [1, 4, 5]);
     assert_eq!(lake.commits().await.first(), Some(&commits[1]));
-    assert!(lake.status().await.advice.concat().contains("savepoint"));
+    assert!(lake.status().await.advice.iter().any(|it| it.to_string().contains("savepoint")));
 
     lake.delete("savepoint").await;
     services.look().await.unwrap();

@@ -321,7 +321,7 @@ async fn a_job_that_only_plans_leaves_the_plan_and_says_how_it_is_run() {
     let lake = with_logs(2).await;
     lake.tending(&[EVERY_TWO, ONLY_PLANS]).open().await.unwrap().close().await.unwrap();
     assert_eq!(lake.services(&[]).await.pending(Action::Compaction).len(), 1);
-    assert!(lake.status().await.advice[0].contains("compaction.async.enabled=true"));
+    assert!(lake.status().await.advice[0].to_string().contains("compaction.async.enabled=true"));
 
     let lake = with_logs(2).await;
     let options = [EVERY_TWO, ("compaction.schedule.enabled", "false")];

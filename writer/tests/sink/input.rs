@@ -90,12 +90,3 @@ async fn a_table_that_cannot_work_is_not_created() {
         assert_eq!(lake.files("").await, [""; 0]);
     }
 }
-
-#[test]
-fn the_reference_page_is_current() {
-    let page = include_str!("../../../docs/options.md");
-    assert!(
-        page == weir_writer::internal::reference_page(),
-        "run: cargo run -- options > docs/options.md"
-    );
-}

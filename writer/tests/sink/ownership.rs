@@ -87,7 +87,7 @@ async fn another_job_is_refused_while_the_owner_lives() {
         .await
         .unwrap();
     sleep(PAUSE).await;
-    assert_fails(stray().open().await, ErrorKind::Owned, &["`production`", "--take-over"]);
+    assert_fails(stray().open().await, ErrorKind::Owned, &["`production`", "`take_over`"]);
     owner.write(&batch(&numbered(0..3))).await.unwrap();
     owner.checkpoint(Positions::new()).await.unwrap();
 
@@ -127,7 +127,7 @@ async fn a_run_with_wrong_options_does_not_disturb_the_owner() {
     assert_fails(
         wrong.open().await,
         ErrorKind::InvalidOptions,
-        &["--buckets is 8, but the table has 2", "--type is COPY_ON_WRITE"],
+        &["num.buckets is 8, but the table has 2", "table.type is COPY_ON_WRITE"],
     );
     owner.write(&batch(&numbered(2..4))).await.unwrap();
     owner.checkpoint(Positions::new()).await.unwrap();

@@ -83,7 +83,7 @@ async fn an_empty_plan_is_named_and_can_be_repaired() {
             }
             Err(error) => Err(error),
         };
-        assert_fails(outcome, ErrorKind::Corrupt, &[&plan, "weir repair", "--dry-run"]);
+        assert_fails(outcome, ErrorKind::Corrupt, &[&plan, "repair_dry_run"]);
 
         lake.repair().await;
 

@@ -11,10 +11,9 @@
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use futures::TryStreamExt;
-use weir_slice::{
-    History, KEY, Kind, Layout, Orderings, SliceReader, Version, internal, is_ordered_by_zero,
-};
-use weir_timeline::{FileSlice, Result};
+use weir_slice::{History, KEY, Kind, Layout, Orderings, SliceReader, Version, is_ordered_by_zero};
+use weir_storage::{Error, Result};
+use weir_timeline::FileSlice;
 
 use super::delete_filter::{DeleteFilter, DeleteFilters};
 use crate::router::GroupKey;
@@ -144,6 +143,6 @@ impl Admission {
         if !is_admitted.contains(&false) {
             return Ok(changes);
         }
-        filter_record_batch(&changes, &BooleanArray::from(is_admitted)).map_err(internal)
+        filter_record_batch(&changes, &BooleanArray::from(is_admitted)).map_err(Error::internal)
     }
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
 use futures::TryStreamExt;
-use weir_slice::{KEY, Run, internal};
-use weir_timeline::{InstantTime, Result};
+use weir_slice::{KEY, Run};
+use weir_storage::{Error, Result};
+use weir_timeline::InstantTime;
 
 use super::Files;
 use crate::router::GroupKey;
@@ -58,7 +59,7 @@ impl Files {
     fn with_new_keys(&mut self, batch: RecordBatch, instant: InstantTime) -> Result<RecordBatch> {
         let (schema, mut columns, rows) = batch.into_parts();
         let mut prefix = Vec::new();
-        write!(prefix, "{instant}_{}_", self.report.task).map_err(internal)?;
+        write!(prefix, "{instant}_{}_", self.report.task).map_err(Error::internal)?;
         let mut text = Vec::with_capacity(rows * (prefix.len() + 10));
         let lengths = (self.keys_made..).take(rows).map(|count| {
             let mut digits = itoa::Buffer::new();
@@ -70,6 +71,6 @@ impl Files {
         let offsets = OffsetBuffer::from_lengths(lengths);
         self.keys_made += rows as u64;
         columns[KEY] = Arc::new(BinaryArray::new(offsets, text.into(), None));
-        RecordBatch::try_new(schema, columns).map_err(internal)
+        RecordBatch::try_new(schema, columns).map_err(Error::internal)
     }
 }

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 use weir_slice::{Merge, Reduce, Run, SliceReader, Spills};
-use weir_timeline::Result;
+use weir_storage::Result;
 
 use super::Files;
 use crate::router::GroupKey;

@@ -2,7 +2,8 @@
 
 use futures::TryStreamExt;
 use weir_slice::{Run, SliceReader, Tally};
-use weir_timeline::{DataFileName, Result};
+use weir_storage::Result;
+use weir_timeline::DataFileName;
 
 use super::admission::Admission;
 use super::delete_filter::DeleteFilter;

@@ -11,13 +11,16 @@ mod rewrite;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use delete_filter::DeleteFilters;
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use open_file::{Encoder, OpenFile};
 use weir_slice::{
     BaseFileWriter, COMMIT_TIME, Encoding, Kind, Layout, LogWriter, Run, SEQNO, Scratch, Stamp,
 };
+use weir_storage::{Result, Uploads};
 use weir_timeline::{
-    DataFileName, FileId, FileSlice, InstantTime, LiveFile, Marker, MarkerType, Result, Uploads,
-    WriteStat, create_partition, file_path,
+    DataFileName, FileId, FileSlice, InstantTime, LiveFile, Marker, MarkerType, WriteStat,
+    create_partition, file_path,
 };
 
 use super::{Context, Report};
@@ -26,8 +29,6 @@ use crate::control::{Grant, Lookup};
 use crate::memory::Shares;
 use crate::plan::Plan;
 use crate::router::GroupKey;
-use delete_filter::DeleteFilters;
-use open_file::{Encoder, OpenFile};
 
 /// A file group as this task last wrote it, which the table shows only after the commit.
 #[derive(Clone)]

@@ -2,7 +2,8 @@
 
 use arrow::array::RecordBatch;
 use weir_slice::{BaseFileWriter, EncodedRows, Kind, LogWriter, Tally};
-use weir_timeline::{DataFileName, InstantTime, LiveFile, Result, Upload, WriteStat, file_path};
+use weir_storage::{Result, Upload};
+use weir_timeline::{DataFileName, InstantTime, LiveFile, WriteStat, file_path};
 
 use crate::router::GroupKey;
 

@@ -2,8 +2,8 @@
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
-use weir_slice::{Groups, KeyRange, Merge, Reduce, Run, SliceReader, Tally, internal, repeat_text};
-use weir_timeline::Result;
+use weir_slice::{Groups, KeyRange, Merge, Reduce, Run, SliceReader, Tally, repeat_text};
+use weir_storage::{Error, Result};
 
 use super::{Files, OwnGroup};
 use crate::router::GroupKey;
@@ -22,7 +22,7 @@ impl Files {
         let changes = changes.map(move |batch| {
             let (_, mut columns, rows) = batch?.into_parts();
             columns.extend(stamps.iter().map(|text| repeat_text(text, rows)));
-            RecordBatch::try_new(layout.schema().clone(), columns).map_err(internal)
+            RecordBatch::try_new(layout.schema().clone(), columns).map_err(Error::internal)
         });
         let reader = SliceReader::new(
             self.context.storage.clone(),

@@ -14,16 +14,15 @@ use std::time::{Duration, SystemTime};
 use futures::TryStreamExt;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use rows::{Change, Row};
+use store::{Call, Fault, Process};
 use tempfile::TempDir;
 use weir_compaction::{Services, Settings, Status};
-use weir_timeline::{Ledger, Retention, Site, Storage};
+use weir_timeline::{Ledger, Retention, Site};
 use weir_writer::object_store::memory::InMemory;
 use weir_writer::object_store::path::Path;
 use weir_writer::object_store::{ObjectStore, ObjectStoreExt};
 use weir_writer::{Clock, ErrorKind, Ids, Positions, Sink, SinkBuilder, Table, TableBuilder};
-
-use rows::{Change, Row};
-use store::{Call, Fault, Process};
 
 const LOCATION: &str = "memory://lake/t";
 
@@ -161,7 +160,7 @@ impl Lake {
     }
 
     pub(crate) fn site(&self, store: Arc<dyn ObjectStore>) -> Site {
-        let storage = Storage::in_store(store, LOCATION).unwrap();
+        let storage = weir_timeline::open_storage(LOCATION, Some(store)).unwrap();
         Site { storage, clock: self.world.clone(), ids: self.world.clone() }
     }
 
@@ -192,7 +191,7 @@ impl Lake {
     /// What `weir verify` finds without reading a row.
     pub(crate) async fn faults(&self) -> Vec<String> {
         let (_, faults) = Ledger::inspect(self.site(self.store.clone())).await.unwrap();
-        faults.iter().map(ToString::to_string).collect()
+        faults.iter().map(|fault| fault.message().to_string()).collect()
     }
 
     pub(crate) async fn repair(&self) {

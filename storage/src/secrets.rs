@@ -16,6 +16,14 @@ pub fn redact_urls(message: &str) -> Cow<'_, str> {
     message.split_inclusive(char::is_whitespace).map(redact).collect()
 }
 
+/// As [`redact_urls`], and without the body of a store's refusal, which can repeat a key or a token.
+pub(crate) fn redact_cause(text: &str) -> String {
+    match ["<?xml", "<Error>"].iter().filter_map(|start| text.find(start)).min() {
+        Some(body) => redact_urls(&text[..body]).into_owned() + HIDDEN,
+        None => redact_urls(text).into_owned(),
+    }
+}
+
 /// As [`redact_urls`], for text that is known to be one URL, whose password may hold spaces.
 ///
 /// A URL parser is of no use here: people paste passwords with an unescaped `/`, `@` or `#`.

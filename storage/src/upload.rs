@@ -8,7 +8,7 @@ use object_store::{MultipartUpload, PutMultipartOptions, PutPayload};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::{Result, Storage, error, retry};
+use crate::{Error, ErrorKind, Result, Storage, error, retry};
 
 /// The size of every part of a multipart upload but the last: the least that S3 takes.
 pub const PART_BYTES: usize = 5 << 20;
@@ -148,8 +148,9 @@ impl Upload {
     }
 }
 
-fn stopped(cause: tokio::task::JoinError) -> crate::Error {
-    error!(Unavailable, "an upload stopped: {cause}")
+fn stopped(cause: tokio::task::JoinError) -> Error {
+    let kind = if cause.is_panic() { ErrorKind::Internal } else { ErrorKind::Unavailable };
+    Error::new(kind, format!("an upload stopped: {cause}")).with_source(&cause)
 }
 
 async fn send(
@@ -229,7 +230,7 @@ impl Storage {
     ///
     /// Where the store cannot do that in one step, the bytes pass through this process, and only a
     /// look just before the last part keeps them from replacing a file that has come meanwhile.
-    pub(crate) async fn publish(&self, from: &str, to: &str) -> Result<()> {
+    pub async fn publish(&self, from: &str, to: &str) -> Result<()> {
         let gone = || error!(Unavailable, "{} was deleted meanwhile", self.absolute(from));
         let size = self.size(from).await?.ok_or_else(gone)?;
         if (self.is_local() || size <= COPY_BYTES_MAX) && self.copy_once(from, to).await? {

@@ -7,15 +7,15 @@ use object_store::Error::{AlreadyExists, Generic, NotImplemented, NotSupported};
 use object_store::{ObjectStoreExt, PutMode, PutPayload};
 
 use super::{Storage, if_found, read};
-use crate::store_faults::lacks_feature;
+use crate::faults::lacks_feature;
 use crate::{Result, fail};
 
 /// An empty file that a store must refuse to create a second time.
-const PROBE: &str = ".hoodie/.weir/probe";
+const PROBE: &str = "probe";
 
 /// What a create-only write found.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Created {
+pub enum Created {
     /// The file holds what was to be written.
     Ours,
     /// Someone else made the file first.
@@ -24,7 +24,7 @@ pub(crate) enum Created {
 
 impl Storage {
     /// Writes a file whole, unless one is there.
-    pub(crate) async fn create(&self, path: &str, content: impl Into<Bytes>) -> Result<Created> {
+    pub async fn create(&self, path: &str, content: impl Into<Bytes>) -> Result<Created> {
         let content = content.into();
         self.check_conditional_writes().await?;
         self.request("write", path, move |store, key| {
@@ -51,9 +51,10 @@ impl Storage {
         if self.is_local() || self.has_conditional_writes.load(Ordering::Relaxed) {
             return Ok(());
         }
-        // The first attempt at a new table rightly succeeds.
+        let probe = format!("{}{PROBE}", self.work_folder);
+        // The first attempt at a new folder rightly succeeds.
         for _ in 0..2 {
-            let is_refused = self.request("write", PROBE, |store, key| async move {
+            let is_refused = self.request("write", &probe, |store, key| async move {
                 match store.put_opts(&key, PutPayload::new(), PutMode::Create.into()).await {
                     Err(AlreadyExists { .. }) => Ok(true),
                     Err(error) if !lacks_feature(&error) => Err(error),
@@ -66,7 +67,7 @@ impl Storage {
             }
         }
         // The refusal below matters more than an empty file that stays.
-        let _ = self.delete(&[PROBE.to_owned()]).await;
+        let _ = self.delete(&[probe]).await;
         fail!(
             Unsupported,
             "the store of {} does not honour conditional writes (If-None-Match), so two writers \

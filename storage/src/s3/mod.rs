@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
-use crate::store_faults::Watching;
+use crate::faults::Watching;
 use crate::{Result, error, fail};
 
 /// A credential does not tell when it expires, so this is well below any lifetime.
@@ -50,7 +50,9 @@ impl CredentialProvider for Reused {
 pub fn s3_store(builder: AmazonS3Builder) -> Result<AmazonS3> {
     let builder = profile::apply(builder)?;
     check_settings(&builder)?;
-    build(builder).map_err(|cause| error!(InvalidOptions, "cannot use the S3 settings: {cause}"))
+    build(builder).map_err(|cause| {
+        error!(InvalidOptions, "cannot use the S3 settings: {cause}").with_source(&cause)
+    })
 }
 
 /// `object_store` panics when it signs a request with such values. No message repeats one.

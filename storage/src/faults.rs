@@ -15,6 +15,9 @@ use object_store::client::{
 use parking_lot::Mutex;
 use serde::Deserialize;
 
+use crate::message;
+use crate::message::{Message, Term};
+
 const RETRIES: &str = "weir_store_retries_total";
 
 /// Requests that fail for less than this are no outage.
@@ -164,18 +167,23 @@ pub(crate) fn explain(error: &(dyn Error + 'static)) -> String {
 }
 
 /// What to do about an object store's error.
-pub(crate) fn advice(error: &(dyn Error + 'static)) -> &'static str {
+pub(crate) fn advice(error: &(dyn Error + 'static)) -> Message {
     const REGION: &str = "Set AWS_REGION to the bucket's region";
     let code = Refusal::within(&error.to_string()).map(|refusal| refusal.code);
     match (code.as_deref(), status(error)) {
-        _ if wrong_region(error).is_some() => REGION,
-        (Some("AuthorizationHeaderMalformed" | "IllegalLocationConstraintException"), _) => REGION,
-        (Some("SlowDown" | "ServerBusy"), _) | (_, Some(429)) => {
-            "The store is throttling requests. Run again, with fewer of them: raise --commit-every, \
-             or lower write.tasks and compaction.tasks"
+        _ if wrong_region(error).is_some() => REGION.into(),
+        (Some("AuthorizationHeaderMalformed" | "IllegalLocationConstraintException"), _) => {
+            REGION.into()
         }
+        (Some("SlowDown" | "ServerBusy"), _) | (_, Some(429)) => message![
+            "The store is throttling requests. Run again, with fewer of them: raise ",
+            Term::CommitInterval,
+            ", or lower write.tasks and compaction.tasks"
+        ],
         // The answer to a HEAD request has no body that would tell the two apart.
-        (_, Some(503)) => "The store is down, or is throttling requests. Run again once it answers",
-        _ => "Check the endpoint, the bucket and the credentials",
+        (_, Some(503)) => {
+            "The store is down, or is throttling requests. Run again once it answers".into()
+        }
+        _ => "Check the endpoint, the bucket and the credentials".into(),
     }
 }

@@ -1,10 +1,10 @@
-//! The files of one table, on local disk or in an object store.
+//! The files of one folder, on local disk or in an object store.
 //!
 //! A write is done, not done or unknown. [`Storage::create`] settles the last by reading back.
 
 mod create;
+mod labels;
 
-use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::path::{Component, PathBuf};
@@ -24,19 +24,20 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::runtime::Handle;
 use url::Url;
 
-pub(crate) use self::create::Created;
-use crate::local_table::{self, LocalTable};
+pub use self::create::Created;
+pub use self::labels::SCOPE_LABEL;
+use crate::faults::{Watching, advice, explain, is_outage, lacks_bucket, may_pass};
+use crate::local::{self, LocalFolder};
 use crate::retry;
 use crate::s3::s3_store;
-use crate::store_faults::{Watching, advice, explain, is_outage, lacks_bucket, may_pass};
-use crate::{Error, InstantTime, Result, error, fail};
+use crate::{Error, Result, error, fail};
 
 type Store = Arc<dyn ObjectStore>;
 
 /// The time between two rounds of attempts while an outage is waited out.
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
-/// A table's folder. Paths are relative to it, and requests run on the I/O runtime.
+/// A folder, such as a table's. Paths are relative to it, and requests run on the I/O runtime.
 #[derive(Clone, Debug)]
 pub struct Storage {
     store: Store,
@@ -45,7 +46,9 @@ pub struct Storage {
     local: Option<Arc<PathBuf>>,
     io: Handle,
     meter: Option<Arc<dyn Meter>>,
-    pub(crate) scope: Option<u64>,
+    scope: Option<u64>,
+    /// Where this type may keep files of its own, with a `/` at its end. It is empty for the root.
+    work_folder: &'static str,
     /// Set once the store has been seen to refuse a second create-only write of one file.
     has_conditional_writes: Arc<AtomicBool>,
     waits_out_outages: bool,
@@ -60,27 +63,20 @@ pub trait Meter: Debug + Send + Sync {
 
 /// A file in a listing.
 #[derive(Debug)]
-pub(crate) struct Listed {
+pub struct Listed {
     /// Relative to the listed folder.
-    pub(crate) path: String,
-    pub(crate) size: u64,
-    pub(crate) modified: SystemTime,
+    pub path: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// When it was last written.
+    pub modified: SystemTime,
     /// Changes when the file is written anew.
-    pub(crate) e_tag: Option<String>,
+    pub e_tag: Option<String>,
 }
 
 impl Storage {
-    /// Opens a table's local path or URL. Credentials and endpoints come from the environment.
+    /// Opens a local path or a URL. Credentials and endpoints come from the environment.
     pub fn open(location: &str) -> Result<Self> {
-        let mut storage = Self::open_folder(location)?;
-        if let Some(folder) = &storage.local {
-            storage.store = shared(LocalTable::new(local_disk(), folder.clone()));
-        }
-        Ok(storage)
-    }
-
-    /// As [`Self::open`], for a folder that is no table.
-    pub fn open_folder(location: &str) -> Result<Self> {
         let Some((scheme, _)) = location.split_once("://") else {
             return Self::local(location.as_ref());
         };
@@ -110,15 +106,18 @@ impl Storage {
                  or az:// URL"
             ),
         };
-        let store = store.map_err(|cause| error!(InvalidOptions, "cannot use {url}: {cause}"))?;
+        let store = store.map_err(|cause| {
+            error!(InvalidOptions, "cannot use {url}: {cause}").with_source(&cause)
+        })?;
         Self::in_store(store, location)
     }
 
     /// The folder at the path of the URL `location`, in the caller's own store.
     pub fn in_store(store: Store, location: &str) -> Result<Self> {
         let url = parse_url(location)?;
-        let root = Path::from_url_path(url.path())
-            .map_err(|cause| error!(InvalidOptions, "cannot use {url}: {cause}"))?;
+        let root = Path::from_url_path(url.path()).map_err(|cause| {
+            error!(InvalidOptions, "cannot use {url}: {cause}").with_source(&cause)
+        })?;
         let bucket = &url[..url::Position::BeforePath];
         let location = format!("{bucket}/{root}").trim_end_matches('/').into();
         Ok(Self::new(store, root, location))
@@ -133,14 +132,16 @@ impl Storage {
             io: Handle::current(),
             meter: None,
             scope: None,
+            work_folder: "",
             has_conditional_writes: Arc::default(),
             waits_out_outages: false,
         }
     }
 
     fn local(path: &std::path::Path) -> Result<Self> {
-        let unusable = |cause: &dyn std::fmt::Display| {
+        let unusable = |cause: &dyn std::error::Error| {
             error!(InvalidOptions, "cannot use `{}` as a table's folder: {cause}", path.display())
+                .with_source(cause)
         };
         let mut folder = PathBuf::new();
         for part in std::path::absolute(path).map_err(|e| unusable(&e))?.components() {
@@ -152,11 +153,29 @@ impl Storage {
             }
         }
         if folder.is_file() {
-            return Err(unusable(&"it is a file. The table comes first, and then the inputs"));
+            return Err(unusable(&std::io::Error::other(
+                "it is a file. The table comes first, and then the inputs",
+            )));
         }
         let root = Path::from_absolute_path(&folder).map_err(|e| unusable(&e))?;
         let storage = Self::new(shared(local_disk()), root, folder.to_string_lossy().into());
         Ok(Self { local: Some(Arc::new(folder)), ..storage })
+    }
+
+    /// The same folder, with a subfolder for the files that this type needs for itself. On local
+    /// disk, a file then stays there until it is whole. The subfolder's path ends in `/`.
+    #[must_use]
+    pub fn with_work_folder(mut self, work_folder: &'static str) -> Self {
+        self.work_folder = work_folder;
+        if let Some(unfinished) = self.unfinished_folder() {
+            self.store = shared(LocalFolder::new(local_disk(), Arc::new(unfinished)));
+        }
+        self
+    }
+
+    fn unfinished_folder(&self) -> Option<PathBuf> {
+        let root = self.local.as_ref().filter(|_| !self.work_folder.is_empty())?;
+        Some(root.join(self.work_folder).join("unfinished"))
     }
 
     /// The same folder, whose requests wait for as long as an object store is down or throttles.
@@ -193,8 +212,9 @@ impl Storage {
 
     // `parse` keeps `%XX` as it is, which URL-encoded partitions need.
     pub(crate) fn key(&self, path: &str) -> Result<Path> {
-        Path::parse(format!("{}/{path}", self.root).trim_start_matches('/'))
-            .map_err(|cause| error!(Unsupported, "cannot name {}: {cause}", self.absolute(path)))
+        Path::parse(format!("{}/{path}", self.root).trim_start_matches('/')).map_err(|cause| {
+            error!(Unsupported, "cannot name {}: {cause}", self.absolute(path)).with_source(&cause)
+        })
     }
 
     pub(crate) fn failure(
@@ -204,11 +224,12 @@ impl Storage {
         cause: &(dyn std::error::Error + 'static),
     ) -> Error {
         let advice = if self.is_local() {
-            "Check the disk's free space and the folder's permissions"
+            "Check the disk's free space and the folder's permissions".into()
         } else {
             advice(cause)
         };
-        error!(Unavailable, "cannot {verb} {}: {}. {advice}", self.absolute(path), explain(cause))
+        let (file, explained) = (self.absolute(path), explain(cause));
+        error!(Unavailable, ["cannot {verb} {file}: {explained}. ", advice]).with_source(cause)
     }
 
     /// Sends a request that is safe to repeat.
@@ -271,7 +292,8 @@ impl Storage {
         Ok(self.head(path).await?.map(|meta| meta.size))
     }
 
-    pub(crate) async fn modified(&self, path: &str) -> Result<Option<SystemTime>> {
+    /// When a file was last written, if it exists.
+    pub async fn modified(&self, path: &str) -> Result<Option<SystemTime>> {
         Ok(self.head(path).await?.map(|meta| meta.last_modified.into()))
     }
 
@@ -291,12 +313,6 @@ impl Storage {
         .await
     }
 
-    /// The instants that name the folders in a folder.
-    pub(crate) async fn instant_folders(&self, folder: &str) -> Result<BTreeSet<InstantTime>> {
-        let files = self.list_deep(folder).await?;
-        Ok(files.iter().filter_map(|file| file.path.split_once('/')?.0.parse().ok()).collect())
-    }
-
     /// On local disk Hadoop keeps a checksum beside each file, and refuses a file whose one is stale.
     fn remove_checksum(&self, path: &str) {
         if let (Some(folder), Some(name)) = (&self.local, path.rsplit('/').next()) {
@@ -311,7 +327,7 @@ impl Storage {
     }
 
     /// The files directly in a folder.
-    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+    pub async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         self.request("list", folder, |store, key| async move {
             let listing = store.list_with_delimiter(Some(&key)).await?;
             Ok(relative_to(&key, listing.objects))
@@ -320,7 +336,7 @@ impl Storage {
     }
 
     /// The files in a folder and below it.
-    pub(crate) async fn list_deep(&self, folder: &str) -> Result<Vec<Listed>> {
+    pub async fn list_deep(&self, folder: &str) -> Result<Vec<Listed>> {
         self.request("list", folder, |store, key| async move {
             Ok(relative_to(&key, store.list(Some(&key)).try_collect().await?))
         })
@@ -333,7 +349,7 @@ impl Storage {
             return Ok(self.list(folder).await?.into_iter().map(|file| file.path).collect());
         };
         // The store's listing asks the disk about each file, which takes many times as long.
-        self.request("list", folder, move |_, _| local_table::names(root.clone())).await
+        self.request("list", folder, move |_, _| local::names(root.clone())).await
     }
 
     /// Deletes those of the files that exist.
@@ -349,12 +365,14 @@ impl Storage {
     }
 
     /// Deletes the files that killed processes were writing to local disk.
-    pub(crate) fn delete_unfinished(&self) {
-        self.local.iter().for_each(|table| local_table::delete_unfinished(table));
+    pub fn delete_unfinished(&self) {
+        if let Some(folder) = self.unfinished_folder() {
+            local::delete_unfinished(&folder);
+        }
     }
 
     /// Deletes a folder with all that is in it.
-    pub(crate) async fn delete_folder(&self, folder: &str) -> Result<()> {
+    pub async fn delete_folder(&self, folder: &str) -> Result<()> {
         if let Some(root) = &self.local {
             return match std::fs::remove_dir_all(root.join(folder)) {
                 Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
@@ -379,8 +397,9 @@ fn shared(store: impl ObjectStore) -> Store {
 
 // Neither message repeats the URL, which may hold a secret.
 fn parse_url(location: &str) -> Result<Url> {
-    let url = Url::parse(location)
-        .map_err(|cause| error!(InvalidOptions, "the table's URL is malformed: {cause}"))?;
+    let url = Url::parse(location).map_err(|cause| {
+        error!(InvalidOptions, "the table's URL is malformed: {cause}").with_source(&cause)
+    })?;
     let has_credentials = !url.username().is_empty() || url.password().is_some();
     if has_credentials || url.query().is_some() || url.fragment().is_some() {
         fail!(

@@ -1,7 +1,7 @@
-//! A table on local disk, whose unfinished files lie where no other engine looks.
+//! A folder on local disk, whose unfinished files lie where no other engine looks.
 //!
-//! `object_store` writes `name#1` beside a file, and a kill leaves that there. Java Hudi takes it
-//! for a marker, a manifest or a log, and fails on it.
+//! `object_store` writes `name#1` beside a file, and a kill leaves that there. Another engine may
+//! take it for one of its own files, and fail on it.
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
@@ -22,23 +22,22 @@ use object_store::{
 };
 use tempfile::NamedTempFile;
 
-const UNFINISHED: &str = ".hoodie/.weir/unfinished";
-
 #[derive(Debug)]
-pub(crate) struct LocalTable {
+pub(crate) struct LocalFolder {
     disk: LocalFileSystem,
+    /// Where files are while they are written.
     folder: Arc<PathBuf>,
 }
 
-impl LocalTable {
+impl LocalFolder {
     pub(crate) fn new(disk: LocalFileSystem, folder: Arc<PathBuf>) -> Self {
         Self { disk, folder }
     }
 }
 
 /// Deletes what killed processes were writing. A live one locks its file before the first byte.
-pub(crate) fn delete_unfinished(table: &std::path::Path) {
-    for entry in std::fs::read_dir(table.join(UNFINISHED)).into_iter().flatten().flatten() {
+pub(crate) fn delete_unfinished(folder: &std::path::Path) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let has_bytes = entry.metadata().is_ok_and(|file| file.len() > 0);
         if has_bytes && File::open(entry.path()).is_ok_and(|file| file.try_lock_shared().is_ok()) {
             let _finished_meanwhile = std::fs::remove_file(entry.path());
@@ -71,9 +70,8 @@ pub(crate) async fn names(folder: PathBuf) -> Result<Vec<String>> {
 struct Unfinished(NamedTempFile);
 
 impl Unfinished {
-    fn begin(table: &std::path::Path) -> io::Result<Self> {
-        let folder = table.join(UNFINISHED);
-        create_durably(&folder)?;
+    fn begin(folder: &std::path::Path) -> io::Result<Self> {
+        create_durably(folder)?;
         let as_umask_allows = Permissions::from_mode(0o666);
         let file = tempfile::Builder::new().permissions(as_umask_allows).tempfile_in(folder)?;
         // Where a file system has no locks, nothing is taken for abandoned either.
@@ -149,11 +147,11 @@ impl MultipartUpload for Parts {
 }
 
 #[async_trait]
-impl ObjectStore for LocalTable {
+impl ObjectStore for LocalFolder {
     async fn put_opts(&self, at: &Path, content: PutPayload, how: PutOptions) -> Result<PutResult> {
-        let (table, path) = (self.folder.clone(), self.disk.path_to_filesystem(at)?);
+        let (folder, path) = (self.folder.clone(), self.disk.path_to_filesystem(at)?);
         blocking(move || {
-            let file = Unfinished::begin(&table)?;
+            let file = Unfinished::begin(&folder)?;
             Unfinished::write(file.0.as_file(), &content, 0)?;
             file.finish(&path, &how.mode)
         })
@@ -165,9 +163,9 @@ impl ObjectStore for LocalTable {
         at: &Path,
         _: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        let (table, path) = (self.folder.clone(), self.disk.path_to_filesystem(at)?);
+        let (folder, path) = (self.folder.clone(), self.disk.path_to_filesystem(at)?);
         blocking(move || {
-            let unfinished = Unfinished::begin(&table)?;
+            let unfinished = Unfinished::begin(&folder)?;
             let file = Arc::new(unfinished.0.as_file().try_clone()?);
             Ok(Box::new(Parts { unfinished: Some(unfinished), file, path, size: 0 }) as _)
         })
@@ -203,7 +201,7 @@ impl ObjectStore for LocalTable {
     }
 }
 
-impl std::fmt::Display for LocalTable {
+impl std::fmt::Display for LocalFolder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.folder.display().fmt(f)
     }
@@ -218,22 +216,23 @@ mod tests {
     #[tokio::test]
     async fn a_file_shows_only_when_whole_and_only_abandoned_ones_are_deleted() {
         let folder = tempfile::tempdir().unwrap();
-        let table = LocalTable::new(LocalFileSystem::new(), Arc::new(folder.path().into()));
+        let unfinished = folder.path().join("unfinished");
+        let table = LocalFolder::new(LocalFileSystem::new(), Arc::new(unfinished.clone()));
         let path = folder.path().join("p/data");
         let key = Path::from_absolute_path(&path).unwrap();
         let mut upload = table.put_multipart(&key).await.unwrap();
         let (first, second) = (upload.put_part("ab".into()), upload.put_part("c".into()));
         second.await.and(first.await).unwrap();
-        let abandoned = folder.path().join(UNFINISHED).join("abandoned");
+        let abandoned = unfinished.join("abandoned");
         std::fs::write(&abandoned, "x").unwrap();
 
-        delete_unfinished(folder.path());
+        delete_unfinished(&unfinished);
         assert!(!abandoned.exists() && !folder.path().join("p").exists());
 
         upload.complete().await.unwrap();
         let again = table.put_opts(&key, "other".into(), PutMode::Create.into()).await;
         assert!(matches!(again, Err(Error::AlreadyExists { .. })));
         assert_eq!(std::fs::read(path).unwrap(), b"abc");
-        assert_eq!(std::fs::read_dir(folder.path().join(UNFINISHED)).unwrap().count(), 0);
+        assert_eq!(std::fs::read_dir(unfinished).unwrap().count(), 0);
     }
 }

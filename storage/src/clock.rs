@@ -17,11 +17,9 @@ pub trait Ids: Debug + Send + Sync {
     fn next(&self) -> u128;
 }
 
-impl dyn Ids {
-    #[doc(hidden)]
-    pub fn uuid(&self) -> Uuid {
-        Uuid::from_u128(self.next())
-    }
+/// The next id, as a UUID.
+pub fn new_uuid(ids: &dyn Ids) -> Uuid {
+    Uuid::from_u128(ids.next())
 }
 
 /// The machine's clock.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use metrics::{Gauge, Histogram, Label, histogram};
+use metrics::{Gauge, Histogram, histogram};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
@@ -11,30 +11,6 @@ use tokio::time::Instant;
 use crate::Storage;
 
 const TICK: Duration = Duration::from_secs(1);
-
-/// Tells apart the metrics of a cluster's parts that share a process.
-pub const SCOPE_LABEL: &str = "scope";
-
-impl Storage {
-    /// The same folder, whose metrics have this [`SCOPE_LABEL`].
-    #[must_use]
-    pub fn scoped(mut self, scope: Option<u64>) -> Self {
-        self.scope = scope;
-        self
-    }
-    /// The last segment of the location.
-    pub fn name(&self) -> &str {
-        self.location().rsplit('/').next().unwrap_or_default()
-    }
-
-    /// The label that names the table, and another.
-    pub fn labels(&self, other: Option<(&'static str, String)>) -> Vec<Label> {
-        let table = self.name().to_owned();
-        let scope = self.scope.map(|scope| (SCOPE_LABEL, scope.to_string()));
-        let labels = [("table", table)].into_iter().chain(other).chain(scope);
-        labels.map(|(key, it)| Label::new(key, it)).collect()
-    }
-}
 
 /// A gauge of seconds that keeps rising by itself, also while its owner is stuck.
 #[derive(Clone, Debug)]

@@ -1,0 +1,107 @@
+//! Puts the library's messages into the command line's words.
+
+use std::fmt;
+
+use tracing::field::{Field, Visit};
+use tracing_subscriber::field::{RecordFields, VisitOutput};
+use tracing_subscriber::fmt::FormatFields;
+use tracing_subscriber::fmt::format::{DefaultVisitor, Writer};
+use weir_writer::{Error, Message, Term};
+
+/// The flag or the command that stands for a term.
+pub(crate) fn spell(term: &Term) -> Option<String> {
+    let spelling = match term {
+        Term::Option(key) => match &**key {
+            "hoodie.datasource.write.recordkey.field" => "--key",
+            "ordering.fields" => "--order-by",
+            "hoodie.datasource.write.partitionpath.field" => "--partition-by",
+            "hoodie.bucket.index.num.buckets" => "--buckets",
+            "table.type" => "--type",
+            "hoodie.keygen.timebased.timezone" => "--time-zone",
+            _ => return None,
+        },
+        Term::TakeOver => "pass --take-over",
+        Term::Schema => "--schema",
+        Term::CommitInterval => "--commit-every",
+        Term::Columns => "--columns",
+        Term::Since => "--since",
+        Term::Follow => "`weir read --follow`",
+        Term::Write => "`weir write`",
+        Term::ScheduleCompaction => "`weir compact --schedule`",
+        Term::Cluster => "`weir cluster`",
+        Term::Clean => "`weir clean`",
+        Term::Verify => "`weir verify`",
+        Term::Repair => "`weir repair`",
+        Term::Adopt => "`weir adopt`",
+        Term::Timeline => "`weir timeline`",
+        Term::OptionList => "`weir options`",
+        Term::Compact => "`weir compact`",
+        Term::RepairDryRun(table) => return Some(format!("`weir repair {table} --dry-run`")),
+        _ => return None,
+    };
+    Some(spelling.to_owned())
+}
+
+/// An error with its causes. One of the library's ends the chain, since its message has its causes.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    let mut texts = Vec::new();
+    for cause in error.chain() {
+        let own = cause.downcast_ref::<Error>();
+        texts.push(own.map_or_else(|| cause.to_string(), |it| it.message().spelled(spell)));
+        if own.is_some() {
+            break;
+        }
+    }
+    texts.join(": ")
+}
+
+/// Formats a log line as usual, but with the library's messages in this spelling.
+pub(crate) struct SpelledFields;
+
+impl<'w> FormatFields<'w> for SpelledFields {
+    fn format_fields<R: RecordFields>(&self, writer: Writer<'w>, fields: R) -> fmt::Result {
+        let mut visitor = SpellingVisitor(DefaultVisitor::new(writer, true));
+        fields.record(&mut visitor);
+        visitor.0.finish()
+    }
+}
+
+struct SpellingVisitor<'w>(DefaultVisitor<'w>);
+
+impl Visit for SpellingVisitor<'_> {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.0.record_debug(field, value);
+    }
+
+    fn record_error(&mut self, field: &Field, value: &(dyn std::error::Error + 'static)) {
+        match value.downcast_ref::<Message>() {
+            Some(message) => self.0.record_str(field, &message.spelled(spell)),
+            None => self.0.record_error(field, value),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_writer::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn an_error_has_flags_and_each_cause_once() {
+        let message = Message::from("the disk is full, so ").and(Term::TakeOver);
+        let error = Error::new(ErrorKind::Owned, message)
+            .with_source(&std::io::Error::other("the disk is full"));
+        let error = anyhow::Error::from(error).context("t");
+        assert_eq!(describe(&error), "t: the disk is full, so pass --take-over");
+    }
+
+    #[test]
+    fn the_reference_page_is_current() {
+        let page = weir_writer::internal::reference_page(spell);
+        assert!(
+            page == include_str!("../../../docs/options.md"),
+            "run: cargo run -- options > docs/options.md"
+        );
+    }
+}

@@ -1,0 +1,27 @@
+//! What every other part of weir stands on: errors, the clock and ids, and files on local disk or in
+//! an object store. It knows nothing of Hudi's formats.
+//!
+//! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
+
+mod clock;
+mod error;
+mod faults;
+mod gauges;
+mod local;
+mod message;
+mod retry;
+mod s3;
+mod secrets;
+mod store;
+pub mod time_text;
+mod upload;
+
+pub use clock::{Clock, Ids, RandomIds, SystemClock, new_uuid};
+pub use error::{Error, ErrorKind, Result};
+pub use faults::store_outage;
+pub use gauges::{Age, Stall};
+pub use message::{Message, Spelling, Term};
+pub use s3::s3_store;
+pub use secrets::{redact_url, redact_urls};
+pub use store::{Created, Listed, Meter, SCOPE_LABEL, Storage};
+pub use upload::{PART_BYTES, Upload, Uploads};

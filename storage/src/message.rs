@@ -1,0 +1,174 @@
+//! Messages whose options and remedies are typed, so that each host can spell them as its users do.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::secrets::redact_urls;
+
+/// An option or a call that a message names, and that a host may know by another name.
+///
+/// It displays as the library's own name for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Term {
+    /// The option with this key.
+    Option(Cow<'static, str>),
+    /// The instruction to take the table over from another job.
+    TakeOver,
+    /// The schema that a sink is given.
+    Schema,
+    /// The time between two commits.
+    CommitInterval,
+    /// The columns that a read asks for.
+    Columns,
+    /// The instant after which a read begins.
+    Since,
+    /// Following a table's changes.
+    Follow,
+    /// Writing to the table.
+    Write,
+    /// Running the pending compactions.
+    Compact,
+    /// Planning a compaction, and running it.
+    ScheduleCompaction,
+    /// Merging small files.
+    Cluster,
+    /// Cleaning and archiving.
+    Clean,
+    /// Checking all files and rows.
+    Verify,
+    /// Mending the table's faults.
+    Repair,
+    /// Showing what a repair of the table at this location would do.
+    RepairDryRun(String),
+    /// Adopting a table that Java Hudi wrote.
+    Adopt,
+    /// Listing the timeline.
+    Timeline,
+    /// The list of all options.
+    OptionList,
+}
+
+impl Term {
+    /// The option with this key.
+    pub const fn option(key: &'static str) -> Self {
+        Self::Option(Cow::Borrowed(key))
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Option(key) => key,
+            Self::TakeOver => "call the builder's `take_over`",
+            Self::Schema => "the builder's schema",
+            Self::CommitInterval => "the time between checkpoints",
+            Self::Columns => "`Scan::columns`",
+            Self::Since => "`Scan::since`",
+            Self::Follow => "`Scan::follow`",
+            Self::Write => "`Sink`",
+            Self::Compact => "`Maintenance::compact`",
+            Self::ScheduleCompaction => "`Maintenance::compact` with `schedule`",
+            Self::Cluster => "`Maintenance::cluster`",
+            Self::Clean => "`Maintenance::clean`",
+            Self::Verify => "`MaintenanceBuilder::verify`",
+            Self::Repair => "`MaintenanceBuilder::repair`",
+            Self::RepairDryRun(_) => "`MaintenanceBuilder::repair_dry_run`",
+            Self::Adopt => "`MaintenanceBuilder::plan_adoption`",
+            Self::Timeline => "`MaintenanceBuilder::timeline`",
+            Self::OptionList => "`options::reference_page`",
+        })
+    }
+}
+
+/// A host's name for a term, or `None` where it uses the library's.
+pub type Spelling = fn(&Term) -> Option<String>;
+
+/// Text for a person, with [`Term`]s in it. It never holds the credentials of a URL.
+///
+/// A warning that may name a term is logged with one as its `message` field. A subscriber gets that
+/// in `Visit::record_error`, which is why this type implements [`std::error::Error`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message(Vec<Part>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Part {
+    Text(String),
+    Term(Term),
+}
+
+impl Message {
+    /// This message, followed by some text, a term or another message.
+    #[must_use]
+    pub fn and(mut self, more: impl Into<Self>) -> Self {
+        self.0.extend(more.into().0);
+        self
+    }
+
+    /// One message with each of these on a line of its own.
+    pub fn lines(lines: impl IntoIterator<Item = Self>) -> Self {
+        lines.into_iter().reduce(|all, line| all.and("\n").and(line)).unwrap_or_default()
+    }
+
+    /// The text, with each term in a host's spelling.
+    pub fn spelled(&self, spelling: Spelling) -> String {
+        let text = |part: &Part| match part {
+            Part::Text(text) => text.clone(),
+            Part::Term(term) => spelling(term).unwrap_or_else(|| term.to_string()),
+        };
+        self.0.iter().map(text).collect()
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.spelled(|_| None))
+    }
+}
+
+impl std::error::Error for Message {}
+
+impl From<&str> for Message {
+    fn from(text: &str) -> Self {
+        Self(vec![Part::Text(redact_urls(text).into_owned())])
+    }
+}
+
+impl From<String> for Message {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<Term> for Message {
+    fn from(term: Term) -> Self {
+        Self(vec![Part::Term(term)])
+    }
+}
+
+impl From<&Message> for Message {
+    fn from(message: &Message) -> Self {
+        message.clone()
+    }
+}
+
+/// Joins parts into a [`Message`]. A literal is a format string, and any other part is a [`Term`],
+/// a message or text.
+#[macro_export]
+macro_rules! message {
+    (@part $text:literal) => { format!($text) };
+    (@part $other:expr) => { $other };
+    ($($part:expr),+ $(,)?) => {
+        $crate::Message::default()$(.and($crate::message!(@part $part)))+
+    };
+}
+
+/// Logs a warning from the parts of a [`message!`], whose terms the host's subscriber can spell.
+#[macro_export]
+macro_rules! log_warning {
+    ($($parts:tt)+) => {
+        tracing::warn!(message = &$crate::message!($($parts)+) as &dyn std::error::Error)
+    };
+}

@@ -1,0 +1,30 @@
+//! The labels of a folder's metrics.
+
+use metrics::Label;
+
+use super::Storage;
+
+/// Tells apart the metrics of a cluster's parts that share a process.
+pub const SCOPE_LABEL: &str = "scope";
+
+impl Storage {
+    /// The same folder, whose metrics have this [`SCOPE_LABEL`].
+    #[must_use]
+    pub fn scoped(mut self, scope: Option<u64>) -> Self {
+        self.scope = scope;
+        self
+    }
+
+    /// The last segment of the location.
+    pub fn name(&self) -> &str {
+        self.location().rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The label that names the table, and another.
+    pub fn labels(&self, other: Option<(&'static str, String)>) -> Vec<Label> {
+        let table = self.name().to_owned();
+        let scope = self.scope.map(|scope| (SCOPE_LABEL, scope.to_string()));
+        let labels = [("table", table)].into_iter().chain(other).chain(scope);
+        labels.map(|(key, it)| Label::new(key, it)).collect()
+    }
+}
