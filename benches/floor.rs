@@ -12,7 +12,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt16Array, UInt32Array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use weir_slice::{
+use weir_table::{
     Codec, Encoding, Layout, META_COLUMNS, ParquetWriter, RECORD_KEY, Stamp, TableSchema,
 };
 

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::Instant as Moment;
 use weir_storage::{Error, ErrorKind, Result, log_warning, message};
-use weir_timeline::{Action, Fence, Instant, InstantTime, Site};
+use weir_timeline::{Action, Fence, Instant, InstantTime, TableContext};
 
 use crate::choose::{clustering, compaction};
 use crate::{Outcome, Services, Settings, Signals, When};
@@ -31,14 +31,14 @@ pub struct Background {
 impl Background {
     /// The table need not exist yet. The services end if `fence` shows that their job was replaced.
     pub fn start(
-        site: Site,
+        context: TableContext,
         settings: Settings,
         signals: Arc<Signals>,
         fence: Option<Fence>,
     ) -> Self {
         let (last_pass, is_last) = oneshot::channel();
-        let runtime = site.storage.io().clone();
-        let task = runtime.spawn(keep_up(site, Arc::new(settings), signals, fence, is_last));
+        let runtime = context.storage.io().clone();
+        let task = runtime.spawn(keep_up(context, Arc::new(settings), signals, fence, is_last));
         Self { last_pass: Some(last_pass), task }
     }
 
@@ -56,7 +56,7 @@ impl Drop for Background {
 }
 
 async fn keep_up(
-    site: Site,
+    context: TableContext,
     settings: Arc<Settings>,
     signals: Arc<Signals>,
     fence: Option<Fence>,
@@ -65,7 +65,7 @@ async fn keep_up(
     let (mut services, mut tries) = (None, Tries { fence, ..Tries::default() });
     loop {
         if services.is_none() && tries.may(Step::Look) {
-            match Services::open_with(site.clone(), settings.clone(), signals.clone()).await {
+            match Services::open_with(context.clone(), settings.clone(), signals.clone()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 opened => services = tries.note(Step::Look, opened).await,
             }
@@ -90,8 +90,8 @@ async fn keep_up(
 /// Plans what is due, runs what is pending, cleans and archives. Returns when more will be due.
 async fn pass(services: &mut Services, tries: &mut Tries) -> Option<Duration> {
     tries.step(Step::Look, services.look()).await?;
-    let (settings, shape) = (services.settings.clone(), services.shape().ok()??);
-    if shape.has_logs && settings.compaction.is_planned {
+    let (settings, table) = (services.settings.clone(), services.table().ok()??);
+    if table.config.has_logs() && settings.compaction.is_planned {
         tries.step(Step::PlanCompaction, services.plan_compaction(When::Due)).await;
     }
     if settings.compaction.is_run {
@@ -102,16 +102,16 @@ async fn pass(services: &mut Services, tries: &mut Tries) -> Option<Duration> {
     if tries.is_last {
         tries.step(Step::LiftGuard, services.lift_upsert_guard()).await;
     }
-    if !shape.is_keyed {
+    if !table.config.is_keyed() {
         cluster(services, tries).await;
     }
     if settings.cleans {
         tries.step(Step::Clean, services.clean()).await;
     }
     tries.step(Step::Archive, services.archive()).await;
-    let timeline = services.ledger.timeline();
+    let timeline = services.meta_client.timeline();
     tries.failed.retain(|step, _| !matches!(step, Step::Run(plan) if !timeline.is_pending(*plan)));
-    let due_in = compaction::due_in(&services.ledger, &settings.compaction);
+    let due_in = compaction::due_in(&services.meta_client, &settings.compaction);
     // What is due and still not planned is in a pending plan, or has to wait for one.
     due_in.filter(|wait| {
         settings.compaction.is_planned
@@ -121,7 +121,7 @@ async fn pass(services: &mut Services, tries: &mut Tries) -> Option<Duration> {
 
 async fn cluster(services: &mut Services, tries: &mut Tries) {
     let settings = services.settings.clustering.clone();
-    let is_due = settings.is_planned && clustering::is_due(&services.ledger, &settings);
+    let is_due = settings.is_planned && clustering::is_due(&services.meta_client, &settings);
     if settings.is_run {
         for plan in services.pending(Action::Clustering) {
             run(services, tries, &plan).await;

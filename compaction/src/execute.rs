@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use metrics::{counter, histogram};
 use weir_storage::{Error, Result, error, fail};
+use weir_table::StoredTable;
 use weir_timeline::{
     Action, Attempt, CommitMetadata, CommitNote, FileId, FileSlice, Instant, LEASE_RENEWAL,
     PlannedSlice, RewritePlan, Runner, State, View, WriteStat,
@@ -12,7 +13,7 @@ use weir_timeline::{
 
 use crate::rewrite::{Job, Rewriter};
 use crate::workers::{self, Written};
-use crate::{Services, Settings, Shape, Size};
+use crate::{Services, Settings, Size};
 
 const LEASE_POLL: Duration = Duration::from_millis(500);
 
@@ -39,9 +40,9 @@ impl Services {
         let mut first_sign = None;
         let plan = loop {
             let pending =
-                self.ledger.timeline().get(plan.time).filter(|it| it.completed().is_none());
+                self.meta_client.timeline().get(plan.time).filter(|it| it.completed().is_none());
             let Some(&plan) = pending else { return Ok(Outcome::DoneElsewhere) };
-            match self.ledger.runner(&plan, self.settings.timeout).await? {
+            match self.meta_client.runner(&plan, self.settings.timeout).await? {
                 Runner::Nobody => break plan,
                 Runner::Weir(sign) if waits && *first_sign.get_or_insert(sign) == sign => {}
                 _ => return Ok(Outcome::RunsElsewhere),
@@ -50,8 +51,8 @@ impl Services {
             self.look().await?;
         };
         let (content, read) = (self.read_plan(&plan).await?, self.input_of(&plan).await?);
-        let attempt = self.attempt.insert(self.ledger.attempt(&plan).await?).clone();
-        self.signals.set_backlog(self.ledger.view().totals().log_bytes);
+        let attempt = self.attempt.insert(self.meta_client.attempt(&plan).await?).clone();
+        self.signals.set_backlog(self.meta_client.view().totals().log_bytes);
         let running = self.signals.running(plan.action == Action::Compaction, read.bytes);
         let (mut left_out, started) = (None, tokio::time::Instant::now());
         let outcome = tokio::select! {
@@ -59,10 +60,11 @@ impl Services {
             outcome = self.write_and_complete(&plan, &content, &attempt, !waits, &mut left_out) => outcome,
             never = keep_lease(&attempt) => never,
         };
-        self.signals.set_backlog(self.ledger.view().totals().log_bytes);
+        self.signals.set_backlog(self.meta_client.view().totals().log_bytes);
         drop(running);
         self.report();
-        let labels = self.ledger.storage().labels(Some(("action", plan.action.name().to_owned())));
+        let labels =
+            self.meta_client.storage().labels(Some(("action", plan.action.name().to_owned())));
         // Known from the first success, so that the first failure shows as a rise.
         let failures = counter!("weir_plan_failures_total", labels.clone());
         match &outcome {
@@ -75,7 +77,7 @@ impl Services {
 
         // Once another attempt has won, its cleaner may take the inputs of this one.
         if outcome.is_err()
-            && (self.look().await.is_err() || self.ledger.timeline().is_pending(plan.time))
+            && (self.look().await.is_err() || self.meta_client.timeline().is_pending(plan.time))
         {
             self.give_up().await;
             return outcome.map(|_| Outcome::DoneElsewhere);
@@ -98,7 +100,7 @@ impl Services {
         let outputs = (0..).zip(&content.outputs).map(|(number, inputs)| {
             attempt.output(&inputs[0].partition, &output_id(plan, number, inputs))
         });
-        self.ledger.tidy_after(plan.time, outputs.collect()).await
+        self.meta_client.tidy_after(plan.time, outputs.collect()).await
     }
 
     /// After a run that failed or was cancelled, lets the next process go on at once.
@@ -108,10 +110,10 @@ impl Services {
         }
     }
 
-    fn writable_shape(&self) -> Result<Shape> {
-        let shape =
-            self.shape()?.ok_or_else(|| error!(Corrupt, "the table has a plan, and no schema"))?;
-        shape.schema.check_writable().map(|()| shape)
+    fn writable_table(&self) -> Result<StoredTable> {
+        let table =
+            self.table()?.ok_or_else(|| error!(Corrupt, "the table has a plan, and no schema"))?;
+        table.schema.check_writable().map(|()| table)
     }
 
     /// The work for a plan's files, the largest first.
@@ -133,7 +135,7 @@ impl Services {
         attempt: &Attempt,
         jobs: Vec<Job>,
     ) -> Result<Written> {
-        let (settings, storage) = (&self.settings, self.ledger.storage());
+        let (settings, storage) = (&self.settings, self.meta_client.storage());
         let tasks = match plan.action {
             Action::Compaction => settings.compaction.tasks,
             _ => settings.clustering.tasks,
@@ -144,7 +146,7 @@ impl Services {
         let rewriter = Rewriter::new(
             storage,
             attempt,
-            &self.writable_shape()?,
+            &self.writable_table()?,
             &content.sort_by,
             &settings,
             &self.signals,
@@ -168,7 +170,7 @@ impl Services {
         };
         // In the end a damaged group must not hold up the others, nor archival.
         match damage {
-            Some(damage) if self.ledger.age(plan.time) < self.settings.timeout => {
+            Some(damage) if self.meta_client.age(plan.time) < self.settings.timeout => {
                 return Err(damage);
             }
             damage => *left_out = damage,
@@ -176,13 +178,13 @@ impl Services {
 
         self.look().await?;
         while let Some(now) =
-            self.ledger.timeline().get(plan.time).filter(|it| it.completed().is_none())
+            self.meta_client.timeline().get(plan.time).filter(|it| it.completed().is_none())
         {
             if now.state != State::Inflight {
                 fail!(Unavailable, "another engine has rolled back this attempt at {}", plan.time);
             }
             let metadata = self.commit_of(plan, content, &files)?;
-            if self.ledger.complete(plan, metadata.to_file()).await? {
+            if self.meta_client.complete(plan, metadata.to_file()).await? {
                 tracing::debug!("completed {} {}", plan.action.name(), plan.time);
                 let sizes =
                     metadata.files().map(|file| Size { files: 1, bytes: file.file_size_in_bytes });
@@ -194,10 +196,10 @@ impl Services {
 
     /// The work for one new file, unless a write has taken the place of its inputs.
     fn job(&self, plan: &Instant, number: usize, planned: &[PlannedSlice]) -> Result<Option<Job>> {
-        let Some(inputs) = current_inputs(self.ledger.view(), plan, planned) else {
+        let Some(inputs) = current_inputs(self.meta_client.view(), plan, planned) else {
             return Ok(None);
         };
-        let (partition, storage) = (&planned[0].partition, self.ledger.storage());
+        let (partition, storage) = (&planned[0].partition, self.meta_client.storage());
         for (planned, input) in planned.iter().zip(&inputs) {
             let known: std::collections::HashSet<_> =
                 input.files().map(|file| &file.path).collect();
@@ -222,7 +224,7 @@ impl Services {
         content: &RewritePlan,
         files: &BTreeMap<usize, WriteStat>,
     ) -> Result<CommitMetadata> {
-        let view = self.ledger.view();
+        let view = self.meta_client.view();
         let is_current = |number: usize| {
             files.contains_key(&number)
                 && current_inputs(view, plan, &content.outputs[number]).is_some()
@@ -230,10 +232,12 @@ impl Services {
         let kept =
             files.iter().filter(|(number, _)| is_current(**number)).map(|(_, file)| file.clone());
         let (is_compaction, schema) =
-            (plan.action == Action::Compaction, self.writable_shape()?.schema);
+            (plan.action == Action::Compaction, self.writable_table()?.schema);
         let note = CommitNote {
             buckets: view.buckets().filter(|_| is_compaction),
-            is_sorted: is_compaction && view.buckets().is_none() && self.writable_shape()?.is_keyed,
+            is_sorted: is_compaction
+                && view.buckets().is_none()
+                && self.writable_table()?.config.is_keyed(),
             ..CommitNote::default()
         };
         let operation = if is_compaction { "COMPACT" } else { "CLUSTER" };

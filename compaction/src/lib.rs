@@ -20,7 +20,7 @@ pub use background::Background;
 pub use choose::Size;
 pub use execute::Outcome;
 pub use services::{Services, When};
-pub use settings::{Clustering, Compaction, Describe, MEMORY_BYTES_MIN, Settings, Shape, Trigger};
+pub use settings::{Clustering, Compaction, Settings};
 pub use signals::Signals;
 pub use status::{PendingInstant, Skew, Status};
 pub use threads::Threads;

@@ -6,15 +6,15 @@ use std::time::Duration;
 use arrow::array::{AsArray, BinaryArray, RecordBatch};
 use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_slice::{
-    BaseFileSize, BaseFileWriter, COMMIT_TIME, Encoding, KEY, Layout, META_COLUMNS, PAYLOAD,
-    RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, TableSchema, Tally, column_name,
-    sort_run, with_column,
-};
 use weir_storage::{Error, ErrorKind, PART_BYTES, Result, Storage, Upload, Uploads, error};
+use weir_table::{
+    BaseFileSize, BaseFileWriter, COMMIT_TIME, Encoding, KEY, Layout, META_COLUMNS, PAYLOAD,
+    RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, StoredTable, TableSchema, Tally,
+    column_name, sort_run, with_column,
+};
 use weir_timeline::{Attempt, FileId, FileSlice, LiveFile, MarkerType, WriteStat};
 
-use crate::{Settings, Shape, Signals};
+use crate::{Settings, Signals};
 
 /// One new base file.
 pub(crate) struct Job {
@@ -30,7 +30,7 @@ pub(crate) struct Job {
 pub(crate) struct Rewriter {
     storage: Storage,
     attempt: Attempt,
-    shape: Shape,
+    table: StoredTable,
     sort_columns: Vec<usize>,
     encoding: Encoding,
     scratch: Scratch,
@@ -64,7 +64,7 @@ impl Rewriter {
     pub(crate) fn new(
         storage: &Storage,
         attempt: &Attempt,
-        shape: &Shape,
+        table: &StoredTable,
         sort_by: &[String],
         settings: &Settings,
         signals: &Arc<Signals>,
@@ -77,14 +77,14 @@ impl Rewriter {
         Ok(Self {
             storage: storage.metered(signals.clone()),
             attempt: attempt.clone(),
-            sort_columns: sort_columns(&shape.schema, sort_by)?,
+            sort_columns: sort_columns(&table.schema, sort_by)?,
             encoding: Encoding::new(
-                &shape.schema,
+                &table.schema,
                 settings.codec,
                 row_group_bytes,
                 (memory / 512).min(1 << 20),
             )?,
-            shape: shape.clone(),
+            table: table.clone(),
             scratch: Scratch::new(settings.disk.clone(), merge_bytes),
             upload_bytes,
             delete_retention: settings.delete_retention,
@@ -183,10 +183,12 @@ impl Rewriter {
 
     /// Reads the table's columns, and after them the meta columns that a row keeps.
     fn reader(&self, kept: &[&str], scratch: &Scratch) -> SliceReader {
-        let (schema, all) = (&self.shape.schema, self.shape.schema.fields_with_meta());
+        let (schema, all) = (&self.table.schema, self.table.schema.fields_with_meta());
         let kept = kept.iter().filter_map(|name| Some(all.find(name)?.1));
-        let layout =
-            Layout::new(schema.arrow().fields().iter().chain(kept).cloned(), &self.shape.ordering);
+        let layout = Layout::new(
+            schema.arrow().fields().iter().chain(kept).cloned(),
+            self.table.config.log_ordering(),
+        );
         SliceReader::new(self.storage.clone(), layout, scratch.clone(), 0)
     }
 
@@ -198,7 +200,7 @@ impl Rewriter {
         let mut rows = stream::iter(inputs).flat_map(move |slice| reader.snapshot(slice)).boxed();
         if !self.sort_columns.is_empty() {
             let (sorter, by) =
-                (sorter(&self.shape.schema, &self.sort_columns)?, self.sort_columns.clone());
+                (sorter(&self.table.schema, &self.sort_columns)?, self.sort_columns.clone());
             let with_sort_keys = rows.map(move |batch| {
                 let batch = batch?;
                 let by: Vec<_> =

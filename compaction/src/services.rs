@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use metrics::gauge;
 use weir_storage::{Age, Result, fail};
+use weir_table::StoredTable;
 use weir_timeline::{
-    Action, Attempt, CleanPlan, Instant, InstantTime, Ledger, Retention, RewritePlan, Site,
+    Action, Attempt, CleanPlan, Instant, InstantTime, MetaClient, Retention, RewritePlan,
+    TableContext,
 };
 
 use crate::choose::{Busy, cleaning, clustering, compaction};
 use crate::rewrite::sort_columns;
-use crate::{Settings, Shape, Signals, Size};
+use crate::{Settings, Signals, Size};
 
 /// What a plan waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +28,7 @@ pub enum When {
 /// Plans and runs compaction, clustering, cleaning and archival.
 #[derive(Debug)]
 pub struct Services {
-    pub(crate) ledger: Ledger,
+    pub(crate) meta_client: MetaClient,
     pub(crate) settings: Arc<Settings>,
     pub(crate) signals: Arc<Signals>,
     /// The pending plans that have been read.
@@ -38,26 +40,26 @@ pub struct Services {
 
 impl Services {
     /// Reads a table, and writes nothing.
-    pub async fn open(site: Site, settings: Settings) -> Result<Self> {
-        let signals = Signals::new(Some(&settings), &site.storage);
-        Self::open_with(site, Arc::new(settings), signals).await
+    pub async fn open(context: TableContext, settings: Settings) -> Result<Self> {
+        let signals = Signals::new(Some(&settings), &context.storage);
+        Self::open_with(context, Arc::new(settings), signals).await
     }
 
     pub(crate) async fn open_with(
-        site: Site,
+        context: TableContext,
         settings: Arc<Settings>,
         signals: Arc<Signals>,
     ) -> Result<Self> {
-        let age = gauge!("weir_pending_plan_age_seconds", site.storage.labels(None));
-        let (oldest_plan, plans) = (Age::new(site.storage.io(), age), BTreeMap::new());
-        let ledger = Ledger::open(site).await?;
-        let services = Self { ledger, settings, signals, plans, attempt: None, oldest_plan };
-        services.shape().map(|_| services)
+        let age = gauge!("weir_pending_plan_age_seconds", context.storage.labels(None));
+        let (oldest_plan, plans) = (Age::new(context.storage.io(), age), BTreeMap::new());
+        let meta_client = MetaClient::open(context).await?;
+        let services = Self { meta_client, settings, signals, plans, attempt: None, oldest_plan };
+        services.table().map(|_| services)
     }
 
     /// The table, as of the last look.
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+    pub fn meta_client(&self) -> &MetaClient {
+        &self.meta_client
     }
 
     /// Where progress shows.
@@ -66,61 +68,62 @@ impl Services {
     }
 
     /// What the table is, once it has a schema.
-    pub fn shape(&self) -> Result<Option<Shape>> {
-        (self.settings.describe)(
-            self.ledger.storage(),
-            self.ledger.properties(),
-            self.ledger.view(),
-        )
+    pub fn table(&self) -> Result<Option<StoredTable>> {
+        let client = &self.meta_client;
+        StoredTable::new(client.storage(), client.properties(), client.view(), self.settings.access)
     }
 
     /// Reads the table again. It must come before any step that writes.
     pub async fn look(&mut self) -> Result<()> {
-        self.ledger.catch_up().await?;
+        self.meta_client.catch_up().await?;
         self.report();
-        self.shape().map(drop)
+        self.table().map(drop)
     }
 
     /// Shows the backlog as it is known.
     pub(crate) fn report(&self) {
         let plans = [self.pending(Action::Compaction), self.pending(Action::Clustering)].concat();
-        let labels = || self.ledger.storage().labels(None);
+        let labels = || self.meta_client.storage().labels(None);
         gauge!("weir_pending_plans", labels()).set(plans.len() as f64);
-        gauge!("weir_log_bytes", labels()).set(self.ledger.view().totals().log_bytes as f64);
-        self.oldest_plan.set(plans.iter().map(|plan| self.ledger.age(plan.time)).max());
+        gauge!("weir_log_bytes", labels()).set(self.meta_client.view().totals().log_bytes as f64);
+        self.oldest_plan.set(plans.iter().map(|plan| self.meta_client.age(plan.time)).max());
     }
 
     /// Stores what is set of the table's retention.
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
-        if let Some(idle) = given.idle_limit(self.ledger.retention()) {
+        if let Some(idle) = given.idle_limit(self.meta_client.retention()) {
             fail!(InvalidOptions, "{idle}");
         }
-        self.ledger.retain(given).await
+        self.meta_client.retain(given).await
     }
 
     /// The pending plans of one kind, oldest first.
     pub fn pending(&self, action: Action) -> Vec<Instant> {
-        self.ledger.timeline().pending().filter(|it| it.action == action).copied().collect()
+        self.meta_client.timeline().pending().filter(|it| it.action == action).copied().collect()
     }
 
     /// The last commit that is no clustering or overwrite.
     pub fn newest_write(&self) -> Option<Instant> {
-        self.ledger.timeline().commits().rfind(|it| it.action != Action::ReplaceCommit).copied()
+        self.meta_client
+            .timeline()
+            .commits()
+            .rfind(|it| it.action != Action::ReplaceCommit)
+            .copied()
     }
 
     pub(crate) async fn read_plan(&mut self, plan: &Instant) -> Result<Arc<RewritePlan>> {
-        self.plans.retain(|time, _| self.ledger.timeline().is_pending(*time));
+        self.plans.retain(|time, _| self.meta_client.timeline().is_pending(*time));
         if let Some(known) = self.plans.get(&plan.time) {
             return Ok(known.clone());
         }
-        let content = RewritePlan::read(self.ledger.storage(), plan).await;
+        let content = RewritePlan::read(self.meta_client.storage(), plan).await;
         let content = Arc::new(self.unless_overtaken(plan, content).await?);
         Ok(self.plans.entry(plan.time).or_insert(content).clone())
     }
 
     /// A plan that seems to be missing may have been completed and archived since the last look.
     async fn unless_overtaken<T>(&self, plan: &Instant, read: Result<T>) -> Result<T> {
-        let storage = self.ledger.storage();
+        let storage = self.meta_client.storage();
         if read.is_err() && !weir_timeline::Timeline::load(storage).await?.is_pending(plan.time) {
             fail!(Unavailable, "another process has finished plan {}. Run again", plan.time);
         }
@@ -129,7 +132,7 @@ impl Services {
 
     /// The size of what a pending compaction or clustering reads.
     pub async fn input_of(&mut self, plan: &Instant) -> Result<Size> {
-        let (content, view) = (self.read_plan(plan).await?, self.ledger.view());
+        let (content, view) = (self.read_plan(plan).await?, self.meta_client.view());
         let slices = content.outputs.iter().flatten();
         let slices = slices.filter_map(|planned| view.slice(&planned.partition, &planned.file_id));
         Ok(slices.flat_map(|it| it.files()).filter(|file| file.completed < plan.time).collect())
@@ -146,7 +149,7 @@ impl Services {
 
     fn is_compaction_due(&self, when: When) -> bool {
         when == When::Now
-            || compaction::due_in(&self.ledger, &self.settings.compaction)
+            || compaction::due_in(&self.meta_client, &self.settings.compaction)
                 .is_some_and(|it| it.is_zero())
     }
 
@@ -155,7 +158,7 @@ impl Services {
         let io_bytes =
             self.settings.compaction.target_io_bytes * u64::from(self.is_compaction_due(when));
         let busy = self.busy().await?;
-        let slices = compaction::slices(self.ledger.view(), &busy, io_bytes, None);
+        let slices = compaction::slices(self.meta_client.view(), &busy, io_bytes, None);
         Ok(slices.iter().flat_map(|(_, _, slice)| slice.files()).collect())
     }
 
@@ -165,8 +168,8 @@ impl Services {
         while !plans.is_empty() || self.is_compaction_due(when) {
             let mut busy = self.busy().await?;
             let Some(reserved) = self.compaction_time(when, &busy) else { break };
-            busy.extend(self.ledger.marked_base_files(reserved).await?);
-            let slices = compaction::slices(self.ledger.view(), &busy, io_bytes, reserved);
+            busy.extend(self.meta_client.marked_base_files(reserved).await?);
+            let slices = compaction::slices(self.meta_client.view(), &busy, io_bytes, reserved);
             let (planned, left) = slices.split_at(compaction::plan_length(&slices));
             if planned.is_empty() {
                 break;
@@ -189,9 +192,9 @@ impl Services {
     /// `Some(None)` for a new one. A new one can make that write fail, so beside a write it is only
     /// taken for a plan that cannot wait.
     fn compaction_time(&self, when: When, busy: &Busy) -> Option<Option<InstantTime>> {
-        let Some(reserved) = self.ledger.reserved_time() else { return Some(None) };
-        let view = self.ledger.view();
-        if self.ledger.timeline().get(reserved).is_none()
+        let Some(reserved) = self.meta_client.reserved_time() else { return Some(None) };
+        let view = self.meta_client.view();
+        if self.meta_client.timeline().get(reserved).is_none()
             && !compaction::slices(view, busy, 1, Some(reserved)).is_empty()
         {
             return Some(Some(reserved));
@@ -201,12 +204,12 @@ impl Services {
 
     /// What clustering all small files would read, and how many files it would write.
     pub async fn preview_clustering(&mut self) -> Result<(Size, usize)> {
-        if let Some(shape) = self.shape()? {
-            sort_columns(&shape.schema, &self.settings.clustering.sort_by)?;
+        if let Some(table) = self.table()? {
+            sort_columns(&table.schema, &self.settings.clustering.sort_by)?;
         }
         let busy = self.busy().await?;
         let groups =
-            clustering::groups(self.ledger.view(), &busy, &self.settings.clustering, false);
+            clustering::groups(self.meta_client.view(), &busy, &self.settings.clustering, false);
         Ok((
             groups.iter().flatten().flat_map(|(_, _, slice)| slice.files()).collect(),
             groups.len(),
@@ -217,13 +220,13 @@ impl Services {
     /// checked the trigger.
     pub async fn plan_clustering(&mut self, when: When) -> Result<Option<Instant>> {
         let settings = self.settings.clone();
-        while let Some(shape) = self.shape()?.filter(|shape| !shape.is_keyed) {
-            let columns = sort_columns(&shape.schema, &settings.clustering.sort_by)?;
-            let name = |column: usize| shape.schema.arrow().field(column).name().clone();
+        while let Some(table) = self.table()?.filter(|table| !table.config.is_keyed()) {
+            let columns = sort_columns(&table.schema, &settings.clustering.sort_by)?;
+            let name = |column: usize| table.schema.arrow().field(column).name().clone();
             let sort_by: Vec<_> = columns.into_iter().map(name).collect();
             let busy = self.busy().await?;
             let mut groups = clustering::groups(
-                self.ledger.view(),
+                self.meta_client.view(),
                 &busy,
                 &settings.clustering,
                 when == When::Due,
@@ -232,7 +235,7 @@ impl Services {
             if groups.is_empty() {
                 break;
             }
-            let content = RewritePlan::clustering(self.ledger.storage(), &groups, &sort_by);
+            let content = RewritePlan::clustering(self.meta_client.storage(), &groups, &sort_by);
             if let Some(plan) = self.request(Action::Clustering, content, None).await? {
                 return Ok(Some(plan));
             }
@@ -246,8 +249,8 @@ impl Services {
         content: Vec<u8>,
         reserved: Option<InstantTime>,
     ) -> Result<Option<Instant>> {
-        self.shape()?;
-        let plan = self.ledger.request(action, content, reserved).await?;
+        self.table()?;
+        let plan = self.meta_client.request(action, content, reserved).await?;
         self.report();
         Ok(plan.inspect(|plan| tracing::debug!("planned {} {}", action.name(), plan.time)))
     }
@@ -258,7 +261,7 @@ impl Services {
         retention: Retention,
     ) -> Result<Vec<weir_timeline::LiveFile>> {
         let busy = self.busy().await?;
-        Ok(cleaning::files(&self.ledger, retention, &busy).0.into_iter().cloned().collect())
+        Ok(cleaning::files(&self.meta_client, retention, &busy).0.into_iter().cloned().collect())
     }
 
     /// Finishes the pending cleans, and deletes the files that retention no longer keeps.
@@ -269,25 +272,26 @@ impl Services {
                 cleaned = cleaned + self.run_clean(&plan).await?;
             }
             // Beside a busy writer there would always be more.
-            if is_all_planned || self.ledger.view().old_files().next().is_none() {
+            if is_all_planned || self.meta_client.view().old_files().next().is_none() {
                 return Ok(cleaned);
             }
             let busy = self.busy().await?;
-            let (files, retained) = cleaning::files(&self.ledger, self.ledger.retention(), &busy);
+            let (files, retained) =
+                cleaning::files(&self.meta_client, self.meta_client.retention(), &busy);
             if files.is_empty() {
                 return Ok(cleaned);
             }
-            let plan = cleaning::plan(&self.ledger, &files, retained);
+            let plan = cleaning::plan(&self.meta_client, &files, retained);
             let (is_all, content) =
-                (plan.paths().count() == files.len(), plan.to_plan(self.ledger.storage()));
+                (plan.paths().count() == files.len(), plan.to_plan(self.meta_client.storage()));
             is_all_planned = self.request(Action::Clean, content, None).await?.is_some() && is_all;
         }
     }
 
     async fn run_clean(&mut self, instant: &Instant) -> Result<Size> {
-        let storage = self.ledger.storage().clone();
+        let storage = self.meta_client.storage().clone();
         let plan = self.unless_overtaken(instant, CleanPlan::read(&storage, instant).await).await?;
-        let (paths, view): (Busy, _) = (plan.paths().collect(), self.ledger.view());
+        let (paths, view): (Busy, _) = (plan.paths().collect(), self.meta_client.view());
         if let Some(live) = plan.paths().find(|path| view.is_live(path)) {
             fail!(
                 Corrupt,
@@ -298,10 +302,10 @@ impl Services {
         }
         let old_files = view.old_files().flat_map(|(_, _, files)| files).map(|old| &old.file);
         let size = old_files.filter(|file| paths.contains(&file.path)).collect();
-        self.ledger.begin(instant).await?;
+        self.meta_client.begin(instant).await?;
         storage.delete(&plan.paths().collect::<Vec<_>>()).await?;
-        while self.ledger.timeline().is_pending(instant.time) {
-            self.ledger.complete(instant, plan.to_record(instant.time)).await?;
+        while self.meta_client.timeline().is_pending(instant.time) {
+            self.meta_client.complete(instant, plan.to_record(instant.time)).await?;
         }
         tracing::debug!("cleaned {} file(s)", paths.len());
         Ok(size)
@@ -309,17 +313,19 @@ impl Services {
 
     /// The instants that archival would move under `retention`.
     pub fn preview_archival(&self, retention: Retention) -> Vec<Instant> {
-        let is_compacted = compaction::is_expected(&self.ledger, &self.settings.compaction);
-        self.ledger.archivable(retention, is_compacted).0
+        let is_compacted = compaction::is_expected(&self.meta_client, &self.settings.compaction);
+        self.meta_client.archivable(retention, is_compacted).0
     }
 
     /// Archives what is due, and returns the number of instants.
     pub async fn archive(&mut self) -> Result<usize> {
-        self.ledger.archive(compaction::is_expected(&self.ledger, &self.settings.compaction)).await
+        self.meta_client
+            .archive(compaction::is_expected(&self.meta_client, &self.settings.compaction))
+            .await
     }
 
     /// Lets Spark upsert again, if all logs are compacted.
     pub async fn lift_upsert_guard(&mut self) -> Result<()> {
-        self.ledger.lift_upsert_guard().await
+        self.meta_client.lift_upsert_guard().await
     }
 }

@@ -3,27 +3,8 @@
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use weir_slice::{Codec, Disk, TableSchema};
-use weir_storage::{Result, Storage};
-use weir_timeline::{Properties, View};
-
-/// The least memory in which a worker can merge, encode and upload at once.
-pub const MEMORY_BYTES_MIN: usize = 32 << 20;
-
-/// When a compaction is planned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trigger {
-    /// After so many commits since the last completed one.
-    Commits,
-    /// After so many commits since the last one that was planned.
-    CommitsAfterRequest,
-    /// After so much time since the last one.
-    Time,
-    /// After both.
-    CommitsAndTime,
-    /// After either.
-    CommitsOrTime,
-}
+use weir_table::options::{self, Trigger, WORKER_BYTES_MIN};
+use weir_table::{Access, Codec, Disk};
 
 /// The `compaction.*` options.
 #[derive(Clone, Debug)]
@@ -79,24 +60,54 @@ pub struct Settings {
     pub disk: Disk,
     /// Where workers run, if not on threads of their own.
     pub runtime: Option<Handle>,
-    /// Says what a table is, or refuses it.
-    pub describe: Describe,
+    /// Whether the table is only read, which more tables allow.
+    pub access: Access,
 }
 
-/// What the services need to know of a table.
-#[derive(Clone, Debug)]
-pub struct Shape {
-    /// Its columns.
-    pub schema: TableSchema,
-    /// The fields that decide between two rows of a key.
-    pub ordering: Vec<String>,
-    /// Whether it has a key.
-    pub is_keyed: bool,
-    /// Whether a key is unique across its partitions.
-    pub is_global: bool,
-    /// Whether it is MOR.
-    pub has_logs: bool,
+impl Settings {
+    /// The settings that the options give to so many workers of such a size.
+    pub fn new(
+        options: &options::Settings,
+        (workers, memory_bytes): (usize, usize),
+        runtime: Option<Handle>,
+    ) -> Self {
+        let target_bytes = options.cluster_bytes.map_or(options.base_file.bytes as u64, u64::from);
+        let fitting = workers * memory_bytes / WORKER_BYTES_MIN;
+        Self {
+            compaction: Compaction {
+                is_planned: options.plans_compaction,
+                is_run: options.runs_compaction,
+                trigger: options.trigger,
+                delta_commits: options.delta_commits.get().into(),
+                delta_time: Duration::from_secs(options.delta_seconds.into()),
+                target_io_bytes: options.target_io.bytes as u64,
+                backlog_bytes: options.backlog.bytes as u64,
+                tasks: workers,
+            },
+            clustering: Clustering {
+                is_planned: options.plans_clustering.unwrap_or(options.runs_clustering),
+                is_run: options.runs_clustering,
+                delta_commits: options.clustering_commits.get().into(),
+                target_bytes,
+                small_bytes: options.small_file.map_or(target_bytes / 2, |size| size.bytes as u64),
+                groups_max: options.cluster_groups.get(),
+                sort_by: options
+                    .cluster_sort_keys
+                    .clone()
+                    .or(options.sort_keys.clone())
+                    .unwrap_or_default(),
+                tasks: options.clustering_workers.map_or(workers, usize::from).min(fitting),
+            },
+            share: (0, 1),
+            cleans: options.cleans,
+            memory_bytes,
+            bytes_per_second: options.worker_rate.map_or(0, |rate| rate.bytes as u64),
+            timeout: Duration::from_secs(options.plan_timeout.into()),
+            delete_retention: options.delete_retention(),
+            codec: options.codec,
+            disk: options.disk(),
+            runtime,
+            access: Access::Write,
+        }
+    }
 }
-
-/// Refuses a table that weir does not maintain. One without a schema has no shape yet.
-pub type Describe = fn(&Storage, &Properties, &View) -> Result<Option<Shape>>;

@@ -36,7 +36,7 @@ impl Services {
         'waiting: for job in &others {
             let (path, deadline) =
                 (attempt.output(&job.partition, &job.file_id), Moment::now() + patience);
-            while self.ledger.storage().size(&path).await?.is_none() {
+            while self.meta_client.storage().size(&path).await?.is_none() {
                 if Moment::now() >= deadline {
                     break 'waiting;
                 }
@@ -51,22 +51,22 @@ impl Services {
     /// Writes this process's share of each plan that a weir is running, but for those in `assisted`.
     pub async fn assist(&mut self, assisted: &mut BTreeSet<InstantTime>) -> Result<()> {
         self.look().await?;
-        assisted.retain(|time| self.ledger.timeline().is_pending(*time));
+        assisted.retain(|time| self.meta_client.timeline().is_pending(*time));
         for plan in [self.pending(Action::Compaction), self.pending(Action::Clustering)].concat() {
-            let runner = self.ledger.runner(&plan, self.settings.timeout).await?;
+            let runner = self.meta_client.runner(&plan, self.settings.timeout).await?;
             if !matches!(runner, Runner::Weir(_)) || !assisted.insert(plan.time) {
                 continue;
             }
-            let (content, attempt) = (self.read_plan(&plan).await?, self.ledger.join(&plan));
+            let (content, attempt) = (self.read_plan(&plan).await?, self.meta_client.join(&plan));
             let mut jobs = self.jobs(&plan, &content)?;
             jobs.retain(|job| self.is_own(job));
             let written = self.write(&plan, &content, &attempt, jobs).await;
             self.look().await?;
-            if !self.ledger.timeline().is_pending(plan.time) {
+            if !self.meta_client.timeline().is_pending(plan.time) {
                 return self.tidy_after(&plan, &content, &attempt).await;
             }
             let files = written?.files.len();
-            let labels = self.ledger.storage().labels(None);
+            let labels = self.meta_client.storage().labels(None);
             metrics::counter!("weir_assisted_files_total", labels).increment(files as u64);
         }
         Ok(())

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 use weir_storage::{Message, Result, Term, message};
+use weir_table::StoredTable;
 use weir_timeline::{
-    Action, Hold, InstantTime, KeptDeletes, Ledger, Positions, RewritePlan, Runner, State,
+    Action, Hold, InstantTime, KeptDeletes, MetaClient, Positions, RewritePlan, Runner, State,
 };
 
 use crate::choose::{Busy, cleaning, clustering, compaction};
-use crate::{Settings, Shape, Size};
+use crate::{Settings, Size};
 
 const OLD_PLAN_SECONDS: u64 = 600;
 const MANY_LOGS: u64 = 20;
@@ -87,8 +88,13 @@ impl Skew {
 
 impl Status {
     /// Reads no data file.
-    pub async fn of(ledger: &Ledger, shape: Option<&Shape>, settings: &Settings) -> Result<Self> {
-        let (view, timeline, totals) = (ledger.view(), ledger.timeline(), ledger.view().totals());
+    pub async fn of(
+        meta_client: &MetaClient,
+        table: Option<&StoredTable>,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let (view, timeline, totals) =
+            (meta_client.view(), meta_client.timeline(), meta_client.view().totals());
         let slices = || view.slices().map(|(_, _, slice)| slice);
         let (mut partitions, mut buckets) = (BTreeMap::new(), BTreeMap::new());
         for (partition, id, slice) in view.slices() {
@@ -101,7 +107,7 @@ impl Status {
             instant: instant.time,
             action: instant.action.name(),
             state: instant.state.name(),
-            age_seconds: ledger.age(instant.time).as_secs(),
+            age_seconds: meta_client.age(instant.time).as_secs(),
         });
         let partition_count = partitions.len();
         let mut status = Self {
@@ -123,10 +129,10 @@ impl Status {
             active_instants: timeline.instants().count(),
             last_commit: last_commit.map(|(_, time)| time),
             last_commit_age_seconds: last_commit
-                .map(|(completed, _)| ledger.age(completed).as_secs()),
+                .map(|(completed, _)| meta_client.age(completed).as_secs()),
             pending: pending.collect(),
             positions: view.positions().clone(),
-            retention: ledger.retention().to_string(),
+            retention: meta_client.retention().to_string(),
             readable_from: totals.readable_from.max(view.first_commit()),
             bucket_skew: view.buckets().and_then(|count| Skew::of(buckets, count as usize)),
             partition_skew: Skew::of(partitions, partition_count),
@@ -134,24 +140,28 @@ impl Status {
                 .then(|| totals.rows_stored as f64 / totals.rows_changed as f64),
             advice: Vec::new(),
         };
-        let busy = status.advise_on_plans(ledger, settings).await?;
-        status.advise_on_upkeep(ledger, settings, &busy);
-        if let Some(shape) = shape {
-            status.advise_on_layout(ledger, shape, settings, &busy);
+        let busy = status.advise_on_plans(meta_client, settings).await?;
+        status.advise_on_upkeep(meta_client, settings, &busy);
+        if let Some(table) = table {
+            status.advise_on_layout(meta_client, table, settings, &busy);
         }
         Ok(status)
     }
 
-    async fn advise_on_plans(&mut self, ledger: &Ledger, settings: &Settings) -> Result<Busy> {
+    async fn advise_on_plans(
+        &mut self,
+        meta_client: &MetaClient,
+        settings: &Settings,
+    ) -> Result<Busy> {
         let mut busy = Busy::new();
-        for plan in ledger.timeline().pending() {
+        for plan in meta_client.timeline().pending() {
             let (action, time) = (plan.action.name(), plan.time);
             let command = match plan.action {
                 Action::Compaction => Term::Compact,
                 Action::Clustering => Term::Cluster,
                 _ => continue,
             };
-            match RewritePlan::read(ledger.storage(), plan).await {
+            match RewritePlan::read(meta_client.storage(), plan).await {
                 Ok(content) => {
                     busy.extend(content.outputs.iter().flatten().flat_map(|it| it.paths()))
                 }
@@ -160,8 +170,8 @@ impl Status {
                     continue;
                 }
             }
-            let is_old = ledger.age(time).as_secs() >= OLD_PLAN_SECONDS;
-            self.advice.extend(match ledger.runner(plan, settings.timeout).await? {
+            let is_old = meta_client.age(time).as_secs() >= OLD_PLAN_SECONDS;
+            self.advice.extend(match meta_client.runner(plan, settings.timeout).await? {
                 Runner::Nobody if plan.state == State::Inflight => Some(message!["{action} {time} has failed or was abandoned. ", command, " finishes it, or says why it cannot"]),
                 Runner::Nobody => Some(message!["{action} {time} waits to be run. Run ", command, ", or write with {action}.async.enabled=true"]),
                 _ => is_old.then(|| message!["{action} {time} is slow. Raise {action}.tasks, compaction.max_memory or compaction.rate.limit"]),
@@ -170,19 +180,19 @@ impl Status {
         Ok(busy)
     }
 
-    fn advise_on_upkeep(&mut self, ledger: &Ledger, settings: &Settings, busy: &Busy) {
-        let cleanable = cleaning::files(ledger, ledger.retention(), busy).0.len();
-        let is_compacted = compaction::is_expected(ledger, &settings.compaction);
-        let (archivable, hold) = ledger.archivable(ledger.retention(), is_compacted);
+    fn advise_on_upkeep(&mut self, meta_client: &MetaClient, settings: &Settings, busy: &Busy) {
+        let cleanable = cleaning::files(meta_client, meta_client.retention(), busy).0.len();
+        let is_compacted = compaction::is_expected(meta_client, &settings.compaction);
+        let (archivable, hold) = meta_client.archivable(meta_client.retention(), is_compacted);
         // That is the normal state of a table with frequent commits, and needs no advice.
         let is_normal = |hold: &Hold| match hold {
             Hold::Log(_) => true,
-            Hold::Uncleaned(time) => ledger.age(*time) < ledger.retention().least_age(),
+            Hold::Uncleaned(time) => meta_client.age(*time) < meta_client.retention().least_age(),
             _ => false,
         };
         let hold = hold.filter(|hold| !is_normal(hold));
         if cleanable > self.file_groups.max(1)
-            || archivable.len() > ledger.retention().active_commits().1
+            || archivable.len() > meta_client.retention().active_commits().1
         {
             self.advice.push(message![
                 format!(
@@ -215,12 +225,12 @@ impl Status {
 
     fn advise_on_layout(
         &mut self,
-        ledger: &Ledger,
-        shape: &Shape,
+        meta_client: &MetaClient,
+        table: &StoredTable,
         settings: &Settings,
         busy: &Busy,
     ) {
-        let (view, mut advise) = (ledger.view(), |is_due: bool, advice: Message| {
+        let (view, mut advise) = (meta_client.view(), |is_due: bool, advice: Message| {
             self.advice.extend(is_due.then_some(advice))
         });
         advise(
@@ -234,7 +244,7 @@ impl Status {
         let mergeable = clustering::groups(view, busy, &settings.clustering, false);
         let needless: usize = mergeable.iter().map(|group| group.len() - 1).sum();
         advise(
-            !shape.is_keyed && needless >= MANY_SMALL_FILES,
+            !table.config.is_keyed() && needless >= MANY_SMALL_FILES,
             message![
                 "merging would save {needless} small files. Run ",
                 Term::Cluster,
@@ -267,7 +277,7 @@ impl Status {
             );
         }
         let amplification = self.write_amplification.unwrap_or(0.0);
-        let remedy = if shape.has_logs {
+        let remedy = if table.config.has_logs() {
             message!["Raise compaction.delta_commits"]
         } else {
             message![
@@ -277,7 +287,7 @@ impl Status {
             ]
         };
         advise(
-            shape.is_keyed
+            table.config.is_keyed()
                 && amplification >= HIGH_AMPLIFICATION
                 && self.base_files.bytes >= SIZEABLE_BYTES,
             message!["each changed row has cost {amplification:.0} written rows. ", remedy],

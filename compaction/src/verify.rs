@@ -7,11 +7,13 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BinaryArray};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use weir_slice::{GROUP, KEY, KIND, Layout, RECORD_KEY, Reduce, Scratch, SliceReader, sort_run};
 use weir_storage::{ErrorKind, Result};
-use weir_timeline::{FileSlice, Ledger};
+use weir_table::{
+    GROUP, KEY, KIND, Layout, RECORD_KEY, Reduce, Scratch, SliceReader, StoredTable, sort_run,
+};
+use weir_timeline::{FileSlice, MetaClient};
 
-use crate::{Settings, Shape};
+use crate::Settings;
 
 /// How many duplicate keys of a partition are named.
 const KEYS_NAMED: u64 = 10;
@@ -28,16 +30,16 @@ pub struct CheckedFiles {
 /// Checks every byte of every current file, except the `lost` ones, which are known to be missing
 /// or truncated. `on_file` gets the size of each.
 pub async fn check_files(
-    ledger: &Ledger,
+    meta_client: &MetaClient,
     settings: &Settings,
     lost: impl Fn(&str) -> bool,
     on_file: impl Fn(u64),
 ) -> Result<CheckedFiles> {
     let scratch = Scratch::new(settings.disk.clone(), settings.memory_bytes);
-    let storage = ledger.storage();
+    let storage = meta_client.storage();
     let reader = SliceReader::new(storage.clone(), Layout::new([], &[]), scratch, 0);
     let mut checked = CheckedFiles::default();
-    for (_, _, slice) in ledger.view().slices() {
+    for (_, _, slice) in meta_client.view().slices() {
         let files = slice.base.iter().map(|base| (base, false));
         for (file, is_log) in files.chain(slice.logs.iter().map(|log| (log, true))) {
             on_file(file.size);
@@ -58,24 +60,26 @@ pub async fn check_files(
 /// Reads every current row, and returns their number and the faults. Groups with one of the
 /// `lost` files, which are known to be missing or damaged, are passed over.
 pub async fn check_rows(
-    ledger: &Ledger,
-    shape: &Shape,
+    meta_client: &MetaClient,
+    table: &StoredTable,
     settings: &Settings,
     lost: impl Fn(&str) -> bool,
     on_group: impl Fn(u64) + Send + Sync,
 ) -> Result<(u64, Vec<String>)> {
     let scratch = Scratch::new(settings.disk.clone(), settings.memory_bytes).share(2);
-    let all = shape.schema.fields_with_meta();
-    let key = all.find(RECORD_KEY).map(|(_, field)| field).filter(|_| shape.is_keyed);
-    let layout =
-        Layout::new(shape.schema.arrow().fields().iter().chain(key).cloned(), &shape.ordering);
-    let (storage, keys_alone) = (ledger.storage(), Layout::new([], &[]));
+    let all = table.schema.fields_with_meta();
+    let key = all.find(RECORD_KEY).map(|(_, field)| field).filter(|_| table.config.is_keyed());
+    let layout = Layout::new(
+        table.schema.arrow().fields().iter().chain(key).cloned(),
+        table.config.log_ordering(),
+    );
+    let (storage, keys_alone) = (meta_client.storage(), Layout::new([], &[]));
     let reader = SliceReader::new(storage.clone(), layout, scratch.clone(), 0);
     let mut partitions = BTreeMap::<_, Vec<FileSlice>>::new();
-    for (partition, _, slice) in ledger.view().slices() {
+    for (partition, _, slice) in meta_client.view().slices() {
         if !slice.files().any(|file| lost(&storage.absolute(&file.path))) {
             partitions
-                .entry(if shape.is_global { "" } else { partition })
+                .entry(if table.config.is_global { "" } else { partition })
                 .or_default()
                 .push(slice.clone());
         }
@@ -93,7 +97,7 @@ pub async fn check_rows(
             })
         };
         let mut batches = stream::iter(slices).flat_map(read).boxed();
-        if shape.is_keyed {
+        if table.config.is_keyed() {
             let keys = batches.map(|batch| {
                 let batch = batch?;
                 let keys = batch.column(batch.num_columns() - 1).as_string::<i32>().clone();
@@ -108,8 +112,12 @@ pub async fn check_rows(
         let (mut previous, mut copies, mut duplicates) = (Vec::new(), 0, 0);
         while let Some(batch) = batches.try_next().await? {
             rows += batch.num_rows() as u64;
-            for key in
-                batch.column(KEY).as_binary::<i32>().iter().flatten().filter(|_| shape.is_keyed)
+            for key in batch
+                .column(KEY)
+                .as_binary::<i32>()
+                .iter()
+                .flatten()
+                .filter(|_| table.config.is_keyed())
             {
                 if copies == 0 || key != previous {
                     key.clone_into(&mut previous);

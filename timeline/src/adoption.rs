@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use weir_storage::{Result, Term, fail};
 
-use crate::{Ledger, Properties, ownership};
+use crate::{MetaClient, Properties, ownership};
 
 const METADATA_TABLE: &str = ".hoodie/metadata";
 
 /// A Java writer with its defaults has no heartbeat, so a write this young counts as alive.
 const YOUNG_WRITE: Duration = Duration::from_secs(600);
 
-impl Ledger {
+impl MetaClient {
     /// Fails if a writer shows a sign of life. With `trusts_heartbeats`, a pending write is none.
     pub async fn check_no_writer(&self, trusts_heartbeats: bool) -> Result<()> {
-        let (storage, clock) = (self.storage(), &*self.site.clock);
+        let (storage, clock) = (self.storage(), &*self.context.clock);
         let table = storage.location();
         if let Some((job, _)) = ownership::living_owner(storage, clock, self.standing()).await? {
             fail!(Owned, "the job `{job}` is writing {table}. Stop it first");

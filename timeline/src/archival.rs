@@ -8,7 +8,7 @@ use weir_storage::Result;
 use crate::history::{History, Row};
 use crate::rollback::Rollback;
 use crate::view::snapshot;
-use crate::{Action, Instant, InstantTime, Ledger, Retention, State, attempt, markers};
+use crate::{Action, Instant, InstantTime, MetaClient, Retention, State, attempt, markers};
 
 /// The most metadata that one new file of the history takes in.
 const BATCH_BYTES: usize = 8 << 20;
@@ -30,7 +30,7 @@ pub enum Hold {
     Log(InstantTime),
 }
 
-impl Ledger {
+impl MetaClient {
     /// The instants that are due for archival under `retention`, and what holds others back. Logs
     /// do so only if the table `is_compacted`, since they would otherwise stay for good.
     pub fn archivable(

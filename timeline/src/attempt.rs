@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use weir_storage::{Result, Storage, fail, new_uuid};
 
-use crate::ledger::Site;
+use crate::meta_client::TableContext;
 use crate::{
-    DataFileName, FileId, Instant, InstantTime, Ledger, Marker, MarkerStore, MarkerType, State,
+    DataFileName, FileId, Instant, InstantTime, Marker, MarkerStore, MarkerType, MetaClient, State,
     Timeline, file_path, markers, ownership,
 };
 
@@ -51,7 +51,7 @@ pub enum Runner {
 /// A running attempt.
 #[derive(Clone, Debug)]
 pub struct Attempt {
-    site: Site,
+    context: TableContext,
     plan: InstantTime,
 }
 
@@ -72,41 +72,41 @@ impl Attempt {
 
     /// A new name under which a large file is uploaded before it is published.
     pub fn staging_path(&self) -> String {
-        format!("{}/{}", folder(self.plan), new_uuid(&*self.site.ids))
+        format!("{}/{}", folder(self.plan), new_uuid(&*self.context.ids))
     }
 
     /// Announces a file, so that Java can roll this attempt back.
     pub async fn mark(&self, path: String, kind: MarkerType) -> Result<()> {
         let marker = Marker { instant: self.plan, path, kind };
-        MarkerStore::direct(self.site.storage.clone()).create(marker).await.map(drop)
+        MarkerStore::direct(self.context.storage.clone()).create(marker).await.map(drop)
     }
 
     /// Deletes a damaged output, unless the plan is done and the file so belongs to a commit.
     pub async fn discard(&self, path: String) -> Result<()> {
-        if !Timeline::load(&self.site.storage).await?.is_pending(self.plan) {
+        if !Timeline::load(&self.context.storage).await?.is_pending(self.plan) {
             fail!(Unavailable, "another process has finished plan {}. Run again", self.plan);
         }
-        self.site.storage.delete(&[path]).await
+        self.context.storage.delete(&[path]).await
     }
 
     /// Shows weir and Java that the attempt is alive.
     pub async fn renew(&self) -> Result<()> {
-        let Site { storage, clock, .. } = &self.site;
+        let TableContext { storage, clock, .. } = &self.context;
         ownership::write_sign(storage, &lease_path(self.plan), Some(&**clock)).await?;
         ownership::beat(storage, self.plan).await
     }
 
     /// Lets the next attempt begin at once. It adopts the files that this one has finished.
     pub async fn give_up(&self) -> Result<()> {
-        ownership::write_sign(&self.site.storage, &lease_path(self.plan), None).await?;
-        ownership::stop_beating(&self.site.storage, self.plan).await
+        ownership::write_sign(&self.context.storage, &lease_path(self.plan), None).await?;
+        ownership::stop_beating(&self.context.storage, self.plan).await
     }
 }
 
-impl Ledger {
+impl MetaClient {
     /// Who runs a pending plan. Another engine has it for `timeout`, and while its heart beats.
     pub async fn runner(&self, plan: &Instant, timeout: Duration) -> Result<Runner> {
-        let Site { storage, clock, .. } = &self.site;
+        let TableContext { storage, clock, .. } = &self.context;
         let lease = ownership::read_sign(storage, &lease_path(plan.time)).await?;
         if let Some(sign) = lease.filter(|sign| sign.age(&**clock) < LEASE_LIFETIME) {
             return Ok(Runner::Weir(sign.unix_seconds));
@@ -124,7 +124,7 @@ impl Ledger {
 
     /// Takes part in an attempt that another process has begun.
     pub fn join(&self, plan: &Instant) -> Attempt {
-        Attempt { site: self.site.clone(), plan: plan.time }
+        Attempt { context: self.context.clone(), plan: plan.time }
     }
 
     /// Begins an attempt, and deletes what another engine's abandoned one has written.

@@ -10,9 +10,9 @@
 
 use weir_storage::{Result, fail};
 
-use crate::{Action, DataFileName, InstantTime, Ledger, PreparedCommit, RewritePlan, markers};
+use crate::{Action, DataFileName, InstantTime, MetaClient, PreparedCommit, RewritePlan, markers};
 
-impl Ledger {
+impl MetaClient {
     /// Whether a delta commit of this table may replace a base file.
     pub(crate) fn writes_reserve_times(&self) -> bool {
         self.properties.get("hoodie.table.type") == Some("MERGE_ON_READ")

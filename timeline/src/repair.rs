@@ -10,8 +10,8 @@ use crate::data_file::PARTITION_FILE;
 use crate::history::History;
 use crate::records::from_avro;
 use crate::{
-    Action, CleanPlan, DataFileName, Instant, InstantTime, Ledger, RewritePlan, Runner, Site,
-    State, Timeline, View, create_partition, file_path, misdated, plans,
+    Action, CleanPlan, DataFileName, Instant, InstantTime, MetaClient, RewritePlan, Runner, State,
+    TableContext, Timeline, View, create_partition, file_path, misdated, plans,
 };
 
 /// Where stray files are kept, in case one was wanted after all.
@@ -145,20 +145,20 @@ pub(crate) async fn own_files(storage: &Storage) -> Result<Vec<Listed>> {
     Ok(files)
 }
 
-impl Ledger {
+impl MetaClient {
     /// Opens a table, and holds the files in its folder against its commits. Safe beside a writer.
-    pub async fn inspect(site: Site) -> Result<(Self, Vec<Fault>)> {
-        crate::Properties::require(&site.storage).await?;
+    pub async fn inspect(context: TableContext) -> Result<(Self, Vec<Fault>)> {
+        crate::Properties::require(&context.storage).await?;
         // Listed first, so that the instant of every file is on the timeline that is read.
-        let sizes: BTreeMap<_, _> = own_files(&site.storage)
+        let sizes: BTreeMap<_, _> = own_files(&context.storage)
             .await?
             .into_iter()
             .map(|file| (file.path, file.size))
             .collect();
-        let mut ledger = Self::open(site).await?;
+        let mut meta_client = Self::open(context).await?;
         let mut faults = Vec::new();
-        for (path, kind) in ledger.suspects(&sizes) {
-            let size = ledger.storage().size(&path).await?;
+        for (path, kind) in meta_client.suspects(&sizes) {
+            let size = meta_client.storage().size(&path).await?;
             let kind = match (kind, size) {
                 (Kind::Truncated { committed, .. }, Some(size)) if size < committed => {
                     Kind::Truncated { size, committed }
@@ -167,27 +167,27 @@ impl Ledger {
                 (kind @ (Kind::Stray | Kind::Unaccounted), Some(_)) => kind,
                 _ => continue,
             };
-            faults.push(Fault { file: ledger.storage().absolute(&path), path, kind });
+            faults.push(Fault { file: meta_client.storage().absolute(&path), path, kind });
         }
-        for instant in ledger.timeline.pending() {
-            if !is_readable(ledger.storage(), instant).await? {
+        for instant in meta_client.timeline.pending() {
+            if !is_readable(meta_client.storage(), instant).await? {
                 let (path, kind) = (instant.path(State::Requested), Kind::UnreadablePlan(*instant));
-                faults.push(Fault { file: ledger.storage().absolute(&path), path, kind });
+                faults.push(Fault { file: meta_client.storage().absolute(&path), path, kind });
             }
         }
-        let lost = ledger.lost_commit().await?.map(|path| (path, Kind::LostCommit));
-        let damaged = History::damaged_files(ledger.storage()).await?;
+        let lost = meta_client.lost_commit().await?.map(|path| (path, Kind::LostCommit));
+        let damaged = History::damaged_files(meta_client.storage()).await?;
         for (path, kind) in damaged.into_iter().map(|it| (it, Kind::DamagedHistory)).chain(lost) {
-            faults.push(Fault { file: ledger.storage().absolute(&path), path, kind });
+            faults.push(Fault { file: meta_client.storage().absolute(&path), path, kind });
         }
         // Services may have removed a file or a plan since.
-        ledger.refresh().await?;
+        meta_client.refresh().await?;
         faults.retain(|fault| match &fault.kind {
-            Kind::Missing(_) => ledger.view.is_live(&fault.path),
-            Kind::UnreadablePlan(plan) => ledger.timeline.is_pending(plan.time),
+            Kind::Missing(_) => meta_client.view.is_live(&fault.path),
+            Kind::UnreadablePlan(plan) => meta_client.timeline.is_pending(plan.time),
             _ => true,
         });
-        Ok((ledger, faults))
+        Ok((meta_client, faults))
     }
 
     fn suspects(&self, sizes: &BTreeMap<String, u64>) -> BTreeMap<String, Kind> {

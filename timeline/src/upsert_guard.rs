@@ -9,7 +9,7 @@
 use weir_storage::Result;
 
 use crate::decisions::Decision;
-use crate::{Ledger, Properties};
+use crate::{MetaClient, Properties};
 
 const REMEDY: &str =
     "Spark cannot see the keys in weir's logs. Stop weir, and run: weir compact TABLE --schedule";
@@ -23,7 +23,7 @@ fn guard_option(properties: &Properties) -> Option<&'static str> {
     }
 }
 
-impl Ledger {
+impl MetaClient {
     /// The properties with the guard, unless they have it or need none.
     pub(crate) fn guarded_properties(&self) -> Option<Properties> {
         let option = guard_option(&self.properties)?;

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arrow::array::{Array, AsArray, RecordBatch, StringArray, UInt16Array};
 use arrow::datatypes::{DataType, Field};
 use parking_lot::Mutex;
-use weir_slice::{KIND, Kind, Tally, with_column};
 use weir_storage::{Result, error};
+use weir_table::{KIND, Kind, Tally, with_column};
 
 use crate::plan::Plan;
 

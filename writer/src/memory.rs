@@ -1,14 +1,10 @@
 //! How a task's memory is divided.
 
-use weir_compaction::MEMORY_BYTES_MIN;
 use weir_storage::PART_BYTES;
-
-use crate::options::Settings;
-use crate::options::values::{BufferType, Mebibytes};
+use weir_table::options::{BufferType, Mebibytes, Settings, TASK_BYTES_MIN, WORKER_BYTES_MIN};
 
 const MIB: usize = 1 << 20;
 
-pub(crate) const TASK_BYTES_MIN: usize = 64 * MIB;
 const TASK_BYTES_DEFAULT: usize = 1024 * MIB;
 const SMALL_TASK_BYTES: usize = 256 * MIB;
 const TASKS_DEFAULT_MAX: usize = 8;
@@ -38,7 +34,7 @@ pub(crate) fn size_workers(settings: &Settings, available_bytes: usize) -> (usiz
     let wanted = settings.tasks.map_or(default_tasks(), usize::from);
     let workers = settings.workers.map_or(fitting.clamp(1, wanted), usize::from);
     let shared_bytes =
-        (available_bytes / workers / MIB * MIB).clamp(MEMORY_BYTES_MIN, WORKER_BYTES_DEFAULT);
+        (available_bytes / workers / MIB * MIB).clamp(WORKER_BYTES_MIN, WORKER_BYTES_DEFAULT);
     (workers, set_bytes.unwrap_or(shared_bytes))
 }
 

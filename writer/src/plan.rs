@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
-use weir_slice::{BlockFormat, Layout, TableSchema};
 use weir_storage::{Error, Result, fail};
-
-use crate::options::Settings;
-use crate::options::values::{Operation, TableType};
-use crate::table::definition::{Definition, find_columns};
+use weir_table::options::{Operation, Settings, TableType};
+use weir_table::{BlockFormat, Layout, TableConfig, TableSchema, find_columns};
 
 #[derive(Debug)]
 pub(crate) struct Plan {
     pub(crate) settings: Settings,
-    pub(crate) table: Definition,
+    pub(crate) table: TableConfig,
     pub(crate) schema: TableSchema,
     /// The layout of buffered rows, whose payload is the schema's columns.
     pub(crate) layout: Layout,
@@ -28,7 +25,7 @@ impl Plan {
     /// Fails if the options do not suit this kind of table.
     pub(crate) fn new(
         settings: Settings,
-        table: Definition,
+        table: TableConfig,
         schema: TableSchema,
         (tasks, task_bytes): (usize, usize),
     ) -> Result<Arc<Self>> {

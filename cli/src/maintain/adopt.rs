@@ -4,10 +4,10 @@ use std::io::Write;
 use std::num::NonZeroU32;
 
 use anyhow::Result;
-use weir_timeline::Ledger;
+use weir_timeline::MetaClient;
 use weir_writer::internal::Adoption;
 
-use super::site;
+use super::context;
 use crate::options::OptionFlags;
 use crate::report::{progress_bar, say, stdout};
 
@@ -45,13 +45,14 @@ pub(crate) async fn run(args: AdoptArgs) -> Result<()> {
     let buckets = args.buckets.map(|count| count.to_string());
     let options =
         args.options.gather(&[("--buckets", "hoodie.bucket.index.num.buckets", buckets)])?;
-    let (ledger, _) = Ledger::inspect(site(&args.table)?).await?;
+    let (meta_client, _) = MetaClient::inspect(context(&args.table)?).await?;
     if !args.dry_run {
-        ledger.check_no_writer(args.take_over).await?;
+        meta_client.check_no_writer(args.take_over).await?;
     }
-    let bar = progress_bar(Some(ledger.view().slices().map(|(_, _, slice)| slice.bytes()).sum()));
+    let bar =
+        progress_bar(Some(meta_client.view().slices().map(|(_, _, slice)| slice.bytes()).sum()));
     bar.set_message("checking the keys");
-    let adoption = Adoption::plan(&ledger, &options, |bytes| bar.inc(bytes)).await?;
+    let adoption = Adoption::plan(&meta_client, &options, |bytes| bar.inc(bytes)).await?;
     drop(bar);
     let Adoption { description, properties, changes } = &adoption;
     if changes.is_empty() {
@@ -67,10 +68,10 @@ pub(crate) async fn run(args: AdoptArgs) -> Result<()> {
     )?;
     if !args.dry_run {
         // Checking the keys may have taken long.
-        let (now, _) = Ledger::inspect(site(&args.table)?).await?;
+        let (now, _) = MetaClient::inspect(context(&args.table)?).await?;
         now.check_no_writer(args.take_over).await?;
-        let is_same = now.properties() == ledger.properties()
-            && now.view().totals().writes == ledger.view().totals().writes;
+        let is_same = now.properties() == meta_client.properties()
+            && now.view().totals().writes == meta_client.view().totals().writes;
         anyhow::ensure!(
             is_same,
             "another writer has changed {} meanwhile. Stop it, and run again",

@@ -7,7 +7,7 @@ use weir_compaction::Services;
 use weir_timeline::Retention;
 use weir_writer::internal::offline_settings;
 
-use super::{amount, site};
+use super::{amount, context};
 use crate::input::WrongCall;
 use crate::options::OptionFlags;
 use crate::report::{counted, say, stdout};
@@ -37,7 +37,7 @@ pub(crate) struct CleanArgs {
 
 pub(crate) async fn run(args: CleanArgs) -> Result<()> {
     let (settings, retention) = offline_settings(&args.options.gather(&[])?, false)?;
-    let mut services = Services::open(site(&args.table)?, settings).await?;
+    let mut services = Services::open(context(&args.table)?, settings).await?;
     if args.dry_run {
         return preview(&mut services, retention).await;
     }
@@ -54,21 +54,21 @@ pub(super) async fn clean_and_archive(services: &mut Services, is_quiet: bool) -
             "Deleted {}, and archived {}. The table keeps {}.",
             amount(cleaned),
             counted(archived as u64, "instant"),
-            services.ledger().retention()
+            services.meta_client().retention()
         ));
     }
     Ok(())
 }
 
 pub(super) async fn preview(services: &mut Services, given: Retention) -> Result<()> {
-    if let Some(idle) = given.idle_limit(services.ledger().retention()) {
+    if let Some(idle) = given.idle_limit(services.meta_client().retention()) {
         return Err(WrongCall(idle).into());
     }
-    let retention = given.or(services.ledger().retention());
+    let retention = given.or(services.meta_client().retention());
     let files = services.preview_clean(retention).await?;
-    let (ledger, mut out) = (services.ledger(), io::BufWriter::new(stdout()));
+    let (meta_client, mut out) = (services.meta_client(), io::BufWriter::new(stdout()));
     for file in &files {
-        writeln!(out, "{}", ledger.storage().absolute(&file.path))?;
+        writeln!(out, "{}", meta_client.storage().absolute(&file.path))?;
     }
     out.flush()?;
     say(format_args!(

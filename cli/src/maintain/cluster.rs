@@ -7,7 +7,7 @@ use weir_compaction::{Services, When};
 use weir_timeline::Action;
 use weir_writer::internal::offline_settings;
 
-use super::{amount, fit_memory, run_plan, site, unless_stopped};
+use super::{amount, context, fit_memory, run_plan, unless_stopped};
 use crate::input::WrongCall;
 use crate::options::OptionFlags;
 use crate::report::{counted, say, stdout};
@@ -38,8 +38,8 @@ pub(crate) async fn run(args: ClusterArgs) -> Result<()> {
     let (settings, retention) = offline_settings(&args.options.gather(&[sort_by])?, false)?;
     fit_memory(&settings);
     let stop = stop_signal(|| ())?;
-    let mut services = Services::open(site(&args.table)?, settings).await?;
-    if services.shape()?.is_some_and(|shape| shape.is_keyed) {
+    let mut services = Services::open(context(&args.table)?, settings).await?;
+    if services.table()?.is_some_and(|stored| stored.config.is_keyed()) {
         let table = &args.table;
         return Err(WrongCall(format!(
             "{table} has a key, and only an append-only table is clustered. `weir compact --schedule` merges logs"
@@ -70,7 +70,7 @@ async fn merge_all(services: &mut Services) -> Result<()> {
         && let Some(plan) = services.plan_clustering(When::Now).await?
     {
         has_planned = true;
-        if services.ledger().timeline().is_pending(plan.time) {
+        if services.meta_client().timeline().is_pending(plan.time) {
             files_left = files_left.saturating_sub(services.input_of(&plan).await?.files);
         }
         run_plan(services, &plan).await?;

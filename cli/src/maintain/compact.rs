@@ -11,7 +11,7 @@ use weir_storage::{Error, ErrorKind};
 use weir_timeline::{Action, Instant, InstantTime};
 use weir_writer::internal::offline_settings;
 
-use super::{amount, clean, fit_memory, run_plan, site, unless_stopped};
+use super::{amount, clean, context, fit_memory, run_plan, unless_stopped};
 use crate::input::WrongCall;
 use crate::monitor::{MetricsFlag, health};
 use crate::options::{OptionFlags, Options};
@@ -209,8 +209,8 @@ pub(crate) async fn run(args: CompactArgs) -> Result<()> {
     args.metrics.serve().await?;
     let (ceiling, cleans, stop) = (fit_memory(&settings), settings.cleans, stop_signal(|| ())?);
     let table = args.table.as_ref().or(args.path.as_ref()).map_or("", String::as_str);
-    let mut services = Services::open(site(table)?, settings).await?;
-    let timeline = services.ledger().timeline();
+    let mut services = Services::open(context(table)?, settings).await?;
+    let timeline = services.meta_client().timeline();
     if let Some(time) = args.target_instants.iter().find(|time| timeline.get(**time).is_none()) {
         return Err(WrongCall(format!(
             "there is no plan {time}. `weir timeline` lists the instants"
@@ -302,7 +302,7 @@ async fn round(
 }
 
 fn nothing_to_do(args: &CompactArgs, services: &Services) -> &'static str {
-    match services.ledger().view().totals().log_bytes {
+    match services.meta_client().view().totals().log_bytes {
         0 => "Nothing to compact: the table has no logs.",
         _ if args.schedule => "Nothing to compact: no plan is due.",
         _ => "Nothing to compact: no plan is pending. --schedule plans whatever has logs.",

@@ -15,14 +15,14 @@ use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use weir_compaction::{Outcome, Services, Settings, Size};
 use weir_storage::{RandomIds, SystemClock};
-use weir_timeline::{Instant, Site};
+use weir_timeline::{Instant, TableContext};
 use weir_writer::internal::PROCESS_BYTES;
 
 use crate::report::{counted, say, with_plan_bar};
 use crate::signal::Stop;
 
-fn site(table: &str) -> Result<Site> {
-    Ok(Site {
+fn context(table: &str) -> Result<TableContext> {
+    Ok(TableContext {
         storage: weir_timeline::open_storage(table, None)?,
         clock: Arc::new(SystemClock),
         ids: Arc::new(RandomIds),

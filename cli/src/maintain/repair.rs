@@ -1,10 +1,10 @@
 //! `weir repair`.
 
 use anyhow::{Result, bail};
-use weir_timeline::Ledger;
+use weir_timeline::MetaClient;
 use weir_writer::internal::offline_settings;
 
-use super::site;
+use super::context;
 use crate::options::OptionFlags;
 use crate::report::{counted, say, spell};
 
@@ -24,13 +24,13 @@ pub(crate) struct RepairArgs {
 
 pub(crate) async fn run(args: RepairArgs) -> Result<()> {
     let (settings, _) = offline_settings(&args.options.gather(&[])?, true)?;
-    let (ledger, faults) = Ledger::inspect(site(&args.table)?).await?;
+    let (meta_client, faults) = MetaClient::inspect(context(&args.table)?).await?;
     let mut left = 0;
     for fault in &faults {
         let outcome = match fault.remedy() {
             None => Err(String::new()),
             Some(remedy) if args.dry_run => Ok(format!("Would {remedy}")),
-            Some(remedy) => match ledger.mend(fault, settings.timeout).await {
+            Some(remedy) => match meta_client.mend(fault, settings.timeout).await {
                 Ok(()) => Ok(format!("Done: {remedy}")),
                 Err(error) => Err(format!(": {}", error.message().spelled(spell))),
             },

@@ -7,10 +7,11 @@ use anyhow::Result;
 use chrono::DateTime;
 use indicatif::{HumanBytes, HumanCount, HumanDuration};
 use serde_json::Value;
-use weir_compaction::{Services, Shape, Skew, Status};
+use weir_compaction::{Services, Skew, Status};
+use weir_table::StoredTable;
 use weir_writer::internal::offline_settings;
 
-use super::{amount, site};
+use super::{amount, context};
 use crate::input::is_bookkeeping;
 use crate::options::OptionFlags;
 use crate::report::{counted, spell, stdout};
@@ -34,16 +35,16 @@ pub(crate) struct StatusArgs {
 
 pub(crate) async fn run(args: StatusArgs) -> Result<()> {
     let (settings, _) = offline_settings(&args.options.gather(&[])?, true)?;
-    let services = Services::open(site(&args.table)?, settings.clone()).await?;
-    let shape = services.shape()?;
-    let status = Status::of(services.ledger(), shape.as_ref(), &settings).await?;
+    let services = Services::open(context(&args.table)?, settings.clone()).await?;
+    let stored = services.table()?;
+    let status = Status::of(services.meta_client(), stored.as_ref(), &settings).await?;
     let mut out = io::BufWriter::new(stdout());
     if args.json {
         let mut json = serde_json::to_value(&status)?;
         json["advice"] = advice(&status).into();
         writeln!(out, "{json:#}")?;
     } else {
-        for (label, lines) in sections(&args.table, shape.as_ref(), &status) {
+        for (label, lines) in sections(&args.table, stored.as_ref(), &status) {
             for (index, line) in lines.iter().enumerate() {
                 writeln!(out, "{:15}{line}", if index == 0 { label } else { "" })?;
             }
@@ -58,13 +59,13 @@ fn advice(status: &Status) -> Vec<String> {
 
 fn sections(
     table: &str,
-    shape: Option<&Shape>,
+    stored: Option<&StoredTable>,
     status: &Status,
 ) -> Vec<(&'static str, Vec<String>)> {
-    let kind = match shape {
+    let kind = match stored {
         None => "no commit yet",
-        Some(Shape { is_keyed: false, .. }) => "append-only",
-        Some(Shape { has_logs: true, .. }) => "MOR",
+        Some(it) if !it.config.is_keyed() => "append-only",
+        Some(it) if it.config.has_logs() => "MOR",
         Some(_) => "COW",
     };
     let age = |seconds| HumanDuration(Duration::from_secs(seconds));
@@ -93,7 +94,7 @@ fn sections(
     let kept = status.kept_deletes;
     let deletes =
         format!("{}, in {} of the base files", counted(kept.keys, "key"), HumanBytes(kept.bytes));
-    let has_logs = shape.is_some_and(|shape| shape.has_logs);
+    let has_logs = stored.is_some_and(|stored| stored.config.has_logs());
     vec![
         ("Table", vec![format!("{table}: {kind}, {groups}")]),
         (

@@ -5,10 +5,10 @@ use std::io::Write;
 
 use anyhow::{Result, bail};
 use weir_compaction::{check_files, check_rows};
-use weir_timeline::Ledger;
+use weir_timeline::MetaClient;
 use weir_writer::internal::offline_settings;
 
-use super::{fit_memory, site};
+use super::{context, fit_memory};
 use crate::options::OptionFlags;
 use crate::report::{counted, progress_bar, say, spell, stdout};
 
@@ -25,22 +25,28 @@ pub(crate) struct VerifyArgs {
 pub(crate) async fn run(args: VerifyArgs) -> Result<()> {
     let (settings, _) = offline_settings(&args.options.gather(&[])?, true)?;
     fit_memory(&settings);
-    let (ledger, faults) = Ledger::inspect(site(&args.table)?).await?;
-    let (view, mut rows) = (ledger.view(), 0);
+    let (meta_client, faults) = MetaClient::inspect(context(&args.table)?).await?;
+    let (view, mut rows) = (meta_client.view(), 0);
     let mut lines: Vec<_> = faults.iter().map(|it| it.message().spelled(spell)).collect();
     let lost: HashSet<_> = faults.iter().filter(|it| it.loses_rows()).map(|it| &*it.file).collect();
     let bar = progress_bar(Some(view.slices().map(|(_, _, slice)| slice.bytes()).sum()));
     bar.set_message("checking");
     let checked =
-        check_files(&ledger, &settings, |file| lost.contains(file), |bytes| bar.inc(bytes)).await?;
+        check_files(&meta_client, &settings, |file| lost.contains(file), |bytes| bar.inc(bytes))
+            .await?;
     lines.extend(checked.damaged.values().cloned());
-    if let Some(shape) = (settings.describe)(ledger.storage(), ledger.properties(), view)? {
+    if let Some(stored) = weir_table::StoredTable::new(
+        meta_client.storage(),
+        meta_client.properties(),
+        view,
+        settings.access,
+    )? {
         bar.reset();
         bar.set_message("reading");
         let in_rows;
         (rows, in_rows) = check_rows(
-            &ledger,
-            &shape,
+            &meta_client,
+            &stored,
             &settings,
             |file| lost.contains(file) || checked.damaged.contains_key(file),
             |bytes| bar.inc(bytes),

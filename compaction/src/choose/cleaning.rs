@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use weir_timeline::{
-    Action, CleanPlan, CleanPolicy, Instant, InstantTime, Ledger, LiveFile, OldFile, Retention,
+    Action, CleanPlan, CleanPolicy, Instant, InstantTime, LiveFile, MetaClient, OldFile, Retention,
     State, partition_of,
 };
 
@@ -11,18 +11,18 @@ use super::{Busy, PLAN_FILES_MAX};
 
 /// The files to delete, and the earliest commit that stays readable.
 pub(crate) fn files<'a>(
-    ledger: &'a Ledger,
+    meta_client: &'a MetaClient,
     retention: Retention,
     busy: &Busy,
 ) -> (Vec<&'a LiveFile>, Option<Instant>) {
-    let (view, retained) = (ledger.view(), earliest_retained(ledger, retention));
-    let savepoints: Vec<_> = ledger.timeline().savepoints().collect();
+    let (view, retained) = (meta_client.view(), earliest_retained(meta_client, retention));
+    let savepoints: Vec<_> = meta_client.timeline().savepoints().collect();
     // A compaction that was pending at a savepoint has not yet displaced its inputs there.
     let is_saved = |old: &OldFile| {
         savepoints.iter().any(|it| *it != old.by && (old.file.instant..old.at).contains(it))
     };
     // A write that is under way may be reading the files that were live when it began.
-    let oldest_write = ledger.timeline().pending().find(|it| it.action == Action::DeltaCommit);
+    let oldest_write = meta_client.timeline().pending().find(|it| it.action == Action::DeltaCommit);
     let is_read = |old: &OldFile| oldest_write.is_some_and(|write| write.time < old.at);
     let mut files = Vec::new();
     for (partition, id, old_files) in view.old_files() {
@@ -45,19 +45,19 @@ pub(crate) fn files<'a>(
     (files, retained)
 }
 
-fn earliest_retained(ledger: &Ledger, retention: Retention) -> Option<Instant> {
-    let timeline = ledger.timeline();
+fn earliest_retained(meta_client: &MetaClient, retention: Retention) -> Option<Instant> {
+    let timeline = meta_client.timeline();
     let at = |time| Instant { time, action: Action::Commit, state: State::Completed(time) };
     let retained = match retention.policy() {
         CleanPolicy::Commits => {
             let by_count = *timeline.commits().nth_back(retention.commits() - 1)?;
-            let cutoff = ledger.time_before(retention.least_age());
+            let cutoff = meta_client.time_before(retention.least_age());
             let is_young = !retention.least_age().is_zero() && by_count.completed() > Some(cutoff);
             if is_young { at(cutoff.min(by_count.time)) } else { by_count }
         }
         CleanPolicy::Hours => {
             let (newest, cutoff) =
-                (*timeline.commits().next_back()?, ledger.time_before(retention.age()));
+                (*timeline.commits().next_back()?, meta_client.time_before(retention.age()));
             if newest.time < cutoff && newest.completed() < Some(cutoff) {
                 newest
             } else {
@@ -67,7 +67,7 @@ fn earliest_retained(ledger: &Ledger, retention: Retention) -> Option<Instant> {
         CleanPolicy::FileVersions => return None,
     };
     // A long compaction is as young as its completion, for the readers who began before that.
-    let old_files = ledger.view().old_files().flat_map(|(_, _, files)| files);
+    let old_files = meta_client.view().old_files().flat_map(|(_, _, files)| files);
     let young = old_files.filter(|old| Some(old.at) > retained.completed()).map(|old| old.by);
     let writes = timeline.pending().filter(|it| it.action.is_commit()).map(|it| it.time);
     let earliest = young.chain(writes).min().filter(|time| *time < retained.time);
@@ -75,12 +75,16 @@ fn earliest_retained(ledger: &Ledger, retention: Retention) -> Option<Instant> {
 }
 
 /// The plan to delete `files`, or as many as one plan takes.
-pub(crate) fn plan(ledger: &Ledger, files: &[&LiveFile], retained: Option<Instant>) -> CleanPlan {
+pub(crate) fn plan(
+    meta_client: &MetaClient,
+    files: &[&LiveFile],
+    retained: Option<Instant>,
+) -> CleanPlan {
     let mut plan = CleanPlan {
-        policy: ledger.retention().policy(),
+        policy: meta_client.retention().policy(),
         earliest_retained: retained.filter(|_| files.len() <= PLAN_FILES_MAX),
-        last_commit: ledger.timeline().commits().next_back().map(|commit| commit.time),
-        savepoints: ledger.timeline().savepoints().collect(),
+        last_commit: meta_client.timeline().commits().next_back().map(|commit| commit.time),
+        savepoints: meta_client.timeline().savepoints().collect(),
         ..CleanPlan::default()
     };
     for file in files.iter().take(PLAN_FILES_MAX) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use weir_timeline::{Action, Ledger, Slice, View};
+use weir_timeline::{Action, MetaClient, Slice, View};
 
 use super::{Busy, PLAN_FILES_MAX};
 use crate::Clustering;
@@ -11,10 +11,11 @@ use crate::Clustering;
 /// its rows a tier. Rows count rather than bytes, which in a tiny file are mostly its footer.
 const TIER_FACTOR: usize = 4;
 
-pub(crate) fn is_due(ledger: &Ledger, settings: &Clustering) -> bool {
+pub(crate) fn is_due(meta_client: &MetaClient, settings: &Clustering) -> bool {
     let requested =
-        ledger.timeline().pending().rfind(|instant| instant.action == Action::Clustering);
-    ledger.view().writes_since_service(requested.map(|plan| plan.time)) >= settings.delta_commits
+        meta_client.timeline().pending().rfind(|instant| instant.action == Action::Clustering);
+    meta_client.view().writes_since_service(requested.map(|plan| plan.time))
+        >= settings.delta_commits
 }
 
 /// Groups of small files that each become one, oldest rows first. With `is_tiered`, only like ones.

@@ -4,34 +4,35 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::time::Duration;
 
+use weir_table::options::Trigger;
 use weir_timeline::{
-    Action, DataFileName, FileId, FileSlice, InstantTime, Ledger, View, partition_of,
+    Action, DataFileName, FileId, FileSlice, InstantTime, MetaClient, View, partition_of,
 };
 
 use super::Busy;
-use crate::{Compaction, Trigger};
+use crate::Compaction;
 
 /// Whether the table's logs get compacted: they have been, or they will be when that is due.
-pub(crate) fn is_expected(ledger: &Ledger, settings: &Compaction) -> bool {
-    ledger.view().last_service().is_some()
-        || ledger.timeline().pending().any(|instant| instant.action == Action::Compaction)
-        || settings.is_planned && due_in(ledger, settings) != Some(Duration::ZERO)
+pub(crate) fn is_expected(meta_client: &MetaClient, settings: &Compaction) -> bool {
+    meta_client.view().last_service().is_some()
+        || meta_client.timeline().pending().any(|instant| instant.action == Action::Compaction)
+        || settings.is_planned && due_in(meta_client, settings) != Some(Duration::ZERO)
 }
 
 /// How long until a plan is due if nothing is committed meanwhile, unless it then never is.
-pub(crate) fn due_in(ledger: &Ledger, settings: &Compaction) -> Option<Duration> {
-    let view = ledger.view();
+pub(crate) fn due_in(meta_client: &MetaClient, settings: &Compaction) -> Option<Duration> {
+    let view = meta_client.view();
     let log_bytes = Some(view.totals().log_bytes).filter(|bytes| *bytes > 0)?;
     if log_bytes > settings.backlog_bytes {
         return Some(Duration::ZERO);
     }
     let requested =
-        ledger.timeline().pending().rfind(|instant| instant.action == Action::Compaction);
+        meta_client.timeline().pending().rfind(|instant| instant.action == Action::Compaction);
     let requested = requested.filter(|_| settings.trigger == Trigger::CommitsAfterRequest);
     let has_commits =
         view.writes_since_service(requested.map(|plan| plan.time)) >= settings.delta_commits;
     let since = view.last_service().or(view.first_commit())?;
-    let time_left = settings.delta_time.saturating_sub(ledger.age(since));
+    let time_left = settings.delta_time.saturating_sub(meta_client.age(since));
     match settings.trigger {
         Trigger::Commits | Trigger::CommitsAfterRequest => has_commits.then_some(Duration::ZERO),
         Trigger::Time => Some(time_left),

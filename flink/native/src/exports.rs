@@ -72,7 +72,7 @@ extern "system" fn Java_weir_flink_Native_outline<'l>(
             options.warn_of_ignored();
         }
         let flags =
-            [outline.is_managed, !outline.keys.key.is_empty(), outline.keys.needs_retractions]
+            [outline.is_managed, outline.table.is_keyed(), outline.table.needs_retractions()]
                 .map(usize::from);
         let numbers: Vec<_> =
             outline.parts.iter().flatten().chain(&flags).map(|it| *it as i64).collect();
@@ -101,7 +101,7 @@ extern "system" fn Java_weir_flink_Native_openLeader<'l>(
                 restored: Some(env.convert_byte_array(restored)?).filter(|state| !state.is_empty()),
                 allows_mismatch: options.allows_mismatch,
                 has_assigners: outline.parts[0][0] > 0,
-                has_retractions: outline.keys.needs_retractions,
+                has_retractions: outline.table.needs_retractions(),
                 scope,
             };
             let builder = options.builder(rows::schema(&env.convert_byte_array(schema)?)?)?;

@@ -15,15 +15,15 @@ use crate::decisions::{Decision, DecisionLog, Owner, Standing};
 use crate::fence::taken_over;
 use crate::records::{from_versioned, to_versioned};
 use crate::{
-    CommitMetadata, DataFileName, Fence, InstantTime, Ledger, Properties, Retention, Site, State,
-    View, Zone, markers, ownership,
+    CommitMetadata, DataFileName, Fence, InstantTime, MetaClient, Properties, Retention, State,
+    TableContext, View, Zone, markers, ownership,
 };
 
 /// Who commits, and to what.
 #[derive(Clone, Debug)]
 pub struct CommitterSettings {
     /// The table's folder, the clock and the ids.
-    pub site: Site,
+    pub context: TableContext,
     /// The job's id. A run of the same job replaces this one unasked.
     pub job: String,
     /// Replace another job too.
@@ -43,7 +43,7 @@ pub struct Claim {
 impl Claim {
     /// Writes nothing.
     pub async fn new(settings: CommitterSettings) -> Result<Self> {
-        let Site { storage, clock, ids } = &settings.site;
+        let TableContext { storage, clock, ids } = &settings.context;
         let started = InstantTime::at(clock.now(), Zone::Utc);
         let owner = Owner { job: settings.job.clone(), run: new_uuid(&**ids), started };
         let Standing { owner: predecessor, table, retention, .. } =
@@ -61,12 +61,12 @@ impl Claim {
     /// Tells whether a newer run has come, while this one is taking the table over.
     pub fn fence(&self) -> Fence {
         let (owner, predecessor) = (self.owner.clone(), self.predecessor.clone());
-        Fence { storage: self.site().storage.clone(), table: self.table, owner, predecessor }
+        Fence { storage: self.context().storage.clone(), table: self.table, owner, predecessor }
     }
 
     /// The table's folder, the clock and the ids.
-    pub fn site(&self) -> &Site {
-        &self.settings.site
+    pub fn context(&self) -> &TableContext {
+        &self.settings.context
     }
 }
 
@@ -99,7 +99,7 @@ impl PreparedCommit {
 /// The owner of a table.
 #[derive(Debug)]
 pub struct Committer {
-    ledger: Ledger,
+    meta_client: MetaClient,
     owner: Owner,
     /// The id of this owner's last entry in the log.
     entry: Uuid,
@@ -110,22 +110,22 @@ pub struct Committer {
 impl Committer {
     /// The table's live files, as of the last listing.
     pub fn view(&self) -> &View {
-        &self.ledger.view
+        &self.meta_client.view
     }
 
     /// How long ago the last commit was completed.
     pub fn last_commit_age(&self) -> Option<std::time::Duration> {
-        self.view().commits().values().max().map(|completed| self.ledger.age(*completed))
+        self.view().commits().values().max().map(|completed| self.meta_client.age(*completed))
     }
 
     /// The present, in the timeline's zone.
     pub fn now(&self) -> InstantTime {
-        self.ledger.time_before(std::time::Duration::ZERO)
+        self.meta_client.time_before(std::time::Duration::ZERO)
     }
 
     /// The table's properties, as of the last look.
     pub fn properties(&self) -> &Properties {
-        &self.ledger.properties
+        &self.meta_client.properties
     }
 
     /// Tells whether this run has been replaced.
@@ -140,35 +140,35 @@ impl Committer {
             return Ok(());
         }
         self.check_not_fenced().await?;
-        self.ledger.store_properties(properties).await
+        self.meta_client.store_properties(properties).await
     }
 
     fn storage(&self) -> &Storage {
-        self.ledger.storage()
+        self.meta_client.storage()
     }
 
     fn standing(&self) -> &Standing {
-        self.ledger.standing()
+        self.meta_client.standing()
     }
 
     /// Reads the properties and the timeline again, since services and other engines write too.
     pub async fn refresh(&mut self) -> Result<()> {
-        self.ledger.refresh().await
+        self.meta_client.refresh().await
     }
 
     /// Creates the table, unless it exists.
     pub async fn create_table(&mut self) -> Result<()> {
-        if !self.ledger.is_created {
+        if !self.meta_client.is_created {
             self.check_not_fenced().await?;
             self.properties().create(self.storage()).await?;
-            self.ledger.is_created = true;
+            self.meta_client.is_created = true;
         }
         Ok(())
     }
 
     /// Stores what is set of the table's retention.
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
-        self.ledger.retain(given).await
+        self.meta_client.retain(given).await
     }
 
     /// Begins a write. On return it is inflight, and files may be marked and written.
@@ -177,16 +177,17 @@ impl Committer {
         loop {
             let (reserved, time) = match self.time_below_aborted_writes() {
                 Some(time) => (None, time),
-                None if self.ledger.writes_reserve_times() && !is_overwrite => {
-                    (Some(self.ledger.next_time().await), self.ledger.next_time().await)
+                None if self.meta_client.writes_reserve_times() && !is_overwrite => {
+                    (Some(self.meta_client.next_time().await), self.meta_client.next_time().await)
                 }
-                None => (None, self.ledger.next_time().await),
+                None => (None, self.meta_client.next_time().await),
             };
             if self.try_decide(Decision::Open { instant: time, is_overwrite, reserved }).await? {
                 self.opened.push(time);
-                let instant = self.ledger.write_instant(time, is_overwrite, State::Inflight);
+                let instant = self.meta_client.write_instant(time, is_overwrite, State::Inflight);
                 let (beat, begun) =
-                    join(ownership::beat(self.storage(), time), self.ledger.begin(&instant)).await;
+                    join(ownership::beat(self.storage(), time), self.meta_client.begin(&instant))
+                        .await;
                 return beat.and(begun).map(|()| time);
             }
         }
@@ -207,7 +208,7 @@ impl Committer {
 
     /// Fails if a compaction that was planned since the instant began would hide one of its files.
     pub async fn check_base_files(&self, commit: &PreparedCommit) -> Result<()> {
-        self.ledger.check_base_files(commit).await
+        self.meta_client.check_base_files(commit).await
     }
 
     /// Whether the instant is committed, as of the last listing.
@@ -222,7 +223,7 @@ impl Committer {
     /// Fails unless the instant is the next that can be committed.
     pub async fn check_pending(&self, commit: &PreparedCommit) -> Result<()> {
         let time = commit.instant;
-        if self.standing().is_open(time) && self.ledger.is_intact(time).await? {
+        if self.standing().is_open(time) && self.meta_client.is_intact(time).await? {
             return match self.standing().open.first().filter(|first| first.time < time) {
                 None => Ok(()),
                 Some(first) => Err(error!(
@@ -250,12 +251,12 @@ impl Committer {
         let adds_logs = commit.metadata.files().any(|file| is_log(&file.path));
         loop {
             let has_logs = adds_logs || self.view().totals().log_bytes > 0;
-            if let Some(guarded) = self.ledger.guarded_properties().filter(|_| has_logs) {
+            if let Some(guarded) = self.meta_client.guarded_properties().filter(|_| has_logs) {
                 self.set_properties(guarded).await?;
             }
             self.check_base_files(commit).await?;
             let (completed, mut metadata) =
-                (self.ledger.next_time().await, commit.metadata.clone());
+                (self.meta_client.next_time().await, commit.metadata.clone());
             metadata.replace_overwritten(self.view());
             if self.try_decide(Decision::Commit { instant, completed, metadata }).await? {
                 break;
@@ -287,7 +288,8 @@ impl Committer {
 
     /// Renews what keeps the owner and its instants alive in others' eyes.
     pub async fn pulse(&self) -> Result<()> {
-        ownership::show_alive(self.storage(), &*self.ledger.site.clock, &self.owner).await?;
+        ownership::show_alive(self.storage(), &*self.meta_client.context.clock, &self.owner)
+            .await?;
         for open in &self.standing().open {
             ownership::beat(self.storage(), open.time).await?;
         }
@@ -297,7 +299,7 @@ impl Committer {
     /// Fails if another writer has taken the table over.
     pub async fn check_not_fenced(&self) -> Result<()> {
         self.check_owner(self.standing())?;
-        let changed = self.ledger.log.if_changed().await?;
+        let changed = self.meta_client.log.if_changed().await?;
         changed.map_or(Ok(()), |log| self.check_owner(log.standing()))
     }
 
@@ -314,14 +316,14 @@ impl Committer {
     /// Says whether the decision counts. If a service came first, the table has been read again.
     async fn try_decide(&mut self, decision: Decision) -> Result<bool> {
         self.check_owner(self.standing())?;
-        let id = new_uuid(&*self.ledger.site.ids);
-        let is_sure = self.ledger.append(id, decision).await?;
+        let id = new_uuid(&*self.meta_client.context.ids);
+        let is_sure = self.meta_client.append(id, decision).await?;
         if self.standing().owner_entry == id {
             self.entry = id;
         }
         if !is_sure {
             self.check_owner(self.standing())?;
-            self.ledger.settle().await?;
+            self.meta_client.settle().await?;
         }
         Ok(self.entry == id)
     }

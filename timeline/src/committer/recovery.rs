@@ -7,7 +7,8 @@ use crate::decisions::{Decision, DecisionLog};
 use crate::fence::table_replaced;
 use crate::rollback::{self, Rollback};
 use crate::{
-    Instant, InstantTime, Ledger, MarkerStore, Properties, Site, Timeline, View, markers, ownership,
+    Instant, InstantTime, MarkerStore, MetaClient, Properties, TableContext, Timeline, View,
+    markers, ownership,
 };
 
 /// How many missing files an error names.
@@ -22,14 +23,18 @@ impl Committer {
         properties: Properties,
         view: Option<View>,
     ) -> Result<Self> {
-        let CommitterSettings { site, take_over, .. } = settings;
-        let Site { storage, clock, ids } = site.clone();
-        let ledger = Ledger::resume(site, properties, view).await?;
-        if table.is_some() && ledger.standing().table != table {
+        let CommitterSettings { context, take_over, .. } = settings;
+        let TableContext { storage, clock, ids } = context.clone();
+        let meta_client = MetaClient::resume(context, properties, view).await?;
+        if table.is_some() && meta_client.standing().table != table {
             return Err(table_replaced(&storage));
         }
-        let mut committer =
-            Self { ledger, owner: owner.clone(), entry: Default::default(), opened: Vec::new() };
+        let mut committer = Self {
+            meta_client,
+            owner: owner.clone(),
+            entry: Default::default(),
+            opened: Vec::new(),
+        };
         let replaced = loop {
             let standing = committer.standing().clone();
             // A run that was slow to start must not abort what a newer one has prepared.
@@ -45,12 +50,12 @@ impl Committer {
             if !take_over {
                 ownership::check_vacant(&storage, &*clock, &standing, &owner.job).await?;
             }
-            if committer.ledger.unfinished_instant().is_some() {
+            if committer.meta_client.unfinished_instant().is_some() {
                 committer.look_again().await?;
             }
             committer.entry = new_uuid(&*ids);
             let decision = Decision::TakeOver { owner: owner.clone() };
-            if committer.ledger.append(committer.entry, decision).await? {
+            if committer.meta_client.append(committer.entry, decision).await? {
                 break standing.owner.filter(|other| !standing.is_released && *other != owner);
             }
         };
@@ -68,10 +73,10 @@ impl Committer {
 
     /// Reads the table again, and notices if the owner before has created it meanwhile.
     async fn look_again(&mut self) -> Result<()> {
-        let ledger = &mut self.ledger;
-        ledger.is_created =
-            ledger.is_created || Properties::load(ledger.storage()).await?.is_some();
-        ledger.settle().await
+        let meta_client = &mut self.meta_client;
+        meta_client.is_created =
+            meta_client.is_created || Properties::load(meta_client.storage()).await?.is_some();
+        meta_client.settle().await
     }
 
     /// Fails unless all files of a restored commit are there and whole.
@@ -112,16 +117,16 @@ impl Committer {
         self.abort(open).await?;
         self.storage().delete_unfinished();
         self.refresh().await?;
-        for rollback in self.ledger.pending_rollbacks().await? {
+        for rollback in self.meta_client.pending_rollbacks().await? {
             if let Some(failed) = rollback.target_write()
                 && !self.is_committed(failed.time).await?
             {
-                let completed = self.ledger.next_time().await;
+                let completed = self.meta_client.next_time().await;
                 rollback.run(self.storage(), &failed, completed).await?;
                 self.refresh().await?;
             }
         }
-        let alive = ownership::beating(self.storage(), &*self.ledger.site.clock).await?;
+        let alive = ownership::beating(self.storage(), &*self.meta_client.context.clock).await?;
         let marked = markers::instants(self.storage()).await?;
         // A successor's instants would look like failed writes. With none, all that was seen is old.
         self.refresh().await?;
@@ -148,7 +153,7 @@ impl Committer {
             .standing()
             .earliest_time
             .filter(|earliest| self.view().first_commit().is_none_or(|first| first >= *earliest));
-        first.is_some_and(|first| time < first) && self.ledger.timeline.get(time).is_none()
+        first.is_some_and(|first| time < first) && self.meta_client.timeline.get(time).is_none()
     }
 
     /// Rolls back an aborted instant that a paused writer has put on the timeline since.
@@ -159,7 +164,7 @@ impl Committer {
 
     /// Rolls back a Java write whose heart has stopped since this run began. It would stall archival.
     pub(super) async fn undo_abandoned_writes(&mut self) -> Result<()> {
-        let recent = self.ledger.time_before(ownership::HEARTBEAT_LIFETIME);
+        let recent = self.meta_client.time_before(ownership::HEARTBEAT_LIFETIME);
         let mut foreign = self.pending_writes(|time| {
             time < recent
                 && !self.standing().is_open(time)
@@ -167,14 +172,16 @@ impl Committer {
                 && !self.view().commits().contains_key(&time)
         });
         if !foreign.is_empty() {
-            let alive = ownership::beating(self.storage(), &*self.ledger.site.clock).await?;
+            let alive =
+                ownership::beating(self.storage(), &*self.meta_client.context.clock).await?;
             foreign.retain(|write| !alive.contains(&write.time));
         }
         self.roll_back(foreign).await
     }
 
     fn pending_writes(&self, is_wanted: impl Fn(InstantTime) -> bool) -> Vec<Instant> {
-        let writes = self.ledger.timeline.pending().filter(|instant| instant.action.is_commit());
+        let writes =
+            self.meta_client.timeline.pending().filter(|instant| instant.action.is_commit());
         writes.filter(|instant| is_wanted(instant.time)).copied().collect()
     }
 
@@ -185,12 +192,12 @@ impl Committer {
     async fn roll_back(&mut self, failed: Vec<Instant>) -> Result<()> {
         for failed in failed.iter().rev() {
             // The log gives the time out, so that no successor takes it for a write.
-            let mut time = self.ledger.next_time().await;
+            let mut time = self.meta_client.next_time().await;
             while !self.try_decide(Decision::RollBack { instant: time }).await? {
-                time = self.ledger.next_time().await;
+                time = self.meta_client.next_time().await;
             }
             let rollback = Rollback::plan(self.storage(), time, failed).await?;
-            let completed = self.ledger.next_time().await;
+            let completed = self.meta_client.next_time().await;
             rollback.run(self.storage(), failed, completed).await?;
             tracing::info!("rolled back the unfinished write {}", failed.time);
         }
@@ -205,7 +212,7 @@ impl Committer {
         if !unprepared.is_empty() {
             self.abort(unprepared).await?;
             // Not `refresh`: the reason to give up may be properties that weir refuses.
-            self.ledger.timeline = Timeline::load(self.storage()).await?;
+            self.meta_client.timeline = Timeline::load(self.storage()).await?;
             self.undo_late_instants().await?;
         }
         self.decide(Decision::Release).await?;

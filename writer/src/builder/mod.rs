@@ -1,27 +1,27 @@
 //! Opening a sink.
 
-mod survey;
+mod resolve;
 
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
-use weir_slice::MemoryPool;
 use weir_storage::{Clock, Ids, RandomIds, Result, SystemClock};
-use weir_timeline::{Claim, CommitterSettings, Site, open_storage};
+use weir_table::MemoryPool;
+use weir_timeline::{Claim, CommitterSettings, TableContext, open_storage};
 
 use crate::coordinator::running::{Running, Wiring};
+use crate::dry_run::DryRun;
 use crate::index::Progress;
 use crate::memory::{self, PROCESS_BYTES};
-use crate::options::{self, Options, Settings};
 use crate::parts::{Coordinator, Ticket};
 use crate::plan::Plan;
-use crate::preview::Preview;
 use crate::task::Resources;
 use crate::{Handle, Sink};
+use weir_table::options::{self, Options, Settings};
 
-pub(crate) use self::survey::Survey;
+pub(crate) use self::resolve::ResolvedTable;
 
 const DEFAULT_JOB: &str = "library";
 
@@ -185,23 +185,23 @@ impl SinkBuilder {
     }
 
     /// Checks all that [`Self::open`] would, and writes nothing.
-    #[doc(hidden)]
-    pub async fn preview(&self) -> Result<Preview> {
-        Preview::new(self.survey(&open_storage(&self.location, self.store.clone())?).await?)
+    pub async fn dry_run(&self) -> Result<DryRun> {
+        DryRun::new(self.resolve(&open_storage(&self.location, self.store.clone())?).await?)
     }
 
     pub(crate) async fn start(self, wiring: Wiring) -> Result<Running> {
         let storage = open_storage(&self.location, self.store.clone())?.scoped(self.scope);
         let settings = Settings::new(&self.options)?;
         let job = settings.job.clone().unwrap_or_else(|| DEFAULT_JOB.to_owned());
-        let site = Site { storage, clock: self.clock.clone(), ids: self.ids.clone() };
-        let claim = Claim::new(CommitterSettings { site, job, take_over: self.take_over }).await?;
+        let context = TableContext { storage, clock: self.clock.clone(), ids: self.ids.clone() };
+        let claim =
+            Claim::new(CommitterSettings { context, job, take_over: self.take_over }).await?;
         claim.check_retention(settings.retention())?;
         let fence = claim.fence();
-        let survey = fence.explained(self.survey(&claim.site().storage)).await?;
+        let resolved = fence.explained(self.resolve(&claim.context().storage)).await?;
         options::warn_of_ignored(&self.options);
-        survey.log_new_columns(&claim.site().storage)?;
-        let Plan { settings, table, .. } = &*survey.plan;
+        resolved.log_new_columns(&claim.context().storage)?;
+        let Plan { settings, table, .. } = &*resolved.plan;
         if settings.is_global == Some(true)
             && table.buckets.is_some()
             && !table.partition.is_empty()
@@ -211,9 +211,13 @@ impl SinkBuilder {
             );
         }
         let services = settings.has_services.then(|| {
-            settings.for_services(self.sizes(settings)[1], self.resources.runtime.clone())
+            weir_compaction::Settings::new(
+                settings,
+                self.sizes(settings)[1],
+                self.resources.runtime.clone(),
+            )
         });
-        fence.explained(Running::start(survey, claim, services, self.restored, wiring)).await
+        fence.explained(Running::start(resolved, claim, services, self.restored, wiring)).await
     }
 
     /// The number and the size of write tasks, and of workers, which take nothing from a lent pool.

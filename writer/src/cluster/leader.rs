@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use weir_storage::{Result, fail};
+use weir_table::TableConfig;
 
 use super::gatherer::Gatherer;
+use super::protocol;
 use super::saved::{Mark, Saved};
-use super::{Keys, protocol};
 use crate::SinkBuilder;
 use crate::coordinator::running::{Running, Wiring};
 use crate::parts::Ticket;
-use crate::table::definition::Definition;
 
 /// How a job starts.
 #[derive(Clone, Debug, Default)]
@@ -52,9 +52,9 @@ impl Leader {
             .restore(restored.iter().map(Saved::handle));
 
         // First before the owner is disturbed, and again when nobody else can commit.
-        let preview = builder.preview().await?;
-        start.check_layout(&preview.plan.table)?;
-        start.check(restored.as_ref(), &Mark::read(preview.positions())?, false)?;
+        let dry_run = builder.dry_run().await?;
+        start.check_layout(&dry_run.plan.table)?;
+        start.check(restored.as_ref(), &Mark::read(dry_run.positions())?, false)?;
         let mut running = builder.clone().start(Wiring::Cluster).await?;
         let checked = Mark::read(Some(&running.positions))
             .and_then(|mark| start.check(restored.as_ref(), &mark, true).map(|()| mark.sequence));
@@ -81,7 +81,7 @@ impl Leader {
 }
 
 impl Start {
-    fn check_layout(&self, table: &Definition) -> Result<()> {
+    fn check_layout(&self, table: &TableConfig) -> Result<()> {
         match (table.has_state_index(), self.has_assigners) {
             (true, false) => fail!(
                 InvalidOptions,
@@ -90,7 +90,7 @@ impl Start {
             (false, true) => {
                 fail!(InvalidOptions, "the table has the bucket index. Set index.type=BUCKET")
             }
-            _ if Keys::new(table).needs_retractions && !self.has_retractions => fail!(
+            _ if table.needs_retractions() && !self.has_retractions => fail!(
                 InvalidOptions,
                 "the table is {table}, and the job must say so. Declare its key, partitions and index.global.enabled"
             ),

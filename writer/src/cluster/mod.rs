@@ -21,7 +21,7 @@ use object_store::ObjectStore;
 pub use self::keeper::Keeper;
 pub use self::leader::{Leader, Start};
 pub use self::member::{Event, Member};
-pub use self::outline::{Keys, Outline};
+pub use self::outline::Outline;
 pub use self::worker::Worker;
 use crate::parts::Ticket;
 

@@ -4,16 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use object_store::memory::InMemory;
-use weir_compaction::MEMORY_BYTES_MIN;
 use weir_storage::Result;
+use weir_table::TableConfig;
+use weir_table::options::{MemoryType, Options, TASK_BYTES_MIN, WORKER_BYTES_MIN};
 
 use crate::Sink;
-use crate::memory::{self, TASK_BYTES_MIN};
-use crate::options::Options;
-use crate::options::values::MemoryType;
-use crate::parts::Ticket;
+use crate::memory::{self};
 use crate::plan::Plan;
-use crate::table::definition::Definition;
 
 /// An assigner's least memory, which is about its share of the smallest task.
 const INDEX_BYTES_MIN: usize = 12 << 20;
@@ -26,37 +23,7 @@ pub struct Outline {
     /// Whether that memory is to come out of the host's.
     pub is_managed: bool,
     /// What the options say of the table.
-    pub keys: Keys,
-}
-
-/// What tells a table's rows and their versions apart.
-#[derive(Clone, Debug)]
-pub struct Keys {
-    /// The key fields.
-    pub key: Vec<String>,
-    /// The ordering fields.
-    pub ordering: Vec<String>,
-    /// The fields of the input that tell a row's partition.
-    pub partition: Vec<String>,
-    /// Whether a row that changes partition stays in the old one, unless that gets a delete.
-    pub needs_retractions: bool,
-}
-
-impl Keys {
-    /// Those of the stored table, which may have more than the options repeat.
-    pub fn of(ticket: &Ticket) -> Result<Self> {
-        Ok(Self::new(&ticket.plan()?.table))
-    }
-
-    pub(super) fn new(table: &Definition) -> Self {
-        let can_move = table.is_keyed() && !table.key_tells_partition();
-        Self {
-            key: table.sources_of(&table.key),
-            ordering: table.ordering.clone(),
-            partition: table.sources_of(&table.partition),
-            needs_retractions: can_move && !table.is_global,
-        }
-    }
+    pub table: TableConfig,
 }
 
 impl Outline {
@@ -67,7 +34,7 @@ impl Outline {
         let plan = options
             .iter()
             .fold(builder, |it, (key, value)| it.option(key, value))
-            .preview()
+            .dry_run()
             .await?
             .plan;
         let Plan { settings, table, tasks, .. } = &*plan;
@@ -88,12 +55,12 @@ impl Outline {
                     task_bytes - index_bytes(task_bytes),
                 ],
                 match plan.has_workers() {
-                    true => [workers, MEMORY_BYTES_MIN, worker_bytes],
+                    true => [workers, WORKER_BYTES_MIN, worker_bytes],
                     false => [settings.has_services.into(), 0, 0],
                 },
             ],
             is_managed: settings.memory_type == MemoryType::Managed,
-            keys: Keys::new(table),
+            table: table.clone(),
         })
     }
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use weir_compaction::{Background, MEMORY_BYTES_MIN, Services, Settings, Signals};
+use weir_compaction::{Background, Services, Settings, Signals};
 use weir_storage::{RandomIds, Result, SystemClock, log_warning};
-use weir_timeline::{ServerClient, Site};
+use weir_table::options::WORKER_BYTES_MIN;
+use weir_timeline::{ServerClient, TableContext};
 
 use super::Host;
 use super::protocol::{Situation, WORK, Work};
@@ -35,18 +36,19 @@ impl Worker {
         let count =
             if plan.has_workers() { memory::size_workers(&plan.settings, usize::MAX).0 } else { 1 };
         let mut settings =
-            plan.settings.for_services((1, host.memory_bytes.max(MEMORY_BYTES_MIN)), None);
+            Settings::new(&plan.settings, (1, host.memory_bytes.max(WORKER_BYTES_MIN)), None);
         settings.share = (number, count);
         settings.bytes_per_second = settings.bytes_per_second.div_ceil(count as u64);
-        let site = Site { storage, clock: Arc::new(SystemClock), ids: Arc::new(RandomIds) };
+        let context =
+            TableContext { storage, clock: Arc::new(SystemClock), ids: Arc::new(RandomIds) };
         let mut tasks = JoinSet::new();
         if number > 0 {
-            tasks.spawn(assist(leader, site, settings));
+            tasks.spawn(assist(leader, context, settings));
             return Ok(Self { services: None, tasks });
         }
-        let signals = Signals::new(Some(&settings), &site.storage);
+        let signals = Signals::new(Some(&settings), &context.storage);
         tasks.spawn(relay(leader, signals.clone()));
-        Ok(Self { services: Some(Background::start(site, settings, signals, None)), tasks })
+        Ok(Self { services: Some(Background::start(context, settings, signals, None)), tasks })
     }
 
     /// Makes one full pass, once the job has made its last commit.
@@ -78,7 +80,7 @@ async fn relay(leader: ServerClient, signals: Arc<Signals>) {
     }
 }
 
-async fn assist(leader: ServerClient, site: Site, settings: Settings) {
+async fn assist(leader: ServerClient, context: TableContext, settings: Settings) {
     let (mut services, mut assisted) = (None, BTreeSet::new());
     loop {
         tokio::time::sleep(POLL).await;
@@ -89,7 +91,7 @@ async fn assist(leader: ServerClient, site: Site, settings: Settings) {
         let step = async {
             let services = match &mut services {
                 Some(services) => services,
-                None => services.insert(Services::open(site.clone(), settings.clone()).await?),
+                None => services.insert(Services::open(context.clone(), settings.clone()).await?),
             };
             services.assist(&mut assisted).await
         };

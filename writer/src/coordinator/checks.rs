@@ -2,13 +2,11 @@
 
 use std::collections::HashSet;
 
-use weir_slice::{TableSchema, first_unheld};
 use weir_storage::{Result, Storage, fail};
+use weir_table::{Access, TableConfig, TableSchema, check_features, first_unheld, stored_schema};
 use weir_timeline::{Committer, DataFileName, PreparedCommit, View};
 
 use crate::plan::Plan;
-use crate::table::definition::Definition;
-use crate::table::{features, stored_schema};
 use crate::task::Report;
 
 /// Fails unless the table is still the one that the sink was opened on, and `ours` holds its rows.
@@ -19,7 +17,7 @@ pub(super) fn check_table(
     committer: &Committer,
 ) -> Result<()> {
     let (properties, view) = (committer.properties(), committer.view());
-    features::check_writable(storage, properties, view)?;
+    check_features(storage, properties, view, Access::Write)?;
     let schema = stored_schema(storage, properties, view)?;
     if schema
         .is_some_and(|it| first_unheld(ours.arrow().fields(), it.arrow().fields(), true).is_some())
@@ -30,14 +28,14 @@ pub(super) fn check_table(
             storage.location()
         );
     }
-    let stored = Definition::from_properties(
+    let stored = TableConfig::for_writing(
         properties,
         plan.schema.arrow(),
         view.buckets().or(plan.table.buckets),
         &plan.table.hashed,
     )?;
     // The spelling of keys was settled from the stored ones, and not from the properties.
-    if (Definition { is_key_named: plan.table.is_key_named, ..stored.clone() }) != plan.table {
+    if (TableConfig { is_key_named: plan.table.is_key_named, ..stored.clone() }) != plan.table {
         fail!(
             Conflict,
             "another writer has made {} a different table ({stored}). Run again",

@@ -15,8 +15,8 @@ use figures::Figures;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::Instant;
 use weir_compaction::Signals;
-use weir_slice::TableSchema;
 use weir_storage::{Error, ErrorKind, Result, Stall, Storage, error, fail, log_warning};
+use weir_table::TableSchema;
 use weir_timeline::{
     CommitMetadata, CommitNote, Committer, Fence, InstantTime, MarkerStore, Positions,
     PreparedCommit,

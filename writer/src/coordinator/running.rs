@@ -7,14 +7,14 @@ use axum::Router;
 use futures::TryFutureExt;
 use weir_compaction::{Background, Signals};
 use weir_storage::{Error, ErrorKind, Ids, Result, Storage};
+use weir_table::options::MarkersType;
 use weir_timeline::{
     Claim, Committer, MarkerStore, Positions, ServerAddress, ServerPort, TimelineServer,
 };
 
 use super::Coordination;
-use crate::builder::Survey;
+use crate::builder::ResolvedTable;
 use crate::failure::{Failure, StopOnDrop};
-use crate::options::values::MarkersType;
 use crate::pending::{Pending, Queue};
 use crate::plan::Plan;
 use crate::task::Report;
@@ -46,16 +46,16 @@ pub(crate) struct Running {
 impl Running {
     /// Takes the table over and recovers it. A cluster has yet to call [`Self::serve`].
     pub(crate) async fn start(
-        survey: Survey,
+        resolved: ResolvedTable,
         claim: Claim,
         services: Option<weir_compaction::Settings>,
         restored: Vec<Handle>,
         wiring: Wiring,
     ) -> Result<Self> {
         let has_remote_tasks = wiring != Wiring::OneProcess;
-        let Survey { plan, properties, view } = survey;
-        let (site, settings) = (claim.site().clone(), &plan.settings);
-        let storage = site.storage.clone();
+        let ResolvedTable { plan, properties, view } = resolved;
+        let (context, settings) = (claim.context().clone(), &plan.settings);
+        let storage = context.storage.clone();
         let default_type =
             if storage.is_local() { MarkersType::Direct } else { MarkersType::TimelineServerBased };
         let is_batched =
@@ -87,7 +87,7 @@ impl Running {
         ));
         let mut running = Self {
             positions: Positions::new(),
-            port: port.map(|port| (port, site.ids.clone())),
+            port: port.map(|port| (port, context.ids.clone())),
             server: None,
             services: None,
             prepares: Queue::start(storage.io()),
@@ -102,7 +102,7 @@ impl Running {
         if wiring != Wiring::Cluster {
             running.serve(Router::new());
             running.services = services.map(|services| {
-                Background::start(site, services, signals, Some(coordination.fence.clone()))
+                Background::start(context, services, signals, Some(coordination.fence.clone()))
             });
         }
         storage.io().spawn(coordination.keep_alive());

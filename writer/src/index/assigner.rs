@@ -10,8 +10,8 @@ use arrow::datatypes::UInt32Type;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use weir_slice::{GROUP, KEY, batch_bytes};
 use weir_storage::{Error, Result};
+use weir_table::{GROUP, KEY, batch_bytes};
 
 use super::folder::Manifest;
 use super::place::{Held, Placing};

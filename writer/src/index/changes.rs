@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use weir_slice::{Kind, Version};
 use weir_storage::{Result, Term, error};
+use weir_table::{Kind, Version};
 
 use super::entry::Entry;
 use super::groups::Groups;

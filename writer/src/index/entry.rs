@@ -1,6 +1,6 @@
 //! What the index knows of a key.
 
-use weir_slice::{Kind, Version};
+use weir_table::{Kind, Version};
 
 pub(super) const GROUP_MAX: u32 = u32::MAX >> FLAG_BITS;
 
@@ -60,7 +60,7 @@ mod tests {
         ArrayRef, BinaryArray, Float64Array, Int64Array, StringArray, UInt16Array, UInt32Array,
     };
     use arrow::datatypes::Field;
-    use weir_slice::{Layout, Orderings};
+    use weir_table::{Layout, Orderings};
 
     use super::*;
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_slice::{KEY, Layout, PAYLOAD, Reduce, sort_run};
 use weir_storage::{Result, Stall};
+use weir_table::{KEY, Layout, PAYLOAD, Reduce, sort_run};
 
 use super::entry::Entry;
 use super::expired::{mark, tag};

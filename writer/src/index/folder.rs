@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
-use weir_slice::{Disk, DiskClaim};
 use weir_storage::Result;
+use weir_table::{Disk, DiskClaim};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::groups::StoredGroups;

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_slice::DEFAULT_PARTITION;
 use weir_storage::{Ids, Result, fail};
+use weir_table::DEFAULT_PARTITION;
 use weir_timeline::{FileId, FileSlice, LiveFile};
 
 use super::entry::GROUP_MAX;

@@ -5,9 +5,8 @@
 
 use arrow::array::{Array, BinaryArray};
 use arrow::buffer::OffsetBuffer;
+use weir_table::TableConfig;
 use xxhash_rust::xxh3::xxh3_128;
-
-use crate::table::definition::Definition;
 
 /// A longer key is cut here, and gets its hash, since the tree keeps some keys of each file in memory.
 const WHOLE_BYTES_MAX: usize = 128;
@@ -29,7 +28,7 @@ pub(super) struct KeyForm {
 }
 
 impl KeyForm {
-    pub(super) fn of(table: &Definition) -> Self {
+    pub(super) fn of(table: &TableConfig) -> Self {
         let named = table.key.iter().filter(|_| table.is_key_named || table.key.len() > 1);
         let names = named.map(|name| format!("{name}:").into_bytes()).collect();
         Self { names, is_scoped: table.scopes_keys() }

@@ -2,8 +2,8 @@
 
 use arrow::array::AsArray;
 use futures::TryStreamExt;
-use weir_slice::{KEY, Kind, PAYLOAD, Run};
 use weir_storage::{Error, ErrorKind, Result};
+use weir_table::{KEY, Kind, PAYLOAD, Run};
 use weir_timeline::FileSlice;
 
 use super::changes::Changes;

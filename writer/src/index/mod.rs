@@ -27,8 +27,8 @@ mod tree;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use weir_slice::{Scratch, type_name};
 use weir_storage::{Clock, Result};
+use weir_table::{Scratch, type_name};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::entry::Entry;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use arrow::array::{AsArray, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
-use weir_slice::{GROUP, KEY, KIND, Kind, Orderings, with_column};
 use weir_storage::{Error, Result};
+use weir_table::{GROUP, KEY, KIND, Kind, Orderings, with_column};
 
 use super::Index;
 use super::buffer::KEYS_AT_ONCE;

@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use weir_slice::{Merge, Reduce, Run, Scratch, Spills};
 use weir_storage::{Error, Result};
+use weir_table::{Merge, Reduce, Run, Scratch, Spills};
 
 use super::table_keys::{Read, TableKeys};
 use super::{Progress, Setting};

@@ -6,10 +6,10 @@ use arrow::array::{ArrayRef, AsArray, BinaryBuilder, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field};
 use futures::{StreamExt, TryStreamExt, future, stream};
-use weir_slice::{
+use weir_storage::{Error, Result, Storage, error};
+use weir_table::{
     GROUP, KEY, KIND, Kind, Layout, Orderings, Reduce, Run, Scratch, SliceReader, sort_run,
 };
-use weir_storage::{Error, Result, Storage, error};
 use weir_timeline::FileSlice;
 
 use super::entry::Entry;

@@ -4,8 +4,8 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt32Type;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use weir_slice::GROUP;
 use weir_storage::{Error, Result, fail};
+use weir_table::GROUP;
 
 use super::{Ticket, decode, encode, unreadable};
 use crate::gaps::Gaps;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use object_store::ObjectStore;
 use tokio::time::Instant;
-use weir_slice::{MemoryPool, compact};
 use weir_storage::{Result, fail};
+use weir_table::{MemoryPool, compact};
 
 use super::{Keyed, Report, Ticket};
 use crate::control::Remote;

@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use object_store::ObjectStore;
 use serde::{Deserialize, Serialize};
-use weir_slice::TableSchema;
 use weir_storage::{RandomIds, Result, Storage};
+use weir_table::options::{Options, Settings};
+use weir_table::{TableConfig, TableSchema};
 use weir_timeline::{ServerAddress, ServerClient, open_storage};
 
 use super::{decode, encode};
 use crate::control::Remote;
 use crate::coordinator::running::Running;
 use crate::failure::Failure;
-use crate::options::{Options, Settings};
 use crate::plan::Plan;
-use crate::table::definition::Definition;
 use crate::task::Context;
 
 /// What a coordinator tells the other parts. It holds the job's token, so keep it out of logs.
@@ -25,7 +24,7 @@ pub struct Ticket(pub(crate) TicketContent);
 pub(crate) struct TicketContent {
     location: String,
     pub(crate) options: Options,
-    table: Definition,
+    pub(crate) table: TableConfig,
     schema: String,
     field_ids: String,
     pub(crate) sizes: (usize, usize),

@@ -7,8 +7,8 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt32Type;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use weir_slice::{GROUP, KEY, Kind, Layout, Orderings};
 use weir_storage::{Error, Result};
+use weir_table::{GROUP, KEY, Kind, Layout, Orderings};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Routed;

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
-use weir_slice::{DELETE_FLAG, Kind, PAYLOAD, column_name, terms, type_name};
 use weir_storage::{Result, error, fail};
+use weir_table::options::{MissingColumns, Operation};
+use weir_table::{DELETE_FLAG, Kind, PAYLOAD, column_name, terms, type_name};
 
 use super::Router;
 use crate::gaps;
-use crate::options::values::{MissingColumns, Operation};
 
 impl Router {
     /// Tells of each row of `batch` whether it deletes its key.

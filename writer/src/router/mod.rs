@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::row::{RowConverter, SortField};
-use weir_slice::{
+use weir_storage::{Error, Result, error};
+use weir_table::{
     Deriver, GROUP, KeyBuilder, Origin, PAYLOAD, Partitioner, Partitions, batch_bytes,
     conform_columns, with_column,
 };
-use weir_storage::{Error, Result, error};
 
 use self::combine::Combiner;
 use crate::plan::Plan;

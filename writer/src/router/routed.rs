@@ -8,8 +8,8 @@ use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
 use serde::{Deserialize, Serialize};
-use weir_slice::{GROUP, KEY, batch_bytes, compact, with_column};
 use weir_storage::{Error, Result};
+use weir_table::{GROUP, KEY, batch_bytes, compact, with_column};
 use weir_timeline::{FileId, FileSlice, View, file_path};
 
 use crate::index::shard_of;

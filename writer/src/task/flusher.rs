@@ -14,11 +14,11 @@ use futures::{FutureExt, StreamExt};
 use metrics::histogram;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-use weir_slice::{
+use weir_storage::{Error, Result};
+use weir_table::{
     GROUP, Grouped, Groups, KEY, Kind, Origin, Reduce, Run, Scratch, Spills, conform_columns,
     with_column,
 };
-use weir_storage::{Error, Result};
 
 use super::Context;
 use super::files::Files;

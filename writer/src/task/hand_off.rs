@@ -5,11 +5,10 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use weir_storage::{Result, error};
+use weir_table::options::{BufferType, Settings};
 
 use super::intake::{Intake, Parcel};
 use super::ring::Ring;
-use crate::options::Settings;
-use crate::options::values::BufferType;
 
 const QUEUE_BATCHES: usize = 64;
 

@@ -9,8 +9,8 @@ use arrow::datatypes::UInt32Type;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use weir_slice::{GROUP, Reservation, Run, batch_bytes, with_column};
 use weir_storage::{Error, Result};
+use weir_table::{GROUP, Reservation, Run, batch_bytes, with_column};
 
 use super::{Context, Report};
 use crate::control::Grant;

@@ -18,17 +18,16 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
-use weir_slice::{Account, FixedPool, MemoryPool, Reservation, Run, SORT_ROW_BYTES};
 use weir_storage::{Ids, Result, Stall, Storage, error, fail};
+use weir_table::options::{MemoryType, Settings, TASK_BYTES_MIN};
+use weir_table::{Account, FixedPool, MemoryPool, Reservation, Run, SORT_ROW_BYTES};
 use weir_timeline::{InstantTime, WriteStat};
 
 use crate::Stats;
 use crate::control::Control;
 use crate::failure::Failure;
 use crate::gaps::Gaps;
-use crate::memory::{Shares, TASK_BYTES_MIN};
-use crate::options::Settings;
-use crate::options::values::MemoryType;
+use crate::memory::Shares;
 use crate::plan::Plan;
 use crate::router::{GroupKey, Routed};
 

@@ -12,9 +12,9 @@ use disruptor::{BusySpin, Polling, Producer, SingleConsumerBarrier, SingleProduc
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use weir_storage::{Result, error};
+use weir_table::options::WaitStrategy;
 
 use super::intake::{Intake, Parcel};
-use crate::options::values::WaitStrategy;
 
 const NAP: Duration = Duration::from_millis(1);
 

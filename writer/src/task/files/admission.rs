@@ -11,8 +11,8 @@
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use futures::TryStreamExt;
-use weir_slice::{History, KEY, Kind, Layout, Orderings, SliceReader, Version, is_ordered_by_zero};
 use weir_storage::{Error, Result};
+use weir_table::{History, KEY, Kind, Layout, Orderings, SliceReader, Version, is_ordered_by_zero};
 use weir_timeline::FileSlice;
 
 use super::delete_filter::{DeleteFilter, DeleteFilters};

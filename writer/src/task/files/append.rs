@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
 use futures::TryStreamExt;
-use weir_slice::{KEY, Run};
 use weir_storage::{Error, Result};
+use weir_table::{KEY, Run};
 use weir_timeline::InstantTime;
 
 use super::Files;

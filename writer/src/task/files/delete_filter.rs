@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use arrow::array::{AsArray, RecordBatch};
-use weir_slice::{KEY, Kind, Layout, Orderings, Version};
 use weir_storage::Result;
+use weir_table::{KEY, Kind, Layout, Orderings, Version};
 use weir_timeline::FileSlice;
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -1,8 +1,8 @@
 //! Fills the columns that rows leave unchanged, since stock readers would not.
 
 use futures::{StreamExt, stream};
-use weir_slice::{Merge, Reduce, Run, SliceReader, Spills};
 use weir_storage::Result;
+use weir_table::{Merge, Reduce, Run, SliceReader, Spills};
 
 use super::Files;
 use crate::router::GroupKey;

@@ -1,8 +1,8 @@
 //! The next logs of a MOR group, and a new base file where logs alone would give a wrong row.
 
 use futures::TryStreamExt;
-use weir_slice::{Run, SliceReader, Tally};
 use weir_storage::Result;
+use weir_table::{Run, SliceReader, Tally};
 use weir_timeline::DataFileName;
 
 use super::admission::Admission;

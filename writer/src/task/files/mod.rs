@@ -14,10 +14,10 @@ use std::sync::Arc;
 use delete_filter::DeleteFilters;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use open_file::{Encoder, OpenFile};
-use weir_slice::{
+use weir_storage::{Result, Uploads};
+use weir_table::{
     BaseFileWriter, COMMIT_TIME, Encoding, Kind, Layout, LogWriter, Run, SEQNO, Scratch, Stamp,
 };
-use weir_storage::{Result, Uploads};
 use weir_timeline::{
     DataFileName, FileId, FileSlice, InstantTime, LiveFile, Marker, MarkerType, WriteStat,
     create_partition, file_path,

@@ -1,8 +1,8 @@
 //! A data file being written: its encoder, its upload, and what its commit will say of it.
 
 use arrow::array::RecordBatch;
-use weir_slice::{BaseFileWriter, EncodedRows, Kind, LogWriter, Tally};
 use weir_storage::{Result, Upload};
+use weir_table::{BaseFileWriter, EncodedRows, Kind, LogWriter, Tally};
 use weir_timeline::{DataFileName, InstantTime, LiveFile, WriteStat, file_path};
 
 use crate::router::GroupKey;

@@ -2,8 +2,8 @@
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
-use weir_slice::{Groups, KeyRange, Merge, Reduce, Run, SliceReader, Tally, repeat_text};
 use weir_storage::{Error, Result};
+use weir_table::{Groups, KeyRange, Merge, Reduce, Run, SliceReader, Tally, repeat_text};
 
 use super::{Files, OwnGroup};
 use crate::router::GroupKey;

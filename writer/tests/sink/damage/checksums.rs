@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use parquet::file::metadata::ParquetMetaDataReader;
 use weir_compaction::{When, check_files};
-use weir_timeline::Ledger;
+use weir_timeline::MetaClient;
 use weir_writer::internal::offline_settings;
 use weir_writer::{ErrorKind, Positions, Result, SinkBuilder};
 
@@ -64,9 +64,11 @@ async fn verify_finds_a_changed_bit_in_every_byte_of_every_file() {
     let settings = offline_settings(&Default::default(), true).unwrap().0;
     for block_format in BLOCK_FORMATS {
         let lake = base_and_log(block_format).await;
-        let (ledger, _) = Ledger::inspect(lake.site(lake.store.clone())).await.unwrap();
+        let (meta_client, _) = MetaClient::inspect(lake.context(lake.store.clone())).await.unwrap();
         let check = async |only: &str| {
-            check_files(&ledger, &settings, |file| !file.ends_with(only), |_| ()).await.unwrap()
+            check_files(&meta_client, &settings, |file| !file.ends_with(only), |_| ())
+                .await
+                .unwrap()
         };
         let mut files = lake.data_files().await;
         assert_eq!(files.len(), 2);

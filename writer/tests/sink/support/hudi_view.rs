@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_timeline::{DataFileName, Ledger, View};
+use weir_timeline::{DataFileName, MetaClient, View};
 
 use super::Lake;
 
@@ -10,13 +10,14 @@ impl Lake {
     /// Leaves out what a paused process has stored when its instant was over. No writer can keep
     /// that from Hudi once archival has passed the instant; `weir verify` finds it.
     pub(crate) async fn assert_hudi_sees_the_live_files(&self) {
-        let ledger = match Ledger::open(self.site(self.store.clone())).await {
+        let meta_client = match MetaClient::open(self.context(self.store.clone())).await {
             Err(error) if error.kind() == weir_writer::ErrorKind::NotFound => return,
-            ledger => ledger.unwrap(),
+            meta_client => meta_client.unwrap(),
         };
         let (active, late) = (self.commits().await, self.late_files.lock().unwrap().clone());
-        let mut committed = View::archived_commits(ledger.storage(), None, None).await.unwrap();
-        let live = || ledger.view().slices().flat_map(|(_, _, slice)| slice.files());
+        let mut committed =
+            View::archived_commits(meta_client.storage(), None, None).await.unwrap();
+        let live = || meta_client.view().slices().flat_map(|(_, _, slice)| slice.files());
         let mut replacing = Vec::new();
         for path in
             self.files(".replacecommit").await.iter().filter(|path| path.ends_with("commit"))
@@ -34,7 +35,7 @@ impl Lake {
                 |commit: &String| commit.contains(&id) && !commit.contains(&format!("{id}_"));
             if !is_valid
                 || replacing.iter().any(is_replaced)
-                || late.contains(&path) && !ledger.view().is_live(&path)
+                || late.contains(&path) && !meta_client.view().is_live(&path)
             {
                 continue;
             }

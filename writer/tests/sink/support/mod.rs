@@ -18,7 +18,7 @@ use rows::{Change, Row};
 use store::{Call, Fault, Process};
 use tempfile::TempDir;
 use weir_compaction::{Services, Settings, Status};
-use weir_timeline::{Ledger, Retention, Site};
+use weir_timeline::{MetaClient, Retention, TableContext};
 use weir_writer::object_store::memory::InMemory;
 use weir_writer::object_store::path::Path;
 use weir_writer::object_store::{ObjectStore, ObjectStoreExt};
@@ -159,9 +159,9 @@ impl Lake {
         options.iter().fold(builder, |builder, (key, value)| builder.option(*key, value))
     }
 
-    pub(crate) fn site(&self, store: Arc<dyn ObjectStore>) -> Site {
+    pub(crate) fn context(&self, store: Arc<dyn ObjectStore>) -> TableContext {
         let storage = weir_timeline::open_storage(LOCATION, Some(store)).unwrap();
-        Site { storage, clock: self.world.clone(), ids: self.world.clone() }
+        TableContext { storage, clock: self.world.clone(), ids: self.world.clone() }
     }
 
     /// The services as an offline command has them, ready for their first step.
@@ -171,7 +171,7 @@ impl Lake {
         options: &[(&str, &str)],
     ) -> weir_writer::Result<Services> {
         let (settings, retention) = offline_settings(options);
-        let mut services = Services::open(self.site(store), settings).await?;
+        let mut services = Services::open(self.context(store), settings).await?;
         services.look().await?;
         services.retain(retention).await.map(|()| services)
     }
@@ -184,20 +184,23 @@ impl Lake {
     pub(crate) async fn status(&self) -> Status {
         let settings = offline_settings(&[]).0;
         let services =
-            Services::open(self.site(self.store.clone()), settings.clone()).await.unwrap();
-        Status::of(services.ledger(), services.shape().unwrap().as_ref(), &settings).await.unwrap()
+            Services::open(self.context(self.store.clone()), settings.clone()).await.unwrap();
+        Status::of(services.meta_client(), services.table().unwrap().as_ref(), &settings)
+            .await
+            .unwrap()
     }
 
     /// What `weir verify` finds without reading a row.
     pub(crate) async fn faults(&self) -> Vec<String> {
-        let (_, faults) = Ledger::inspect(self.site(self.store.clone())).await.unwrap();
+        let (_, faults) = MetaClient::inspect(self.context(self.store.clone())).await.unwrap();
         faults.iter().map(|fault| fault.message().to_string()).collect()
     }
 
     pub(crate) async fn repair(&self) {
-        let (ledger, faults) = Ledger::inspect(self.site(self.store.clone())).await.unwrap();
+        let (meta_client, faults) =
+            MetaClient::inspect(self.context(self.store.clone())).await.unwrap();
         for fault in faults {
-            ledger.mend(&fault, Duration::ZERO).await.unwrap();
+            meta_client.mend(&fault, Duration::ZERO).await.unwrap();
         }
     }
 

@@ -11,13 +11,13 @@ use futures::{Stream, TryFutureExt, TryStreamExt};
 use metrics::{Gauge, gauge};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use weir_slice::TableSchema;
 use weir_storage::{Age, Clock, Error, ErrorKind, Result, Storage, SystemClock, Term, error, fail};
 use weir_timeline::{CommitReader, Feed, GroupChange, Instant, InstantTime, Zone};
 
 use super::changed_rows::ChangedRows;
-use super::read::Table;
-use super::scan::{Wanted, read_ahead};
+use super::rows::{Scan, Wanted, read_ahead};
+use super::table::Table;
+use crate::TableSchema;
 
 /// Some rows that one commit has changed.
 #[derive(Clone, Debug)]
@@ -65,7 +65,22 @@ impl fmt::Debug for Changes {
     }
 }
 
-pub(super) fn start(table: &Table, wanted: Wanted, since: Option<InstantTime>) -> Result<Changes> {
+impl<'a> Scan<'a> {
+    /// The changes of each write from here on, as it is committed. They begin after [`Self::since`],
+    /// or else at `read.start-commit`. Call it within a tokio runtime.
+    pub fn follow(self) -> Result<Changes> {
+        if self.is_read_optimized {
+            fail!(InvalidOptions, "changes are in logs too, so they cannot be read optimized");
+        }
+        start(
+            self.table,
+            self.wanted,
+            self.since.map(|text| self.table.instant(&text)).transpose()?,
+        )
+    }
+}
+
+fn start(table: &Table, wanted: Wanted, since: Option<InstantTime>) -> Result<Changes> {
     let (storage, view) = (&table.storage.waiting_out_outages(), &table.view);
     let latest = view.commits().values().max().copied().unwrap_or_default();
     let start = table.settings.start_commit.as_deref().map(str::to_ascii_lowercase);

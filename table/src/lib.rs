@@ -1,29 +1,39 @@
-//! Rows in the files of an Apache Hudi table: schemas, record keys, base files, log blocks, the
-//! merge, the memory budget and reading a file slice.
+//! What an Apache Hudi table is, and its rows: options, configuration, schemas, record keys, base
+//! files, log blocks, the merge, the memory budget, scans and following.
 //!
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
 
 mod base_file;
 mod budget;
 mod changes;
+mod config;
 mod conform;
 mod disk;
 mod keys;
 mod log;
 mod merge;
 mod names;
+pub mod options;
 mod parquet_file;
 mod read;
 mod region;
+mod scan;
 mod schema;
 mod size;
 mod stamp;
+mod stored_keys;
 pub mod terms;
 mod time_zone;
 
 pub use base_file::{BaseFileSize, BaseFileWriter};
 pub use budget::{Account, FixedPool, MemoryPool, Reservation};
 pub use changes::{GROUP, KEY, KIND, Kind, Layout, PAYLOAD, Run, with_column};
+pub use config::columns::find_columns;
+pub use config::features::{Access, check_features};
+pub use config::partitioning::with_derived_columns;
+pub use config::properties::{fixed_columns, recorded_index, set_recorded_index};
+pub use config::stored::{StoredTable, stored_schema};
+pub use config::table_config::{TableConfig, table_name};
 pub use conform::{Origin, conform_columns};
 pub use disk::{Disk, DiskClaim, Quota};
 pub use keys::derived::{DerivedColumn, Deriver, TimePart};
@@ -44,10 +54,14 @@ pub use parquet_file::row_group::{EncodedRows, RowGroup};
 pub use parquet_file::writer::{Codec, Encoding, ParquetWriter};
 pub use read::history::History;
 pub use read::{KeyRange, SliceReader};
+pub use scan::follow::{Change, Changes};
+pub use scan::rows::{Rows, Scan};
+pub use scan::table::{Table, TableBuilder};
 pub use schema::{
     COMMIT_TIME, DELETE_FLAG, META_COLUMNS, RECORD_KEY, SEQNO, TableSchema, Widened, first_unheld,
     type_name, typed_part, widen,
 };
 pub use size::{batch_bytes, compact};
 pub use stamp::{Stamp, repeat_text};
+pub use stored_keys::check_stored_keys;
 pub use time_zone::TimeZone;

@@ -2,12 +2,11 @@
 
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 
-use weir_compaction::Trigger;
-use weir_slice::{BlockFormat, Codec, Quota, TimeZone};
 use weir_timeline::CleanPolicy;
 
 use super::values::*;
 use super::{Declaration, Parser};
+use crate::{BlockFormat, Codec, Quota, TimeZone};
 
 macro_rules! options {
     ($($section:literal {
@@ -15,8 +14,8 @@ macro_rules! options {
     })+) => {
         /// The options, parsed.
         #[derive(Clone, Debug)]
-        pub(crate) struct Settings {
-            $($(pub(crate) $field: $type,)+)+
+        pub struct Settings {
+            $($($(#[doc = $doc])+ pub $field: $type,)+)+
         }
 
         pub(super) const DECLARED: &[Declaration] = &[$($(Declaration {

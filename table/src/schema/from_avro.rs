@@ -109,12 +109,12 @@ impl<'a> Parser<'a> {
             (name, _) => {
                 let known =
                     self.named.get(&full_name(name, place.namespace)).or(self.named.get(name));
-                let (definition, namespace) = known.cloned().ok_or_else(|| {
+                let (config, namespace) = known.cloned().ok_or_else(|| {
                     place.refuse(format_args!(
                         "has the type `{name}`, which is no Avro type that a table holds"
                     ))
                 })?;
-                return self.bare(definition, Place { namespace: &namespace, ..place });
+                return self.bare(config, Place { namespace: &namespace, ..place });
             }
         };
         self.columns += 1;

@@ -2,56 +2,52 @@
 
 use std::fmt;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
-use weir_slice::{
-    DerivedColumn, Deriver, KeyBuilder, PartitionStyle, Partitioner, TimeZone, column_name, terms,
-    type_name,
-};
 use weir_storage::{Message, Result, Term, error, fail, message};
 
+use super::columns::{check_ordering, find_columns};
 use super::partitioning::{self, PartitionTerm};
-use crate::options::Settings;
-use crate::options::values::{IndexType, MergeMode, TableType};
+use crate::options::{IndexType, MergeMode, Settings, TableType};
+use crate::{DerivedColumn, Deriver, KeyBuilder, PartitionStyle, Partitioner, TimeZone, terms};
 
 /// The bucket count of Hudi's Flink writer.
 const BUCKETS_DEFAULT: u32 = 4;
 
-/// A delete stores a decimal ordering value at this scale.
-const ORDERING_SCALE_MAX: i8 = 15;
-
-const COLUMNS_LISTED: usize = 30;
-
+/// What a table is. All parts of weir share this one description.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Definition {
-    pub(crate) name: String,
-    pub(crate) database: Option<String>,
-    pub(crate) table_type: TableType,
-    /// Empty in an append-only table.
-    pub(crate) key: Vec<String>,
+pub struct TableConfig {
+    /// Its name.
+    pub name: String,
+    /// The database that it belongs to.
+    pub database: Option<String>,
+    /// COW or MOR.
+    pub table_type: TableType,
+    /// The key fields. There are none in an append-only table.
+    pub key: Vec<String>,
     /// A key of one field is spelt `name:value`.
-    pub(crate) is_key_named: bool,
-    pub(crate) ordering: Vec<String>,
-    pub(crate) partition: Vec<String>,
+    pub is_key_named: bool,
+    /// The fields that decide between two rows of a key.
+    pub ordering: Vec<String>,
+    /// The columns whose values name the folders.
+    pub partition: Vec<String>,
     /// The partition columns that weir computes from a time.
-    pub(crate) derived: Vec<DerivedColumn>,
+    pub derived: Vec<DerivedColumn>,
     /// The zone of those, and of input times that state none.
-    pub(crate) zone: TimeZone,
-    pub(crate) style: PartitionStyle,
+    pub zone: TimeZone,
+    /// How the folders spell those values.
+    pub style: PartitionStyle,
     /// A table with a key and no buckets has the state index.
-    pub(crate) buckets: Option<u32>,
+    pub buckets: Option<u32>,
     /// Set if it has that and partitions, and a key is unique across them.
-    pub(crate) is_global: bool,
-    pub(crate) hashed: Vec<String>,
+    pub is_global: bool,
+    /// The key fields that pick the bucket.
+    pub hashed: Vec<String>,
 }
 
-impl Definition {
+impl TableConfig {
     /// The table that the options ask for, with the last segment of `location` as its default name.
-    pub(crate) fn for_new_table(
-        settings: &Settings,
-        location: &str,
-        schema: &Schema,
-    ) -> Result<Self> {
+    pub fn for_new_table(settings: &Settings, location: &str, schema: &Schema) -> Result<Self> {
         let columns = |names: &Option<Vec<String>>, term: Term| {
             find_columns(schema, names.as_deref().unwrap_or_default(), term)
         };
@@ -72,7 +68,7 @@ impl Definition {
             _ => settings.buckets.map(u32::from),
         };
         let has_state = !key.is_empty() && buckets.is_none();
-        let definition = Self {
+        let config = Self {
             name: table_name(settings, location),
             database: settings.database_name.clone(),
             table_type: settings.table_type.unwrap_or(TableType::CopyOnWrite),
@@ -91,9 +87,7 @@ impl Definition {
             partition,
             derived,
         };
-        if !definition.is_keyed()
-            && (definition.buckets.is_some() || !definition.ordering.is_empty())
-        {
+        if !config.is_keyed() && (config.buckets.is_some() || !config.ordering.is_empty()) {
             fail!(
                 InvalidOptions,
                 [
@@ -106,31 +100,48 @@ impl Definition {
                 ]
             );
         }
-        definition.check_agrees(settings, schema)?;
-        definition.check_columns(schema)?;
-        Ok(definition)
+        config.check_agrees(settings, schema)?;
+        config.check_columns(schema)?;
+        Ok(config)
     }
 
-    pub(crate) fn is_keyed(&self) -> bool {
+    /// Whether it has a key.
+    pub fn is_keyed(&self) -> bool {
         !self.key.is_empty()
     }
 
-    pub(crate) fn has_state_index(&self) -> bool {
+    /// Whether a key finds its file group through the state index.
+    pub fn has_state_index(&self) -> bool {
         self.is_keyed() && self.buckets.is_none()
     }
 
+    /// Whether it is MOR.
+    pub fn has_logs(&self) -> bool {
+        self.table_type == TableType::MergeOnRead
+    }
+
+    /// The ordering fields that a read needs. Base files alone have one row for each key.
+    pub fn log_ordering(&self) -> &[String] {
+        if self.has_logs() { &self.ordering } else { &[] }
+    }
+
+    /// Whether a row that changes partition stays in the old one, unless that gets a delete.
+    pub fn needs_retractions(&self) -> bool {
+        self.is_keyed() && !self.key_tells_partition() && !self.is_global
+    }
+
     /// Whether the state index holds a key once for each partition.
-    pub(crate) fn scopes_keys(&self) -> bool {
+    pub fn scopes_keys(&self) -> bool {
         !self.is_global && !self.partition.is_empty()
     }
 
     /// Whether a key's row can change its partition.
-    pub(crate) fn judges_moves(&self) -> bool {
+    pub fn judges_moves(&self) -> bool {
         self.is_global && !self.key_tells_partition()
     }
 
     /// Whether all rows of a key have the same partition.
-    pub(crate) fn key_tells_partition(&self) -> bool {
+    pub fn key_tells_partition(&self) -> bool {
         let is_key = |name: &String| self.key.contains(name);
         self.partition.iter().all(|name| is_key(name) || is_key(self.source_of(name)))
     }
@@ -140,17 +151,17 @@ impl Definition {
     }
 
     /// Whether weir computes this column, which the input so never lacks.
-    pub(crate) fn is_derived(&self, name: &str) -> bool {
+    pub fn is_derived(&self, name: &str) -> bool {
         self.derived_column(name).is_some()
     }
 
     /// The column of the input that gives this one its values: itself, unless it is derived.
-    pub(crate) fn source_of<'a>(&'a self, name: &'a String) -> &'a String {
+    pub fn source_of<'a>(&'a self, name: &'a String) -> &'a String {
         self.derived_column(name).map_or(name, |derived| &derived.source)
     }
 
     /// The columns of the input that give these their values, each once.
-    pub(crate) fn sources_of(&self, names: &[String]) -> Vec<String> {
+    pub fn sources_of(&self, names: &[String]) -> Vec<String> {
         let mut sources = Vec::new();
         for source in names.iter().map(|name| self.source_of(name)) {
             if !sources.contains(source) {
@@ -162,11 +173,7 @@ impl Definition {
 
     /// A field among the `absent` ones without which rows cannot be placed. A delete needs none if
     /// keys are global, and may have a derived column in place of its time.
-    pub(crate) fn absent_partition_field(
-        &self,
-        absent: &[&str],
-        has_upserts: bool,
-    ) -> Option<&String> {
+    pub fn absent_partition_field(&self, absent: &[&str], has_upserts: bool) -> Option<&String> {
         let is_absent = |name: &String| absent.contains(&name.as_str());
         let needed =
             self.partition.iter().filter(|name| has_upserts || !self.is_global && is_absent(name));
@@ -175,7 +182,7 @@ impl Definition {
 
     /// The columns whose types never widen. Spark fails on the deletes in old logs once an
     /// ordering field is wider.
-    pub(crate) fn fixed_columns(&self) -> Vec<String> {
+    pub fn fixed_columns(&self) -> Vec<String> {
         self.ordering.iter().cloned().chain(self.derived.iter().map(DerivedColumn::name)).collect()
     }
 
@@ -192,25 +199,28 @@ impl Definition {
     }
 
     /// Whether a commit rewrites the base files of the groups that it changes.
-    pub(crate) fn rewrites(&self) -> bool {
+    pub fn rewrites(&self) -> bool {
         self.is_keyed() && self.table_type == TableType::CopyOnWrite
     }
 
-    pub(crate) fn key_builder(&self, schema: &Schema) -> Result<KeyBuilder> {
+    /// What makes the record keys of rows with this schema.
+    pub fn key_builder(&self, schema: &Schema) -> Result<KeyBuilder> {
         KeyBuilder::new(schema, &self.key, &self.hashed, self.is_key_named)
     }
 
-    pub(crate) fn partitioner(&self, schema: &Schema) -> Result<Partitioner> {
+    /// What makes their partition paths.
+    pub fn partitioner(&self, schema: &Schema) -> Result<Partitioner> {
         let is_nested = self.derived.iter().any(|derived| derived.pattern().is_some());
         Ok(Partitioner::new(schema, &self.partition, &self.style)?.nested(is_nested))
     }
 
-    pub(crate) fn deriver(&self, schema: &Schema) -> Result<Deriver> {
+    /// What computes their derived columns.
+    pub fn deriver(&self, schema: &Schema) -> Result<Deriver> {
         Deriver::new(schema, &self.derived, self.zone)
     }
 
     /// Fails unless the columns exist, and have types that can serve as what they are.
-    pub(crate) fn check_columns(&self, schema: &Schema) -> Result<()> {
+    pub fn check_columns(&self, schema: &Schema) -> Result<()> {
         if let Some(name) =
             self.key.iter().chain(&self.partition).find(|name| schema.index_of(name).is_err())
         {
@@ -232,7 +242,7 @@ impl Definition {
     }
 
     /// Fails, naming each, if options contradict the table.
-    pub(crate) fn check_agrees(&self, settings: &Settings, schema: &Schema) -> Result<()> {
+    pub fn check_agrees(&self, settings: &Settings, schema: &Schema) -> Result<()> {
         let list =
             |names: &[String]| if names.is_empty() { "none".to_owned() } else { names.join(",") };
         let columns = |given: &Option<Vec<String>>| {
@@ -332,7 +342,7 @@ impl Definition {
     }
 }
 
-impl fmt::Display for Definition {
+impl fmt::Display for TableConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.table_type.name())?;
         match self.buckets {
@@ -356,67 +366,10 @@ impl fmt::Display for Definition {
     }
 }
 
-pub(crate) fn table_name(settings: &Settings, location: &str) -> String {
+/// The name that the options give a new table, or else the last segment of its location.
+pub fn table_name(settings: &Settings, location: &str) -> String {
     settings
         .table_name
         .clone()
         .unwrap_or_else(|| location.rsplit('/').next().unwrap_or_default().to_owned())
-}
-
-/// Fails unless rows, and deletes in a log, can be ordered by these columns.
-pub(crate) fn check_ordering(schema: &Schema, ordering: &[String]) -> Result<()> {
-    use DataType::*;
-    for name in ordering {
-        match schema.field_with_name(name).map(|field| field.data_type()) {
-            Ok(Boolean | Int32 | Int64 | Float32 | Float64 | Utf8 | Date32 | Timestamp(..)) => {}
-            Ok(Decimal128(_, scale)) if *scale <= ORDERING_SCALE_MAX => {}
-            Ok(other) => fail!(
-                InvalidOptions,
-                "`{name}` has type {}, which rows cannot be ordered by. Choose a number with up to \
-                 {ORDERING_SCALE_MAX} decimals, a date, a timestamp or a string",
-                type_name(other)
-            ),
-            Err(_) => fail!(
-                Unsupported,
-                "the table's ordering field `{name}` is no top-level column. Use Java Hudi"
-            ),
-        }
-    }
-    Ok(())
-}
-
-/// The stored names of columns that `option` gives in either spelling and any letter case.
-pub(crate) fn find_columns(
-    schema: &Schema,
-    names: &[String],
-    option: impl Into<Message>,
-) -> Result<Vec<String>> {
-    let option = option.into();
-    let stored = || schema.fields().iter().map(|field| field.name());
-    let mut found = Vec::new();
-    for name in names {
-        let wanted = column_name(name);
-        let Some(column) = stored().find(|stored| stored.eq_ignore_ascii_case(&wanted)) else {
-            let mut known: Vec<_> = stored().map(String::as_str).collect();
-            if known.len() > COLUMNS_LISTED {
-                known.sort_by_key(|known| strsim::damerau_levenshtein(known, &wanted));
-                known.splice(COLUMNS_LISTED.., ["..."]);
-            }
-            fail!(
-                InvalidOptions,
-                [
-                    &option,
-                    format!(
-                        " names `{name}`, which is no column. The columns are {}",
-                        known.join(", ")
-                    )
-                ]
-            );
-        };
-        if found.contains(column) {
-            fail!(InvalidOptions, [&option, " names `{name}` twice. Remove one"]);
-        }
-        found.push(column.clone());
-    }
-    Ok(found)
 }

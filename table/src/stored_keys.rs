@@ -5,11 +5,10 @@
 
 use arrow::array::{ArrayRef, AsArray, new_null_array};
 use futures::TryStreamExt;
-use weir_slice::{KEY, Layout, PAYLOAD, Scratch, SliceReader, TableSchema, terms};
 use weir_storage::{Message, Result, Storage, Term, fail, message};
 use weir_timeline::{LiveFile, View};
 
-use super::definition::Definition;
+use crate::{KEY, Layout, PAYLOAD, Scratch, SliceReader, TableConfig, TableSchema, terms};
 
 /// How many files have their first rows checked.
 const FILES_SAMPLED: usize = 24;
@@ -22,17 +21,17 @@ struct Sample<'a> {
 }
 
 /// Fails unless weir would put the stored rows where they are. Settles how a key of one field is spelt.
-pub(crate) async fn check(
+pub async fn check_stored_keys(
     storage: &Storage,
     view: &View,
     schema: &TableSchema,
-    definition: &mut Definition,
+    config: &mut TableConfig,
     scratch: Scratch,
 ) -> Result<()> {
-    if !definition.is_keyed() {
+    if !config.is_keyed() {
         return Ok(());
     }
-    definition.buckets.map(|buckets| check_groups(storage, view, buckets)).transpose()?;
+    config.buckets.map(|buckets| check_groups(storage, view, buckets)).transpose()?;
     let mut samples = Vec::new();
     for (partition, id, slice) in view.slices() {
         // weir's own files count too, lest a later run settle on another spelling than they have.
@@ -41,7 +40,7 @@ pub(crate) async fn check(
             .iter()
             .map(|file| (file, false))
             .chain(slice.logs.iter().map(|file| (file, true)));
-        let files = files.filter(|(file, _)| !file.is_sorted || definition.is_key_named);
+        let files = files.filter(|(file, _)| !file.is_sorted || config.is_key_named);
         samples.extend(files.map(|(file, is_log)| Sample {
             partition,
             bucket: id.bucket(),
@@ -61,12 +60,11 @@ pub(crate) async fn check(
     samples.sort_by_key(|sample| sample.file.instant);
     let step = samples.len().div_ceil(FILES_SAMPLED).max(1);
     let fields = schema.arrow().fields();
-    let is_needed =
-        |name: &String| definition.key.contains(name) || definition.partition.contains(name);
+    let is_needed = |name: &String| config.key.contains(name) || config.partition.contains(name);
     let layout = Layout::new(fields.iter().filter(|field| is_needed(field.name())).cloned(), &[]);
     let reader = SliceReader::new(storage.clone(), layout.clone(), scratch, 0);
 
-    let mut spellings = if definition.is_key_named { vec![true, false] } else { vec![false] };
+    let mut spellings = if config.is_key_named { vec![true, false] } else { vec![false] };
     for sample in samples.iter().step_by(step).chain(samples.last()) {
         let Some(rows) =
             reader.unmerged(sample.file.clone(), sample.is_log).await?.try_next().await?
@@ -81,7 +79,7 @@ pub(crate) async fn check(
         let columns: Vec<_> = fields.iter().map(column).collect();
         let mut first_fault = None;
         spellings.retain(|&is_key_named| {
-            let candidate = Definition { is_key_named, ..definition.clone() };
+            let candidate = TableConfig { is_key_named, ..config.clone() };
             let fault = fault(&candidate, schema, sample, &columns, rows.column(KEY));
             let agrees = fault.is_none();
             first_fault = first_fault.take().or(fault);
@@ -91,7 +89,7 @@ pub(crate) async fn check(
             fail!(Unsupported, [storage.absolute(&sample.file.path), " ", fault]);
         }
     }
-    definition.is_key_named = spellings[0];
+    config.is_key_named = spellings[0];
     Ok(())
 }
 
@@ -125,7 +123,7 @@ fn check_groups(storage: &Storage, view: &View, buckets: u32) -> Result<()> {
 
 /// How the first row that weir would place otherwise differs.
 fn fault(
-    definition: &Definition,
+    config: &TableConfig,
     schema: &TableSchema,
     sample: &Sample<'_>,
     columns: &[ArrayRef],
@@ -133,22 +131,20 @@ fn fault(
 ) -> Option<Message> {
     const REMEDY: &str =
         "Updates would become duplicates, so use Java Hudi, or copy the rows to a new table";
-    let (builder, partitioner) = (
-        definition.key_builder(schema.arrow()).ok()?,
-        definition.partitioner(schema.arrow()).ok()?,
-    );
+    let (builder, partitioner) =
+        (config.key_builder(schema.arrow()).ok()?, config.partitioner(schema.arrow()).ok()?);
     stored.as_binary::<i32>().iter().flatten().take(256).enumerate().find_map(|(row, stored)| {
         let columns: Vec<_> = columns.iter().map(|column| column.slice(row, 1)).collect();
         // A row whose key or folder weir refuses cannot be written again, so it cannot be duplicated.
         let (keys, path) = (builder.build(&columns, 1).ok()?, partitioner.split(&columns, 1).ok()?.paths.pop()?);
         let (ours, stored) = (String::from_utf8_lossy(keys.keys.value(0)), String::from_utf8_lossy(stored));
-        let bucket = definition.buckets.and_then(|count| keys.buckets(count).next());
+        let bucket = config.buckets.and_then(|count| keys.buckets(count).next());
         if ours != stored {
             Some(message!["has the key `{stored}`, which weir or the table's other files spell `{ours}`. {REMEDY}"])
         } else if path != sample.partition {
             Some(message!["has the key `{stored}`, which weir would put in the folder `{path}`. {REMEDY}"])
         } else if bucket.is_some() && bucket != sample.bucket {
-            Some(message![format!("has the key `{stored}`, which belongs in bucket {} of {}. Give the ", bucket?, definition.buckets?), terms::BUCKETS, " and the hoodie.bucket.index.hash.field that the table was written with"])
+            Some(message![format!("has the key `{stored}`, which belongs in bucket {} of {}. Give the ", bucket?, config.buckets?), terms::BUCKETS, " and the hoodie.bucket.index.hash.field that the table was written with"])
         } else {
             None
         }

@@ -5,22 +5,23 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryBuilder, RecordBatch, UInt32Array};
 use arrow::datatypes::{SchemaRef, UInt32Type};
 use futures::TryStreamExt;
-use weir_slice::{
+use weir_storage::Result;
+use weir_table::options::Operation;
+use weir_table::{
     GROUP, Grouped, KEY, KIND, Layout, Reduce, Run, SORT_ROW_BYTES, Scratch, Spills, TimeZone,
     batch_bytes,
 };
-use weir_storage::Result;
 use weir_timeline::Positions;
 
-use crate::builder::Survey;
-use crate::options::values::Operation;
+use crate::builder::ResolvedTable;
 use crate::plan::Plan;
 use crate::router::Router;
 
 /// What a write would do.
-pub struct Preview {
+pub struct DryRun {
     pub(crate) plan: Arc<Plan>,
     positions: Option<Positions>,
+    /// The fields of the input from which the partition columns get their values.
     partition: Vec<String>,
     router: Router,
     /// Keys alone, each behind its partition.
@@ -31,8 +32,8 @@ pub struct Preview {
     spills: Spills,
 }
 
-impl Preview {
-    pub(crate) fn new(Survey { plan, view, .. }: Survey) -> Result<Self> {
+impl DryRun {
+    pub(crate) fn new(ResolvedTable { plan, view, .. }: ResolvedTable) -> Result<Self> {
         let (layout, scratch) =
             (Layout::new([], &[]), Scratch::new(plan.settings.disk(), plan.task_bytes / 4));
         Ok(Self {

@@ -3,20 +3,35 @@
 mod declared;
 mod foreign;
 mod names;
-pub(crate) mod reference;
-pub(crate) mod values;
+mod reference;
+mod values;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use declared::DECLARED;
 use foreign::Treatment;
 use values::Value;
-use weir_slice::Disk;
 use weir_storage::{Message, Result, error, log_warning, message};
+use weir_timeline::Retention;
 
-pub(crate) use declared::Settings;
+use crate::Disk;
+
+pub use reference::reference_page;
+pub use values::{
+    BufferType, IndexType, MarkersType, Mebibytes, MemoryType, MergeMode, MissingColumns,
+    Operation, TableType, Trigger, WaitStrategy,
+};
+
+pub use declared::Settings;
 pub use names::may_show_name;
+
+/// The least memory of a write task.
+pub const TASK_BYTES_MIN: usize = 64 << 20;
+
+/// The least memory in which a worker can merge, encode and upload at once.
+pub const WORKER_BYTES_MIN: usize = 32 << 20;
 
 const RING_SLOTS_MAX: usize = 1 << 18;
 const MEMORY_PAGE_BYTES_MAX: usize = 1 << 20;
@@ -26,7 +41,7 @@ const TASKS_MAX: usize = 4096;
 const BUCKETS_MAX: u32 = 99_999_999;
 
 /// Options as they were given.
-pub(crate) type Options = BTreeMap<String, String>;
+pub type Options = BTreeMap<String, String>;
 
 struct Declaration {
     section: &'static str,
@@ -127,9 +142,7 @@ impl Parser<'_> {
                 format!("at most {TASKS_MAX}"),
             ),
             (
-                settings
-                    .worker_memory
-                    .is_some_and(|size| size.bytes < weir_compaction::MEMORY_BYTES_MIN),
+                settings.worker_memory.is_some_and(|size| size.bytes < WORKER_BYTES_MIN),
                 "compaction.max_memory",
                 "at least 32".to_owned(),
             ),
@@ -144,7 +157,7 @@ impl Parser<'_> {
                 format!("at most {BUCKETS_MAX}"),
             ),
             (
-                settings.task_size.is_some_and(|size| size.bytes < crate::memory::TASK_BYTES_MIN),
+                settings.task_size.is_some_and(|size| size.bytes < TASK_BYTES_MIN),
                 "write.task.max.size",
                 "at least 64".to_owned(),
             ),
@@ -157,7 +170,8 @@ impl Parser<'_> {
 }
 
 impl Settings {
-    pub(crate) fn new(given: &Options) -> Result<Self> {
+    /// Fails with all faults of the options at once.
+    pub fn new(given: &Options) -> Result<Self> {
         let mut parser = Parser { given, faults: Vec::new() };
         let settings = Self::parse(&mut parser);
         settings.iter().for_each(|settings| parser.check_limits(settings));
@@ -167,7 +181,30 @@ impl Settings {
             .ok_or_else(|| error!(InvalidOptions, [Message::lines(parser.faults)]))
     }
 
-    pub(crate) fn disk(&self) -> Disk {
+    /// What the options set of a table's retention.
+    pub fn retention(&self) -> Retention {
+        Retention {
+            policy: self.clean_policy,
+            retain_commits: self.retain_commits.map(u32::from),
+            retain_hours: self.retain_hours.map(u32::from),
+            retain_file_versions: self.retain_file_versions.map(u32::from),
+            min_commits: self.min_commits.map(u32::from),
+            max_commits: self.max_commits.map(u32::from),
+        }
+    }
+
+    /// How long a base file keeps a delete, if not for good.
+    pub fn delete_retention(&self) -> Option<Duration> {
+        self.delete_days.map(|days| days.0)
+    }
+
+    /// Whether a job may start workers, on some kind of table.
+    pub fn has_workers(&self) -> bool {
+        self.has_services && (self.runs_compaction || self.runs_clustering)
+    }
+
+    /// Where spill files and the index's cache go.
+    pub fn disk(&self) -> Disk {
         Disk::new(
             self.local_dir.as_ref().map_or_else(std::env::temp_dir, PathBuf::from),
             self.disk_quota.clone(),
@@ -211,7 +248,7 @@ pub fn warn_of_ignored(given: &Options) {
 }
 
 /// The options that weir implements, which hold no secrets.
-pub(crate) fn declared_only(given: &Options) -> Options {
+pub fn declared_only(given: &Options) -> Options {
     given
         .iter()
         .filter(|(key, _)| declaration(key).is_some())

@@ -1,11 +1,11 @@
 //! The terms of a table's partitioning: plain columns, and functions of a time such as `day(at)`.
 
 use arrow::datatypes::{DataType, Field, Schema};
-use weir_slice::{DerivedColumn, TimePart, terms, type_name};
 use weir_storage::{Result, fail};
 
-use super::definition::find_columns;
+use super::columns::find_columns;
 use crate::options::Settings;
+use crate::{DerivedColumn, TimePart, terms, type_name};
 
 /// One level of a table's folders.
 pub(super) enum PartitionTerm {
@@ -96,7 +96,7 @@ pub(super) fn for_new_table(
 /// The columns of a new table: the given ones, and then those that its partitioning derives.
 ///
 /// The input may have a derived column already, as a copy of another table does.
-pub(crate) fn with_derived_columns(settings: &Settings, given: &Schema) -> Result<Schema> {
+pub fn with_derived_columns(settings: &Settings, given: &Schema) -> Result<Schema> {
     let mut fields: Vec<_> = given.fields().iter().map(|field| Field::clone(field)).collect();
     for column in for_new_table(settings, given)?.1 {
         let derived = column.field();

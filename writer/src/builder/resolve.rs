@@ -2,28 +2,28 @@
 
 use std::sync::Arc;
 
-use weir_slice::{Scratch, TableSchema, first_unheld, type_name};
 use weir_storage::{Result, Storage, Term, error, fail};
+use weir_table::options::Settings;
+use weir_table::{
+    Access, Scratch, TableConfig, TableSchema, check_features, check_stored_keys, find_columns,
+    first_unheld, fixed_columns, stored_schema, table_name, terms, type_name, with_derived_columns,
+};
 use weir_timeline::{Properties, Scope, Timeline, View, check_timeline};
 
 use super::{GivenSchema, SinkBuilder};
-use crate::options::Settings;
 use crate::plan::Plan;
-use crate::table::definition::{Definition, find_columns, table_name};
-use crate::table::partitioning::with_derived_columns;
-use crate::table::{features, properties, stored_keys, stored_schema};
 
 const KEY_CHECK_BYTES: usize = 8 << 20;
 
 /// The table as it was found, before anything is written.
-pub(crate) struct Survey {
+pub(crate) struct ResolvedTable {
     pub(crate) plan: Arc<Plan>,
     pub(crate) properties: Properties,
     /// Nothing if the table is yet to be created.
     pub(crate) view: Option<View>,
 }
 
-impl Survey {
+impl ResolvedTable {
     pub(super) fn log_new_columns(&self, storage: &Storage) -> Result<()> {
         if let Some(view) = &self.view
             && let Some(stored) = stored_schema(storage, &self.properties, view)?
@@ -37,7 +37,7 @@ impl Survey {
 
 impl SinkBuilder {
     /// Everything that can be refused is refused here, before the table's owner is disturbed.
-    pub(super) async fn survey(&self, storage: &Storage) -> Result<Survey> {
+    pub(super) async fn resolve(&self, storage: &Storage) -> Result<ResolvedTable> {
         let settings = Settings::new(&self.options)?;
         let [sizes, _] = self.sizes(&settings);
         self.resources.check(&settings, sizes.0)?;
@@ -57,9 +57,9 @@ impl SinkBuilder {
                 &name,
                 &with_derived_columns(&settings, given.arrow())?,
             )?;
-            let table = Definition::for_new_table(&settings, storage.location(), schema.arrow())?;
+            let table = TableConfig::for_new_table(&settings, storage.location(), schema.arrow())?;
             let properties = table.to_properties(&schema);
-            return Ok(Survey {
+            return Ok(ResolvedTable {
                 plan: Plan::new(settings, table, schema, sizes)?,
                 properties,
                 view: None,
@@ -68,11 +68,11 @@ impl SinkBuilder {
         let mut timeline = Timeline::load(storage).await?;
         let view = View::load(storage, &mut timeline, Scope::default()).await?;
         check_timeline(storage, &timeline, &view).await?;
-        features::check_writable(storage, &properties, &view)?;
+        check_features(storage, &properties, &view, Access::Write)?;
         let name = properties.get("hoodie.table.name").unwrap_or_default();
         let schema = match stored_schema(storage, &properties, &view)? {
             Some(stored) => {
-                let fixed = properties::fixed_columns(&properties)?;
+                let fixed = fixed_columns(&properties)?;
                 self.widened(name, storage, stored, &fixed, &settings)?
             }
             None => self.given_schema(name, storage)?,
@@ -81,13 +81,13 @@ impl SinkBuilder {
         let hashed = find_columns(
             schema.arrow(),
             settings.hashed.as_deref().unwrap_or_default(),
-            "hoodie.bucket.index.hash.field",
+            terms::HASHED,
         )?;
         let buckets = view.buckets().or(settings.buckets.map(u32::from));
-        let mut table = Definition::from_properties(&properties, schema.arrow(), buckets, &hashed)?;
+        let mut table = TableConfig::for_writing(&properties, schema.arrow(), buckets, &hashed)?;
         table.check_agrees(&settings, schema.arrow())?;
         table.check_columns(schema.arrow())?;
-        stored_keys::check(
+        check_stored_keys(
             storage,
             &view,
             &schema,
@@ -95,7 +95,7 @@ impl SinkBuilder {
             Scratch::new(settings.disk(), KEY_CHECK_BYTES),
         )
         .await?;
-        Ok(Survey {
+        Ok(ResolvedTable {
             plan: Plan::new(settings, table, schema, sizes)?,
             properties,
             view: Some(view),

@@ -25,7 +25,7 @@ const LOSSES_MAX: usize = 200;
 
 /// A table's folder, with the clock and the ids that are passed in.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct TableContext {
     /// The table's folder.
     pub storage: Storage,
     /// The source of instant times.
@@ -36,8 +36,8 @@ pub struct Site {
 
 /// The decision log, the timeline and the live files of a table.
 #[derive(Debug)]
-pub struct Ledger {
-    pub(crate) site: Site,
+pub struct MetaClient {
+    pub(crate) context: TableContext,
     pub(crate) log: DecisionLog,
     pub(crate) properties: Properties,
     /// A writer creates the table with its first commit, so a run that fails before leaves none.
@@ -50,25 +50,25 @@ pub struct Ledger {
     losses: usize,
 }
 
-impl Ledger {
+impl MetaClient {
     /// Reads a table with its old files. Nothing is written, and nothing rolled back.
-    pub async fn open(site: Site) -> Result<Self> {
-        let properties = Properties::require(&site.storage).await?;
+    pub async fn open(context: TableContext) -> Result<Self> {
+        let properties = Properties::require(&context.storage).await?;
         let view = View::empty(Scope { as_of: None, has_old_files: true });
-        let mut ledger = Self::resume(site, properties, Some(view)).await?;
-        ledger.refresh().await?;
-        Ok(ledger)
+        let mut meta_client = Self::resume(context, properties, Some(view)).await?;
+        meta_client.refresh().await?;
+        Ok(meta_client)
     }
 
     /// Reads only the log. Without a `view` the table is yet to be made.
     pub(crate) async fn resume(
-        site: Site,
+        context: TableContext,
         properties: Properties,
         view: Option<View>,
     ) -> Result<Self> {
         Ok(Self {
-            log: DecisionLog::load(&site.storage).await?,
-            site,
+            log: DecisionLog::load(&context.storage).await?,
+            context,
             properties,
             is_created: view.is_some(),
             timeline: Timeline::default(),
@@ -81,7 +81,7 @@ impl Ledger {
 
     /// The table's folder.
     pub fn storage(&self) -> &Storage {
-        &self.site.storage
+        &self.context.storage
     }
 
     /// The table's properties, as of the last look.
@@ -110,7 +110,7 @@ impl Ledger {
 
     /// The instant time of so long ago.
     pub fn time_before(&self, span: Duration) -> InstantTime {
-        let time = self.site.clock.now().checked_sub(span).unwrap_or(SystemTime::UNIX_EPOCH);
+        let time = self.context.clock.now().checked_sub(span).unwrap_or(SystemTime::UNIX_EPOCH);
         InstantTime::at(time.max(SystemTime::UNIX_EPOCH), self.properties.zone())
     }
 
@@ -121,7 +121,7 @@ impl Ledger {
 
     /// Reads the properties and the timeline again.
     pub(crate) async fn refresh(&mut self) -> Result<()> {
-        let storage = &self.site.storage;
+        let storage = &self.context.storage;
         let properties = OptionFuture::from(self.is_created.then(|| Properties::load(storage)));
         let (properties, timeline) = join(properties, Timeline::load(storage)).await;
         if let Some(properties) = properties {
@@ -258,7 +258,7 @@ impl Ledger {
 
     /// Says whether the decision is known to count. Either way, all is up to date afterwards.
     pub(crate) async fn decide(&mut self, decision: Decision) -> Result<bool> {
-        let counts = self.append(new_uuid(&*self.site.ids), decision).await?;
+        let counts = self.append(new_uuid(&*self.context.ids), decision).await?;
         self.settle().await.map(|()| counts)
     }
 
@@ -303,7 +303,7 @@ impl Ledger {
 
     pub(crate) async fn next_time(&mut self) -> InstantTime {
         let latest = self.latest_time.max(self.standing().latest_time);
-        self.latest_time = latest.next(&*self.site.clock, self.properties.zone()).await;
+        self.latest_time = latest.next(&*self.context.clock, self.properties.zone()).await;
         self.latest_time
     }
 

@@ -4,9 +4,9 @@ use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_compaction::Trigger;
-use weir_slice::{BlockFormat, Codec, Quota, TimeZone};
 use weir_timeline::CleanPolicy;
+
+use crate::{BlockFormat, Codec, Quota, TimeZone};
 
 pub(crate) trait Value: Sized {
     /// What a value looks like, for the reference page and for errors.
@@ -60,8 +60,9 @@ parsed!(
 
 /// A size that is given in MiB.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Mebibytes {
-    pub(crate) bytes: usize,
+pub struct Mebibytes {
+    /// The size in bytes.
+    pub bytes: usize,
 }
 
 impl Value for Mebibytes {
@@ -87,7 +88,7 @@ impl Value for Quota {
 
 /// A time that is given in days.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Days(pub(crate) Duration);
+pub struct Days(pub Duration);
 
 impl Value for Days {
     fn expected() -> String {
@@ -101,7 +102,7 @@ impl Value for Days {
 
 /// A wait between requests that is given in seconds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pause(pub(crate) Duration);
+pub struct Pause(pub Duration);
 
 impl Value for Pause {
     fn expected() -> String {
@@ -152,7 +153,8 @@ macro_rules! spellings {
 macro_rules! choices {
     ($($type:ident { $($variant:ident => $name:literal $(| $other:literal)*,)* })*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub(crate) enum $type {
+        #[expect(missing_docs, reason = "the option that takes it describes it")]
+        pub enum $type {
             $($variant,)*
         }
 
@@ -168,6 +170,21 @@ spellings!(Codec {
     Self::Gzip => "gzip",
     Self::Uncompressed => "uncompressed" | "none",
 });
+
+/// When a compaction is planned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// After so many commits since the last completed one.
+    Commits,
+    /// After so many commits since the last one that was planned.
+    CommitsAfterRequest,
+    /// After so much time since the last one.
+    Time,
+    /// After both.
+    CommitsAndTime,
+    /// After either.
+    CommitsOrTime,
+}
 
 spellings!(Trigger {
     Self::Commits => "num_commits",

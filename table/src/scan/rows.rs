@@ -10,14 +10,13 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
-use weir_slice::{COMMIT_TIME, Layout, PAYLOAD, Run, SliceReader, TableSchema};
 use weir_storage::{Error, Result, Term, error, fail};
 use weir_timeline::{InstantTime, View};
 
-use super::definition::{check_ordering, find_columns};
-use super::follow::{self, Changes};
-use super::properties;
-use super::read::Table;
+use super::table::Table;
+use crate::config::columns::{check_ordering, find_columns};
+use crate::config::properties;
+use crate::{COMMIT_TIME, Layout, PAYLOAD, Run, SliceReader, TableSchema};
 
 /// The completion time of each requested time.
 type Commits = BTreeMap<InstantTime, InstantTime>;
@@ -25,16 +24,20 @@ type Commits = BTreeMap<InstantTime, InstantTime>;
 /// What to read of a [`Table`].
 #[must_use]
 pub struct Scan<'a> {
-    table: &'a Table,
-    wanted: Wanted,
-    is_read_optimized: bool,
-    since: Option<String>,
+    pub(super) table: &'a Table,
+    pub(super) wanted: Wanted,
+    pub(super) is_read_optimized: bool,
+    pub(super) since: Option<String>,
+}
+
+impl Table {
+    /// Begins a read, by default of all rows and columns.
+    pub fn scan(&self) -> Scan<'_> {
+        Scan { table: self, wanted: Wanted::default(), is_read_optimized: false, since: None }
+    }
 }
 
 impl<'a> Scan<'a> {
-    pub(super) fn new(table: &'a Table) -> Self {
-        Self { table, wanted: Wanted::default(), is_read_optimized: false, since: None }
-    }
     /// Only these columns, in this order.
     pub fn columns(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.wanted.columns = Some(names.into_iter().map(Into::into).collect());
@@ -56,19 +59,6 @@ impl<'a> Scan<'a> {
     /// is spelt as for [`as_of`](crate::TableBuilder::as_of). A commit's requested time stands for its completion.
     pub fn since(self, instant: impl Into<String>) -> Self {
         Self { since: Some(instant.into()), ..self }
-    }
-
-    /// The changes of each write from here on, as it is committed. They begin after [`Self::since`],
-    /// or else at `read.start-commit`. Call it within a tokio runtime.
-    pub fn follow(self) -> Result<Changes> {
-        if self.is_read_optimized {
-            fail!(InvalidOptions, "changes are in logs too, so they cannot be read optimized");
-        }
-        follow::start(
-            self.table,
-            self.wanted,
-            self.since.map(|text| self.table.instant(&text)).transpose()?,
-        )
     }
 
     /// The rows, a file group at a time. They must be polled within a tokio runtime.
@@ -170,7 +160,7 @@ impl Wanted {
             Some(chosen) => find_columns(all, chosen, Term::Columns)?,
             None => names(schema.arrow()),
         };
-        let meta = weir_slice::META_COLUMNS.map(str::to_owned);
+        let meta = crate::META_COLUMNS.map(str::to_owned);
         let meta = meta.into_iter().filter(|name| self.has_meta_columns && !chosen.contains(name));
         Ok(meta.chain(chosen.iter().cloned()).collect())
     }

@@ -4,7 +4,7 @@ use weir_storage::{Message, Result, Storage, Term, fail, message};
 use weir_timeline::{Properties, View};
 
 use super::properties::table_type;
-use crate::options::values::TableType;
+use crate::options::TableType;
 
 const USE_JAVA: &str = "Use Java Hudi, or copy the rows to a new table";
 
@@ -87,24 +87,27 @@ const FEATURES: &[Feature] = &[
     ),
 ];
 
-pub(crate) fn check_readable(
+/// What a caller is about to do with a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It only reads.
+    Read,
+    /// It writes rows, or runs services.
+    Write,
+}
+
+/// Fails if the table has a feature that stands in the way of `access`.
+pub fn check_features(
     storage: &Storage,
     properties: &Properties,
     view: &View,
+    access: Access,
 ) -> Result<()> {
-    let has_logs = table_type(properties) == TableType::MergeOnRead;
-    check(storage, properties, view, if has_logs { Use::MergeLogs } else { Use::ReadBaseFiles })
-}
-
-pub(crate) fn check_writable(
-    storage: &Storage,
-    properties: &Properties,
-    view: &View,
-) -> Result<()> {
-    check(storage, properties, view, Use::Write)
-}
-
-fn check(storage: &Storage, properties: &Properties, view: &View, wanted: Use) -> Result<()> {
+    let wanted = match (access, table_type(properties)) {
+        (Access::Write, _) => Use::Write,
+        (Access::Read, TableType::MergeOnRead) => Use::MergeLogs,
+        (Access::Read, TableType::CopyOnWrite) => Use::ReadBaseFiles,
+    };
     let (table, verb) =
         (storage.location(), if wanted == Use::Write { "maintain" } else { "read" });
     for feature in FEATURES.iter().filter(|feature| feature.prevents <= wanted) {

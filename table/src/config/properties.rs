@@ -1,13 +1,13 @@
-//! A table's definition, to and from `hoodie.properties`.
+//! A table's configuration, to and from `hoodie.properties`.
 
 use arrow::datatypes::{DataType, Schema, TimeUnit};
-use weir_slice::{DerivedColumn, PartitionStyle, TableSchema, TimePart, TimeZone, terms};
 use weir_storage::{Result, Term, error, fail};
 use weir_timeline::Properties;
 
-use super::definition::Definition;
 use super::partitioning::split_call;
-use crate::options::values::TableType;
+use super::table_config::TableConfig;
+use crate::options::TableType;
+use crate::{DerivedColumn, PartitionStyle, TableSchema, TimePart, TimeZone, terms};
 
 pub(super) const CREATE_SCHEMA: &str = "hoodie.table.create.schema";
 const TYPE: &str = "hoodie.table.type";
@@ -31,7 +31,7 @@ const PARTITION_BY: &str = "weir.partition.by";
 const PARTITION_FORMAT: &str = "weir.partition.format";
 const TIME_ZONE: &str = "weir.time.zone";
 
-impl Definition {
+impl TableConfig {
     /// Spark takes its write options from the properties, so a job with no options then places keys
     /// as weir does, and builds no metadata table.
     fn record_writers_options(&self, properties: &mut Properties) {
@@ -41,7 +41,7 @@ impl Definition {
     }
 
     /// Sets the options without which Spark's writes would store a key twice.
-    pub(crate) fn record_index(&self, properties: &mut Properties) {
+    pub fn record_index(&self, properties: &mut Properties) {
         if self.is_keyed() {
             properties.set("hoodie.spark.sql.insert.into.operation", "upsert");
             properties.set("hoodie.datasource.write.recordkey.field", self.key.join(","));
@@ -55,7 +55,7 @@ impl Definition {
     }
 
     /// Adds to the properties of a table that Java made what Java does not record.
-    pub(crate) fn record(&self, properties: &mut Properties) {
+    pub fn record(&self, properties: &mut Properties) {
         self.record_writers_options(properties);
         if self.key.len() == 1 && may_name_key(properties) {
             properties.set(KEY_IS_NAMED, self.is_key_named);
@@ -63,7 +63,7 @@ impl Definition {
     }
 
     /// The properties of a new table.
-    pub(crate) fn to_properties(&self, schema: &TableSchema) -> Properties {
+    pub fn to_properties(&self, schema: &TableSchema) -> Properties {
         let mut properties = Properties::new_table(&self.name, self.database.as_deref());
         properties.set(TYPE, self.table_type.name());
         properties.set(CREATE_SCHEMA, schema.avro());
@@ -96,18 +96,41 @@ impl Definition {
         properties
     }
 
-    /// What an existing table is. One that Java made may not record its `buckets`.
-    pub(crate) fn from_properties(
+    /// What the properties of any engine's table say. That is enough to read and merge its rows. To
+    /// place new ones takes [`Self::for_writing`], which also knows the buckets and derived columns.
+    pub fn for_reading(properties: &Properties) -> Self {
+        let (key, partition) = (properties.list(KEY), partition(properties));
+        let generator = generator(properties).unwrap_or(plain_generator(&key, &partition));
+        Self {
+            name: properties.get("hoodie.table.name").unwrap_or_default().to_owned(),
+            database: properties.get("hoodie.database.name").map(str::to_owned),
+            table_type: table_type(properties),
+            is_key_named: key.len() == 1
+                && generator.starts_with("COMPLEX")
+                && properties.get(KEY_IS_NAMED) != Some("false"),
+            is_global: !key.is_empty() && is_global(properties),
+            ordering: ordering(properties),
+            style: style(properties),
+            hashed: Vec::new(),
+            derived: Vec::new(),
+            zone: TimeZone::default(),
+            buckets: None,
+            key,
+            partition,
+        }
+    }
+
+    /// What an existing table is, unless weir cannot place rows in it as its other writers do. One
+    /// that Java made may not record its `buckets`, nor the fields that are `hashed`.
+    pub fn for_writing(
         properties: &Properties,
         schema: &Schema,
         buckets: Option<u32>,
         hashed: &[String],
     ) -> Result<Self> {
-        let key = properties.list(KEY);
-        let typed = properties.list(PARTITION);
-        let partition: Vec<_> =
-            typed.iter().filter_map(|field| field.split(':').next()).map(str::to_owned).collect();
-        let generator = generator(properties).unwrap_or(plain_generator(&key, &partition));
+        let config = Self::for_reading(properties);
+        let (Self { key, partition, .. }, typed) = (&config, properties.list(PARTITION));
+        let generator = generator(properties).unwrap_or(plain_generator(key, partition));
         let is_timestamp = |field: &String| field.to_ascii_uppercase().ends_with(":TIMESTAMP");
         let date_format = match (generator.trim_end_matches("_AVRO"), &partition[..]) {
             ("SIMPLE" | "COMPLEX" | "NON_PARTITION", _) => None,
@@ -144,25 +167,13 @@ impl Definition {
             .into_iter()
             .find(|names| !names.is_empty());
         Ok(Self {
-            name: properties.get("hoodie.table.name").unwrap_or_default().to_owned(),
-            database: properties.get("hoodie.database.name").map(str::to_owned),
-            table_type: table_type(properties),
-            is_key_named: key.len() == 1
-                && generator.starts_with("COMPLEX")
-                && properties.get(KEY_IS_NAMED) != Some("false"),
-            is_global: !key.is_empty() && is_global(properties),
             ordering: if key.is_empty() { Vec::new() } else { ordering(properties) },
-            style: PartitionStyle {
-                is_hive: properties.is_on(HIVE_STYLE),
-                is_url_encoded: properties.is_on(URL_ENCODE),
-                date_format,
-            },
+            style: PartitionStyle { date_format, ..style(properties) },
             hashed: hashed.filter(|_| !key.is_empty()).unwrap_or_default(),
             derived: derived_columns(properties)?,
             zone: time_zone(properties)?,
             buckets,
-            key,
-            partition,
+            ..config
         })
     }
 }
@@ -197,24 +208,25 @@ fn time_zone(properties: &Properties) -> Result<TimeZone> {
     })
 }
 
-/// As [`Definition::fixed_columns`], before the table's schema is settled.
-pub(crate) fn fixed_columns(properties: &Properties) -> Result<Vec<String>> {
+/// As [`TableConfig::fixed_columns`], before the table's schema is settled.
+pub fn fixed_columns(properties: &Properties) -> Result<Vec<String>> {
     let derived = derived_columns(properties)?;
     Ok(ordering(properties).into_iter().chain(derived.iter().map(DerivedColumn::name)).collect())
 }
 
 /// Whether a key is unique across partitions, of which the table has some.
-pub(crate) fn is_global(properties: &Properties) -> bool {
+fn is_global(properties: &Properties) -> bool {
     let is_global = |index: &str| index.eq_ignore_ascii_case("GLOBAL_SIMPLE");
     properties.get(INDEX).is_some_and(is_global) && properties.get(PARTITION).is_some()
 }
 
 /// The index that the table records for its writers.
-pub(crate) fn index(properties: &Properties) -> Option<&str> {
+pub fn recorded_index(properties: &Properties) -> Option<&str> {
     properties.get(INDEX)
 }
 
-pub(crate) fn set_index(properties: &mut Properties, index: &str) {
+/// Records the index for the table's writers.
+pub fn set_recorded_index(properties: &mut Properties, index: &str) {
     properties.set(INDEX, index);
 }
 
@@ -305,6 +317,11 @@ pub(crate) fn plain_partition(properties: &Properties) -> Vec<String> {
     if properties.get(DATE_FORMAT).is_some() {
         return Vec::new();
     }
+    partition(properties)
+}
+
+/// The partition fields, without the `:TYPE` that Java may add to each.
+fn partition(properties: &Properties) -> Vec<String> {
     let typed = properties.list(PARTITION);
     typed.iter().filter_map(|field| field.split(':').next()).map(str::to_owned).collect()
 }

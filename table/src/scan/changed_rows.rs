@@ -7,17 +7,17 @@ use arrow::compute::kernels::zip::zip;
 use arrow::compute::{and, cast, filter_record_batch, is_null};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_slice::{
-    COMMIT_TIME, DELETE_FLAG, KEY, Kind, Layout, META_COLUMNS, PAYLOAD, Run, Scratch, SliceReader,
-    TableSchema, first_unheld, key_part, partition_value,
-};
 use weir_storage::{Error, Result, Storage};
 use weir_timeline::{FileSlice, GroupChange, InstantTime, Properties};
 
-use super::definition::check_ordering;
-use super::properties;
-use super::read::Table;
-use super::scan::Wanted;
+use super::rows::Wanted;
+use super::table::Table;
+use crate::config::columns::check_ordering;
+use crate::config::properties;
+use crate::{
+    COMMIT_TIME, DELETE_FLAG, KEY, Kind, Layout, META_COLUMNS, PAYLOAD, Run, Scratch, SliceReader,
+    TableSchema, first_unheld, key_part, partition_value,
+};
 
 pub(super) struct ChangedRows {
     source: Source,

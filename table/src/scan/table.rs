@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
-use weir_slice::{Scratch, TableSchema};
 use weir_storage::{Result, Storage, Term, error, fail};
 use weir_timeline::{InstantTime, Positions, Properties, Scope, Timeline, View, open_storage};
 
-use super::scan::Scan;
-use super::{features, stored_schema};
 use crate::options::{Options, Settings};
+use crate::{Access, Scratch, TableSchema, check_features, stored_schema};
 
 const MERGE_BYTES_DEFAULT: usize = 100 << 20;
 const GROUPS_AT_ONCE_MAX: usize = 4;
@@ -69,7 +67,7 @@ impl TableBuilder {
                 ]
             );
         }
-        features::check_readable(&storage, &properties, &view)?;
+        check_features(&storage, &properties, &view, Access::Read)?;
         let schema = stored_schema(&storage, &properties, &view)?.ok_or_else(|| {
             error!(NotFound, "{} has no commit yet, and so no columns", storage.location())
         })?;
@@ -132,11 +130,6 @@ impl Table {
     /// Where each source stood at the last commit that moved it.
     pub fn positions(&self) -> &Positions {
         self.view.positions()
-    }
-
-    /// Begins a read, by default of all rows and columns.
-    pub fn scan(&self) -> Scan<'_> {
-        Scan::new(self)
     }
 
     /// The instant that a person means by `text`.

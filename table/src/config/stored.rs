@@ -1,0 +1,47 @@
+//! A table's configuration and schema, as they are stored.
+
+use weir_storage::{Result, Storage, error};
+use weir_timeline::{Properties, View};
+
+use super::columns::check_ordering;
+use super::features::{Access, check_features};
+use super::properties;
+use super::table_config::TableConfig;
+use crate::TableSchema;
+
+/// What it takes to read and merge a table's rows.
+#[derive(Clone, Debug)]
+pub struct StoredTable {
+    /// What the table is.
+    pub config: TableConfig,
+    /// Its columns.
+    pub schema: TableSchema,
+}
+
+impl StoredTable {
+    /// Refuses a table that does not allow `access`. Returns nothing for one that has no schema yet.
+    pub fn new(
+        storage: &Storage,
+        properties: &Properties,
+        view: &View,
+        access: Access,
+    ) -> Result<Option<Self>> {
+        check_features(storage, properties, view, access)?;
+        let Some(schema) = stored_schema(storage, properties, view)? else { return Ok(None) };
+        let config = TableConfig::for_reading(properties);
+        check_ordering(schema.arrow(), config.log_ordering())?;
+        Ok(Some(Self { config, schema }))
+    }
+}
+
+/// The schema of the newest commit, or the one that the table was created with.
+pub fn stored_schema(
+    storage: &Storage,
+    properties: &Properties,
+    view: &View,
+) -> Result<Option<TableSchema>> {
+    let json = view.schema().or(properties.get(properties::CREATE_SCHEMA));
+    json.map(|json| TableSchema::from_avro(json)?.with_field_ids(view.field_ids()))
+        .transpose()
+        .map_err(|cause| error!(Unsupported, "{}: {cause}", storage.location()).with_source(&cause))
+}
