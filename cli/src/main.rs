@@ -113,7 +113,7 @@ fn run(command: Command) -> Result<()> {
                 Ok(report::stdout().write_all(&script)?)
             }
             Command::Options => Ok(report::stdout()
-                .write_all(weir_writer::internal::reference_page(report::spell).as_bytes())?),
+                .write_all(weir_writer::options::reference_page(report::spell).as_bytes())?),
         }
     });
     runtime.shutdown_background();

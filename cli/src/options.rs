@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use weir_timeline::{Property, read_properties};
-use weir_writer::internal::{check_options, is_same_value, main_name, may_show_name};
+use weir_writer::options::{
+    Property, check_options, is_same_value, main_name, may_show_name, read_properties,
+};
 
 use crate::input::WrongCall;
 

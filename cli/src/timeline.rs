@@ -3,10 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use serde_json::json;
-use weir_storage::Storage;
-use weir_timeline::{Instant, Properties, Timeline};
 
+use crate::maintain::builder;
 use crate::options::OptionFlags;
 use crate::report::stdout;
 
@@ -25,24 +23,18 @@ pub(crate) struct TimelineArgs {
 }
 
 pub(crate) async fn run(args: TimelineArgs) -> Result<()> {
-    args.options.gather(&[])?;
-    let storage = Storage::open(&args.table)?;
-    Properties::require(&storage).await?;
-    let timeline = Timeline::load(&storage).await?;
+    let timeline = builder(&args.table, args.options.gather(&[])?).timeline().await?;
     let mut out = io::BufWriter::new(stdout());
     if args.json {
-        let entry = |it: &Instant| json!({"instant": it.time, "completed": it.completed(), "action": it.action.name(), "state": it.state.name()});
-        writeln!(out, "{:#}", timeline.instants().map(entry).collect::<serde_json::Value>())?;
+        writeln!(out, "{}", serde_json::to_string_pretty(&timeline)?)?;
     } else {
         writeln!(out, "{:17}  {:13}  {:9}  completed", "instant", "action", "state")?;
-        for instant in timeline.instants() {
-            let completed = instant.completed().map_or("-".to_owned(), String::from);
+        for entry in timeline {
+            let completed = entry.completed.map_or("-".to_owned(), String::from);
             writeln!(
                 out,
                 "{}  {:13}  {:9}  {completed}",
-                instant.time,
-                instant.action.name(),
-                instant.state.name()
+                entry.instant, entry.action, entry.state
             )?;
         }
     }

@@ -19,6 +19,7 @@ const LEASE_POLL: Duration = Duration::from_millis(500);
 
 /// What became of a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// This process has completed it.
     Done {

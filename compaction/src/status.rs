@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 use weir_storage::{Message, Result, Term, message};
 use weir_table::StoredTable;
+use weir_table::options::TableType;
 use weir_timeline::{
     Action, Hold, InstantTime, KeptDeletes, MetaClient, Positions, RewritePlan, Runner, State,
 };
 
 use crate::choose::{Busy, cleaning, clustering, compaction};
-use crate::{Settings, Size};
+use crate::{Services, Settings, Size};
 
 const OLD_PLAN_SECONDS: u64 = 600;
 const MANY_LOGS: u64 = 20;
@@ -23,27 +24,52 @@ const HIGH_SKEW: f64 = 3.0;
 const SIZEABLE_BYTES: u64 = 1 << 20;
 
 /// A table's size, backlog and skew, with advice. The field names are those of its JSON.
-#[derive(Debug, Serialize)]
-#[expect(missing_docs, reason = "docs/maintenance.md describes them")]
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Status {
+    /// COW or MOR, once the table has a schema.
+    #[serde(skip)]
+    pub table_type: Option<TableType>,
+    /// Whether it has a key, or else is append-only.
+    #[serde(skip)]
+    pub is_keyed: bool,
+    /// The partitions that have live files.
     pub partitions: usize,
+    /// The file groups that have live files.
     pub file_groups: usize,
+    /// The live base files.
     pub base_files: Size,
+    /// The rows in those.
     pub base_rows: u64,
+    /// The deletes that those keep.
     pub kept_deletes: KeptDeletes,
+    /// The live logs, which are the backlog of compaction.
     pub log_files: Size,
+    /// The most logs that a read of one file group merges.
     pub most_logs_in_a_group: u64,
+    /// The files that only reads of the past need.
     pub old_files: Size,
+    /// The instants that are not archived.
     pub active_instants: usize,
+    /// The commit that was completed last.
     pub last_commit: Option<InstantTime>,
+    /// How long ago that was.
     pub last_commit_age_seconds: Option<u64>,
+    /// The unfinished plans and writes.
     pub pending: Vec<PendingInstant>,
+    /// Where each source stands.
     pub positions: Positions,
+    /// What the table keeps, in words.
     pub retention: String,
+    /// The earliest instant as of which the table can be read.
     pub readable_from: Option<InstantTime>,
+    /// The largest bucket, if there are several.
     pub bucket_skew: Option<Skew>,
+    /// The largest partition, if there are several.
     pub partition_skew: Option<Skew>,
+    /// The rows stored for each row changed, over the table's life.
     pub write_amplification: Option<f64>,
+    /// Sentences, each with what to run or the option to change.
     #[serde(serialize_with = "as_text")]
     pub advice: Vec<Message>,
 }
@@ -53,21 +79,28 @@ fn as_text<S: Serializer>(messages: &[Message], serializer: S) -> Result<S::Ok, 
 }
 
 /// A plan or a write that is not completed.
-#[derive(Debug, Serialize)]
-#[expect(missing_docs, reason = "docs/maintenance.md describes them")]
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct PendingInstant {
+    /// When it was requested.
     pub instant: InstantTime,
+    /// Hudi's name for what it does.
     pub action: &'static str,
+    /// `requested` or `inflight`.
     pub state: &'static str,
+    /// How long ago it was requested.
     pub age_seconds: u64,
 }
 
 /// How much larger than the mean the largest is.
-#[derive(Debug, Serialize)]
-#[expect(missing_docs, reason = "docs/maintenance.md describes them")]
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Skew {
+    /// The largest one's name.
     pub largest: String,
+    /// Its size.
     pub bytes: u64,
+    /// That size divided by the mean.
     pub times_the_mean: f64,
 }
 
@@ -86,9 +119,15 @@ impl Skew {
     }
 }
 
+impl Services {
+    /// The table's status as it was last read. No data file is read.
+    pub async fn status(&self) -> Result<Status> {
+        Status::of(&self.meta_client, self.table()?.as_ref(), &self.settings).await
+    }
+}
+
 impl Status {
-    /// Reads no data file.
-    pub async fn of(
+    async fn of(
         meta_client: &MetaClient,
         table: Option<&StoredTable>,
         settings: &Settings,
@@ -111,6 +150,8 @@ impl Status {
         });
         let partition_count = partitions.len();
         let mut status = Self {
+            table_type: table.map(|table| table.config.table_type),
+            is_keyed: table.is_some_and(|table| table.config.is_keyed()),
             partitions: partition_count,
             file_groups: slices().count(),
             base_files: slices().filter_map(|slice| slice.base.as_ref()).collect(),

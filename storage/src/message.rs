@@ -76,7 +76,7 @@ impl fmt::Display for Term {
             Self::Verify => "`MaintenanceBuilder::verify`",
             Self::Repair => "`MaintenanceBuilder::repair`",
             Self::RepairDryRun(_) => "`MaintenanceBuilder::repair_dry_run`",
-            Self::Adopt => "`MaintenanceBuilder::plan_adoption`",
+            Self::Adopt => "`MaintenanceBuilder::adopt`",
             Self::Timeline => "`MaintenanceBuilder::timeline`",
             Self::OptionList => "`options::reference_page`",
         })

@@ -24,6 +24,7 @@ mod stamp;
 mod stored_keys;
 pub mod terms;
 mod time_zone;
+mod varint;
 
 pub use base_file::{BaseFileSize, BaseFileWriter};
 pub use budget::{Account, FixedPool, MemoryPool, Reservation};
@@ -49,7 +50,7 @@ pub use merge::rule::Reduce;
 pub use merge::sort::{Grouped, SORT_ROW_BYTES};
 pub use merge::spill::{Scratch, Spills, sort_run};
 pub use names::column_name;
-pub use parquet_file::calendar::Calendar;
+pub use parquet_file::calendar::{Calendar, GREGORIAN_FOOTER_ENTRY};
 pub use parquet_file::row_group::{EncodedRows, RowGroup};
 pub use parquet_file::writer::{Codec, Encoding, ParquetWriter};
 pub use read::history::History;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use java_properties::{LineContent, PropertiesError, PropertiesIter};
-use weir_storage::{Created, Error, Result, Storage, Term, fail};
+use java_properties::{LineContent, PropertiesIter};
+use weir_storage::{Created, Error, Result, Storage, Term, error, fail};
 
 use crate::Zone;
 
@@ -188,10 +188,10 @@ pub struct Property {
 }
 
 /// The entries of a Java properties file, in their order.
-pub fn read_properties(text: &str) -> Result<Vec<Property>, PropertiesError> {
+pub fn read_properties(text: &str) -> Result<Vec<Property>> {
     let (text, mut entries) = (join_surrogates(text), Vec::new());
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-        let line = line?;
+        let line = line.map_err(|cause| error!(InvalidOptions, "{cause}").with_source(&cause))?;
         let number = line.line_number();
         if let LineContent::KVPair(key, value) = line.consume_content() {
             entries.push(Property { line: number, key, value });

@@ -17,7 +17,8 @@ use crate::builder::ResolvedTable;
 use crate::plan::Plan;
 use crate::router::Router;
 
-/// What a write would do.
+/// Tells what a sink would be, and checks rows as it would, but writes nothing to the table. Made by
+/// [`SinkBuilder::dry_run`](crate::SinkBuilder::dry_run).
 pub struct DryRun {
     pub(crate) plan: Arc<Plan>,
     positions: Option<Positions>,
@@ -99,7 +100,7 @@ impl DryRun {
         self.plan.overwrites()
     }
 
-    /// Whether it is a first load.
+    /// Whether `write.operation` is `bulk_insert`.
     pub fn is_bulk(&self) -> bool {
         self.plan.settings.operation == Some(Operation::BulkInsert)
     }
@@ -119,9 +120,9 @@ impl DryRun {
         self.positions.as_ref()
     }
 
-    /// Refuses what a sink would refuse, and notes the keys.
+    /// Refuses a batch that a sink would refuse, and notes its keys, which may spill to local disk.
     pub async fn check(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (batch, _) = crate::gaps::split(batch);
+        let (batch, _) = crate::internal::split_markers(batch);
         if self.plan.settings.evolves
             && let Some((plan, changes)) = self.plan.widened(batch.schema_ref().fields())?
         {
@@ -175,5 +176,11 @@ impl DryRun {
         let mut grouped = Grouped::new(std::mem::take(&mut self.keys));
         let groups: Vec<_> = grouped.groups().map(|(group, _)| group).collect();
         grouped.take(&groups, &self.layout, Reduce::ToChanges, self.scratch.batch_bytes())
+    }
+}
+
+impl std::fmt::Debug for DryRun {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DryRun").finish_non_exhaustive()
     }
 }

@@ -4,48 +4,19 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray, UInt16Array};
-use arrow::datatypes::{DataType, Field};
+use arrow::array::{Array, RecordBatch, StringArray, UInt16Array};
 use parking_lot::Mutex;
 use weir_storage::{Result, error};
 use weir_table::{KIND, Kind, Tally, with_column};
 
 use crate::plan::Plan;
 
-/// The name of a column that says, with commas between, which columns each row leaves as they are.
-/// It only has that meaning as an [`unchanged_field`], so a user's column may have the name too.
-pub const UNCHANGED: &str = "_weir_unchanged";
-
-const MARKS_UNCHANGED: &str = "weir.marks.unchanged.columns";
-
-/// A batch whose schema has this key in its metadata has a null in each column that it lacks,
-/// whatever `write.missing.columns` says. It is for records that have no header or schema.
-pub const ABSENT_IS_NULL: &str = "weir.absent.columns.are.null";
-
-/// The field of the [`UNCHANGED`] column.
-pub fn unchanged_field() -> Field {
-    let metadata = HashMap::from([(MARKS_UNCHANGED.to_owned(), String::new())]);
-    Field::new(UNCHANGED, DataType::Utf8, true).with_metadata(metadata)
-}
-
 /// Each set of unchanged columns that a sink has met, in the order of their shapes.
 #[derive(Debug, Default)]
 pub(crate) struct Gaps {
     shapes: Mutex<HashMap<String, usize>>,
-    /// Whether a row has had an [`UNCHANGED`] column.
+    /// Whether some row has named unchanged columns of its own.
     has_unchanged_values: AtomicBool,
-}
-
-/// A batch without its [`UNCHANGED`] column, and that column.
-pub(crate) fn split(batch: &RecordBatch) -> (RecordBatch, Option<StringArray>) {
-    let mut batch = batch.clone();
-    let at = batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .position(|field| field.metadata().contains_key(MARKS_UNCHANGED));
-    let column = at.and_then(|at| batch.remove_column(at).as_string_opt().cloned());
-    (batch, column)
 }
 
 impl Gaps {

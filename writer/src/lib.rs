@@ -26,10 +26,10 @@
 //! # }
 //! ```
 //!
-//! Start at [`Sink`]. [`Table`] reads what was written, and [`parts`] runs a sink across processes.
+//! Start at [`Sink`]. [`Table`] reads what was written, [`maintenance`] compacts, cleans and checks a
+//! table on demand, and [`parts`] runs a sink across processes.
 //! Use Arrow and `object_store` through the re-exports here, so that the versions agree.
 
-mod adopt;
 mod builder;
 mod cluster;
 mod control;
@@ -39,57 +39,45 @@ mod failure;
 mod gaps;
 mod handle;
 mod index;
+#[doc(hidden)]
+pub mod internal;
+pub mod maintenance;
 mod memory;
+mod partial_update;
 pub mod parts;
 mod pending;
 mod plan;
 mod rate;
 mod router;
-mod services;
+mod signals;
 mod sink;
 mod task;
 
 pub use arrow;
 pub use object_store;
-pub use weir_storage::{Clock, Error, ErrorKind, Ids, Message, Result, Spelling, Term};
+pub use weir_storage::{
+    Clock, Error, ErrorKind, Ids, Message, Result, Spelling, Term, redact_url, redact_urls,
+    store_outage,
+};
 pub use weir_table::{
-    Change, Changes, DELETE_FLAG, MemoryPool, Rows, Scan, Table, TableBuilder, column_name,
+    Change, Changes, DELETE_FLAG, GREGORIAN_FOOTER_ENTRY, MemoryPool, Rows, Scan, Table,
+    TableBuilder, TimeZone, column_name,
 };
 pub use weir_timeline::Positions;
 
 pub use builder::SinkBuilder;
+pub use dry_run::DryRun;
 pub use handle::{Handle, Stats};
+pub use memory::Budget;
+pub use partial_update::PartialUpdate;
 pub use pending::Pending;
+pub use signals::ServiceSignals;
 pub use sink::Sink;
 
-/// For the `weir` binary and the Flink connector alone. It changes without notice.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::adopt::Adoption;
-    pub use crate::builder::Budget;
-    pub use crate::cluster::{Event, Host, Keeper, Leader, Member, Outline, Start, Worker};
-    pub use crate::dry_run::{DryRun, DryRun as Preview};
-    pub use crate::gaps::{ABSENT_IS_NULL, UNCHANGED, unchanged_field};
-    pub use crate::memory::PROCESS_BYTES;
-    pub use crate::services::offline_settings;
-    pub use weir_table::options::reference_page;
+/// Checks and describes options, for a host that takes them from its users.
+pub mod options {
     pub use weir_table::options::{
-        check_options, is_same_value, main_name, may_show_name, warn_of_ignored,
+        check_options, is_same_value, main_name, may_show_name, reference_page, warn_of_ignored,
     };
-    pub use weir_table::{
-        Calendar, DEFAULT_PARTITION, META_COLUMNS, TableConfig, TableSchema, TimeZone, type_name,
-        typed_part, widen,
-    };
-
-    /// The configuration of a ticket's table, which may have more than the options repeat.
-    pub fn table_config(ticket: &crate::parts::Ticket) -> &TableConfig {
-        &ticket.0.table
-    }
-
-    impl crate::SinkBuilder {
-        #[doc(hidden)]
-        pub async fn preview(&self) -> crate::Result<DryRun> {
-            self.dry_run().await
-        }
-    }
+    pub use weir_timeline::{Property, read_properties};
 }

@@ -11,10 +11,28 @@ const TASKS_DEFAULT_MAX: usize = 8;
 const WORKER_BYTES_DEFAULT: usize = 100 * MIB;
 
 /// What the process needs beside its tasks: code, threads and the table's metadata.
-pub const PROCESS_BYTES: usize = 64 * MIB;
+pub(crate) const PROCESS_BYTES: usize = 64 * MIB;
 
 /// What a slot of the ring takes, apart from its batch.
 const RING_SLOT_BYTES: usize = 16;
+
+/// The memory and the pace that some options allow a host.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Budget {
+    /// The size of one write task.
+    pub task_bytes: usize,
+    /// What the host's sources and decoders may hold.
+    pub source_bytes: usize,
+    /// What the whole process stays under, apart from the services' workers.
+    pub ceiling_bytes: usize,
+    /// How many of those there are, where a table needs them.
+    pub workers: usize,
+    /// The size of one.
+    pub worker_bytes: usize,
+    /// The rows a second that the sink lets in, or 0 for any.
+    pub rate_limit: u32,
+}
 
 /// The number of tasks and the size of each. What is not set shrinks to fit `available_bytes`.
 pub(crate) fn size_tasks(settings: &Settings, available_bytes: usize) -> (usize, usize) {

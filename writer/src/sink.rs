@@ -5,14 +5,15 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, SchemaRef};
 use futures::{FutureExt, TryStreamExt};
-use weir_compaction::Signals;
 use weir_storage::{Clock, Error, Ids, Result, error};
 use weir_timeline::{Positions, ServerClient};
 
 use crate::coordinator::running::Running;
-use crate::gaps::{self, Gaps};
+use crate::gaps::Gaps;
 use crate::index::{Assigner, Progress, Setting};
+use crate::partial_update::{ColumnMask, PartialUpdate};
 use crate::router::{Routed, Router};
+use crate::signals::ServiceSignals;
 use crate::task::{Context, Resources, Tasks};
 use crate::{Handle, Pending, SinkBuilder, Stats, control, rate};
 
@@ -120,13 +121,29 @@ impl Sink {
     /// Waits while memory is spent, the rate limit holds rows back, or compaction is too far behind.
     /// Cancelling it fails the sink.
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let (batch, partial) = crate::internal::split_markers(batch);
         let coordination = self.coordinator.coordination.clone();
-        coordination.fence.explained(self.take_in(batch)).await
+        coordination.fence.explained(self.take_in(&batch, partial.as_ref())).await
     }
 
-    async fn take_in(&mut self, batch: &RecordBatch) -> Result<()> {
+    /// As [`Self::write`], for upserts that leave the columns that `partial` names as they are stored.
+    pub async fn write_partial(
+        &mut self,
+        batch: &RecordBatch,
+        partial: &PartialUpdate,
+    ) -> Result<()> {
+        partial.check(batch, self.router.plan())?;
+        let coordination = self.coordinator.coordination.clone();
+        coordination.fence.explained(self.take_in(batch, Some(partial))).await
+    }
+
+    async fn take_in(
+        &mut self,
+        batch: &RecordBatch,
+        partial: Option<&PartialUpdate>,
+    ) -> Result<()> {
         self.coordinator.failure().check()?;
-        let (routed, lacks_columns) = self.check(batch).await?;
+        let (routed, lacks_columns) = self.check(batch, partial).await?;
         if self.waits_for_compaction {
             let room = self.coordinator.coordination.signals.room().map(Ok);
             self.coordinator.failure().or(room).await?;
@@ -166,9 +183,11 @@ impl Sink {
         Ok(())
     }
 
-    /// Sends on the partial rows that change their partition, with the values of their old rows.
-    /// They wait, so that a group is read once for many. A host of such rows calls this before a checkpoint.
-    #[doc(hidden)]
+    /// Call this before a checkpoint if rows were written with [`PartialUpdate::per_row`]. A checkpoint
+    /// that finds rows still waiting fails the sink.
+    ///
+    /// A partial row that changes its partition needs the values of its old row. Such rows wait until
+    /// this call, so that each file group is read once for many of them. Cancelling it fails the sink.
     pub async fn settle_moves(&mut self) -> Result<()> {
         let (failure, unfinished) =
             (self.coordinator.failure().clone(), self.coordinator.failure().unless_finished());
@@ -196,7 +215,6 @@ impl Sink {
     }
 
     /// The keys that have each had a tenth of the rows or more, with their shares.
-    #[doc(hidden)]
     pub fn hot_keys(&self) -> Vec<(String, f64)> {
         self.router.hot_keys()
     }
@@ -227,17 +245,17 @@ impl Sink {
         self.coordinator.commit(std::future::ready(Ok(handle.clone())))
     }
 
-    /// For rows that a stopping host cannot read again.
-    #[doc(hidden)]
+    /// Ignores `write.rate.limit` from now on, so that a host that is stopping can quickly write the rows
+    /// that it cannot read again.
     pub fn lift_rate_limit(&mut self) {
         self.is_throttled = false;
     }
 
-    /// For a host that waits for compaction itself, and goes on committing meanwhile.
-    #[doc(hidden)]
-    pub fn take_signals(&mut self) -> Arc<Signals> {
+    /// Hands the wait for compaction to the host. [`Self::write`] then no longer waits for it, so the
+    /// host awaits [`ServiceSignals::room`] before it reads more rows, and can commit meanwhile.
+    pub fn take_signals(&mut self) -> ServiceSignals {
         self.waits_for_compaction = false;
-        self.coordinator.coordination.signals.clone()
+        ServiceSignals(self.coordinator.coordination.signals.clone())
     }
 
     /// Completes when the sink fails, such as by being fenced while it has nothing to write.
@@ -259,7 +277,6 @@ impl Sink {
     }
 
     /// As [`Self::close`], but leaves the services' pass once `cut_short` completes.
-    #[doc(hidden)]
     pub async fn close_until(self, cut_short: impl Future<Output = ()>) -> Result<Stats> {
         let settled = self.coordinator.settle().await.and(match self.rows_since_checkpoint {
             0 => Ok(()),
@@ -288,15 +305,18 @@ impl Sink {
 
     /// Refuses the batch, or takes up what it adds to the schema. Also says whether its upserts
     /// keep the stored values of columns that it lacks.
-    async fn check(&mut self, batch: &RecordBatch) -> Result<(Routed, bool)> {
-        let (batch, unchanged) = gaps::split(batch);
+    async fn check(
+        &mut self,
+        batch: &RecordBatch,
+        partial: Option<&PartialUpdate>,
+    ) -> Result<(Routed, bool)> {
         let (plan, columns) = (self.router.plan(), batch.schema_ref().fields());
         let may_grow = plan.settings.evolves && *columns != self.last_columns;
         let mut routed = match may_grow.then(|| plan.widened(columns)).transpose()?.flatten() {
-            None => self.router.check(&batch)?,
+            None => self.router.check(batch)?,
             Some((plan, changes)) => {
                 let router = Router::new(plan.clone())?;
-                let routed = router.check(&batch)?;
+                let routed = router.check(batch)?;
                 self.settle_moves().await?;
                 self.assigner.iter_mut().for_each(|assigner| assigner.take_up(&plan));
                 tracing::info!("the schema changes: {}", changes.join(", "));
@@ -307,10 +327,17 @@ impl Sink {
             }
         };
         self.last_columns = columns.clone();
-        let missing = self.router.missing_columns(&batch);
-        if let Some(unchanged) = unchanged.filter(|_| self.router.plan().table.is_keyed()) {
-            routed.rows = self.gaps.mark(routed.rows, &unchanged)?;
-        } else if let Some(missing) = &missing {
+        let missing = match partial.map(|partial| &partial.0) {
+            _ if !self.router.plan().table.is_keyed() => None,
+            None => self.router.missing_columns(batch),
+            Some(ColumnMask::None) => None,
+            Some(ColumnMask::AllRows(columns)) => Some(columns.clone()),
+            Some(ColumnMask::PerRow(rows)) => {
+                routed.rows = self.gaps.mark(routed.rows, rows)?;
+                None
+            }
+        };
+        if let Some(missing) = &missing {
             routed.rows = self.gaps.mark_all(routed.rows, missing)?;
         }
         Ok((routed, missing.is_some()))
@@ -319,9 +346,10 @@ impl Sink {
     fn end_checkpoint(&mut self, positions: Positions, is_kept: bool) -> Pending<Handle> {
         self.rows_since_checkpoint = 0;
         if self.assigner.as_ref().is_some_and(Assigner::holds_rows) {
-            self.coordinator
-                .failure()
-                .set(Error::internal("a checkpoint began before moves were settled"));
+            self.coordinator.failure().set(error!(
+                InvalidOptions,
+                "a checkpoint began while partial rows waited. Call `Sink::settle_moves` first"
+            ));
         }
         let (counted, flushing) =
             self.assigner.as_mut().map(|it| (it.barrier(), it.flushing())).unzip();

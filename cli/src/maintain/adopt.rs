@@ -1,15 +1,14 @@
 //! `weir adopt`.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::num::NonZeroU32;
 
 use anyhow::Result;
-use weir_timeline::MetaClient;
-use weir_writer::internal::Adoption;
+use weir_writer::maintenance::{AdoptReport, Event};
 
-use super::context;
+use super::{builder, clear_check_bar, show};
 use crate::options::OptionFlags;
-use crate::report::{progress_bar, say, stdout};
+use crate::report::{say, stdout};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,40 +44,29 @@ pub(crate) async fn run(args: AdoptArgs) -> Result<()> {
     let buckets = args.buckets.map(|count| count.to_string());
     let options =
         args.options.gather(&[("--buckets", "hoodie.bucket.index.num.buckets", buckets)])?;
-    let (meta_client, _) = MetaClient::inspect(context(&args.table)?).await?;
-    if !args.dry_run {
-        meta_client.check_no_writer(args.take_over).await?;
-    }
-    let bar =
-        progress_bar(Some(meta_client.view().slices().map(|(_, _, slice)| slice.bytes()).sum()));
-    bar.set_message("checking the keys");
-    let adoption = Adoption::plan(&meta_client, &options, |bytes| bar.inc(bytes)).await?;
-    drop(bar);
-    let Adoption { description, properties, changes } = &adoption;
-    if changes.is_empty() {
-        say(format_args!("Nothing to do: {} is ready. It is {description}.", args.table));
-        return Ok(());
-    }
-    let verb = if args.dry_run { "would" } else { "will" };
-    writeln!(
-        stdout(),
-        "{} is {description}. weir {verb}:\n  {}",
-        args.table,
-        changes.join("\n  ")
-    )?;
-    if !args.dry_run {
-        // Checking the keys may have taken long.
-        let (now, _) = MetaClient::inspect(context(&args.table)?).await?;
-        now.check_no_writer(args.take_over).await?;
-        let is_same = now.properties() == meta_client.properties()
-            && now.view().totals().writes == meta_client.view().totals().writes;
-        anyhow::ensure!(
-            is_same,
-            "another writer has changed {} meanwhile. Stop it, and run again",
-            args.table
-        );
-        now.adopt(properties).await?;
+    let table = args.table.clone();
+    let builder = builder(&args.table, options).on_event(move |event| match event {
+        Event::Adopting(report) => {
+            clear_check_bar();
+            let _the_last_line_still_tells = print_changes(&table, "will", report);
+        }
+        other => show(other),
+    });
+    let builder = if args.take_over { builder.take_over() } else { builder };
+    let report = if args.dry_run { builder.adopt_dry_run().await } else { builder.adopt().await };
+    clear_check_bar();
+    let report = report?;
+    if report.changes.is_empty() {
+        say(format_args!("Nothing to do: {} is ready. It is {}.", args.table, report.description));
+    } else if args.dry_run {
+        print_changes(&args.table, "would", &report)?;
+    } else {
         say("Adopted. Java writers must not ask for a metadata table or another index.");
     }
     Ok(())
+}
+
+fn print_changes(table: &str, verb: &str, report: &AdoptReport) -> io::Result<()> {
+    let changes = report.changes.join("\n  ");
+    writeln!(stdout(), "{table} is {}. weir {verb}:\n  {changes}", report.description)
 }

@@ -3,12 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use weir_compaction::Services;
-use weir_timeline::Retention;
-use weir_writer::internal::offline_settings;
+use weir_writer::maintenance::CleanDryRun;
 
-use super::{amount, context};
-use crate::input::WrongCall;
+use super::{amount, builder};
 use crate::options::OptionFlags;
 use crate::report::{counted, say, stdout};
 
@@ -36,45 +33,24 @@ pub(crate) struct CleanArgs {
 }
 
 pub(crate) async fn run(args: CleanArgs) -> Result<()> {
-    let (settings, retention) = offline_settings(&args.options.gather(&[])?, false)?;
-    let mut services = Services::open(context(&args.table)?, settings).await?;
+    let mut table = builder(&args.table, args.options.gather(&[])?).open().await?;
     if args.dry_run {
-        return preview(&mut services, retention).await;
+        return print_dry_run(&table.clean_dry_run().await?);
     }
-    services.look().await?;
-    services.retain(retention).await?;
-    clean_and_archive(&mut services, false).await
+    Ok(table.clean().await.map(drop)?)
 }
 
-/// If `is_quiet`, it says nothing of having done nothing.
-pub(super) async fn clean_and_archive(services: &mut Services, is_quiet: bool) -> Result<()> {
-    let (cleaned, archived) = (services.clean().await?, services.archive().await?);
-    if !is_quiet || cleaned.files > 0 || archived > 0 {
-        say(format_args!(
-            "Deleted {}, and archived {}. The table keeps {}.",
-            amount(cleaned),
-            counted(archived as u64, "instant"),
-            services.meta_client().retention()
-        ));
-    }
-    Ok(())
-}
-
-pub(super) async fn preview(services: &mut Services, given: Retention) -> Result<()> {
-    if let Some(idle) = given.idle_limit(services.meta_client().retention()) {
-        return Err(WrongCall(idle).into());
-    }
-    let retention = given.or(services.meta_client().retention());
-    let files = services.preview_clean(retention).await?;
-    let (meta_client, mut out) = (services.meta_client(), io::BufWriter::new(stdout()));
-    for file in &files {
-        writeln!(out, "{}", meta_client.storage().absolute(&file.path))?;
+pub(super) fn print_dry_run(clean: &CleanDryRun) -> Result<()> {
+    let mut out = io::BufWriter::new(stdout());
+    for path in &clean.paths {
+        writeln!(out, "{path}")?;
     }
     out.flush()?;
     say(format_args!(
-        "Would delete {}, and archive at least {}, to keep {retention}.",
-        amount(files.iter().collect()),
-        counted(services.preview_archival(retention).len() as u64, "instant")
+        "Would delete {}, and archive at least {}, to keep {}.",
+        amount(clean.deleted),
+        counted(clean.archived_instants as u64, "instant"),
+        clean.retention
     ));
     Ok(())
 }

@@ -1,21 +1,18 @@
 //! `weir compact`, with the flags of Hudi's offline compactor.
 
-use std::io::Write;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use futures::FutureExt;
-use weir_compaction::{Services, When};
-use weir_storage::{Error, ErrorKind};
-use weir_timeline::{Action, Instant, InstantTime};
-use weir_writer::internal::offline_settings;
+use weir_writer::maintenance::{CompactRequest, Event, InstantTime, Maintenance};
+use weir_writer::{Error, ErrorKind};
 
-use super::{amount, clean, context, fit_memory, run_plan, unless_stopped};
+use super::{amount, builder, clean, fit_memory, print_plans, show, unless_stopped};
 use crate::input::WrongCall;
 use crate::monitor::{MetricsFlag, health};
 use crate::options::{OptionFlags, Options};
-use crate::report::{describe, say, stdout};
+use crate::report::{describe, say, spell};
 use crate::signal::stop_signal;
 
 const EXAMPLES: &str = "\
@@ -90,7 +87,7 @@ pub(crate) struct CompactArgs {
     max_num_plans: Option<usize>,
 
     /// Just these
-    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = CHOOSING)]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse_instant, help_heading = CHOOSING)]
     target_instants: Vec<InstantTime>,
 
     #[command(flatten, next_help_heading = SHORTHANDS)]
@@ -151,8 +148,8 @@ shorthands! {
 }
 
 impl CompactArgs {
-    /// The options, with the defaults of Hudi's compactor, and what a plan waits for.
-    fn options(&self) -> Result<(Options, When)> {
+    /// The options, with the defaults of Hudi's compactor, and whether they set a trigger.
+    fn options(&self) -> Result<(Options, bool)> {
         let mut given = self.shorthands.given();
         // To Hudi that means as many as there is work for.
         given.retain(|(_, option, value)| {
@@ -172,64 +169,69 @@ impl CompactArgs {
         {
             options.entry(option.to_owned()).or_insert(default.to_owned());
         }
-        Ok((options, if has_trigger { When::Due } else { When::Now }))
+        Ok((options, has_trigger))
     }
 
     /// How many plans a round may run.
-    fn plans_max(&self) -> Result<usize> {
+    fn plans_max(&self) -> Result<Option<usize>> {
         match (self.plan_select_strategy, self.max_num_plans, self.target_instants.is_empty()) {
-            (None | Some(Selection::All), None, true) | (None | Some(Selection::Instants), None, false) => Ok(usize::MAX),
-            (None | Some(Selection::NumInstants), count, true) => Ok(count.unwrap_or(1)),
+            (None | Some(Selection::All), None, true) | (None | Some(Selection::Instants), None, false) => Ok(None),
+            (None | Some(Selection::NumInstants), count, true) => Ok(count.or(Some(1))),
             _ => Err(WrongCall(
                 "--plan-select-strategy num_instants goes with --max-num-plans, `instants` needs --target-instants, and `all` takes neither".to_owned(),
             ).into()),
         }
     }
-
-    fn chosen(&self, services: &Services) -> Result<Vec<Instant>> {
-        let mut plans = services.pending(Action::Compaction);
-        plans.retain(|plan| {
-            self.target_instants.is_empty() || self.target_instants.contains(&plan.time)
-        });
-        if self.seq == Order::Lifo {
-            plans.reverse();
-        }
-        plans.truncate(self.plans_max()?);
-        Ok(plans)
-    }
 }
 
 pub(crate) async fn run(args: CompactArgs) -> Result<()> {
-    let (options, when) = args.options()?;
-    args.plans_max()?;
-    let (settings, retention) = offline_settings(&options, false)?;
+    let (options, has_trigger) = args.options()?;
+    let request = CompactRequest::default()
+        .schedule(args.schedule)
+        .only_if_due(has_trigger)
+        .newest_first(args.seq == Order::Lifo)
+        .max_plans(args.plans_max()?)
+        .instants(args.target_instants.clone());
     if args.retry_last_failed_job {
         tracing::warn!("--retry-last-failed-job has no effect: weir always finishes a failed plan");
     }
     args.metrics.serve().await?;
-    let (ceiling, cleans, stop) = (fit_memory(&settings), settings.cleans, stop_signal(|| ())?);
     let table = args.table.as_ref().or(args.path.as_ref()).map_or("", String::as_str);
-    let mut services = Services::open(context(table)?, settings).await?;
-    let timeline = services.meta_client().timeline();
-    if let Some(time) = args.target_instants.iter().find(|time| timeline.get(**time).is_none()) {
-        return Err(WrongCall(format!(
-            "there is no plan {time}. `weir timeline` lists the instants"
-        ))
-        .into());
+    let (schedules, is_service) = (args.schedule, args.service);
+    // A service says nothing of a round in which it has done nothing.
+    let builder = builder(table, options).on_event(move |event| match event {
+        Event::NothingToCompact { has_logs } if !is_service => {
+            say(nothing_to_do(schedules, has_logs))
+        }
+        Event::Cleaned(it) if is_service && it.deleted.files == 0 && it.archived_instants == 0 => {}
+        other => show(other),
+    });
+    let (ceiling, stop) = (fit_memory(&builder)?, stop_signal(|| ())?);
+    let mut maintenance = builder.open().await?;
+    if let Some(time) = args.target_instants.iter().find(|it| !maintenance.has_instant(**it)) {
+        bail!(WrongCall(format!("there is no plan {time}. `weir timeline` lists the instants")));
     }
     if args.dry_run {
-        preview(&args, &mut services, when).await?;
-        return if cleans { clean::preview(&mut services, retention).await } else { Ok(()) };
+        let dry_run = maintenance.compact_dry_run(&request).await?;
+        let new = (dry_run.to_plan.files > 0)
+            .then(|| format!("Would plan to compact {}", amount(dry_run.to_plan)));
+        print_plans(
+            "compaction",
+            &dry_run.pending,
+            new,
+            nothing_to_do(schedules, dry_run.has_logs),
+        )?;
+        return dry_run.clean.as_ref().map_or(Ok(()), clean::print_dry_run);
     }
-    services.look().await?;
-    services.retain(retention).await?;
+    // What is wrong from the start ends the command, and is not tried again.
+    maintenance.refresh().await?;
     if args.service {
         tracing::info!("compacting {table} until stopped; memory stays under {ceiling}");
     }
     let mut retries = args.retry;
     loop {
-        let work = async |services: &mut Services| round(&args, services, when, cleans).await;
-        let outcome = unless_stopped(&mut services, &stop, work).await;
+        let work = async |table: &mut Maintenance| table.compact(&request).await.map(drop);
+        let outcome = unless_stopped(&mut maintenance, &stop, work).await;
         let is_stopped = stop.clone().now_or_never().is_some();
         let kind = |error: &anyhow::Error| error.downcast_ref::<Error>().map(Error::kind);
         if outcome.as_ref().is_err_and(|error| kind(error) == Some(ErrorKind::Fenced)) {
@@ -258,72 +260,16 @@ pub(crate) async fn run(args: CompactArgs) -> Result<()> {
     }
 }
 
-/// A plan that fails holds up no other. The first failure is returned.
-async fn round(
-    args: &CompactArgs,
-    services: &mut Services,
-    when: When,
-    cleans: bool,
-) -> Result<()> {
-    services.look().await?;
-    let (mut outcome, mut tried) = (Ok(()), Vec::new());
-    let mut note = |step: Result<()>| match step {
-        Err(error) if outcome.is_err() => tracing::warn!("{}", describe(&error)),
-        Err(error) => outcome = Err(error),
-        Ok(()) => {}
-    };
-    // A group is in one plan at a time, so the later logs of an older plan's groups need a second turn.
-    let has_older = args.schedule && !services.pending(Action::Compaction).is_empty();
-    let turns = if has_older && args.plans_max()? == usize::MAX { 2 } else { 1 };
-    for _ in 0..turns {
-        if args.schedule {
-            let planned = services.plan_compaction(when).await;
-            planned
-                .iter()
-                .flatten()
-                .for_each(|plan| say(format_args!("Planned compaction {}", plan.time)));
-            note(planned.map(drop).map_err(Into::into));
+fn nothing_to_do(schedules: bool, has_logs: bool) -> &'static str {
+    match (has_logs, schedules) {
+        (false, _) => "Nothing to compact: the table has no logs.",
+        (true, true) => "Nothing to compact: no plan is due.",
+        (true, false) => {
+            "Nothing to compact: no plan is pending. --schedule plans whatever has logs."
         }
-        for plan in args.chosen(services)? {
-            if !tried.contains(&plan.time) {
-                tried.push(plan.time);
-                note(run_plan(services, &plan).await.map(drop));
-            }
-        }
-    }
-    if tried.is_empty() && !args.service && services.pending(Action::Compaction).is_empty() {
-        say(nothing_to_do(args, services));
-    }
-    note(services.lift_upsert_guard().await.map_err(Into::into));
-    if cleans {
-        note(clean::clean_and_archive(services, args.service).await);
-    }
-    outcome
-}
-
-fn nothing_to_do(args: &CompactArgs, services: &Services) -> &'static str {
-    match services.meta_client().view().totals().log_bytes {
-        0 => "Nothing to compact: the table has no logs.",
-        _ if args.schedule => "Nothing to compact: no plan is due.",
-        _ => "Nothing to compact: no plan is pending. --schedule plans whatever has logs.",
     }
 }
 
-async fn preview(args: &CompactArgs, services: &mut Services, when: When) -> Result<()> {
-    let mut lines = Vec::new();
-    for plan in args.chosen(services)? {
-        lines.push(format!(
-            "Would run compaction {}: {}",
-            plan.time,
-            amount(services.input_of(&plan).await?)
-        ));
-    }
-    if args.schedule {
-        let size = services.preview_compaction(when).await?;
-        lines.extend((size.files > 0).then(|| format!("Would plan to compact {}", amount(size))));
-    }
-    if lines.is_empty() {
-        lines.push(nothing_to_do(args, services).to_owned());
-    }
-    Ok(writeln!(stdout(), "{}", lines.join("\n"))?)
+fn parse_instant(text: &str) -> Result<InstantTime, String> {
+    text.parse().map_err(|error: Error| error.message().spelled(spell))
 }

@@ -8,33 +8,86 @@ pub(crate) mod repair;
 pub(crate) mod status;
 pub(crate) mod verify;
 
-use std::sync::Arc;
-use std::time::Instant as Moment;
+use std::fmt;
+use std::io::Write;
 
 use anyhow::{Result, bail};
-use indicatif::HumanBytes;
-use weir_compaction::{Outcome, Services, Settings, Size};
-use weir_storage::{RandomIds, SystemClock};
-use weir_timeline::{Instant, TableContext};
-use weir_writer::internal::PROCESS_BYTES;
+use indicatif::{HumanBytes, ProgressBar};
+use parking_lot::Mutex;
+use weir_writer::maintenance::{
+    Check, Event, Maintenance, MaintenanceBuilder, Outcome, PendingPlan, Size,
+};
 
-use crate::report::{counted, say, with_plan_bar};
+use crate::options::Options;
+use crate::report::{counted, progress_bar, say, stdout, with_plan_bar};
 use crate::signal::Stop;
 
-fn context(table: &str) -> Result<TableContext> {
-    Ok(TableContext {
-        storage: weir_timeline::open_storage(table, None)?,
-        clock: Arc::new(SystemClock),
-        ids: Arc::new(RandomIds),
-    })
+/// The name of the plan that is running.
+static RUNNING_PLAN: Mutex<String> = Mutex::new(String::new());
+
+/// The progress bar of the check that is running.
+static CHECK_BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Displays [`RUNNING_PLAN`] as it is at that moment.
+struct RunningPlan;
+
+impl fmt::Display for RunningPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&RUNNING_PLAN.lock())
+    }
+}
+
+/// The maintenance of a table, whose events are printed.
+pub(crate) fn builder(table: &str, options: Options) -> MaintenanceBuilder {
+    let builder = Maintenance::builder(table).on_event(show);
+    options.into_iter().fold(builder, |builder, (key, value)| builder.option(key, value))
+}
+
+fn show(event: Event<'_>) {
+    match event {
+        Event::CompactionPlanned(instant) => say(format_args!("Planned compaction {instant}")),
+        Event::PlanStarted { action, instant } => {
+            *RUNNING_PLAN.lock() = format!("{action} {instant}")
+        }
+        Event::PlanEnded(plan) => say(match plan.outcome {
+            Outcome::Done { read, written } => {
+                let (read, written, seconds) =
+                    (amount(read), amount(written), plan.elapsed.as_secs_f64());
+                format!("Completed {RunningPlan}: {read} became {written} in {seconds:.2} s")
+            }
+            Outcome::DoneElsewhere => format!("Another process has completed {RunningPlan}"),
+            _ => format!("Another process is running {RunningPlan}"),
+        }),
+        Event::Cleaned(clean) => say(format_args!(
+            "Deleted {}, and archived {}. The table keeps {}.",
+            amount(clean.deleted),
+            counted(clean.archived_instants as u64, "instant"),
+            clean.retention
+        )),
+        Event::CheckStarted(check, bytes) => {
+            let label = match check {
+                Check::Rows => "reading",
+                Check::Keys => "checking the keys",
+                _ => "checking",
+            };
+            *CHECK_BAR.lock() = Some(progress_bar(Some(bytes)).with_message(label));
+        }
+        Event::Checked(bytes) => CHECK_BAR.lock().iter().for_each(|bar| bar.inc(bytes)),
+        _ => {}
+    }
+}
+
+fn clear_check_bar() {
+    CHECK_BAR.lock().take();
 }
 
 /// Fits the allocator to the workers, and returns what the whole process stays under.
-fn fit_memory(settings: &Settings) -> HumanBytes {
-    crate::allocator::fit(settings.memory_bytes);
-    let ceiling = settings.compaction.tasks * settings.memory_bytes + PROCESS_BYTES;
+fn fit_memory(builder: &MaintenanceBuilder) -> Result<HumanBytes> {
+    let budget = builder.budget()?;
+    crate::allocator::fit(budget.worker_bytes);
+    let ceiling = budget.ceiling_bytes + budget.workers * budget.worker_bytes;
     crate::monitor::show_ceiling(ceiling);
-    HumanBytes(ceiling as u64)
+    Ok(HumanBytes(ceiling as u64))
 }
 
 /// `3 files, 1.20 MiB`.
@@ -42,36 +95,32 @@ fn amount(size: Size) -> String {
     format!("{}, {}", counted(size.files, "file"), HumanBytes(size.bytes))
 }
 
-/// Runs a plan under a progress bar, and says whether it is done.
-async fn run_plan(services: &mut Services, plan: &Instant) -> Result<bool> {
-    let (name, started) = (format!("{} {}", plan.action.name(), plan.time), Moment::now());
-    let outcome = with_plan_bar(&services.signals(), &name, services.run(plan, true)).await?;
-    say(match outcome {
-        Outcome::Done { read, written } => {
-            let seconds = started.elapsed().as_secs_f64();
-            format!(
-                "Completed {name}: {} became {} in {seconds:.2} s",
-                amount(read),
-                amount(written)
-            )
-        }
-        Outcome::DoneElsewhere => format!("Another process has completed {name}"),
-        Outcome::RunsElsewhere => format!("Another process is running {name}"),
-    });
-    Ok(outcome != Outcome::RunsElsewhere)
+/// Prints the plans that a dry run would run and the one that it would make, or else `nothing`.
+fn print_plans(
+    action: &str,
+    pending: &[PendingPlan],
+    new: Option<String>,
+    nothing: &str,
+) -> Result<()> {
+    let line =
+        |it: &PendingPlan| format!("Would run {action} {}: {}", it.instant, amount(it.input));
+    let lines: Vec<_> = pending.iter().map(line).chain(new).collect();
+    let text = if lines.is_empty() { nothing } else { &lines.join("\n") };
+    Ok(writeln!(stdout(), "{text}")?)
 }
 
-/// Does `work` on the services, unless a signal comes first. Its plan then stays pending.
-async fn unless_stopped(
-    services: &mut Services,
+/// Does `work` under a progress bar, unless a signal comes first. Its plan then stays pending.
+async fn unless_stopped<T>(
+    table: &mut Maintenance,
     stop: &Stop,
-    work: impl AsyncFnOnce(&mut Services) -> Result<()>,
-) -> Result<()> {
+    work: impl AsyncFnOnce(&mut Maintenance) -> weir_writer::Result<T>,
+) -> Result<T> {
+    let signals = table.signals();
     tokio::select! {
         biased;
         () = stop.clone() => {}
-        outcome = work(services) => return outcome,
+        outcome = with_plan_bar(&signals, RunningPlan, work(table)) => return Ok(outcome?),
     }
-    services.give_up().await;
+    table.give_up().await;
     bail!("stopped before the end. The same command goes on from here")
 }

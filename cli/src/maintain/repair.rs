@@ -1,10 +1,8 @@
 //! `weir repair`.
 
 use anyhow::{Result, bail};
-use weir_timeline::MetaClient;
-use weir_writer::internal::offline_settings;
 
-use super::context;
+use super::builder;
 use crate::options::OptionFlags;
 use crate::report::{counted, say, spell};
 
@@ -23,29 +21,22 @@ pub(crate) struct RepairArgs {
 }
 
 pub(crate) async fn run(args: RepairArgs) -> Result<()> {
-    let (settings, _) = offline_settings(&args.options.gather(&[])?, true)?;
-    let (meta_client, faults) = MetaClient::inspect(context(&args.table)?).await?;
-    let mut left = 0;
-    for fault in &faults {
-        let outcome = match fault.remedy() {
-            None => Err(String::new()),
-            Some(remedy) if args.dry_run => Ok(format!("Would {remedy}")),
-            Some(remedy) => match meta_client.mend(fault, settings.timeout).await {
-                Ok(()) => Ok(format!("Done: {remedy}")),
-                Err(error) => Err(format!(": {}", error.message().spelled(spell))),
-            },
+    let table = builder(&args.table, args.options.gather(&[])?);
+    let repairs = if args.dry_run { table.repair_dry_run().await? } else { table.repair().await? };
+    for repair in &repairs {
+        let outcome = match (&repair.remedy, &repair.error) {
+            (None, _) => "Cannot be mended".to_owned(),
+            (_, Some(error)) => format!("Cannot be mended: {}", error.message().spelled(spell)),
+            (Some(remedy), None) if args.dry_run => format!("Would {remedy}"),
+            (Some(remedy), None) => format!("Done: {remedy}"),
         };
-        left += u64::from(outcome.is_err());
-        say(format_args!(
-            "{}\n  {}",
-            fault.message().spelled(spell),
-            outcome.unwrap_or_else(|cause| format!("Cannot be mended{cause}"))
-        ));
+        say(format_args!("{}\n  {outcome}", repair.fault.spelled(spell)));
     }
+    let left = repairs.iter().filter(|it| it.remedy.is_none() || it.error.is_some()).count();
     if left > 0 {
-        bail!("{} cannot be mended", counted(left, "fault"));
+        bail!("{} cannot be mended", counted(left as u64, "fault"));
     }
-    if faults.is_empty() {
+    if repairs.is_empty() {
         say("Nothing to repair. `weir verify` also reads the rows.");
     }
     Ok(())

@@ -7,11 +7,9 @@ use anyhow::Result;
 use chrono::DateTime;
 use indicatif::{HumanBytes, HumanCount, HumanDuration};
 use serde_json::Value;
-use weir_compaction::{Services, Skew, Status};
-use weir_table::StoredTable;
-use weir_writer::internal::offline_settings;
+use weir_writer::maintenance::{Skew, Status, TableType};
 
-use super::{amount, context};
+use super::{amount, builder};
 use crate::input::is_bookkeeping;
 use crate::options::OptionFlags;
 use crate::report::{counted, spell, stdout};
@@ -34,17 +32,14 @@ pub(crate) struct StatusArgs {
 }
 
 pub(crate) async fn run(args: StatusArgs) -> Result<()> {
-    let (settings, _) = offline_settings(&args.options.gather(&[])?, true)?;
-    let services = Services::open(context(&args.table)?, settings.clone()).await?;
-    let stored = services.table()?;
-    let status = Status::of(services.meta_client(), stored.as_ref(), &settings).await?;
+    let status = builder(&args.table, args.options.gather(&[])?).status().await?;
     let mut out = io::BufWriter::new(stdout());
     if args.json {
         let mut json = serde_json::to_value(&status)?;
         json["advice"] = advice(&status).into();
         writeln!(out, "{json:#}")?;
     } else {
-        for (label, lines) in sections(&args.table, stored.as_ref(), &status) {
+        for (label, lines) in sections(&args.table, &status) {
             for (index, line) in lines.iter().enumerate() {
                 writeln!(out, "{:15}{line}", if index == 0 { label } else { "" })?;
             }
@@ -57,16 +52,12 @@ fn advice(status: &Status) -> Vec<String> {
     status.advice.iter().map(|it| it.spelled(spell)).collect()
 }
 
-fn sections(
-    table: &str,
-    stored: Option<&StoredTable>,
-    status: &Status,
-) -> Vec<(&'static str, Vec<String>)> {
-    let kind = match stored {
+fn sections(table: &str, status: &Status) -> Vec<(&'static str, Vec<String>)> {
+    let kind = match status.table_type {
         None => "no commit yet",
-        Some(it) if !it.config.is_keyed() => "append-only",
-        Some(it) if it.config.has_logs() => "MOR",
-        Some(_) => "COW",
+        Some(_) if !status.is_keyed => "append-only",
+        Some(TableType::MergeOnRead) => "MOR",
+        Some(TableType::CopyOnWrite) => "COW",
     };
     let age = |seconds| HumanDuration(Duration::from_secs(seconds));
     let groups = format!(
@@ -85,7 +76,7 @@ fn sections(
         format!("{source}: {}", in_words(position)).replace(char::is_control, " ")
     });
     let skew = |part: &str, skew: &Option<Skew>| {
-        let Skew { largest, bytes, times_the_mean } = skew.as_ref()?;
+        let Skew { largest, bytes, times_the_mean, .. } = skew.as_ref()?;
         Some(format!(
             "{part} {largest} has {}, {times_the_mean:.1} times the mean",
             HumanBytes(*bytes)
@@ -94,7 +85,7 @@ fn sections(
     let kept = status.kept_deletes;
     let deletes =
         format!("{}, in {} of the base files", counted(kept.keys, "key"), HumanBytes(kept.bytes));
-    let has_logs = stored.is_some_and(|stored| stored.config.has_logs());
+    let has_logs = status.table_type == Some(TableType::MergeOnRead);
     vec![
         ("Table", vec![format!("{table}: {kind}, {groups}")]),
         (

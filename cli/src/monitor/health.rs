@@ -29,6 +29,6 @@ pub(crate) fn pass(check: &'static str) -> bool {
 pub(super) fn failures() -> Vec<String> {
     let (troubles, now) = (troubles(), Instant::now());
     let failed = troubles.iter().filter(|(_, (from, _))| *from <= now);
-    let store = weir_storage::store_outage().map(|reason| format!("store: {reason}"));
+    let store = weir_writer::store_outage().map(|reason| format!("store: {reason}"));
     failed.map(|(check, (_, reason))| format!("{check}: {reason}")).chain(store).collect()
 }

@@ -9,8 +9,9 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches_with_schema;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
-use weir_writer::internal::Calendar;
+use weir_writer::GREGORIAN_FOOTER_ENTRY;
 
 use super::{csv, json};
 use crate::report::escaped;
@@ -42,8 +43,12 @@ impl Printer {
             Format::Csv => Self::Csv { header: csv::header(&schema) },
             Format::Jsonl => Self::Jsonl,
             Format::Parquet => {
+                let (key, value) = GREGORIAN_FOOTER_ENTRY;
                 let properties = (WriterProperties::builder().set_compression(Compression::SNAPPY))
-                    .set_key_value_metadata(Some(vec![Calendar::gregorian_entry()]))
+                    .set_key_value_metadata(Some(vec![KeyValue::new(
+                        key.to_owned(),
+                        value.to_owned(),
+                    )]))
                     .build();
                 Self::Parquet(ArrowWriter::try_new(Vec::new(), schema, Some(properties))?.into())
             }

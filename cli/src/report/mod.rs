@@ -16,7 +16,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-use weir_compaction::Signals;
+use weir_writer::ServiceSignals;
 
 pub(crate) use self::escape::{escaped, rows_stdout, rows_to, stdout};
 pub(crate) use self::spelling::{describe, spell};
@@ -76,8 +76,8 @@ pub(crate) fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
 
 /// Shows how far the running plan has come, for as long as `work` takes.
 pub(crate) async fn with_plan_bar<T>(
-    signals: &Signals,
-    label: &str,
+    signals: &ServiceSignals,
+    label: impl Display,
     work: impl Future<Output = T>,
 ) -> T {
     let (mut work, mut bar) = (pin!(work), None);
@@ -88,9 +88,8 @@ pub(crate) async fn with_plan_bar<T>(
         match signals.progress() {
             (_, 0) => bar = None,
             (read, total) => {
-                let bar = bar.get_or_insert_with(|| {
-                    progress_bar(Some(total)).with_message(label.to_owned())
-                });
+                let bar = bar.get_or_insert_with(|| progress_bar(Some(total)));
+                bar.set_message(label.to_string());
                 bar.set_length(total);
                 bar.set_position(read);
             }

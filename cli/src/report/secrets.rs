@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use weir_storage::{redact_url, redact_urls};
+use weir_writer::{redact_url, redact_urls};
 
 const HIDDEN: &str = "***";
 

@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn the_reference_page_is_current() {
-        let page = weir_writer::internal::reference_page(spell);
+        let page = weir_writer::options::reference_page(spell);
         assert!(
             page == include_str!("../../../docs/options.md"),
             "run: cargo run -- options > docs/options.md"

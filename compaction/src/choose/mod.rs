@@ -23,6 +23,7 @@ pub(crate) type Busy = HashSet<String>;
 
 /// An amount of files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Size {
     /// How many there are.
     pub files: u64,

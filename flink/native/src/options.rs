@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
-use weir_writer::internal::{check_options, main_name, warn_of_ignored};
+use weir_writer::options::{check_options, main_name, warn_of_ignored};
 use weir_writer::{Sink, SinkBuilder};
 
 use crate::s3::S3;

@@ -23,9 +23,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, Result};
 
 use super::block::CONTENT_VERSION;
-use super::varint::{get_bytes, get_long, put_bytes, put_long};
 use crate::merge::BATCH_ROWS;
 use crate::region::Region;
+use crate::varint::{get_bytes, get_long, put_bytes, put_long};
 use crate::{Kind, Layout, PAYLOAD, Run};
 
 const NULL: i64 = 0;

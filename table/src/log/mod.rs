@@ -3,5 +3,4 @@
 pub(crate) mod avro;
 pub(crate) mod block;
 pub(crate) mod deletes;
-pub(crate) mod varint;
 pub(crate) mod writer;

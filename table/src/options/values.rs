@@ -153,9 +153,9 @@ macro_rules! spellings {
 macro_rules! choices {
     ($($type:ident { $($variant:ident => $name:literal $(| $other:literal)*,)* })*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[expect(missing_docs, reason = "the option that takes it describes it")]
+        /// The values of an option.
         pub enum $type {
-            $($variant,)*
+            $(#[doc = concat!("`", $name, "`.")] $variant,)*
         }
 
         spellings!($type { $(Self::$variant => $name $(| $other)*,)* });

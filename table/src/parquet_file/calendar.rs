@@ -7,13 +7,17 @@ use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use chrono::NaiveDate;
 use parquet::arrow::ProjectionMask;
 use parquet::basic::Type;
-use parquet::file::metadata::{FileMetaData, KeyValue};
+use parquet::file::metadata::FileMetaData;
 use weir_storage::{Error, Result, error, fail};
 
 /// The footer's key for the version of Spark that wrote a file.
 const SPARK_VERSION: &str = "org.apache.spark.version";
 /// From this version on, Spark uses the legacy calendar for no type unless the footer says so.
 const FIRST_GREGORIAN_SPARK: &str = "3.1.0";
+
+/// The key and the value that a Parquet file of a table's rows needs in its footer. Without them Spark
+/// cannot tell the file's calendar, and refuses its dates before 1582 and its timestamps before 1900.
+pub const GREGORIAN_FOOTER_ENTRY: (&str, &str) = (SPARK_VERSION, FIRST_GREGORIAN_SPARK);
 
 /// 1582-10-15, from which on the two calendars agree.
 const FIRST_GREGORIAN_DAY: i64 = -141_427;
@@ -30,12 +34,6 @@ pub struct Calendar {
 }
 
 impl Calendar {
-    /// The footer entry without which Spark cannot tell a file's calendar, and so refuses its dates
-    /// before 1582 and its timestamps before 1900.
-    pub fn gregorian_entry() -> KeyValue {
-        KeyValue::new(SPARK_VERSION.to_owned(), FIRST_GREGORIAN_SPARK.to_owned())
-    }
-
     /// Follows what Spark's and Hive's own readers make of the footer.
     pub fn of(file: &FileMetaData, read: &ProjectionMask) -> Self {
         let entry = |key: &str| {

@@ -14,7 +14,7 @@ use parquet::schema::types::ColumnDescPtr;
 use zstd::bulk::Compressor;
 use zstd::zstd_safe::CParameter;
 
-use crate::log::varint::put_unsigned;
+use crate::varint::put_unsigned;
 
 thread_local! {
     /// To set one up takes longer than to compress a small chunk.

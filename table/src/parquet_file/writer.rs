@@ -13,7 +13,6 @@ use parquet::schema::types::{Type, TypePtr};
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result};
 
-use super::calendar::Calendar;
 use super::row_group::EncodedRows;
 use super::{column, constant, footer};
 use crate::region::checksums::Checksums;
@@ -193,7 +192,8 @@ impl ParquetWriter {
     /// Returns the file's last bytes.
     pub fn finish(mut self) -> Result<Bytes> {
         let mut rows = Vec::from(self.end_row_group()?);
-        self.file.append_key_value_metadata(Calendar::gregorian_entry());
+        let (key, value) = crate::GREGORIAN_FOOTER_ENTRY;
+        self.file.append_key_value_metadata(KeyValue::new(key.to_owned(), value.to_owned()));
         if let Some(bytes) = self.large_row_bytes {
             self.set_footer_entry(LARGE_ROW_KEY, bytes.to_string());
         }

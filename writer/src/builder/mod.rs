@@ -14,7 +14,7 @@ use weir_timeline::{Claim, CommitterSettings, TableContext, open_storage};
 use crate::coordinator::running::{Running, Wiring};
 use crate::dry_run::DryRun;
 use crate::index::Progress;
-use crate::memory::{self, PROCESS_BYTES};
+use crate::memory::{self, Budget, PROCESS_BYTES};
 use crate::parts::{Coordinator, Ticket};
 use crate::plan::Plan;
 use crate::task::Resources;
@@ -46,23 +46,6 @@ pub struct SinkBuilder {
 enum GivenSchema {
     Arrow(SchemaRef),
     Avro(String),
-}
-
-/// The memory and the pace that some options allow a host.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget {
-    /// The size of one write task.
-    pub task_bytes: usize,
-    /// What the host's sources and decoders may hold.
-    pub source_bytes: usize,
-    /// What the whole process stays under, apart from the services' workers.
-    pub ceiling_bytes: usize,
-    /// How many of those there are, where a table needs them.
-    pub workers: usize,
-    /// The size of one.
-    pub worker_bytes: usize,
-    /// The rows a second that the sink lets in, or 0 for any.
-    pub rate_limit: u32,
 }
 
 impl SinkBuilder {
@@ -140,7 +123,6 @@ impl SinkBuilder {
     }
 
     /// Tells `show` how many of the table's keys the state index has read, and of how many.
-    #[doc(hidden)]
     pub fn on_keys_read(self, show: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(show)), ..self }
     }
@@ -170,7 +152,7 @@ impl SinkBuilder {
         Self { scope: Some(scope), ..self }
     }
 
-    #[doc(hidden)]
+    /// The memory and the pace that the options allow on this machine. It reads no storage.
     pub fn budget(&self) -> Result<Budget> {
         let settings = Settings::new(&self.options)?;
         let [(tasks, task_bytes), (workers, worker_bytes)] = self.sizes(&settings);

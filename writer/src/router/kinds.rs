@@ -8,7 +8,6 @@ use weir_table::options::{MissingColumns, Operation};
 use weir_table::{DELETE_FLAG, Kind, PAYLOAD, column_name, terms, type_name};
 
 use super::Router;
-use crate::gaps;
 
 impl Router {
     /// Tells of each row of `batch` whether it deletes its key.
@@ -137,10 +136,7 @@ impl Router {
     /// The columns that the batch's upserts leave as they are stored, with commas between.
     pub(crate) fn missing_columns(&self, batch: &RecordBatch) -> Option<String> {
         let table = &self.plan.table;
-        if !table.is_keyed()
-            || self.plan.settings.missing_columns == MissingColumns::Null
-            || batch.schema_ref().metadata().contains_key(gaps::ABSENT_IS_NULL)
-        {
+        if !table.is_keyed() || self.plan.settings.missing_columns == MissingColumns::Null {
             return None;
         }
         let mut absent = self.absent_columns(batch);

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use weir_writer::Positions;
-use weir_writer::arrow::array::{AsArray, RecordBatch, StringArray};
-use weir_writer::arrow::datatypes::{Int64Type, Schema};
-use weir_writer::internal::unchanged_field;
+use weir_writer::arrow::array::{AsArray, StringArray};
+use weir_writer::arrow::datatypes::Int64Type;
+use weir_writer::{ErrorKind, PartialUpdate, Positions};
 
 use crate::support::rows::{Change, batch, in_part, upsert, with_column};
-use crate::support::{Kind, Lake};
+use crate::support::{Kind, Lake, assert_fails};
 
 type Texts = BTreeMap<i64, (i64, Option<String>)>;
 
@@ -62,12 +61,8 @@ async fn a_gap_takes_the_value_of_the_row_before_it() {
             rows.remove_column(3);
             let text = StringArray::from(vec![(!has_gap).then(|| version.to_string())]);
             let rows = with_column(rows, "text", Arc::new(text));
-            let unchanged = Arc::new(StringArray::from(vec![has_gap.then_some("text")]));
-            let (schema, mut columns, _) = rows.into_parts();
-            let fields = schema.fields().iter().cloned().chain([unchanged_field().into()]);
-            columns.push(unchanged);
-            let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-            sink.write(&RecordBatch::try_new(schema, columns).unwrap()).await.unwrap();
+            let partial = PartialUpdate::per_row([has_gap.then_some("text")]);
+            sink.write_partial(&rows, &partial).await.unwrap();
             if dice.random_ratio(1, 10) {
                 sink.settle_moves().await.unwrap();
                 commits.push(sink.checkpoint(Positions::new()));
@@ -79,4 +74,27 @@ async fn a_gap_takes_the_value_of_the_row_before_it() {
         sink.close().await.unwrap();
         assert_eq!(stored(&lake).await, model, "seed {seed}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_keeps_only_the_columns_that_it_names() {
+    let lake = Lake::with_state_index(Kind::Mor);
+    lake.commit(&[upsert(1, 1, "one"), upsert(2, 1, "two")]).await;
+    let without_text = |id| batch(&[in_part("b", upsert(id, 2, ""))]).project(&[0, 1, 2]).unwrap();
+    let mut sink = lake.builder().open().await.unwrap();
+    for (wrong, part) in [
+        (PartialUpdate::all_rows(["txet"]), "`txet`"),
+        (PartialUpdate::all_rows(["id"]), "cannot be unchanged"),
+        (PartialUpdate::per_row([["text"], ["text"]]), "for 2 row(s)"),
+    ] {
+        assert_fails(
+            sink.write_partial(&without_text(1), &wrong).await,
+            ErrorKind::InvalidInput,
+            &[part],
+        );
+    }
+    sink.write_partial(&without_text(1), &PartialUpdate::all_rows(["Text"])).await.unwrap();
+    sink.write_partial(&without_text(2), &PartialUpdate::none()).await.unwrap();
+    sink.checkpoint(Positions::new()).await.unwrap();
+    assert_eq!(stored(&lake).await, [(1, (2, Some("one".to_owned()))), (2, (2, None))].into());
 }

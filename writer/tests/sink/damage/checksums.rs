@@ -4,11 +4,10 @@ use futures::TryStreamExt;
 use parquet::file::metadata::ParquetMetaDataReader;
 use weir_compaction::{When, check_files};
 use weir_timeline::MetaClient;
-use weir_writer::internal::offline_settings;
 use weir_writer::{ErrorKind, Positions, Result, SinkBuilder};
 
 use crate::support::rows::{Change, after, batch, collect, in_part, upsert};
-use crate::support::{Kind, Lake, assert_fails};
+use crate::support::{Kind, Lake, assert_fails, offline_settings};
 
 const BLOCK_FORMATS: [&str; 2] = ["parquet", "avro"];
 
@@ -61,7 +60,7 @@ fn bit_of_last_text(content: &bytes::Bytes) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn verify_finds_a_changed_bit_in_every_byte_of_every_file() {
-    let settings = offline_settings(&Default::default(), true).unwrap().0;
+    let settings = offline_settings(&[]).0;
     for block_format in BLOCK_FORMATS {
         let lake = base_and_log(block_format).await;
         let (meta_client, _) = MetaClient::inspect(lake.context(lake.store.clone())).await.unwrap();

@@ -18,7 +18,8 @@ use rows::{Change, Row};
 use store::{Call, Fault, Process};
 use tempfile::TempDir;
 use weir_compaction::{Services, Settings, Status};
-use weir_timeline::{MetaClient, Retention, TableContext};
+use weir_timeline::{Retention, TableContext};
+use weir_writer::maintenance::{Maintenance, MaintenanceBuilder};
 use weir_writer::object_store::memory::InMemory;
 use weir_writer::object_store::path::Path;
 use weir_writer::object_store::{ObjectStore, ObjectStoreExt};
@@ -181,27 +182,24 @@ impl Lake {
         self.offline(self.store.clone(), options).await.unwrap()
     }
 
-    pub(crate) async fn status(&self) -> Status {
-        let settings = offline_settings(&[]).0;
-        let services =
-            Services::open(self.context(self.store.clone()), settings.clone()).await.unwrap();
-        Status::of(services.meta_client(), services.table().unwrap().as_ref(), &settings)
-            .await
-            .unwrap()
+    pub(crate) fn maintenance(&self) -> MaintenanceBuilder {
+        let builder = Maintenance::builder(LOCATION).store(self.store.clone());
+        builder.clock(self.world.clone()).ids(self.world.clone())
     }
 
-    /// What `weir verify` finds without reading a row.
+    pub(crate) async fn status(&self) -> Status {
+        self.maintenance().status().await.unwrap()
+    }
+
+    /// The faults that show without reading a row.
     pub(crate) async fn faults(&self) -> Vec<String> {
-        let (_, faults) = MetaClient::inspect(self.context(self.store.clone())).await.unwrap();
-        faults.iter().map(|fault| fault.message().to_string()).collect()
+        let repairs = self.maintenance().repair_dry_run().await.unwrap();
+        repairs.iter().map(|repair| repair.fault.to_string()).collect()
     }
 
     pub(crate) async fn repair(&self) {
-        let (meta_client, faults) =
-            MetaClient::inspect(self.context(self.store.clone())).await.unwrap();
-        for fault in faults {
-            meta_client.mend(&fault, Duration::ZERO).await.unwrap();
-        }
+        let repairs = self.maintenance().option("compaction.timeout.seconds", 0).repair().await;
+        assert!(repairs.unwrap().iter().all(|repair| repair.error.is_none()));
     }
 
     /// A process's own view of the store, in which `script` decides the fate of each call.
@@ -287,11 +285,14 @@ impl Lake {
     }
 }
 
-fn offline_settings(options: &[(&str, &str)]) -> (Settings, Retention) {
+pub(crate) fn offline_settings(options: &[(&str, &str)]) -> (Settings, Retention) {
     let options = options.iter().map(|(key, value)| (key.to_string(), value.to_string()));
-    let (settings, retention) =
-        weir_writer::internal::offline_settings(&options.collect(), false).unwrap();
-    (Settings { runtime: Some(tokio::runtime::Handle::current()), ..settings }, retention)
+    let options = weir_table::options::Settings::new(&options.collect()).unwrap();
+    let workers = (
+        options.workers.map_or(2, usize::from),
+        options.worker_memory.map_or(100 << 20, |size| size.bytes),
+    );
+    (Settings::new(&options, workers, Some(tokio::runtime::Handle::current())), options.retention())
 }
 
 fn key(path: &str) -> Path {

@@ -10,16 +10,16 @@ pub(crate) fn put_unsigned(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-pub(super) fn put_long(out: &mut Vec<u8>, value: i64) {
+pub(crate) fn put_long(out: &mut Vec<u8>, value: i64) {
     put_unsigned(out, ((value << 1) ^ (value >> 63)) as u64);
 }
 
-pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_long(out, bytes.len() as i64);
     out.extend_from_slice(bytes);
 }
 
-pub(super) fn get_long(input: &mut Bytes) -> Option<i64> {
+pub(crate) fn get_long(input: &mut Bytes) -> Option<i64> {
     let mut value = 0u64;
     for shift in (0..64).step_by(7) {
         let byte = input.try_get_u8().ok()?;
@@ -31,7 +31,7 @@ pub(super) fn get_long(input: &mut Bytes) -> Option<i64> {
     None
 }
 
-pub(super) fn get_bytes(input: &mut Bytes) -> Option<Bytes> {
+pub(crate) fn get_bytes(input: &mut Bytes) -> Option<Bytes> {
     let length = usize::try_from(get_long(input)?).ok().filter(|length| *length <= input.len())?;
     Some(input.split_to(length))
 }

@@ -2,36 +2,59 @@
 
 use weir_compaction::check_rows;
 use weir_storage::{Result, error, fail};
-use weir_table::options::{IndexType, Options, Settings};
+use weir_table::options::{IndexType, Settings};
 use weir_table::{
     Access, Scratch, StoredTable, TableConfig, check_features, check_stored_keys, find_columns,
     recorded_index, set_recorded_index, stored_schema, terms,
 };
 use weir_timeline::{MetaClient, Properties};
 
+use super::builder::MaintenanceBuilder;
+use super::reports::{AdoptReport, Check, Event};
+
 const METADATA_KEYS: [&str; 2] =
     ["hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"];
 
-/// What adopting a table comes to. Nothing is written to find that out.
-pub struct Adoption {
-    /// The table's type, key and index, in a line.
-    pub description: String,
-    /// The properties to store.
-    pub properties: Properties,
-    /// Each change, in words.
-    pub changes: Vec<String>,
-}
+impl MaintenanceBuilder {
+    /// Makes a table that Java Hudi wrote ready for weir. Stop its writers first. After a crash, call
+    /// it again.
+    ///
+    /// For a table with the bucket index, set `hoodie.bucket.index.num.buckets`.
+    pub async fn adopt(&self) -> Result<AdoptReport> {
+        let (before, _) = MetaClient::inspect(self.context()?).await?;
+        before.check_no_writer(self.take_over).await?;
+        let (report, properties) = self.plan_adoption(&before).await?;
+        if report.changes.is_empty() {
+            return Ok(report);
+        }
+        (self.notify)(Event::Adopting(&report));
+        // Checking the keys may have taken long.
+        let (now, _) = MetaClient::inspect(self.context()?).await?;
+        now.check_no_writer(self.take_over).await?;
+        if now.properties() != before.properties()
+            || now.view().totals().writes != before.view().totals().writes
+        {
+            fail!(
+                Conflict,
+                "another writer has changed {} meanwhile. Stop it, and run again",
+                self.location
+            );
+        }
+        now.adopt(&properties).await.map(|()| report)
+    }
 
-impl Adoption {
-    /// Fails, by name, at whatever weir cannot honour. `on_group` is told the bytes that are read.
-    pub async fn plan(
-        meta_client: &MetaClient,
-        given: &Options,
-        on_group: impl Fn(u64) + Send + Sync,
-    ) -> Result<Self> {
-        let (storage, view, settings) =
-            (meta_client.storage(), meta_client.view(), Settings::new(given)?);
-        let (services, _) = crate::services::offline_settings(given, true)?;
+    /// What [`Self::adopt`] would do.
+    pub async fn adopt_dry_run(&self) -> Result<AdoptReport> {
+        let (meta_client, _) = MetaClient::inspect(self.context()?).await?;
+        Ok(self.plan_adoption(&meta_client).await?.0)
+    }
+
+    /// The changes, and the properties to store. Fails, by name, at whatever weir cannot honour.
+    async fn plan_adoption(&self, meta_client: &MetaClient) -> Result<(AdoptReport, Properties)> {
+        let (storage, view) = (meta_client.storage(), meta_client.view());
+        let (settings, services) = self.settings(Access::Read)?;
+        self.start_check(Check::Keys, meta_client);
+        let on_group = |bytes| (self.notify)(Event::Checked(bytes));
         let mut wanted = meta_client.properties().clone();
         METADATA_KEYS
             .into_iter()
@@ -100,7 +123,7 @@ impl Adoption {
                 None => format!("clear {key}"),
             });
         }
-        Ok(Self { description: format!("{table}{why}"), properties: wanted, changes })
+        Ok((AdoptReport { description: format!("{table}{why}"), changes }, wanted))
     }
 }
 

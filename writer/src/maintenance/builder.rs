@@ -1,0 +1,104 @@
+//! Which table is maintained, and with which options.
+
+use std::fmt;
+use std::sync::Arc;
+
+use object_store::ObjectStore;
+use weir_storage::{Clock, Ids, RandomIds, Result, SystemClock};
+use weir_table::Access;
+use weir_table::options::{Options, Settings, warn_of_ignored};
+use weir_timeline::{TableContext, open_storage};
+
+use super::reports::Event;
+use crate::memory::{self, Budget, PROCESS_BYTES};
+
+/// Names a table and its options. Made by [`Maintenance::builder`](super::Maintenance::builder).
+///
+/// [`Self::open`] leads to the table services. The other operations are here, since they also take
+/// tables that the services refuse. Call all of them within a tokio runtime.
+#[derive(Clone)]
+#[must_use]
+pub struct MaintenanceBuilder {
+    pub(super) location: String,
+    options: Options,
+    pub(super) take_over: bool,
+    store: Option<Arc<dyn ObjectStore>>,
+    clock: Arc<dyn Clock>,
+    ids: Arc<dyn Ids>,
+    pub(super) notify: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+}
+
+impl MaintenanceBuilder {
+    pub(super) fn new(location: String) -> Self {
+        Self {
+            location,
+            options: Options::new(),
+            take_over: false,
+            store: None,
+            clock: Arc::new(SystemClock),
+            ids: Arc::new(RandomIds),
+            notify: Arc::new(|_| ()),
+        }
+    }
+
+    /// Sets an option, under its name in Hudi's Flink writer. `docs/options.md` lists them.
+    pub fn option(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.options.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Uses this store. The location is then a URL, whose path is the table's in the store.
+    pub fn store(self, store: Arc<dyn ObjectStore>) -> Self {
+        Self { store: Some(store), ..self }
+    }
+
+    /// Takes instant times from this clock.
+    pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// Takes ids from this source.
+    pub fn ids(self, ids: Arc<dyn Ids>) -> Self {
+        Self { ids, ..self }
+    }
+
+    /// Tells [`Self::adopt`] that the writer of a recent, unfinished write is dead.
+    pub fn take_over(self) -> Self {
+        Self { take_over: true, ..self }
+    }
+
+    /// Calls `notify` at each step of a long operation, also of one that fails later.
+    pub fn on_event(self, notify: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self { notify: Arc::new(notify), ..self }
+    }
+
+    /// The memory that the options allow the workers. There are no write tasks.
+    pub fn budget(&self) -> Result<Budget> {
+        let (workers, worker_bytes) = workers(&Settings::new(&self.options)?);
+        Ok(Budget { ceiling_bytes: PROCESS_BYTES, workers, worker_bytes, ..Budget::default() })
+    }
+
+    pub(super) fn context(&self) -> Result<TableContext> {
+        let storage = open_storage(&self.location, self.store.clone())?;
+        Ok(TableContext { storage, clock: self.clock.clone(), ids: self.ids.clone() })
+    }
+
+    /// The parsed options, and what they tell the services. It warns of those that have no effect.
+    pub(super) fn settings(&self, access: Access) -> Result<(Settings, weir_compaction::Settings)> {
+        let options = Settings::new(&self.options)?;
+        warn_of_ignored(&self.options);
+        let services = weir_compaction::Settings::new(&options, workers(&options), None);
+        Ok((options, weir_compaction::Settings { access, ..services }))
+    }
+}
+
+fn workers(options: &Settings) -> (usize, usize) {
+    memory::size_workers(options, memory::available_bytes())
+}
+
+// Options are left out: one that weir refuses may hold a secret.
+impl fmt::Debug for MaintenanceBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MaintenanceBuilder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,36 @@
+//! Looks after a table outside a sink: compaction, clustering, cleaning, checks and repairs.
+//!
+//! All but adoption is safe beside a writer, and beside other maintenance.
+//!
+//! ```no_run
+//! use weir_writer::maintenance::{CompactRequest, Maintenance};
+//!
+//! # async fn nightly() -> weir_writer::Result<()> {
+//! let table = Maintenance::builder("./lake/words").option("clean.retain_commits", 10);
+//! table.open().await?.compact(&CompactRequest::default().schedule(true)).await?;
+//! for fault in table.verify().await?.faults {
+//!     eprintln!("{fault}");
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod adopt;
+mod builder;
+mod clean;
+mod cluster;
+mod compact;
+mod inspect;
+mod reports;
+mod services;
+
+pub use builder::MaintenanceBuilder;
+pub use compact::CompactRequest;
+pub use reports::{
+    AdoptReport, Check, CleanDryRun, CleanReport, ClusterDryRun, CompactDryRun, CompactReport,
+    Event, PendingPlan, PlanReport, Repair, TimelineEntry, VerifyReport,
+};
+pub use services::Maintenance;
+pub use weir_compaction::{Outcome, PendingInstant, Size, Skew, Status};
+pub use weir_table::options::TableType;
+pub use weir_timeline::{InstantTime, KeptDeletes};

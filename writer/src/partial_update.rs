@@ -1,0 +1,88 @@
+//! How a host says which columns its upserts leave as they are stored.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{Array, RecordBatch, StringArray};
+use weir_storage::{Result, fail};
+use weir_table::column_name;
+
+use crate::plan::Plan;
+
+/// The columns that the upserts of a batch leave unchanged, for
+/// [`Sink::write_partial`](crate::Sink::write_partial).
+///
+/// An unchanged column is null in its row or missing from the batch, and keeps the value that the key
+/// had before. Any other column that the batch lacks becomes null, whatever `write.missing.columns`
+/// says. Deletes and append-only tables are not affected.
+#[derive(Clone, Debug)]
+pub struct PartialUpdate(pub(crate) ColumnMask);
+
+/// Unchanged columns, by their stored names with commas between. No stored name has a comma.
+#[derive(Clone, Debug)]
+pub(crate) enum ColumnMask {
+    None,
+    AllRows(String),
+    /// A row that changes all columns has a null.
+    PerRow(StringArray),
+}
+
+impl PartialUpdate {
+    /// No column is unchanged. This is for records such as JSON's, which leave their nulls out.
+    pub fn none() -> Self {
+        Self(ColumnMask::None)
+    }
+
+    /// Every row leaves these columns unchanged.
+    pub fn all_rows(columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self(joined(columns).map_or(ColumnMask::None, ColumnMask::AllRows))
+    }
+
+    /// For each row of the batch in turn, the columns that it leaves unchanged.
+    ///
+    /// Call [`Sink::settle_moves`](crate::Sink::settle_moves) between such a batch and the next
+    /// checkpoint.
+    pub fn per_row(
+        rows: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<str>>>,
+    ) -> Self {
+        Self(ColumnMask::PerRow(rows.into_iter().map(joined).collect()))
+    }
+
+    /// Fails unless this fits the batch, and names only columns that a row can do without.
+    pub(crate) fn check(&self, batch: &RecordBatch, plan: &Plan) -> Result<()> {
+        let sets: BTreeSet<_> = match &self.0 {
+            ColumnMask::None => return Ok(()),
+            ColumnMask::AllRows(columns) => [columns.as_str()].into(),
+            ColumnMask::PerRow(rows) if rows.len() != batch.num_rows() => fail!(
+                InvalidInput,
+                "the partial update is for {} row(s), and the batch has {}. Give one entry for each row",
+                rows.len(),
+                batch.num_rows()
+            ),
+            ColumnMask::PerRow(rows) => rows.iter().flatten().collect(),
+        };
+        let table = &plan.table;
+        let needed =
+            table.sources_of(&[&table.key[..], &table.ordering, &table.partition].concat());
+        for name in sets.iter().flat_map(|columns| columns.split(',')) {
+            let mut fields = plan.schema.arrow().fields().iter().chain(batch.schema_ref().fields());
+            if !fields.any(|field| column_name(field.name()).eq_ignore_ascii_case(name)) {
+                fail!(
+                    InvalidInput,
+                    "the unchanged column `{name}` is in neither the table nor the batch. Correct the name"
+                );
+            }
+            if needed.iter().any(|field| field.eq_ignore_ascii_case(name)) {
+                fail!(
+                    InvalidInput,
+                    "`{name}` is a key, ordering or partition field, so it cannot be unchanged. Give it a value"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn joined(columns: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+    let names = columns.into_iter().map(|name| column_name(name.as_ref()).to_string());
+    names.reduce(|all, name| all + "," + &name)
+}
