@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import json
+import os
 import shutil
 
 import pyarrow as pa
@@ -192,3 +193,52 @@ def test_a_letter_does_not_replace_what_came_after_it(weir, table, tmp_path, lat
     weir.run("write", table, dead, *(["--letters-win"] if later else []))
 
     assert weir.values(table, "n") == [1, 2]
+
+
+@pytest.mark.parametrize("flags", [(), ("--type", "mor"), ("--partition-by", "day(at)")])
+def test_a_last_line_that_grows_replaces_its_row(weir, spark, table, folder, flags):
+    """An earlier line equals the start of the last, and must keep its own row."""
+    log = folder / "a.csv"
+    log.write_text("at,n\n2031-03-04,25\n2031-03-04,25")
+    for more, expected in [("", [25, 25]), ("0", [25, 250]), ("0\n2031-03-05,7", [7, 25, 2500])]:
+        with log.open("a") as file:
+            file.write(more)
+        os.utime(log, (0, 0))
+        weir.run("write", table, folder, *flags)
+        assert weir.values(table, "n") == expected
+    weir.run("write", table, folder)
+    weir.run("verify", table)
+    assert sorted(row["n"] for row in spark.read(table)) == [7, 25, 2500]
+
+
+@pytest.mark.parametrize(("start", "rest"), [("2", ",2500\n"), (",", "2500\n"), ("2,-", "2500\n")])
+def test_a_last_line_that_made_no_row_lands_once_it_is_whole(weir, table, folder, start, rest):
+    (folder / "0.csv").write_text("id,n\n1,1\n")
+    weir.run("write", table, folder)
+    for text in (start, start + rest):
+        (folder / "a.csv").write_text("id,n\n3,3\n" + text)
+        os.utime(folder / "a.csv", (0, 0))
+        weir.run("write", table, folder, "--dead-letters", folder.parent / "dead")
+    assert sorted(map(abs, weir.values(table, "n"))) == [1, 3, 2500]
+
+
+@pytest.mark.parametrize("commits", [1, 2])
+def test_a_kill_while_a_grown_line_is_replaced_loses_and_repeats_nothing(
+    weir, table, folder, commits
+):
+    """The first commit names the wrong row, and the second removes it."""
+    log = folder / "a.csv"
+    log.write_text("n\n25\n25")
+    os.utime(log, (0, 0))
+    weir.run("write", table, folder)
+    log.write_text("n\n25\n2500\n" + "1\n" * 20)
+
+    def completed():
+        return len(list((table / ".hoodie" / "timeline").glob("*_*commit")))
+
+    before = completed()
+    run = weir.start("write", table, folder, "-o", "write.rate.limit=1")
+    run.wait_for(lambda: completed() >= before + commits, "the commits")
+    run.kill()
+    weir.run("write", table, folder)
+    assert weir.values(table, "n") == [1] * 20 + [25, 2500]

@@ -54,6 +54,7 @@ if __name__ == "__main__":
     debug = Path(sys.argv[1])
     lines = [
         *_library(debug.parent / "doc" / "weir_writer"),
+        *_library(debug.parent / "doc" / "weir_ingest"),
         *_flags(debug / "weir"),
         *_java(debug / "flink" / "weir-flink.jar"),
     ]

@@ -1,7 +1,6 @@
 //! The allocator, set so that what it keeps for reuse fits the memory ceiling.
 
 // Built without huge pages, each of which would stay resident for its last used byte.
-#[cfg(not(test))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

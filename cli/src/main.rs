@@ -1,9 +1,6 @@
 //! The `weir` command.
 
 mod allocator;
-#[cfg(test)]
-mod fuzz;
-mod input;
 mod maintain;
 mod monitor;
 mod options;
@@ -11,6 +8,7 @@ mod read;
 mod report;
 mod signal;
 mod timeline;
+mod usage;
 mod write;
 
 use std::io::{self, Write};
@@ -20,8 +18,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use weir_writer::ErrorKind;
 
-use input::WrongCall;
 use maintain::{adopt, clean, cluster, compact, repair, status, verify};
+use usage::UsageError;
 
 /// Threads that wait for local files. Each has an allocator's cache, which counts as memory.
 const BLOCKING_THREADS_MAX: usize = 16;
@@ -84,7 +82,7 @@ fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             report::say(format_args!("error: {}", report::describe(&error)));
-            ExitCode::from(if is_wrong_call(&error) { 2 } else { 1 })
+            ExitCode::from(if is_usage_error(&error) { 2 } else { 1 })
         }
     }
 }
@@ -125,8 +123,8 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-fn is_wrong_call(error: &anyhow::Error) -> bool {
-    error.is::<WrongCall>()
+fn is_usage_error(error: &anyhow::Error) -> bool {
+    error.is::<UsageError>()
         || error
             .downcast_ref::<weir_writer::Error>()
             .is_some_and(|error| error.kind() == ErrorKind::InvalidOptions)

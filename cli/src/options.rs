@@ -8,7 +8,7 @@ use weir_writer::options::{
     Property, check_options, is_same_value, main_name, may_show_name, read_properties,
 };
 
-use crate::input::WrongCall;
+use crate::usage::UsageError;
 
 pub(crate) type Options = BTreeMap<String, String>;
 
@@ -37,7 +37,7 @@ impl OptionFlags {
             // The text is not repeated, since it may be a secret.
             let Some((key, value)) = option.split_once('=').filter(|it| may_show_name(it.0.trim()))
             else {
-                bail!(WrongCall(format!(
+                bail!(UsageError(format!(
                     "-o takes KEY=VALUE, with an option's name before the `=`, and -o number \
                      {number} is not that. `weir options` lists the names"
                 )));
@@ -46,7 +46,7 @@ impl OptionFlags {
         }
         for (flag, key, value) in shorthands {
             match value {
-                Some(value) if value.trim().is_empty() => bail!(WrongCall(format!(
+                Some(value) if value.trim().is_empty() => bail!(UsageError(format!(
                     "{flag} is empty, as when a shell variable is not set. Give it a value, or \
                      leave it out"
                 ))),
@@ -71,7 +71,7 @@ impl Given {
         if let Some((other_place, other)) = self.0.get(name)
             && !is_same_value(name, value, other)
         {
-            bail!(WrongCall(format!(
+            bail!(UsageError(format!(
                 "{place} and {other_place} are one option, and were given two values. Keep one"
             )));
         }
@@ -87,13 +87,13 @@ impl Given {
 fn read_config(path: &Path) -> Result<Options> {
     let file = path.display();
     let unreadable =
-        |cause: &dyn std::error::Error| WrongCall(format!("cannot read {file}: {cause}"));
+        |cause: &dyn std::error::Error| UsageError(format!("cannot read {file}: {cause}"));
     let text = std::fs::read_to_string(path).map_err(|cause| unreadable(&cause))?;
     let mut given = Given::default();
     for Property { line, key, value } in read_properties(&text).map_err(|it| unreadable(&it))? {
         // The line is not repeated: it may be the rest of a secret, which reads as a key.
         if !may_show_name(&key) || !key.contains('.') {
-            bail!(WrongCall(format!(
+            bail!(UsageError(format!(
                 "{file}, line {line}: this is not an option's name, `=` and its value. If a value \
                  spans lines, as a PEM key does, end each but its last with \\n\\"
             )));

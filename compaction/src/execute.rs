@@ -148,7 +148,7 @@ impl Services {
             storage,
             attempt,
             &self.writable_table()?,
-            &content.sort_by,
+            content,
             &settings,
             &self.signals,
         )?;

@@ -6,6 +6,7 @@
 mod background;
 mod choose;
 mod execute;
+mod removal;
 mod rewrite;
 mod services;
 mod settings;

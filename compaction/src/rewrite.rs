@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch};
+use arrow::array::{AsArray, BinaryArray, RecordBatch, StringArray};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp::distinct;
 use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, ErrorKind, PART_BYTES, Result, Storage, Upload, Uploads, error};
@@ -12,7 +14,7 @@ use weir_table::{
     RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, StoredTable, TableSchema, Tally,
     column_name, sort_run, with_column,
 };
-use weir_timeline::{Attempt, FileId, FileSlice, LiveFile, MarkerType, WriteStat};
+use weir_timeline::{Attempt, FileId, FileSlice, LiveFile, MarkerType, RewritePlan, WriteStat};
 
 use crate::{Settings, Signals};
 
@@ -32,6 +34,7 @@ pub(crate) struct Rewriter {
     attempt: Attempt,
     table: StoredTable,
     sort_columns: Vec<usize>,
+    omitted_key: Option<String>,
     encoding: Encoding,
     scratch: Scratch,
     upload_bytes: usize,
@@ -65,7 +68,7 @@ impl Rewriter {
         storage: &Storage,
         attempt: &Attempt,
         table: &StoredTable,
-        sort_by: &[String],
+        plan: &RewritePlan,
         settings: &Settings,
         signals: &Arc<Signals>,
     ) -> Result<Self> {
@@ -77,7 +80,8 @@ impl Rewriter {
         Ok(Self {
             storage: storage.metered(signals.clone()),
             attempt: attempt.clone(),
-            sort_columns: sort_columns(&table.schema, sort_by)?,
+            sort_columns: sort_columns(&table.schema, &plan.sort_by)?,
+            omitted_key: plan.omitted_key.clone(),
             encoding: Encoding::new(
                 &table.schema,
                 settings.codec,
@@ -210,8 +214,15 @@ impl Rewriter {
             });
             rows = sort_run(with_sort_keys.boxed(), &scratch, &layout, Reduce::Nothing);
         }
-        let with_record_keys = rows.map(|batch| {
+        let omitted = self.omitted_key.as_ref().map(StringArray::new_scalar);
+        let with_record_keys = rows.map(move |batch| {
             let mut batch = batch?;
+            if let Some(omitted) = &omitted {
+                let is_kept = distinct(batch.column(batch.num_columns() - 1), omitted);
+                batch = is_kept
+                    .and_then(|it| filter_record_batch(&batch, &it))
+                    .map_err(Error::internal)?;
+            }
             let keys = batch.remove_column(batch.num_columns() - 1);
             with_column(batch, KEY, BinaryArray::from(keys.as_string::<i32>().clone()))
         });

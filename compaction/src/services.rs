@@ -138,7 +138,7 @@ impl Services {
         Ok(slices.flat_map(|it| it.files()).filter(|file| file.completed < plan.time).collect())
     }
 
-    async fn busy(&mut self) -> Result<Busy> {
+    pub(crate) async fn busy(&mut self) -> Result<Busy> {
         let mut busy = Busy::new();
         for plan in [self.pending(Action::Compaction), self.pending(Action::Clustering)].concat() {
             let content = self.read_plan(&plan).await?;
@@ -243,7 +243,7 @@ impl Services {
         Ok(None)
     }
 
-    async fn request(
+    pub(crate) async fn request(
         &mut self,
         action: Action,
         content: Vec<u8>,

@@ -15,6 +15,10 @@ use crate::secrets::redact_urls;
 pub enum Term {
     /// The option with this key.
     Option(Cow<'static, str>),
+    /// A field of a configuration struct or a method of a builder, such as `FormatConfig::delimiter`.
+    Setting(Cow<'static, str>),
+    /// Exporting the rows of the table at this location.
+    Export(String),
     /// The instruction to take the table over from another job.
     TakeOver,
     /// The schema that a sink is given.
@@ -56,12 +60,19 @@ impl Term {
     pub const fn option(key: &'static str) -> Self {
         Self::Option(Cow::Borrowed(key))
     }
+
+    /// The setting with this path.
+    pub const fn setting(path: &'static str) -> Self {
+        Self::Setting(Cow::Borrowed(path))
+    }
 }
 
 impl fmt::Display for Term {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Option(key) => key,
+            Self::Setting(path) => return write!(f, "`{path}`"),
+            Self::Export(_) => "`Table::scan`",
             Self::TakeOver => "call the builder's `take_over`",
             Self::Schema => "the builder's schema",
             Self::CommitInterval => "the time between checkpoints",

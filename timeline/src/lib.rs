@@ -27,7 +27,6 @@ mod records;
 mod repair;
 mod retention;
 mod rollback;
-mod shims;
 mod time;
 mod upsert_guard;
 mod view;
@@ -51,6 +50,5 @@ pub use records::{
 };
 pub use repair::{Fault, check_timeline};
 pub use retention::{CleanPolicy, Retention};
-pub use shims::*;
 pub use time::{InstantTime, Zone};
 pub use view::{FileSlice, LiveFile, OldFile, Scope, Totals, View};

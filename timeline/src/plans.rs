@@ -14,6 +14,8 @@ use crate::{
 const CLUSTERING_STRATEGY: &str =
     "org.apache.hudi.client.clustering.run.strategy.SparkSortAndSizeExecutionStrategy";
 const SORT_COLUMNS: &str = "hoodie.clustering.plan.strategy.sort.columns";
+/// Hudi ignores this parameter, so after its run the row is still there, and is planned again.
+const OMITTED_KEY: &str = "weir.omitted.record.key.v1";
 const MIB: f64 = (1 << 20) as f64;
 
 /// A file group with its files, as a view has it.
@@ -52,6 +54,8 @@ pub struct RewritePlan {
     pub outputs: Vec<Vec<PlannedSlice>>,
     /// The columns that a clustering sorts by.
     pub sort_by: Vec<String>,
+    /// The record key of a row that a clustering leaves out.
+    pub omitted_key: Option<String>,
 }
 
 /// What the two kinds of plan hold, as far as weir reads it.
@@ -99,15 +103,16 @@ impl RewritePlan {
         match read_plan(storage, plan).await? {
             StoredRewrite { operations: Some(slices), .. } => Ok(Self {
                 outputs: slices.into_iter().map(|slice| vec![slice]).collect(),
-                sort_by: Vec::new(),
+                ..Self::default()
             }),
             StoredRewrite { clustering_plan: Some(clustering), .. } => {
-                let sort_by = clustering.strategy["strategyParams"][SORT_COLUMNS].as_str();
-                let sort_by = sort_by.unwrap_or_default().split(',').map(str::trim);
+                let parameter = |name| clustering.strategy["strategyParams"][name].as_str();
+                let sort_by = parameter(SORT_COLUMNS).unwrap_or_default().split(',').map(str::trim);
                 let groups = clustering.input_groups.into_iter().map(|group| group.slices);
                 Ok(Self {
                     outputs: groups.filter(|slices| !slices.is_empty()).collect(),
                     sort_by: sort_by.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
+                    omitted_key: parameter(OMITTED_KEY).map(str::to_owned),
                 })
             }
             _ => Err(unreadable(storage, plan)),
@@ -137,6 +142,23 @@ impl RewritePlan {
 
     /// The plan to merge each group of slices into one file.
     pub fn clustering(storage: &Storage, groups: &[Vec<Slice<'_>>], sort_by: &[String]) -> Vec<u8> {
+        Self::replacing(
+            storage,
+            groups,
+            (!sort_by.is_empty()).then(|| (SORT_COLUMNS, sort_by.join(","))),
+        )
+    }
+
+    /// The plan of a clustering that rewrites one slice without the row that has `record_key`.
+    pub fn removal(storage: &Storage, slice: Slice<'_>, record_key: &str) -> Vec<u8> {
+        Self::replacing(storage, &[vec![slice]], Some((OMITTED_KEY, record_key.to_owned())))
+    }
+
+    fn replacing(
+        storage: &Storage,
+        groups: &[Vec<Slice<'_>>],
+        parameter: Option<(&str, String)>,
+    ) -> Vec<u8> {
         let info = |(partition, id, slice): &Slice<'_>| {
             json!({
                 "dataFilePath": slice.base.as_ref().map(|base| storage.absolute(&base.path)),
@@ -153,8 +175,7 @@ impl RewritePlan {
                 "extraMetadata": {},
             })
         };
-        let parameters =
-            BTreeMap::from_iter((!sort_by.is_empty()).then(|| (SORT_COLUMNS, sort_by.join(","))));
+        let parameters = BTreeMap::from_iter(parameter);
         let plan = json!({
             "operationType": "CLUSTER",
             "clusteringPlan": {

@@ -75,6 +75,11 @@ impl DryRun {
         &self.partition
     }
 
+    /// Whether weir fills this column itself, as it does for `day(at)`.
+    pub fn is_derived(&self, column: &str) -> bool {
+        self.plan.table.is_derived(column)
+    }
+
     /// The zone of input times that state none.
     pub fn time_zone(&self) -> TimeZone {
         self.plan.table.zone
@@ -122,14 +127,13 @@ impl DryRun {
 
     /// Refuses a batch that a sink would refuse, and notes its keys, which may spill to local disk.
     pub async fn check(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (batch, _) = crate::internal::split_markers(batch);
         if self.plan.settings.evolves
             && let Some((plan, changes)) = self.plan.widened(batch.schema_ref().fields())?
         {
             tracing::info!("the schema would change: {}", changes.join(", "));
             (self.router, self.plan) = (Router::new(plan.clone())?, plan);
         }
-        let routed = self.router.check(&batch)?;
+        let routed = self.router.check(batch)?;
         if !self.is_keyed() {
             return Ok(());
         }

@@ -121,9 +121,8 @@ impl Sink {
     /// Waits while memory is spent, the rate limit holds rows back, or compaction is too far behind.
     /// Cancelling it fails the sink.
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (batch, partial) = crate::internal::split_markers(batch);
         let coordination = self.coordinator.coordination.clone();
-        coordination.fence.explained(self.take_in(&batch, partial.as_ref())).await
+        coordination.fence.explained(self.take_in(batch, None)).await
     }
 
     /// As [`Self::write`], for upserts that leave the columns that `partial` names as they are stored.

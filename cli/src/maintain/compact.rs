@@ -9,11 +9,11 @@ use weir_writer::maintenance::{CompactRequest, Event, InstantTime, Maintenance};
 use weir_writer::{Error, ErrorKind};
 
 use super::{amount, builder, clean, fit_memory, print_plans, show, unless_stopped};
-use crate::input::WrongCall;
-use crate::monitor::{MetricsFlag, health};
+use crate::monitor::{HEALTH, MetricsFlag};
 use crate::options::{OptionFlags, Options};
 use crate::report::{describe, say, spell};
 use crate::signal::stop_signal;
+use crate::usage::UsageError;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -177,7 +177,7 @@ impl CompactArgs {
         match (self.plan_select_strategy, self.max_num_plans, self.target_instants.is_empty()) {
             (None | Some(Selection::All), None, true) | (None | Some(Selection::Instants), None, false) => Ok(None),
             (None | Some(Selection::NumInstants), count, true) => Ok(count.or(Some(1))),
-            _ => Err(WrongCall(
+            _ => Err(UsageError(
                 "--plan-select-strategy num_instants goes with --max-num-plans, `instants` needs --target-instants, and `all` takes neither".to_owned(),
             ).into()),
         }
@@ -209,7 +209,7 @@ pub(crate) async fn run(args: CompactArgs) -> Result<()> {
     let (ceiling, stop) = (fit_memory(&builder)?, stop_signal(|| ())?);
     let mut maintenance = builder.open().await?;
     if let Some(time) = args.target_instants.iter().find(|it| !maintenance.has_instant(**it)) {
-        bail!(WrongCall(format!("there is no plan {time}. `weir timeline` lists the instants")));
+        bail!(UsageError(format!("there is no plan {time}. `weir timeline` lists the instants")));
     }
     if args.dry_run {
         let dry_run = maintenance.compact_dry_run(&request).await?;
@@ -248,13 +248,13 @@ pub(crate) async fn run(args: CompactArgs) -> Result<()> {
         let pause = if args.service { interval.max(RETRY_PAUSE) } else { RETRY_PAUSE };
         if let Err(error) = outcome.map_err(|error| describe(&error)) {
             tracing::warn!("the round has failed, and is tried again in {pause:?}: {error}");
-            health::fail_after(
+            HEALTH.fail_after(
                 HEALTH_CHECK,
                 Duration::ZERO,
                 format!("the last round has failed: {error}"),
             );
         } else {
-            health::pass(HEALTH_CHECK);
+            HEALTH.pass(HEALTH_CHECK);
         }
         let _has_passed_or_is_stopped = tokio::time::timeout(pause, stop.clone()).await;
     }

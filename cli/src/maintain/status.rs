@@ -7,10 +7,10 @@ use anyhow::Result;
 use chrono::DateTime;
 use indicatif::{HumanBytes, HumanCount, HumanDuration};
 use serde_json::Value;
+use weir_ingest::is_bookkeeping;
 use weir_writer::maintenance::{Skew, Status, TableType};
 
 use super::{amount, builder};
-use crate::input::is_bookkeeping;
 use crate::options::OptionFlags;
 use crate::report::{counted, spell, stdout};
 

@@ -1,8 +1,8 @@
 //! `--metrics`: Prometheus's `/metrics`, and `/healthz`.
 
 mod catalog;
-pub(crate) mod health;
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,6 +13,10 @@ use metrics::gauge;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::net::TcpListener;
+use weir_ingest::Health;
+
+/// What `/healthz` answers.
+pub(crate) static HEALTH: LazyLock<Health> = LazyLock::new(Health::default);
 
 const BUCKET_SECONDS: [f64; 12] =
     [0.005, 0.025, 0.1, 0.25, 0.5, 1., 2.5, 5., 15., 60., 300., 1800.];
@@ -65,12 +69,12 @@ fn render(figures: &PrometheusHandle) -> String {
     if let Some(process) = system.process(own) {
         gauge!("process_resident_memory_bytes").set(process.memory() as f64);
     }
-    gauge!("weir_failing_checks").set(health::failures().len() as f64);
+    gauge!("weir_failing_checks").set(HEALTH.failures().len() as f64);
     figures.render()
 }
 
 fn verdict() -> (StatusCode, String) {
-    match health::failures()[..] {
+    match HEALTH.failures()[..] {
         [] => (StatusCode::OK, "ok\n".to_owned()),
         ref failures => (StatusCode::SERVICE_UNAVAILABLE, failures.join("\n") + "\n"),
     }

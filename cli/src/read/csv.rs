@@ -8,9 +8,6 @@ use arrow::datatypes::{DataType, Schema};
 use arrow::json::writer::{NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::json;
-use crate::input::is_mistakable;
-
 enum Column<'a> {
     Plain(ArrayFormatter<'a>),
     Nested(NullableEncoder<'a>),
@@ -22,7 +19,7 @@ pub(super) fn header(schema: &Schema) -> Vec<u8> {
 }
 
 pub(super) fn append_rows(mut out: Vec<u8>, batch: &RecordBatch) -> Result<Vec<u8>> {
-    let (json_options, text_options) = (json::options(), FormatOptions::default());
+    let (json_options, text_options) = (weir_ingest::json_options(), FormatOptions::default());
     let (schema, mut columns) = (batch.schema_ref(), Vec::new());
     for (field, array) in schema.fields().iter().zip(batch.columns()) {
         columns.push(if field.data_type().is_nested() {
@@ -91,7 +88,7 @@ fn append_field(out: &mut Vec<u8>, field: &[u8], is_alone: bool) {
 
 fn needs_quotes(field: &[u8], is_alone: bool) -> bool {
     field.iter().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r'))
-        || str::from_utf8(field).is_ok_and(is_mistakable)
+        || str::from_utf8(field).is_ok_and(weir_ingest::needs_quotes)
         || field.starts_with("\u{feff}".as_bytes())
         // A header of one name shows no separator, so any of these could be taken for it.
         || is_alone && field.iter().any(|byte| matches!(byte, b';' | b'\t' | b'|'))

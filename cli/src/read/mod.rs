@@ -2,7 +2,6 @@
 
 mod csv;
 mod follow;
-pub(crate) mod json;
 mod output;
 mod printer;
 
@@ -13,10 +12,10 @@ use anyhow::Result;
 use futures::TryStreamExt;
 use weir_writer::{Rows, Scan, Table};
 
-use crate::input::WrongCall;
 use crate::monitor::MetricsFlag;
 use crate::options::OptionFlags;
 use crate::report::{rows_stdout, rows_to};
+use crate::usage::UsageError;
 use printer::{Format, Printer};
 
 const EXAMPLES: &str = "\
@@ -87,11 +86,11 @@ pub(crate) async fn run(args: ReadArgs) -> Result<()> {
     let format = format.unwrap_or(default_format);
     if format == Format::Parquet && is_terminal {
         return Err(
-            WrongCall("Parquet is not for a terminal. Give --output FILE".to_owned()).into()
+            UsageError("Parquet is not for a terminal. Give --output FILE".to_owned()).into()
         );
     }
     if format == Format::Parquet && args.follow {
-        return Err(WrongCall(
+        return Err(UsageError(
             "a Parquet file has to end, and --follow does not. Use csv or jsonl".to_owned(),
         )
         .into());

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::printer::Format;
-use crate::input::WrongCall;
+use crate::usage::UsageError;
 
 /// The format that a file's name asks for, if it asks for one.
 pub(super) fn format_of(path: &Path) -> Result<Option<Format>> {
@@ -17,7 +17,7 @@ pub(super) fn format_of(path: &Path) -> Result<Option<Format>> {
         "parquet" => Ok(Some(Format::Parquet)),
         "jsonl" | "ndjson" | "json" => Ok(Some(Format::Jsonl)),
         "" | "txt" => Ok(None),
-        other => Err(WrongCall(format!("weir does not write .{other} files. Name a .csv, .jsonl or .parquet file, or give --format")).into()),
+        other => Err(UsageError(format!("weir does not write .{other} files. Name a .csv, .jsonl or .parquet file, or give --format")).into()),
     }
 }
 

@@ -13,7 +13,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use weir_writer::GREGORIAN_FOOTER_ENTRY;
 
-use super::{csv, json};
+use super::csv;
 use crate::report::escaped;
 
 /// A table's columns are as wide as a page of this many rows needs.
@@ -75,7 +75,7 @@ impl Printer {
                 table(schema, &std::mem::take(page))
             }
             Self::Csv { header } => csv::append_rows(std::mem::take(header), batch),
-            Self::Jsonl => json::lines(batch),
+            Self::Jsonl => Ok(weir_ingest::json_lines(batch)?),
             Self::Parquet(writer) => {
                 writer.write(batch)?;
                 if writer.memory_size() >= ROW_GROUP_BYTES {

@@ -20,6 +20,12 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
             "hoodie.keygen.timebased.timezone" => "--time-zone",
             _ => return None,
         },
+        // Each flag of `weir write` is named after the setting that it fills.
+        Term::Setting(path) => match path.rsplit("::").next()? {
+            "column_types" => "--column-type",
+            name => return Some(format!("--{}", name.replace('_', "-"))),
+        },
+        Term::Export(table) => return Some(format!("`weir read {table} --output rows.parquet`")),
         Term::TakeOver => "pass --take-over",
         Term::Schema => "--schema",
         Term::CommitInterval => "--commit-every",

@@ -1,16 +1,18 @@
 //! The arguments of `weir write`.
 
+use std::io::{self, IsTerminal};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use weir_writer::internal::Preview;
+use weir_ingest::{Pipeline, SourceConfig};
+use weir_writer::{Budget, Sink};
 
-use super::mirror::MirrorFlags;
-use crate::input::{InputFlags, KAFKA_SCHEME, KafkaFlags, WrongCall};
+use super::flags::{DebeziumFlags, InputFlags, KafkaFlags};
 use crate::monitor::MetricsFlag;
 use crate::options::{OptionFlags, Options};
+use crate::usage::UsageError;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,14 +37,9 @@ Examples:
 
 A row whose _hoodie_is_deleted is true deletes its key. After a crash, run the same command again.";
 
-const INTERVAL_DEFAULT: Duration = Duration::from_secs(30);
-
-/// Longer than any run, and short enough to add to the clock.
-const INTERVAL_MAX: Duration = Duration::from_secs(1 << 32);
-
-const KEY_OPTION: &str = "hoodie.datasource.write.recordkey.field";
-const ORDERING_OPTION: &str = "ordering.fields";
-const PARTITION_OPTION: &str = "hoodie.datasource.write.partitionpath.field";
+const KAFKA_SCHEME: &str = "kafka://";
+/// Starts the options that are settings of the Kafka client.
+const CLIENT_PREFIX: &str = "properties.";
 
 const TABLE: &str = "The table (stored by the first run)";
 
@@ -55,7 +52,7 @@ pub(crate) struct WriteArgs {
 
     /// Files, folders, - for standard input, or kafka://HOST:PORT/TOPIC [default: -]
     #[arg(value_name = "INPUT")]
-    pub(super) inputs: Vec<String>,
+    inputs: Vec<String>,
 
     /// Commit this often, and at the end of input [default: 30s; an overwrite or bulk_insert is one commit]
     #[arg(long, value_name = "TIME", value_parser = parse_interval)]
@@ -63,7 +60,7 @@ pub(crate) struct WriteArgs {
 
     /// Also commit after this many rows
     #[arg(long, value_name = "N")]
-    pub(super) commit_rows: Option<NonZeroUsize>,
+    commit_rows: Option<NonZeroUsize>,
 
     /// Write nothing: check the input, and show the table and how many rows share a key
     #[arg(long)]
@@ -71,11 +68,11 @@ pub(crate) struct WriteArgs {
 
     /// Load files again that the table has already taken in
     #[arg(long)]
-    pub(super) replay: bool,
+    replay: bool,
 
     /// Replace another job that owns the table
     #[arg(long)]
-    pub(super) take_over: bool,
+    take_over: bool,
 
     /// Keep bad records in this folder or URL, and go on [default: a bad record stops the run]
     #[arg(long, value_name = "FOLDER")]
@@ -83,7 +80,7 @@ pub(crate) struct WriteArgs {
 
     /// Stop after all when more than this share of 1,000 records in a row are bad
     #[arg(long, value_name = "PERCENT", default_value = "50%", value_parser = parse_percent, requires = "dead_letters")]
-    pub(super) max_rejects: u8,
+    max_rejects: u8,
 
     #[command(flatten)]
     pub(super) metrics: MetricsFlag,
@@ -117,95 +114,86 @@ pub(crate) struct WriteArgs {
     schema: Option<PathBuf>,
 
     #[command(flatten, next_help_heading = "Input")]
-    pub(super) input: InputFlags,
+    input: InputFlags,
 
     #[command(flatten, next_help_heading = "Kafka (client settings: -o properties.NAME=VALUE)")]
-    pub(super) kafka: KafkaFlags,
+    kafka: KafkaFlags,
 
     #[command(flatten, next_help_heading = "Debezium")]
-    pub(super) mirror: MirrorFlags,
+    debezium: DebeziumFlags,
 
     #[command(flatten)]
     options: OptionFlags,
 }
 
 impl WriteArgs {
-    /// Refuses flags that do not go with the input, and sets those that follow from others.
-    pub(super) fn complete(&mut self) -> Result<()> {
-        let misplaced = match self.topic() {
-            None => self.kafka.any().map(|flag| format!("{flag} goes with a kafka:// input")),
-            Some(_) if self.replay => {
-                Some("--replay is for files. --move-to earliest reads a topic again".to_owned())
-            }
-            Some(_) if self.input.skip_lines > 0 || self.input.delimiter.is_some() => {
-                Some("--skip-lines and --delimiter are for files and standard input".to_owned())
-            }
-            Some(_) => None,
-        };
-        if let Some(message) = misplaced {
-            bail!(WrongCall(message));
-        }
-        self.kafka.until_caught_up |= self.dry_run;
-        self.input.keeps_zeros = self.schema.is_none();
-        self.input.keeps_rejects = self.dead_letters.is_some();
-        let options = self.options()?;
-        let names = |key: &str| {
-            let names = options.get(key).into_iter().flat_map(|names| names.split(','));
-            names.map(|name| name.trim().to_owned())
-        };
-        // A partition field may stand within a function, as in `day(at)`.
-        let within = |name: String| Some(name.split_once('(')?.1.strip_suffix(')')?.to_owned());
-        self.input.ordering_fields = names(ORDERING_OPTION).collect();
-        self.input.defining_columns = [KEY_OPTION, ORDERING_OPTION, PARTITION_OPTION]
+    /// The pipeline that the arguments describe, and the memory that it may take.
+    pub(super) fn pipeline(&self) -> Result<(Pipeline, Budget)> {
+        let mut options = self.options()?;
+        let source = self.source(&mut options)?;
+        let table = options
             .into_iter()
-            .flat_map(names)
-            .chain(names(PARTITION_OPTION).filter_map(within))
-            .collect();
-        self.input.is_frozen = (options.get("write.schema.evolution.enabled"))
-            .is_some_and(|value| value.trim().eq_ignore_ascii_case("false"));
-        Ok(())
+            .fold(Sink::builder(&self.table), |table, (key, value)| table.option(key, value));
+        let table = if self.take_over { table.take_over() } else { table };
+        let budget = table.budget()?;
+        let mut pipeline = Pipeline::new(table, source)
+            .format(self.input.format_config())
+            .debezium(self.debezium.config())
+            .max_rejects(self.max_rejects);
+        pipeline = self.avro_schema()?.into_iter().fold(pipeline, Pipeline::avro_schema);
+        pipeline = self.commit_every.into_iter().fold(pipeline, Pipeline::commit_every);
+        pipeline = self.commit_rows.into_iter().fold(pipeline, Pipeline::commit_rows);
+        Ok((self.dead_letters.iter().fold(pipeline, Pipeline::dead_letters), budget))
     }
 
-    /// The URL of the topic, if that is the input.
-    pub(super) fn topic(&self) -> Option<&str> {
-        match &self.inputs[..] {
-            [only] if only.starts_with(KAFKA_SCHEME) => Some(only),
-            _ => None,
+    /// The inputs. A topic takes its client's settings out of the `options`.
+    fn source(&self, options: &mut Options) -> Result<SourceConfig> {
+        let refuse = |message: &str| Err(UsageError(message.to_owned()).into());
+        if let [url] = &self.inputs[..]
+            && url.starts_with(KAFKA_SCHEME)
+        {
+            if self.replay {
+                return refuse("--replay is for files. --move-to earliest reads a topic again");
+            }
+            let mut topic = self.kafka.config(url);
+            options.retain(|key, value| {
+                let name = key.strip_prefix(CLIENT_PREFIX).filter(|it| !it.starts_with("hadoop."));
+                name.map(|name| topic.properties.insert(name.to_owned(), value.clone())).is_none()
+            });
+            return Ok(topic.into());
         }
+        if let Some(flag) = self.kafka.any() {
+            bail!(UsageError(format!("{flag} goes with a kafka:// input")));
+        }
+        if self.inputs.is_empty() && io::stdin().is_terminal() {
+            return refuse(
+                "there is no input. Name a file or a folder, pipe records in, or pass `-` to type them.",
+            );
+        }
+        let paths = if self.inputs.is_empty() { &["-".to_owned()][..] } else { &self.inputs };
+        let mut files = self.input.file_config(paths);
+        files.replay = self.replay;
+        Ok(files.into())
     }
 
-    pub(super) fn has_key(&self) -> Result<bool> {
-        Ok(self.options()?.contains_key(KEY_OPTION))
-    }
-
-    pub(super) fn avro_schema(&self) -> Result<Option<String>> {
+    fn avro_schema(&self) -> Result<Option<String>> {
         let Some(path) = &self.schema else { return Ok(None) };
         let json = std::fs::read_to_string(path)
-            .map_err(|cause| WrongCall(format!("cannot read {}: {cause}", path.display())))?;
+            .map_err(|cause| UsageError(format!("cannot read {}: {cause}", path.display())))?;
         Ok(Some(json.trim_start_matches('\u{FEFF}').to_owned()))
-    }
-    /// The time between two commits, which for some operations is more than any run takes.
-    pub(super) fn interval(&self, table: &Preview) -> Result<Duration> {
-        if table.overwrites() && (self.commit_every.is_some() || self.commit_rows.is_some()) {
-            let message = "an overwrite is one commit, since a second would replace the first. Leave --commit-every and --commit-rows out";
-            return Err(WrongCall(message.to_owned()).into());
-        }
-        let is_one_commit = table.overwrites() || table.is_bulk() && self.commit_every.is_none();
-        if is_one_commit && self.topic().is_some() && !self.kafka.until_caught_up {
-            bail!(WrongCall("this write.operation commits at the end of the input, which a topic has with --until-caught-up".to_owned()));
-        }
-        let default =
-            if table.overwrites() || table.is_bulk() { INTERVAL_MAX } else { INTERVAL_DEFAULT };
-        Ok(self.commit_every.unwrap_or(default).min(INTERVAL_MAX))
     }
 
     /// All options, with those that the flags stand for.
-    pub(super) fn options(&self) -> Result<Options> {
+    fn options(&self) -> Result<Options> {
         self.options.gather(&[
             ("--type", "table.type", self.table_type.clone()),
-            ("--key", KEY_OPTION, self.key.clone()),
-            ("--order-by", ORDERING_OPTION, self.order_by.clone()),
-            ("--partition-by", PARTITION_OPTION, self.partition_by.clone()),
+            ("--key", "hoodie.datasource.write.recordkey.field", self.key.clone()),
+            ("--order-by", "ordering.fields", self.order_by.clone()),
+            (
+                "--partition-by",
+                "hoodie.datasource.write.partitionpath.field",
+                self.partition_by.clone(),
+            ),
             ("--time-zone", "hoodie.keygen.timebased.timezone", self.time_zone.clone()),
             (
                 "--buckets",

@@ -1,10 +1,8 @@
 //! The words that open and close a write.
 
-use std::time::Duration;
-
 use indicatif::{HumanBytes, HumanCount};
-use weir_writer::Stats;
-use weir_writer::internal::{Preview, type_name};
+use weir_ingest::Summary;
+use weir_writer::{DryRun, type_name};
 
 use crate::report::{counted, say};
 
@@ -12,7 +10,7 @@ use crate::report::{counted, say};
 const NAME_WIDTH_MAX: usize = 60;
 
 /// What a table is, with its columns and the names that they had in the input.
-pub(super) fn table(heading: &str, table: &Preview, renamed: &[(String, String)]) -> String {
+pub(super) fn table(heading: &str, table: &DryRun, renamed: &[(String, String)]) -> String {
     let schema = table.schema();
     let lengths = schema.fields().iter().map(|field| field.name().len());
     let width = lengths.max().unwrap_or(0).min(NAME_WIDTH_MAX);
@@ -27,10 +25,10 @@ pub(super) fn table(heading: &str, table: &Preview, renamed: &[(String, String)]
     text
 }
 
-pub(super) fn written(stats: &Stats, is_keyed: bool, elapsed: Duration) -> String {
+pub(super) fn written(Summary { stats, is_keyed, elapsed, .. }: &Summary) -> String {
     let mut rows =
         format!("{} in: {} written", counted(stats.rows_in, "row"), HumanCount(stats.rows_written));
-    if is_keyed {
+    if *is_keyed {
         let (deleted, merged) = (HumanCount(stats.rows_deleted), HumanCount(stats.rows_merged));
         rows += &format!(", {deleted} deleted, {merged} merged with another row of the same key");
     }
@@ -46,8 +44,16 @@ pub(super) fn written(stats: &Stats, is_keyed: bool, elapsed: Duration) -> Strin
     )
 }
 
-pub(super) fn rejected(records: u64, folder: &str) -> String {
-    format!("{} rejected, and kept in {folder}", counted(records, "record"))
+pub(super) fn dry_run(Summary { stats, distinct_keys, rejected, .. }: &Summary) -> String {
+    let mut outcome = format!("{} would be taken in", counted(stats.rows_in, "row"));
+    if let Some(keys) = *distinct_keys {
+        let (keys, merged) = (counted(keys, "key"), counted(stats.rows_in - keys, "row"));
+        outcome += &format!(", with {keys}: {merged} would merge with another of the same key");
+    }
+    if *rejected > 0 {
+        outcome += &format!("; {} would be rejected", counted(*rejected, "record"));
+    }
+    outcome + ". Nothing was written."
 }
 
 pub(super) fn say_hot_keys(keys: &[(String, f64)]) {

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
 use weir_storage::{Clock, Ids, RandomIds, Result, SystemClock};
-use weir_table::MemoryPool;
+use weir_table::{MemoryPool, Table, TableBuilder};
 use weir_timeline::{Claim, CommitterSettings, TableContext, open_storage};
 
 use crate::coordinator::running::{Running, Wiring};
 use crate::dry_run::DryRun;
 use crate::index::Progress;
+use crate::maintenance::{Maintenance, MaintenanceBuilder};
 use crate::memory::{self, Budget, PROCESS_BYTES};
 use crate::parts::{Coordinator, Ticket};
 use crate::plan::Plan;
@@ -150,6 +151,37 @@ impl SinkBuilder {
 
     pub(crate) fn scope(self, scope: u64) -> Self {
         Self { scope: Some(scope), ..self }
+    }
+
+    /// The table's path or URL.
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// The store that [`Self::store`] has set.
+    pub fn given_store(&self) -> Option<Arc<dyn ObjectStore>> {
+        self.store.clone()
+    }
+
+    /// The value that [`Self::option`] has set for an option, under any of its names.
+    pub fn option_value(&self, key: &str) -> Option<&str> {
+        let is_it = |name: &str| options::main_name(name) == options::main_name(key);
+        self.options.iter().find(|(name, _)| is_it(name)).map(|(_, value)| value.as_str())
+    }
+
+    /// A reader of the same table, with the same options and store.
+    pub fn table(&self) -> TableBuilder {
+        let builder = Table::builder(&self.location);
+        let builder = self.store.iter().cloned().fold(builder, TableBuilder::store);
+        self.options.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
+    }
+
+    /// Maintenance of the same table, with the same options, store, clock and ids.
+    pub fn maintenance(&self) -> MaintenanceBuilder {
+        let builder =
+            Maintenance::builder(&self.location).clock(self.clock.clone()).ids(self.ids.clone());
+        let builder = self.store.iter().cloned().fold(builder, MaintenanceBuilder::store);
+        self.options.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
 
     /// The memory and the pace that the options allow on this machine. It reads no storage.

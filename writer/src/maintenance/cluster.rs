@@ -1,11 +1,16 @@
 //! Clustering on demand.
 
-use weir_compaction::When;
+use std::time::Duration;
+
+use weir_compaction::{Outcome, When};
 use weir_storage::{Result, Term, fail};
 use weir_timeline::Action;
 
 use super::reports::{ClusterDryRun, PlanReport};
 use super::services::Maintenance;
+
+/// How often a plan is looked at that another process is running.
+const PLAN_POLL: Duration = Duration::from_millis(500);
 
 impl Maintenance {
     /// Runs the pending clusterings of an append-only table, and then merges all its small files.
@@ -38,6 +43,28 @@ impl Maintenance {
         let pending = self.describe_plans(self.services.pending(Action::Clustering)).await?;
         let (to_plan, merged_files) = self.services.preview_clustering().await?;
         Ok(ClusterDryRun { pending, to_plan, merged_files })
+    }
+
+    /// Removes one row from an append-only table, by its `_hoodie_partition_path` and its
+    /// `_hoodie_record_key`. It is safe to repeat.
+    ///
+    /// A clustering rewrites the row's file without it, so a follower is told nothing. Earlier
+    /// snapshots have the row until they are cleaned.
+    pub async fn remove_row(&mut self, partition: &str, record_key: &str) -> Result<()> {
+        self.check_append_only()?;
+        loop {
+            self.refresh().await?;
+            // A pending plan may be about to copy the row into another file.
+            for plan in self.services.pending(Action::Clustering) {
+                while self.services.run(&plan, true).await? == Outcome::RunsElsewhere {
+                    tokio::time::sleep(PLAN_POLL).await;
+                    self.refresh().await?;
+                }
+            }
+            if !self.services.plan_removal(partition, record_key).await? {
+                return Ok(());
+            }
+        }
     }
 
     fn check_append_only(&self) -> Result<()> {

@@ -1,0 +1,131 @@
+//! Shows a pipeline's events as lines and progress bars.
+
+use std::io::Write;
+
+use indicatif::{HumanBytes, ProgressBar};
+use parking_lot::Mutex;
+use weir_ingest::{Event, Summary};
+use weir_writer::Budget;
+
+use super::args::WriteArgs;
+use super::summary;
+use crate::report::{counted, progress_bar, say, stdout};
+
+/// From this size of its input on, a run logs how much memory it may take.
+const LONG_RUN_BYTES: u64 = 256 << 20;
+
+pub(super) struct Progress {
+    table: String,
+    dead_letters: Option<String>,
+    is_dry_run: bool,
+    budget: Budget,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The bar that shows, with what it measures.
+    bar: Option<(&'static str, ProgressBar)>,
+    ceiling_bytes: usize,
+}
+
+impl State {
+    /// The bar for `phase`, which takes the place of any other.
+    fn bar(&mut self, phase: &'static str, total: Option<u64>) -> &ProgressBar {
+        self.bar.take_if(|(shown, _)| *shown != phase);
+        &self.bar.get_or_insert_with(|| (phase, progress_bar(total).with_message(phase))).1
+    }
+}
+
+impl Progress {
+    pub(super) fn new(args: &WriteArgs, budget: Budget) -> Self {
+        let (table, dead_letters) = (args.table.clone(), args.dead_letters.clone());
+        Self { table, dead_letters, is_dry_run: args.dry_run, budget, state: Mutex::default() }
+    }
+
+    pub(super) fn show(&self, event: Event<'_>) {
+        let mut state = self.state.lock();
+        match event {
+            Event::NoRecords => say("No record has come, so no table was made."),
+            Event::Cancelled => say("Stopped before any record was read."),
+            Event::AlreadyLoaded { files } => say(format_args!(
+                "Nothing to do: {} already loaded and unchanged. --replay loads files again.",
+                counted(files as u64, "file")
+            )),
+            Event::Planned { table, renamed } => {
+                let Budget { ceiling_bytes, workers, worker_bytes, .. } = self.budget;
+                state.ceiling_bytes =
+                    ceiling_bytes + if table.has_workers() { workers * worker_bytes } else { 0 };
+                let describe =
+                    |verb| summary::table(&format!("{verb} {}", self.table), table, renamed);
+                match (self.is_dry_run, table.positions().is_some()) {
+                    (true, true) => print(&describe("Would write to")),
+                    (true, false) => print(&describe("Would create")),
+                    (false, false) => say(describe("Creating")),
+                    (false, true) => {}
+                }
+            }
+            Event::KeysRead { keys, total } => {
+                state.bar("reading the table's keys", Some(total)).set_position(keys)
+            }
+            Event::Started { total_bytes } => {
+                self.show_ceiling(state.ceiling_bytes, total_bytes);
+                state.bar("", total_bytes);
+            }
+            Event::Progress { bytes, rows, commits } => {
+                let (bar, rows) = (state.bar("", None), counted(rows, "row"));
+                bar.set_position(bytes);
+                bar.set_message(if self.is_dry_run {
+                    rows
+                } else {
+                    format!("{rows}, {}", counted(commits, "commit"))
+                });
+            }
+            Event::Maintaining { total: 0, .. } => state.bar = None,
+            Event::Maintaining { bytes, total } => {
+                let bar = state.bar("running the table services", Some(total));
+                bar.set_length(total);
+                bar.set_position(bytes);
+            }
+            Event::Aborted(kept) if kept.commits > 0 => {
+                let (rows, commits) =
+                    (counted(kept.rows_in, "row"), counted(kept.commits, "commit"));
+                tracing::info!("{rows} in {commits} stay in the table");
+            }
+            Event::Finished(outcome) => {
+                state.bar = None;
+                self.show_outcome(outcome);
+            }
+            _ => {}
+        }
+    }
+
+    fn show_ceiling(&self, bytes: usize, input_bytes: Option<u64>) {
+        crate::monitor::show_ceiling(bytes);
+        let is_long =
+            self.budget.rate_limit > 0 || input_bytes.is_none_or(|it| it >= LONG_RUN_BYTES);
+        if is_long && !self.is_dry_run {
+            tracing::info!("memory stays under {}", HumanBytes(bytes as u64));
+        }
+    }
+
+    fn show_outcome(&self, outcome: &Summary) {
+        if self.is_dry_run {
+            return print(&summary::dry_run(outcome));
+        }
+        summary::say_hot_keys(&outcome.hot_keys);
+        say(summary::written(outcome));
+        if let Some(folder) = self.dead_letters.as_ref().filter(|_| outcome.rejected > 0) {
+            say(format_args!(
+                "{} rejected, and kept in {folder}",
+                counted(outcome.rejected, "record")
+            ));
+        }
+    }
+}
+
+/// A dry run's findings are its output.
+fn print(text: &str) {
+    // Whoever reads the output may have had enough, as `head` does.
+    let _ = writeln!(stdout(), "{text}");
+}

@@ -1,0 +1,88 @@
+//! A change of one row, with typed values, as every format of change events gives it.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use arrow::datatypes::i256;
+
+/// What a table is to do for one event. A row that changes its key or partition has both parts.
+pub(crate) struct ChangeEvent<'a> {
+    /// The values that find and order the old row, which is deleted first.
+    pub(crate) delete: Option<Members<'a>>,
+    pub(crate) upsert: Option<Members<'a>>,
+    /// The table's columns that the upsert leaves as they are stored.
+    pub(crate) unchanged: Vec<usize>,
+    /// The event's value of the ordering column, if the table has that.
+    pub(crate) position: Option<String>,
+}
+
+/// The values of a row, a record or a map, by their names.
+pub(crate) type Members<'a> = Vec<(Cow<'a, str>, Value<'a>)>;
+
+pub(crate) enum Value<'a> {
+    /// A value that needs no decoding, as JSON text.
+    Json(&'a str),
+    Text(Cow<'a, str>),
+    Bytes(Vec<u8>),
+    Decimal(Decimal),
+    /// Days since 1970.
+    Date(i32),
+    /// Microseconds since 1970, on the clocks of the table's time zone.
+    LocalTimestamp(i64),
+    /// Microseconds since 1970 in UTC.
+    Instant(i64),
+    List(Vec<Value<'a>>),
+    Object(Members<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Decimal {
+    pub(crate) unscaled: i256,
+    pub(crate) scale: i16,
+}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unscaled = self.unscaled.to_string();
+        let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
+        let places = usize::from(self.scale.unsigned_abs());
+        let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
+        match self.scale {
+            ..=0 => write!(f, "{sign}{digits}{:0>places$}", ""),
+            _ => write!(f, "{sign}{whole:0>1}.{fraction:0>places$}"),
+        }
+    }
+}
+
+/// Writes the value as JSON, which is how a column of another type takes it, or refuses it.
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let comma = |index| if index == 0 { "" } else { "," };
+        match self {
+            Self::Json(json) => f.write_str(json),
+            Self::Text(text) => write!(f, "{}", serde_json::Value::from(&**text)),
+            Self::Bytes(bytes) => {
+                f.write_str("\"")?;
+                bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))?;
+                f.write_str("\"")
+            }
+            Self::Decimal(decimal) => write!(f, "\"{decimal}\""),
+            Self::Date(days) => write!(f, "{days}"),
+            Self::LocalTimestamp(micros) | Self::Instant(micros) => write!(f, "{micros}"),
+            Self::List(values) => {
+                f.write_str("[")?;
+                for (index, value) in values.iter().enumerate() {
+                    write!(f, "{}{value}", comma(index))?;
+                }
+                f.write_str("]")
+            }
+            Self::Object(members) => {
+                f.write_str("{")?;
+                for (index, (name, value)) in members.iter().enumerate() {
+                    write!(f, "{}{}:{value}", comma(index), serde_json::Value::from(&**name))?;
+                }
+                f.write_str("}")
+            }
+        }
+    }
+}

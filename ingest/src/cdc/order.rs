@@ -1,0 +1,339 @@
+//! Gives each change event a stamp, by which the later of two events of a key wins.
+//!
+//! A stamp is made of the time at which the connector emitted the event, which orders the events of
+//! different partitions and files. Within one partition or file that time is never allowed to go
+//! back, and a count breaks ties, so there the stamps rise in the order in which the events come.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use weir_storage::{Clock as _, SystemClock};
+use weir_writer::Positions;
+
+use crate::cdc::log_position::LogPosition;
+use crate::stored;
+
+const STORED: &str = "debezium-order";
+const VERSION: u32 = 1;
+/// So many of the steps back of the connector's clock are remembered, the longest ones.
+const STEPS_BACK_MAX: usize = 8;
+
+/// Nanoseconds since 1970.
+pub(crate) type Nanos = u64;
+
+/// An event's value of the ordering column. Its text sorts as its fields do, and after the values
+/// of format 1, which start with a digit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct Stamp {
+    epoch: u32,
+    time: Nanos,
+    count: u64,
+}
+
+impl Stamp {
+    pub(crate) fn not_before(self, time: Nanos) -> Self {
+        Self { time: self.time.max(time), ..self }
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "s{:08}-{:019}-{:015}", self.epoch, self.time, self.count)
+    }
+}
+
+impl From<Stamp> for String {
+    fn from(stamp: Stamp) -> Self {
+        stamp.to_string()
+    }
+}
+
+impl TryFrom<String> for Stamp {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        fn number<T: FromStr>(part: Option<&str>) -> Result<T, &'static str> {
+            part.and_then(|part| part.parse().ok()).ok_or("its `position` is damaged")
+        }
+        let mut parts = text.strip_prefix('s').unwrap_or_default().splitn(3, '-');
+        Ok(Self {
+            epoch: number(parts.next())?,
+            time: number(parts.next())?,
+            count: number(parts.next())?,
+        })
+    }
+}
+
+/// How far the time of one partition or file has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct StreamClock {
+    /// The greatest emit time so far, which the last stamp has.
+    time: Nanos,
+    /// The emit time of the last event. It is below `time` after the connector's clock stepped back.
+    last: Nanos,
+}
+
+impl StreamClock {
+    fn is_ahead(self) -> bool {
+        self.time > self.last
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Partition {
+    clock: StreamClock,
+    /// The offset after the last event.
+    next: u64,
+    /// While events are read again: the furthest `next` so far, and the clock's time there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    furthest: Option<(u64, Nanos)>,
+}
+
+impl Partition {
+    /// Events that are read again must not pass for new ones, or they would beat the later events
+    /// of their keys in other partitions. So the clock starts afresh for them.
+    fn seek(&mut self, offset: u64) {
+        if offset < self.next {
+            self.furthest = self.furthest.max(Some((self.next, self.clock.time)));
+            self.clock = StreamClock::default();
+        } else if let Some((_, time)) = self.furthest.take_if(|(next, _)| offset >= *next) {
+            self.clock.time = self.clock.time.max(time);
+        }
+        self.next = offset + 1;
+    }
+}
+
+/// What it takes to stamp the next event. A table stores it with the commit of the last one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EventOrder {
+    v: u32,
+    /// Raised where all coming events are known to follow all earlier ones, whatever their times.
+    epoch: u32,
+    /// The events so far.
+    count: u64,
+    /// The greatest time of this epoch's stamps.
+    latest: Nanos,
+    /// The greatest time of the stamps of earlier epochs.
+    #[serde(default)]
+    earlier_epochs_until: Nanos,
+    /// When the first event was stamped, if the table had rows by then. Their emit times are unknown.
+    #[serde(default)]
+    unstamped_until: Nanos,
+    topics: BTreeMap<String, BTreeMap<i32, Partition>>,
+    /// Of the file that was read last.
+    file: StreamClock,
+    file_starts_at: Option<LogPosition>,
+    pub(crate) file_ends_at: Option<LogPosition>,
+    /// The time and the last log position of the earlier file whose time has come furthest.
+    furthest_file: (Nanos, Option<LogPosition>),
+    steps_back: Vec<StepBack>,
+}
+
+/// Events that were emitted within this span may have been stamped with its end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct StepBack {
+    span: Range<Nanos>,
+    /// Where the file starts in which the clock stepped back. A file before that is not concerned.
+    after: Option<LogPosition>,
+}
+
+impl Default for EventOrder {
+    fn default() -> Self {
+        Self {
+            v: VERSION,
+            epoch: 0,
+            count: 0,
+            latest: 0,
+            earlier_epochs_until: 0,
+            unstamped_until: 0,
+            topics: BTreeMap::new(),
+            file: StreamClock::default(),
+            file_starts_at: None,
+            file_ends_at: None,
+            furthest_file: (0, None),
+            steps_back: Vec::new(),
+        }
+    }
+}
+
+impl EventOrder {
+    pub(crate) fn of_table(positions: &Positions, has_rows: bool) -> Result<Self> {
+        let Some(order) = stored::get(positions, STORED, VERSION)? else {
+            // Rows that were copied from another mirror have its stamps, and new events must win.
+            let now = SystemClock.now().duration_since(UNIX_EPOCH).unwrap_or_default();
+            let since = if has_rows { now } else { Duration::ZERO };
+            let (epoch, unstamped_until) = ((since.as_secs() / 60) as u32, since.as_nanos() as u64);
+            return Ok(Self { epoch, unstamped_until, ..Self::default() });
+        };
+        Ok(order)
+    }
+
+    pub(crate) fn position(&self) -> (String, String) {
+        (STORED.to_owned(), serde_json::to_string(self).expect("numbers and text can be written"))
+    }
+
+    /// Has every event from here on win over all earlier ones.
+    pub(crate) fn begin_epoch(&mut self) {
+        for partition in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
+            *partition = Partition::default();
+        }
+        self.earlier_epochs_until = self.earlier_epochs_until.max(self.latest);
+        (self.epoch, self.latest, self.file) = (self.epoch + 1, 0, StreamClock::default());
+        (self.furthest_file, self.steps_back) = Default::default();
+    }
+
+    fn clocks(&self) -> impl Iterator<Item = StreamClock> {
+        let partitions = self.topics.values().flat_map(BTreeMap::values);
+        partitions.map(|partition| partition.clock).chain([self.file])
+    }
+
+    /// Notes the partitions that a topic has. A new one takes keys over from the others, so if
+    /// stamps are ahead of the connector's clock, its events would lose to older ones.
+    pub(crate) fn meet(&mut self, topic: &str, partitions: impl Iterator<Item = i32>) {
+        let known = self.topics.entry(topic.to_owned()).or_default();
+        let count = known.len();
+        for partition in partitions {
+            known.entry(partition).or_default();
+        }
+        if known.len() > count && self.clocks().any(StreamClock::is_ahead) {
+            self.begin_epoch();
+        }
+    }
+
+    /// Whether the table has events that were emitted after this time.
+    pub(crate) fn is_past(&self, time: Nanos) -> bool {
+        time < self.latest
+    }
+
+    /// Whether the table has rows that every new stamp beats, whatever its time.
+    pub(crate) fn has_earlier_epochs(&self) -> bool {
+        self.epoch > 0
+    }
+
+    /// Whether the file that has just begun, with an event `emitted` then, would win over rows that
+    /// may come from later events. Stamps prevent that only within an epoch, and only if the table
+    /// is `ordered_by_stamps`. Where emit times are unknown, a file that is new counts as later.
+    pub(crate) fn may_undo_later_events(
+        &self,
+        emitted: Option<Nanos>,
+        is_read_again: bool,
+        ordered_by_stamps: bool,
+    ) -> bool {
+        let Some(emitted) = emitted else { return is_read_again };
+        emitted < self.earlier_epochs_until
+            || is_read_again && emitted < self.unstamped_until
+            || !ordered_by_stamps && emitted.max(self.file.time) < self.latest
+    }
+
+    /// Begins a file with the emit time and the log position of its first event. If it plainly goes
+    /// on from an earlier file, it takes over that file's time, as if the two were one.
+    pub(crate) fn begin_file(&mut self, emitted: Option<Nanos>, at: Option<&LogPosition>) {
+        self.end_file();
+        let (furthest, ends_at) = self.furthest_file;
+        let follows_in_log = at.zip(ends_at).is_some_and(|(at, end)| at.follows(&end));
+        let start = |time: Nanos| {
+            self.past_step_back(time.max(if follows_in_log { furthest } else { 0 }), at)
+        };
+        let time = emitted.map_or(0, start);
+        self.file_starts_at = at.copied();
+        self.file = StreamClock { time, last: time };
+    }
+
+    /// Goes on in a file whose loaded events have stamps of at most this time.
+    pub(crate) fn continue_file(&mut self, time: Nanos) {
+        self.end_file();
+        let time = self.past_step_back(time, None);
+        self.file = StreamClock { time, last: time };
+    }
+
+    fn end_file(&mut self) {
+        if self.file.time >= self.furthest_file.0 {
+            self.furthest_file = (self.file.time, self.file_ends_at);
+        }
+    }
+
+    /// The greatest time with which an event that was emitted at `time` may have been stamped.
+    fn past_step_back(&self, time: Nanos, at: Option<&LogPosition>) -> Nanos {
+        let is_before = |step: &StepBack| step.after.zip(at).is_some_and(|(it, at)| it.follows(at));
+        let step = self.steps_back.iter().find(|it| it.span.contains(&time) && !is_before(it));
+        step.map_or(time, |step| step.span.end)
+    }
+
+    fn note_step_back(&mut self, mut step: StepBack) {
+        self.steps_back.retain(|StepBack { span, after }| {
+            let is_apart = span.end < step.span.start || step.span.end < span.start;
+            if !is_apart {
+                let span = span.start.min(step.span.start)..span.end.max(step.span.end);
+                step = StepBack { span, after: *after };
+            }
+            is_apart
+        });
+        if self.steps_back.len() == STEPS_BACK_MAX {
+            self.steps_back.sort_by_key(|step| step.span.end - step.span.start);
+            self.steps_back.remove(0);
+        }
+        self.steps_back.push(step);
+    }
+
+    pub(crate) fn latest(&self) -> Nanos {
+        self.latest
+    }
+
+    /// Stamps the next record of a topic, or without a `message` that of the file.
+    pub(crate) fn stamp(&mut self, message: Option<MessageOffset<'_>>, emitted: Emitted) -> Stamp {
+        let clock = match message {
+            None => &mut self.file,
+            Some(MessageOffset { topic, partition, offset }) => {
+                let partition = (self.topics.get_mut(topic).and_then(|it| it.get_mut(&partition)))
+                    .expect("a partition is met before it is read");
+                if emitted != Emitted::NoEvent {
+                    partition.seek(offset);
+                }
+                &mut partition.clock
+            }
+        };
+        match emitted {
+            Emitted::At(time) => *clock = StreamClock { time: clock.time.max(time), last: time },
+            Emitted::Unknown if clock.time == 0 => {
+                *clock = StreamClock { time: self.latest, last: self.latest }
+            }
+            Emitted::Unknown | Emitted::NoEvent => {}
+        }
+        let clock = *clock;
+        if clock.is_ahead() {
+            let after = self.file_starts_at.filter(|_| message.is_none());
+            self.note_step_back(StepBack { span: clock.last..clock.time, after });
+        }
+        (self.latest, self.count) = (self.latest.max(clock.time), self.count + 1);
+        Stamp { epoch: self.epoch, time: clock.time, count: self.count }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct MessageOffset<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) partition: i32,
+    pub(crate) offset: u64,
+}
+
+/// When the connector emitted a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Emitted {
+    At(Nanos),
+    /// An event with no time. It follows the one before it, or if it is the first, all others.
+    Unknown,
+    /// A tombstone or a broken record, which leaves the time as it is.
+    NoEvent,
+}
+
+impl Emitted {
+    pub(crate) fn time(self) -> Option<Nanos> {
+        if let Self::At(time) = self { Some(time) } else { None }
+    }
+}

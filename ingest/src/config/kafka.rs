@@ -1,0 +1,128 @@
+//! Which topic is read, and from where to where.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use weir_storage::time_text;
+
+pub(crate) type Offsets = BTreeMap<i32, i64>;
+
+/// A Kafka topic as a pipeline's source.
+///
+/// Each commit stores the offsets with the rows, so after a crash every record lands once.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct KafkaConfig {
+    /// `kafka://HOST:PORT/TOPIC`, with commas between several brokers.
+    pub url: String,
+    /// Settings of librdkafka, such as `security.protocol`.
+    pub properties: BTreeMap<String, String>,
+    /// Where a table that has not read the topic begins. By default that is the oldest record.
+    pub start: Option<StartingOffsets>,
+    /// Moves the table's stored position, once.
+    pub move_to: Option<StartingOffsets>,
+    /// Goes on although the log has lost the records after these stored offsets, once.
+    pub accept_loss: Option<PartitionOffsets>,
+    /// What a message with no value does to a keyed table, where weir cannot tell that the
+    /// message's key is the table's. By default it stops the run.
+    pub tombstones: Option<OnTombstone>,
+    /// Stops at the offsets that were the end when the run began.
+    pub until_caught_up: bool,
+}
+
+impl KafkaConfig {
+    /// Reads the topic at a URL such as `kafka://broker:9092/orders`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            properties: BTreeMap::new(),
+            start: None,
+            move_to: None,
+            accept_loss: None,
+            tombstones: None,
+            until_caught_up: false,
+        }
+    }
+}
+
+/// Leaves out the URL and the properties, which may hold passwords.
+impl fmt::Debug for KafkaConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KafkaConfig").finish_non_exhaustive()
+    }
+}
+
+/// What a message with no value does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum OnTombstone {
+    /// Pass over every tombstone.
+    Skip,
+    /// Take a key with no field name, such as `17`, for the table's key.
+    Delete,
+}
+
+/// An offset for each of some partitions, parsed from text such as `0:120,1:87`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PartitionOffsets(pub(crate) Offsets);
+
+/// A place in a topic, parsed from `earliest`, `latest`, a time such as `2031-03-04T05:06Z`, offsets
+/// such as `0:120,1:87`, or `group:NAME`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StartingOffsets {
+    /// As it was typed.
+    pub(crate) text: String,
+    pub(crate) point: Point,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Point {
+    Earliest,
+    Latest,
+    Millis(i64),
+    Offsets(Offsets),
+    Group(String),
+}
+
+impl FromStr for StartingOffsets {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim();
+        let point = match (text.to_ascii_lowercase().as_str(), text.strip_prefix("group:")) {
+            ("earliest", _) => Some(Point::Earliest),
+            ("latest", _) => Some(Point::Latest),
+            (_, Some(group)) => (!group.is_empty()).then(|| Point::Group(group.to_owned())),
+            _ => (text.parse().ok().map(|PartitionOffsets(offsets)| Point::Offsets(offsets)))
+                .or_else(|| {
+                    time_text::parse(text, None)
+                        .ok()
+                        .map(|it| Point::Millis(it.micros().div_euclid(1000).max(0)))
+                }),
+        };
+        let point = point.ok_or(
+            "give earliest, latest, a time such as 2031-03-04T05:06Z, offsets such as 0:120,1:87, or \
+             group:NAME",
+        )?;
+        Ok(Self { text: text.to_owned(), point })
+    }
+}
+
+impl FromStr for PartitionOffsets {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let pair = |text: &str| {
+            let (partition, offset) = text.split_once(':')?;
+            let pair = (partition.trim().parse().ok()?, offset.trim().parse().ok()?);
+            (pair.0 >= 0 && pair.1 >= 0).then_some(pair)
+        };
+        let offsets: Option<Offsets> = text.split(',').map(pair).collect();
+        offsets
+            .filter(|offsets| offsets.len() == text.split(',').count())
+            .map(Self)
+            .ok_or("give each partition once with its offset, such as 0:120,1:87")
+    }
+}

@@ -1,0 +1,6 @@
+//! The plain structs that configure sources and formats.
+
+pub(crate) mod debezium;
+pub(crate) mod files;
+pub(crate) mod format;
+pub(crate) mod kafka;

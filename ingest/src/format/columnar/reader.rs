@@ -1,0 +1,139 @@
+//! Opens a Parquet or Arrow input, and submits its batches.
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use crate::config::format::FormatKind;
+use crate::error::unreadable;
+use crate::format::columnar::ipc::Ipc;
+use crate::format::columnar::parquet::Parquet;
+use crate::format::columnar::provenance::{RowProvenance, damaged};
+use crate::format::columnar::schema;
+use crate::limits::ReadMemory;
+use crate::panics::without_panic;
+use crate::record::chunk::Chunk;
+use crate::record::rows::Rows;
+use crate::stream::byte_stream::{ByteStream, OpenFile, StartPosition};
+use crate::stream::content::{ARROW_FILE_MAGIC, Content};
+use crate::stream::fingerprint::{Fingerprint, buffered};
+use crate::stream::shared_file::SharedFile;
+use crate::workers::Jobs;
+
+/// An input whose schema has been read.
+pub(crate) struct ColumnarReader {
+    reader: Reader,
+    name: Arc<str>,
+    start: StartPosition,
+    /// `None` for a stream.
+    file: Option<OpenFile>,
+}
+
+enum Reader {
+    Parquet(Parquet),
+    Ipc(Box<Ipc>),
+}
+
+impl ColumnarReader {
+    pub(crate) fn open(
+        ByteStream { name, mut content, start, file }: ByteStream,
+        format: FormatKind,
+    ) -> Result<Self> {
+        let io_error = |error| unreadable(&name, error);
+        let has_footer = format == FormatKind::Parquet
+            || content.starts_with(ARROW_FILE_MAGIC).map_err(io_error)?;
+        let reader = if has_footer {
+            let seekable = match &file {
+                Some(file) if !content.is_compressed() => file.raw.clone(),
+                _ => spool(content).map_err(io_error)?,
+            };
+            without_panic(|| match format {
+                FormatKind::Parquet => Ok(Reader::Parquet(Parquet::open(seekable)?)),
+                _ => Ok(Reader::Ipc(Box::new(Ipc::open_file(&seekable)?))),
+            })
+        } else {
+            without_panic(|| Ok(Reader::Ipc(Box::new(Ipc::open_stream(content)?))))
+        };
+        let reader = reader.map_err(|error| damaged(&name, format, error))?;
+        let opened = Self { reader, name, start, file };
+        schema::check(opened.schema().fields())
+            .map_err(|problem| anyhow!("{}: {problem}", opened.name))?;
+        Ok(opened)
+    }
+
+    pub(crate) fn schema(&self) -> SchemaRef {
+        match &self.reader {
+            Reader::Parquet(parquet) => parquet.schema(),
+            Reader::Ipc(ipc) => ipc.schema(),
+        }
+    }
+
+    /// Whether there is a row. A fault is left for reading to report.
+    pub(crate) fn has_rows(self) -> bool {
+        match self.reader {
+            Reader::Parquet(parquet) => parquet.has_rows(),
+            Reader::Ipc(ipc) => ipc.has_rows(),
+        }
+    }
+
+    pub(crate) fn read(self, table: &SchemaRef, memory: ReadMemory, jobs: &Jobs) -> Result<()> {
+        // Hashing runs at several gigabytes a second, and warms the cache for the decoders. The
+        // footer alone would miss a changed value that leaves sizes and statistics as they are.
+        let fingerprint = self
+            .file
+            .as_ref()
+            .map(|file| fingerprint(&self.name, self.start, &file.raw))
+            .transpose()?;
+        let rows = Arc::new(RowProvenance {
+            name: self.name,
+            stored_as: self.file.as_ref().map(|file| file.bookmark.clone()).zip(fingerprint),
+            loaded_rows: self.start.rows,
+            bytes_left: self
+                .file
+                .as_ref()
+                .map(|it| it.raw.bytes().saturating_sub(self.start.disk_bytes)),
+        });
+        let end = match self.reader {
+            Reader::Parquet(parquet) => parquet.read(&rows, memory, jobs)?,
+            Reader::Ipc(ipc) => Some(ipc.read(&rows, memory, jobs)?),
+        };
+        match end {
+            Some(end) if self.file.is_some() => {
+                let nothing = RecordBatch::new_empty(Arc::clone(table));
+                jobs.send(
+                    0,
+                    Chunk::new(Rows::named(nothing), end.input_bytes, rows, end.rows, true),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The hash of a file's content, which must start with what the table has loaded of it.
+fn fingerprint(name: &str, start: StartPosition, file: &SharedFile) -> Result<Fingerprint> {
+    let failed = |error| unreadable(name, error);
+    let mut content = buffered(Content::new(file.reader_at(0)).map_err(failed)?);
+    let mut fingerprint = Fingerprint::default();
+    fingerprint.read_to(start.offset, &mut content).map_err(failed)?;
+    if start.offset > 0 && fingerprint.digest() != start.xxh3 {
+        bail!("{name}: the file changed while it was being read. Run this again.");
+    }
+    fingerprint.read_to(u64::MAX, &mut content).map_err(failed)?;
+    Ok(fingerprint)
+}
+
+/// Copies content to a temporary file, because a footer is read before what it describes.
+fn spool(mut content: Content) -> io::Result<SharedFile> {
+    let mut file = tempfile::tempfile().map_err(|error| {
+        io::Error::other(format!(
+            "it has to be copied to a temporary file, which failed ({error}). Set TMPDIR to a \
+             writable folder."
+        ))
+    })?;
+    io::copy(&mut content, &mut file)?;
+    SharedFile::new(file)
+}

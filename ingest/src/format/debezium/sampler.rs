@@ -1,0 +1,71 @@
+//! What events say about the columns of a table.
+
+use weir_storage::message;
+use weir_table::widen;
+
+use crate::format::debezium::envelope::Envelope;
+use crate::format::debezium::{encoding, types};
+use crate::format::infer::inference::Inference;
+use crate::record::record_error::RecordError;
+use crate::setting;
+
+/// Takes in an event's schema or, if it has none, the values of its row.
+pub(crate) fn observe_event(record: &str, inference: &mut Inference) -> Result<(), RecordError> {
+    let sample = &mut inference.events;
+    let Some(event) = Envelope::parse(record, &sample.schema)? else { return Ok(()) };
+    if let Some(schema) = event.new_schema {
+        let columns = if schema.is_empty() { Vec::new() } else { types::columns(schema)? };
+        let fields = columns.into_iter().map(|column| column.field).collect();
+        let wider = widen(&sample.typed, &fields, &[])
+            .map_err(|it| RecordError::new(message!(it.message(), ".")))?;
+        sample.typed = wider.map_or(sample.typed.clone(), |wider| wider.fields);
+        schema.clone_into(&mut sample.schema);
+    }
+    let Some(image) = event.after.or(event.before).filter(|_| sample.schema.is_empty()) else {
+        return Ok(());
+    };
+    if sample.known.is_none() && sample.typed.is_empty() && !sample.accepts_untyped {
+        return Err(RecordError::new(message!(
+            "the event carries no schema, so it cannot tell a date or a time from a \
+                 number, nor a decimal or bytes from a string. Give the source's types with ",
+            setting::SCHEMA,
+            ", or set schemas.enable=true on the connector's converter. If the table has \
+                 no such column, or to store the values as they are, pass ",
+            setting::ACCEPT_UNTYPED,
+            "."
+        ))
+        .fatal());
+    }
+    let mut row = Vec::new();
+    for (name, raw) in image.members()? {
+        let is_known = sample.known.as_mut().and_then(|known| known.find(&name, 0)).is_some()
+            || sample.typed.find(&name).is_some();
+        if is_known && (!raw.starts_with(['{', '[']) || encoding::is_scaled_decimal(raw)) {
+            continue;
+        }
+        let is_plain = is_known || sample.accepts_untyped || sample.plain.contains(&*name);
+        let json = untyped_json(raw, is_plain).map_err(|fault| fault.within(&name))?;
+        if !is_plain && !matches!(json, "null" | "[]" | "\"\"") {
+            sample.plain.insert(name.to_string());
+        }
+        row.push((name, json));
+    }
+    inference.observe_members(&row)
+}
+
+/// A value whose type only it can tell. `is_plain` says that it is not encoded.
+pub(crate) fn untyped_json(raw: &str, is_plain: bool) -> Result<&str, RecordError> {
+    let raw = if encoding::is_placeholder(raw) { "null" } else { raw };
+    if !is_plain && encoding::may_hide_type(raw) {
+        return Err(RecordError::new(message!(
+            "this new column may hold a decimal or bytes, and the event carries no \
+                 schema to tell. Run with a ",
+            setting::SCHEMA,
+            " that has the column, or pass ",
+            setting::ACCEPT_UNTYPED,
+            " to store its values as they are."
+        ))
+        .fatal());
+    }
+    Ok(raw)
+}

@@ -1,0 +1,131 @@
+//! Works out how a table must grow for a record that does not fit it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Error, Result};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use parking_lot::Mutex;
+use weir_storage::message;
+use weir_table::widen;
+use weir_writer::ErrorKind;
+use weir_writer::Message;
+
+use crate::error::message_of;
+use crate::format::infer::inference::Inference;
+use crate::format::record_format::Format;
+use crate::names::Names;
+use crate::read_options::ReadOptions;
+use crate::record::record_error::{RecordError, SchemaChange};
+use crate::record::records::Records;
+use crate::target::Target;
+use crate::workers::Output;
+
+/// Reads an input through once more, and shows its records to an inference.
+pub(crate) type WholeInput = Box<dyn FnOnce(&mut Inference) -> Result<()> + Send>;
+
+pub(crate) struct SchemaEvolution {
+    options: ReadOptions,
+    /// It is used once, for the first new field.
+    whole_input: Mutex<Option<WholeInput>>,
+    has_looked_ahead: AtomicBool,
+}
+
+impl SchemaEvolution {
+    pub(crate) fn new(options: &ReadOptions, whole_input: Option<WholeInput>) -> Self {
+        let has_looked_ahead = AtomicBool::new(whole_input.is_none());
+        Self { options: options.clone(), whole_input: Mutex::new(whole_input), has_looked_ahead }
+    }
+
+    /// `table` after the growth that would mend the record's `fault`, or that fault.
+    pub(crate) fn widen(
+        &self,
+        table: &Fields,
+        fault: RecordError,
+        format: &(dyn Format + 'static),
+        records: &dyn Records,
+        record: usize,
+    ) -> Result<Fields, RecordError> {
+        let wanted = match fault.schema_change() {
+            None => return Err(fault),
+            Some((SchemaChange::To(fields), _)) => fields.clone(),
+            Some((SchemaChange::Wider(wider), path)) => retyped(table, path, wider),
+            Some((SchemaChange::NewField, _)) => {
+                let new = self.new_fields(table, format, records, record);
+                new.map_err(|cause| RecordError::new(unsure(&cause)).fatal())?
+            }
+        };
+        match widen(table, &wanted, &[]) {
+            Ok(wider) => wider.map(|wider| wider.fields).ok_or(fault),
+            Err(cause) => Err(RecordError::new(message!(cause.message(), "."))),
+        }
+    }
+
+    /// A file's new fields take their types from all of it, and a stream's from the records at hand.
+    fn new_fields(
+        &self,
+        table: &Fields,
+        format: &(dyn Format + 'static),
+        records: &dyn Records,
+        first: usize,
+    ) -> Result<Fields> {
+        let mut inference = self.infer_from_file(table)?;
+        format.begin_input(&records.place(first).input, &mut inference)?;
+        format
+            .infer(records, first..records.count(), &mut inference)
+            .or_else(|(record, error)| if record == first { Err(error) } else { Ok(()) })?;
+        inference.new_fields(table)
+    }
+
+    /// Gives `target` the fields that get a value anywhere in the file. An empty array or object
+    /// that comes before that value is then stored as what it is, and not as null.
+    pub(crate) fn look_ahead(&self, target: &Target, output: &Output) -> Result<()> {
+        if self.has_looked_ahead.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        output.wait_for_turn();
+        let table = target.fields();
+        let new = self.infer_from_file(&table)?.new_fields(&table);
+        target.evolve_schema(
+            &new.map_err(|cause| weir_writer::Error::new(ErrorKind::InvalidInput, unsure(&cause)))?,
+        );
+        self.has_looked_ahead.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    /// What the whole file says, the first time that this is asked; later, nothing.
+    fn infer_from_file(&self, table: &Fields) -> Result<Inference> {
+        let mut inference = Inference::beyond(&self.options, table);
+        self.whole_input.lock().take().map_or(Ok(()), |read| read(&mut inference))?;
+        Ok(inference)
+    }
+}
+
+fn unsure(cause: &Error) -> Message {
+    message!("a new field has no sure type: ", message_of(cause))
+}
+
+/// The field at `path`, which goes from the innermost name outwards, with the type `leaf`.
+fn retyped(fields: &[FieldRef], path: &[String], leaf: &DataType) -> Fields {
+    let found = path.split_last().and_then(|(name, inner)| {
+        Some(with_leaf(&fields[Names::of(fields).find(name, 0)?], inner, leaf))
+    });
+    found.into_iter().collect()
+}
+
+fn with_leaf(field: &Field, path: &[String], leaf: &DataType) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(retyped(fields, path, leaf)),
+        DataType::List(element) => DataType::List(with_leaf(element, path, leaf)),
+        DataType::Map(entries, _) => match entries.data_type() {
+            DataType::Struct(pair) => {
+                let pair = [pair[0].clone(), with_leaf(&pair[1], path, leaf)];
+                let entries = Field::new(entries.name(), DataType::Struct(pair.into()), false);
+                DataType::Map(Arc::new(entries), false)
+            }
+            other => other.clone(),
+        },
+        _ => leaf.clone(),
+    };
+    Arc::new(field.clone().with_data_type(data_type))
+}

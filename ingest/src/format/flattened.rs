@@ -1,0 +1,147 @@
+//! Deletes that Debezium's `ExtractNewRecordState` has flattened: the old row, with `__deleted`.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{cast, nullif};
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow::util::display::array_value_to_string;
+
+use crate::error::bail_input;
+use crate::names::{DELETED, IS_DELETED, quoted};
+use crate::record::chunk::Chunk;
+use crate::setting;
+use crate::target::Rules;
+
+/// The transformation starts the names of the fields that it adds with this, as in `__source_ts_ms`.
+const ADDED_PREFIX: &str = "__";
+
+pub(crate) struct Flattened {
+    table: Rules,
+    /// The table has a column for the mark, which goes on being filled.
+    stores_mark: bool,
+}
+
+impl Flattened {
+    pub(crate) fn new(rules: &Rules, table: &Schema) -> Option<Self> {
+        let stores_mark = table.fields().find(DELETED).is_some();
+        rules.deletes_flattened().then(|| Self { table: rules.clone(), stores_mark })
+    }
+
+    /// Makes the rows whose `__deleted` is true deletes.
+    pub(crate) fn mark_deletes(&self, chunk: &mut Chunk) -> Result<()> {
+        let schema = chunk.batch.schema();
+        let Some((at, _)) = schema.fields().find(DELETED).filter(|_| !chunk.is_of_events()) else {
+            return Ok(());
+        };
+        let is_deleted = marks(chunk, chunk.batch.column(at))?;
+        if !self.stores_mark {
+            chunk.batch.remove_column(at);
+        }
+        if is_deleted.true_count() > 0 {
+            self.check_partitions(chunk, &is_deleted)?;
+            chunk.batch = self.with_deletes(&chunk.batch, is_deleted)?;
+        }
+        Ok(())
+    }
+
+    /// A delete holds the old row's ordering value or one that PostgreSQL made up, and neither says
+    /// when the row was deleted. So it gets none, and always deletes.
+    fn with_deletes(
+        &self,
+        batch: &RecordBatch,
+        mut is_deleted: BooleanArray,
+    ) -> Result<RecordBatch> {
+        let Rules { key, partition, ordering, .. } = &self.table;
+        let finds_row = |name: &String| key.contains(name) || partition.contains(name);
+        let is_ordered = ordering.iter().all(|it| it.starts_with(ADDED_PREFIX) || finds_row(it));
+        let (mut fields, mut columns, mut others) = (Vec::new(), Vec::new(), None);
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            let name = field.name();
+            if name == IS_DELETED {
+                others = Some(cast(column, &DataType::Boolean)?);
+            } else if ordering.contains(name) && !is_ordered && !finds_row(name) {
+                fields.push(Arc::new(Field::clone(field).with_nullable(true)));
+                columns.push(nullif(column, &is_deleted)?);
+            } else {
+                fields.push(field.clone());
+                columns.push(column.clone());
+            }
+        }
+        if let Some(others) = others {
+            is_deleted = arrow::compute::or_kleene(&is_deleted, others.as_boolean())?;
+        }
+        fields.push(Arc::new(Field::new(IS_DELETED, DataType::Boolean, true)));
+        columns.push(Arc::new(is_deleted));
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
+    }
+
+    /// Unless the table finds a key in any partition, a delete must name the true one. By default
+    /// PostgreSQL sends only the key, and nulls, zeros or defaults for the other columns.
+    fn check_partitions(&self, chunk: &Chunk, is_deleted: &BooleanArray) -> Result<()> {
+        let Rules { key, partition, is_global, debezium, .. } = &self.table;
+        if *is_global || debezium.whole_old_rows || partition.iter().all(|name| key.contains(name))
+        {
+            return Ok(());
+        }
+        let names = chunk.batch.schema_ref().fields().iter().map(|field| field.name());
+        let (placing, others): (Vec<_>, Vec<_>) = (names.zip(chunk.batch.columns()))
+            .filter(|(name, _)| {
+                !key.contains(name) && !name.starts_with(ADDED_PREFIX) && *name != IS_DELETED
+            })
+            .partition(|(name, _)| partition.contains(name));
+        for row in is_deleted.values().set_indices() {
+            let blanks = others.iter().filter(|(_, column)| is_blank(column, row)).count();
+            let is_nearly_empty = blanks > 0 && blanks + 1 >= others.len();
+            let is_suspect = placing.iter().any(|(_, column)| is_blank(column, row));
+            if (is_suspect || is_nearly_empty) && 2 * blanks >= others.len() {
+                bail_input!(
+                    format!(
+                        "{}: the delete may not tell the row's true partition, so the row would \
+                 stay. Have the source send whole old rows (PostgreSQL: ALTER TABLE ... \
+                 REPLICA IDENTITY FULL), or write to a new table without ",
+                        chunk.origin(row)
+                    ),
+                    setting::BUCKETS,
+                    ", whose index finds a key in any partition. If it sends them, and this row \
+                 is true, pass ",
+                    setting::WHOLE_OLD_ROWS
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The transformation writes the mark as a string, and other tools as a Boolean.
+fn marks(chunk: &Chunk, column: &ArrayRef) -> Result<BooleanArray> {
+    if column.null_count() == column.len() {
+        return Ok(BooleanArray::from(vec![false; column.len()]));
+    }
+    let mark = |(row, text): (usize, Option<&str>)| match text.unwrap_or_default().trim() {
+        text if text.eq_ignore_ascii_case("true") || text == "1" => Ok(true),
+        text if text.eq_ignore_ascii_case("false") || matches!(text, "0" | "") => Ok(false),
+        text => bail_input!(
+            format!(
+                "{}, field `{DELETED}`: {} is neither true nor false, so it cannot tell \
+                 whether the row is deleted. If this is a column like any other, pass ",
+                chunk.origin(row),
+                quoted(text)
+            ),
+            setting::SOFT_DELETES
+        ),
+    };
+    let texts = cast(column, &DataType::Utf8)?;
+    let marks: Result<Vec<_>> = texts.as_string::<i32>().iter().enumerate().map(mark).collect();
+    Ok(marks?.into())
+}
+
+fn is_blank(column: &ArrayRef, row: usize) -> bool {
+    column.is_null(row)
+        || array_value_to_string(column, row).is_ok_and(|text| {
+            matches!(&*text, "false" | "[]" | "{}" | "1970-01-01")
+                || text.starts_with("1970-01-01T00:00:00")
+                || text.bytes().all(|byte| b"0.-".contains(&byte))
+        })
+}

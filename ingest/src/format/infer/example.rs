@@ -1,0 +1,36 @@
+//! The values that inference shows to the user.
+
+use anyhow::Error;
+use weir_storage::message;
+use weir_writer::Message;
+
+use crate::format::value::scalar::TextStyle;
+use crate::names::quoted;
+use crate::record::location::Location;
+use crate::record::record_error::RecordError;
+
+/// What inference carries from value to value.
+#[derive(Clone)]
+pub(crate) struct InferContext {
+    pub(crate) style: TextStyle,
+    pub(crate) place: Location,
+    pub(crate) scratch: String,
+}
+
+/// A value to show the user.
+#[derive(Clone)]
+pub(crate) struct Example {
+    place: Location,
+    shown: String,
+}
+
+impl Example {
+    pub(crate) fn of(text: &str, context: &InferContext) -> Self {
+        Self { place: context.place.clone(), shown: quoted(text) }
+    }
+
+    pub(crate) fn message(&self, column: &str, predicate: Message) -> Error {
+        let fault = RecordError::new(message!(self.shown.as_str(), " ", predicate));
+        fault.within(column).fatal().of(&self.place)
+    }
+}

@@ -1,0 +1,222 @@
+//! Works out a schema from records of text.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use anyhow::{Error, Result};
+use arrow::datatypes::{Field, Fields};
+use weir_storage::message;
+use weir_writer::Message;
+
+use crate::config::format::ColumnType;
+use crate::error::{bail_input, message_of};
+use crate::format::infer::evidence::looks_like_a_value;
+use crate::format::infer::example::InferContext;
+use crate::format::infer::shape::{Given, MemberShapes, Walk};
+use crate::format::value::json_parser::JsonParser;
+use crate::format::value::scalar::{Scalar, TextStyle};
+use crate::names::Names;
+use crate::read_options::ReadOptions;
+use crate::record::location::Location;
+use crate::record::record_error::{RecordError, utf8};
+use crate::record::records::{Record, Records};
+use crate::{names, setting};
+
+const ONLY_BAD_RECORDS_MAX: usize = 100;
+
+/// What the records seen so far say about the schema.
+#[derive(Clone)]
+pub(crate) struct Inference {
+    pub(crate) events: EventSample,
+    /// A bad record is passed over, so a format must find its fault before it shows any value.
+    pub(crate) skips_bad_records: bool,
+    columns: MemberShapes,
+    /// For each field of the current CSV header, its column.
+    by_field: Vec<Option<usize>>,
+    walk: Walk,
+    /// The first line of a CSV input is its header, whatever it looks like.
+    trusts_header: bool,
+    has_records: bool,
+    stated: Vec<ColumnType>,
+    /// How many were skipped before any record named a column, and why the first was.
+    skipped: (usize, Message),
+}
+
+/// What change events have said, some of which state their columns' types.
+#[derive(Clone, Default)]
+pub(crate) struct EventSample {
+    /// The columns of the events that have a schema.
+    pub(crate) typed: Fields,
+    /// The schema of the last event, as written.
+    pub(crate) schema: String,
+    /// The user takes the values of events without a schema as they are.
+    pub(crate) accepts_untyped: bool,
+    /// The table's columns, if it exists.
+    pub(crate) known: Option<Names>,
+    /// The new columns whose first value was plainly not encoded.
+    pub(crate) plain: HashSet<String>,
+}
+
+impl Inference {
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        let context = InferContext {
+            style: TextStyle::new(options, false),
+            place: Location::default(),
+            scratch: String::new(),
+        };
+        let ordering_fields = options.ordering_fields.clone();
+        Self {
+            events: EventSample {
+                accepts_untyped: options.debezium.accept_untyped,
+                ..EventSample::default()
+            },
+            skips_bad_records: options.keeps_rejects,
+            columns: MemberShapes::default(),
+            by_field: Vec::new(),
+            walk: Walk { context, input: 0, members: 0, ordering_fields },
+            trusts_header: options.format.has_header,
+            has_records: false,
+            stated: options.format.column_types.clone(),
+            skipped: Default::default(),
+        }
+    }
+
+    /// For finding the fields that a table with the `known` ones lacks.
+    pub(crate) fn beyond(options: &ReadOptions, known: &Fields) -> Self {
+        let mut inference =
+            Self { skips_bad_records: true, trusts_header: true, ..Self::new(options) };
+        inference.events.known = Some(Names::of(known));
+        inference
+    }
+
+    /// Goes on with another input, which may spell the names in another way.
+    pub(crate) fn begin_input(&mut self) {
+        self.walk.input += 1;
+    }
+
+    /// Takes in the names of a CSV header. A field without one has no column.
+    pub(crate) fn observe_header(&mut self, header: &[Option<String>]) -> Result<(), RecordError> {
+        self.columns.begin_object();
+        self.by_field = (header.iter().enumerate())
+            .map(|(guess, given)| {
+                let given = given.as_deref().filter(|given| !names::is_reserved(given));
+                (given.map(|given| self.columns.find_or_add(given, guess, true, &mut self.walk)))
+                    .transpose()
+            })
+            .collect::<Result<_, _>>()?;
+        let is_value = |name: &String| looks_like_a_value(name, &mut self.walk.context);
+        let values: Vec<bool> = header.iter().flatten().map(is_value).collect();
+        let count = values.iter().filter(|is_value| **is_value).count();
+        if !self.trusts_header && (values.first() == Some(&true) || 3 * count > values.len()) {
+            return Err(RecordError::new(message!(
+                "this line should be the header, but looks like a record. Add a header above \
+                 it; if it is the header, pass ",
+                setting::HAS_HEADER,
+                "."
+            )));
+        }
+        Ok(())
+    }
+
+    /// Takes in the value under one field of the last header.
+    pub(crate) fn observe_field(&mut self, field: usize, value: Scalar<'_>) {
+        if let Some(index) = self.by_field[field] {
+            self.columns.observe_scalar(index, value, &mut self.walk);
+        }
+    }
+
+    /// Takes in the JSON object that comes next, as a row.
+    pub(crate) fn observe_object(
+        &mut self,
+        parser: &mut JsonParser<'_>,
+    ) -> Result<(), RecordError> {
+        self.columns.observe(parser, true, &mut self.walk)
+    }
+
+    /// Takes in a row whose values are JSON text.
+    pub(crate) fn observe_members(
+        &mut self,
+        members: &[(impl AsRef<str>, &str)],
+    ) -> Result<(), RecordError> {
+        self.columns.begin_object();
+        for (guess, (name, json)) in members.iter().enumerate() {
+            if !names::is_reserved(name.as_ref()) {
+                let index = self.columns.find_or_add(name.as_ref(), guess, true, &mut self.walk)?;
+                self.columns.observe_json(index, &mut JsonParser::new(json), &mut self.walk)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has `observe` take in some of the `records`. An error comes with the one that caused it.
+    pub(crate) fn observe_each(
+        &mut self,
+        records: &dyn Records,
+        range: Range<usize>,
+        observe: impl Fn(Record<'_>, &mut Self) -> Result<(), RecordError>,
+    ) -> Result<(), (usize, Error)> {
+        for index in range {
+            let Some(bytes) = records.raw(index as u64) else { continue };
+            self.walk.context.place = records.place(index);
+            self.has_records = true;
+            match utf8(bytes).and_then(|text| observe(Record { text, index, records }, self)) {
+                Err(fault) if fault.is_fatal() || !self.skips_bad_records => {
+                    return Err((index, fault.of(&records.place(index))));
+                }
+                Err(fault) if !self.has_columns() => {
+                    self.skipped.0 += 1;
+                    if self.skipped.0 == 1 {
+                        self.skipped.1 = message_of(&fault.of(&records.place(index)));
+                    } else if self.skipped.0 >= ONLY_BAD_RECORDS_MAX {
+                        return self.only_bad_records().map_err(|error| (index, error));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn only_bad_records<T>(&self) -> Result<T> {
+        let (count, first) = &self.skipped;
+        bail_input!(
+            "the first {count} record(s) are all bad, so no table can be inferred. Check ",
+            setting::FORMAT,
+            ", or give ",
+            setting::SCHEMA,
+            ". ",
+            first
+        )
+    }
+
+    /// Whether any record has told the type of a column.
+    pub(crate) fn has_columns(&self) -> bool {
+        self.columns.has_value() || !self.events.typed.is_empty()
+    }
+
+    /// The columns, under the names that the inputs give them. Where no value tells a type, it is
+    /// `Null`.
+    pub(crate) fn finish(self) -> Result<Vec<Field>> {
+        if !self.has_columns() && self.skipped.0 > 0 {
+            return self.only_bad_records();
+        }
+        self.columns.check_flattened(&Fields::empty(), self.given())?;
+        let mut fields: Vec<_> = self.events.typed.iter().map(|it| Field::clone(it)).collect();
+        let mut untyped = self.columns.fields("", self.given())?;
+        // A header alone leaves nothing to be stored.
+        untyped.retain(|field| self.has_records || !field.data_type().is_null());
+        untyped.retain(|field| self.events.typed.find(field.name()).is_none());
+        fields.extend(untyped);
+        Ok(fields)
+    }
+
+    /// The fields, at any depth, that `known` lacks and that have had a value.
+    pub(crate) fn new_fields(&self, known: &Fields) -> Result<Fields> {
+        self.columns.check_flattened(known, self.given())?;
+        self.columns.new_fields(known, "", self.given())
+    }
+
+    fn given(&self) -> Given<'_> {
+        Given { style: self.walk.context.style, stated: &self.stated }
+    }
+}

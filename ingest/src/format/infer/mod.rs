@@ -1,0 +1,8 @@
+//! Works out the types of a new table or a new column.
+
+pub(crate) mod column_types;
+pub(crate) mod evidence;
+pub(crate) mod example;
+pub(crate) mod inference;
+pub(crate) mod shape;
+pub(crate) mod text_order;

@@ -1,0 +1,55 @@
+//! Loads files, pipes and Kafka topics into Apache Hudi tables, exactly once.
+//!
+//! ```no_run
+//! use weir_ingest::{FormatKind, KafkaConfig, Pipeline};
+//! use weir_writer::Sink;
+//!
+//! # async fn mirror() -> weir_writer::Result<()> {
+//! let table = Sink::builder("s3://lake/orders")
+//!     .option("table.type", "MERGE_ON_READ")
+//!     .option("hoodie.datasource.write.recordkey.field", "id");
+//! let topic = KafkaConfig::new("kafka://broker:9092/shop.public.orders");
+//! Pipeline::new(table, topic).format(FormatKind::DebeziumJson).run().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Start at [`Pipeline`]. It reads a source, which is a [`FileConfig`] or a [`KafkaConfig`], parses its
+//! records as a [`FormatConfig`] says, and writes them to a [`Sink`](weir_writer::Sink). Errors are
+//! those of `weir-writer`.
+
+mod cancellation;
+mod cdc;
+mod config;
+mod error;
+mod format;
+mod health;
+mod limits;
+mod names;
+mod panics;
+mod pipeline;
+mod read_options;
+mod record;
+mod setting;
+mod source;
+mod stored;
+mod stream;
+mod target;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+pub use tokio_util::sync::CancellationToken;
+pub use weir_writer;
+
+pub use config::debezium::{DebeziumConfig, DecimalMode};
+pub use config::files::{FileConfig, SameContent, Subfolders};
+pub use config::format::{ColumnType, DateOrder, FormatConfig, FormatKind};
+pub use config::kafka::{KafkaConfig, OnTombstone, PartitionOffsets, StartingOffsets};
+pub use format::value::scalar::needs_quotes;
+pub use health::Health;
+pub use pipeline::builder::Pipeline;
+pub use pipeline::event::{Event, Summary};
+pub use pipeline::settings::SourceConfig;
+pub use record::json_lines::{json_lines, json_options};
+pub use source::files::loaded::is_bookkeeping;

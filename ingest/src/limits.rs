@@ -1,0 +1,61 @@
+//! What an input may not exceed, and how the memory for reading is shared out.
+
+pub(crate) const RECORD_BYTES_MAX: usize = 16 << 20;
+/// The record itself is the first level.
+pub(crate) const NESTING_MAX: usize = 30;
+/// Nested fields count too.
+pub(crate) const COLUMNS_MAX: usize = 4096;
+pub(crate) const CHUNK_ROWS_MAX: usize = 8192;
+
+pub(crate) const RECORD_TOO_LONG: &str = "the record is larger than the limit of 16 MiB";
+pub(crate) const TOO_DEEP: &str = "values are nested deeper than the limit of 30 levels. Flatten \
+     them, or store the inner part as a string.";
+pub(crate) const TOO_MANY_COLUMNS: &str = "there are more columns than the limit of 4,096";
+
+/// The memory for reading.
+///
+/// Half goes to decoding jobs and a quarter to the first records of a stream. The rest covers
+/// read buffers and the chunk that is being handed over.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReadMemory(usize);
+
+#[cfg(test)]
+impl Default for ReadMemory {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
+impl ReadMemory {
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self(bytes.clamp(1 << 20, 1 << 30))
+    }
+
+    pub(crate) fn jobs_bytes(self) -> usize {
+        self.0 / 2
+    }
+
+    /// How many jobs of text the memory holds at once.
+    pub(crate) fn workers_max(self) -> usize {
+        (self.jobs_bytes() / (6 * self.block_bytes())).max(2)
+    }
+
+    /// What a Kafka client may have fetched ahead, and fetch at once before decompression.
+    pub(crate) fn fetch_bytes(self) -> (usize, usize) {
+        ((self.0 / 8).min(32 << 20), (self.0 / 64).clamp(64 << 10, 1 << 20))
+    }
+
+    pub(crate) fn sample_bytes(self) -> usize {
+        (self.0 / 4).min(16 << 20)
+    }
+
+    /// Stays below the record limit, so that only a batch that has to be split can break that.
+    pub(crate) fn chunk_bytes(self) -> usize {
+        (self.0 / 8).min(RECORD_BYTES_MAX / 2)
+    }
+
+    /// How much text one job parses.
+    pub(crate) fn block_bytes(self) -> usize {
+        (self.0 / 32).min(1 << 20)
+    }
+}

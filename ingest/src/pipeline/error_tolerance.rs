@@ -1,0 +1,107 @@
+//! Separates a chunk's bad records from its good ones, and stops the run when most are bad.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use weir_storage::log_warning;
+use weir_writer::ErrorKind;
+
+use crate::error::bail_input;
+use crate::record::chunk::Chunk;
+use crate::record::record_error::past_a_message;
+use crate::setting;
+use crate::workers::Chunks;
+
+/// The run of records of which the most rejects are a share.
+const WINDOW_RECORDS: u64 = 1000;
+const LOGGED_MAX: u64 = 5;
+
+pub(crate) struct ErrorTolerance {
+    /// Nothing if a bad record stops the run.
+    percent_max: Option<u8>,
+    is_topic: bool,
+    /// Parts of a chunk that come before any other.
+    held: VecDeque<Chunk>,
+    records: u64,
+    /// The numbers of the rejects within the window.
+    recent: VecDeque<u64>,
+    pub(crate) rejects: u64,
+}
+
+impl ErrorTolerance {
+    pub(crate) fn new(percent_max: Option<u8>, is_topic: bool) -> Self {
+        Self {
+            percent_max,
+            is_topic,
+            held: VecDeque::new(),
+            records: 0,
+            recent: VecDeque::new(),
+            rejects: 0,
+        }
+    }
+
+    pub(crate) fn hold(&mut self, chunk: Chunk) {
+        self.held.push_front(chunk);
+    }
+
+    /// Cancelling it loses nothing.
+    pub(crate) async fn next(&mut self, chunks: &mut Chunks) -> Option<Result<Chunk>> {
+        match self.held.pop_front() {
+            Some(chunk) => Some(Ok(chunk)),
+            None => chunks.next().await,
+        }
+    }
+
+    /// Holds the parts of a chunk that the sink has refused, if one of its records is to blame.
+    pub(crate) fn isolate(&mut self, chunk: Chunk, error: weir_writer::Error) -> Result<()> {
+        let row = match (error.kind(), error.row()) {
+            (ErrorKind::InvalidInput, Some(row)) if self.percent_max.is_some() => row,
+            (ErrorKind::InvalidInput, Some(row)) if self.is_topic => {
+                bail_input!(chunk.origin(row), ": ", error.message(), ". ", past_a_message())
+            }
+            (ErrorKind::InvalidInput, row) => {
+                bail_input!(chunk.origin(row.unwrap_or(0)), ": ", error.message());
+            }
+            _ => return Err(error.into()),
+        };
+        let [before, refused, mut rest] = chunk.cut_out(row, error.message().clone());
+        // In halves, so that many bad records do not have the sink check the same rows as often.
+        let rows = rest.batch.num_rows();
+        if rows > 1 {
+            self.hold(rest.split_off(rows / 2));
+        }
+        [rest, refused, before].into_iter().for_each(|part| self.hold(part));
+        Ok(())
+    }
+
+    /// Counts a chunk that is written, or rejected.
+    pub(crate) fn count(&mut self, chunk: &Chunk) -> Result<()> {
+        self.records += chunk.records();
+        let (Some(reason), Some(percent_max)) = (&chunk.rejection, self.percent_max) else {
+            return Ok(());
+        };
+        self.rejects += 1;
+        if self.rejects <= LOGGED_MAX || self.rejects.is_power_of_two() {
+            log_warning!(format!("reject {}: {}: ", self.rejects, chunk.origin(0)), reason);
+        }
+        self.recent.push_back(self.records);
+        while self.recent.front().is_some_and(|first| first + WINDOW_RECORDS <= self.records) {
+            self.recent.pop_front();
+        }
+        if 100 * self.recent.len() as u64 > u64::from(percent_max) * WINDOW_RECORDS {
+            bail_input!(
+                format!(
+                    "{} of the last 1,000 records or fewer are rejects, which is past ",
+                    self.recent.len()
+                ),
+                setting::MAX_REJECTS,
+                format!(
+                    " {percent_max}%. Mend the cause, or raise that. The last is {}: ",
+                    chunk.origin(0)
+                ),
+                reason
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,296 @@
+//! Puts a run's source and its table together from the settings, and writes no row.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use arrow::datatypes::{DataType, Field, Fields, Schema};
+use weir_storage::Storage;
+use weir_storage::log_warning;
+use weir_timeline::open_storage;
+use weir_writer::{DryRun, ErrorKind, Positions, SinkBuilder};
+
+use crate::cancellation::is_cancellation;
+use crate::cdc::mirror::{MirrorState, POSITION, Units};
+use crate::config::format::FormatKind;
+use crate::error::bail_usage;
+use crate::format::debezium::avro_schema::table_schema;
+use crate::format::infer::column_types::check_column_types;
+use crate::limits::ReadMemory;
+use crate::names::DELETED;
+use crate::pipeline::dead_letters::letters_folder;
+use crate::pipeline::error_tolerance::ErrorTolerance;
+use crate::pipeline::settings::{PipelineSettings, SourceConfig};
+use crate::read_options::ReadOptions;
+use crate::setting;
+use crate::source::files::source::FileSource;
+use crate::source::kafka::source::KafkaSource;
+use crate::source::record_source::{InferredSchema, Resumed, Source, SourceInfo, SourceKind};
+use crate::target::Rules;
+
+const JOB_OPTION: &str = "write.client.id";
+const ORDERING_OPTION: &str = "ordering.fields";
+const PARTITION_OPTION: &str = "hoodie.datasource.write.partitionpath.field";
+const NULL_PARTITION_OPTION: &str = "write.delete.null-partition";
+const EVOLUTION_OPTION: &str = "write.schema.evolution.enabled";
+
+const INTERVAL_DEFAULT: Duration = Duration::from_secs(30);
+/// Longer than any run, and short enough to add to the clock.
+const INTERVAL_MAX: Duration = Duration::from_secs(1 << 32);
+
+pub(crate) struct Job<'a> {
+    pub(crate) settings: &'a PipelineSettings,
+    /// The user's builder, with the job's name and the table's schema.
+    pub(crate) builder: SinkBuilder,
+    pub(crate) storage: Storage,
+    pub(crate) source: Box<dyn Source>,
+    /// The inferred columns whose names had to change.
+    pub(crate) renamed: Vec<(String, String)>,
+    /// These two are set by [`Self::resume`].
+    pub(crate) rules: Rules,
+    pub(crate) resumed: Resumed,
+    options: ReadOptions,
+    /// What the given schema says about the events' times.
+    units: Units,
+}
+
+impl<'a> Job<'a> {
+    pub(crate) fn open(settings: &'a PipelineSettings) -> Result<Self> {
+        let (mut builder, options) = (settings.table.clone(), read_options(settings)?);
+        let storage = open_storage(builder.location(), builder.given_store())?;
+        let source = open_source(settings, &options, &storage)?;
+        let SourceInfo { job_name, may_hold_events, .. } = source.describe();
+        let debezium = &settings.debezium;
+        let only_for_events = [
+            (setting::DECIMAL_HANDLING, debezium.decimal_handling.is_some()),
+            (setting::TRUST_KEY, debezium.trust_key),
+            (setting::EVENTS_WIN, debezium.events_win),
+            (setting::ACCEPT_UNTYPED, debezium.accept_untyped),
+        ];
+        if let Some((given, _)) =
+            only_for_events.into_iter().find(|(_, is_set)| *is_set && !may_hold_events)
+        {
+            bail_usage!(given, " goes with ", setting::FORMAT, " debezium-json");
+        }
+        if builder.option_value(JOB_OPTION).is_none() {
+            builder = builder.option(JOB_OPTION, job_name);
+        }
+        // An event whose old row may have lost its partition stops the run before the sink sees it.
+        let has_events = settings.format.format == Some(FormatKind::DebeziumJson);
+        if has_events && builder.option_value(NULL_PARTITION_OPTION).is_none() {
+            builder = builder.option(NULL_PARTITION_OPTION, true);
+        }
+        let (renamed, rules, resumed, units) = Default::default();
+        Ok(Self { settings, builder, storage, source, renamed, rules, resumed, options, units })
+    }
+
+    /// Begins the source anew, since what it has left out may no longer be right.
+    pub(crate) fn reopen_source(&mut self) -> Result<()> {
+        self.source = open_source(self.settings, &self.options, &self.storage)?;
+        Ok(())
+    }
+
+    fn is_mirror(&self) -> bool {
+        self.settings.format.format == Some(FormatKind::DebeziumJson)
+    }
+
+    fn has_key(&self) -> bool {
+        self.builder.option_value(setting::KEY_OPTION).is_some()
+    }
+
+    /// The table as it is or would be made. Nothing if there is none, and no record to infer one from.
+    pub(crate) async fn resolve_table(&mut self) -> Result<Option<DryRun>> {
+        // A new mirror is ordered by its events' stamps, unless the user names a field.
+        let needs_position = self.is_mirror() && self.options.ordering_fields.is_empty();
+        self.use_given_schema(false);
+        let table = match self.builder.dry_run().await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let Some(mut fields) = self.infer().await? else { return Ok(None) };
+                if needs_position {
+                    fields.push(Field::new(POSITION, DataType::Utf8, true));
+                    self.builder = self.builder.clone().option(ORDERING_OPTION, POSITION);
+                }
+                self.builder = self.builder.clone().schema(Arc::new(Schema::new(fields)));
+                self.builder.dry_run().await?
+            }
+            Ok(table) if table.positions().is_none() && table.is_keyed() && needs_position => {
+                self.use_given_schema(true);
+                self.builder = self.builder.clone().option(ORDERING_OPTION, POSITION);
+                self.builder.dry_run().await?
+            }
+            table => table?,
+        };
+        let format = &self.settings.format;
+        check_column_types(
+            &format.column_types,
+            table.schema().fields(),
+            table.positions().is_none(),
+        )?;
+        if table.ordering() == [POSITION]
+            && format.format.is_none()
+            && !self.source.describe().may_hold_events
+        {
+            bail_usage!(
+                "the table mirrors Debezium's events. Pass ",
+                setting::FORMAT,
+                " debezium-json, or the ",
+                setting::FORMAT,
+                " of other input"
+            );
+        }
+        self.check_key(table.is_keyed()).map(|()| Some(table))
+    }
+
+    fn use_given_schema(&mut self, has_position: bool) {
+        let Some(mut json) = self.settings.avro_schema.clone() else { return };
+        if self.is_mirror() {
+            (json, self.units) = table_schema(&json, has_position);
+        }
+        self.builder = self.builder.clone().avro_schema(json);
+    }
+
+    fn check_key(&self, is_keyed: bool) -> Result<()> {
+        if self.is_mirror() && !is_keyed {
+            bail_usage!(
+                "Debezium's events change rows by their key, which this table would lack. \
+                 Give a new table the source's primary key with ",
+                setting::KEY
+            );
+        }
+        Ok(())
+    }
+
+    /// The columns of a new table, unless the source ends or is cancelled before any record.
+    async fn infer(&mut self) -> Result<Option<Vec<Field>>> {
+        self.check_key(self.has_key())?;
+        let InferredSchema { fields, renamed } = match self.source.infer_schema().await {
+            Err(error) if is_cancellation(&*error) => return Ok(None),
+            inferred => inferred?,
+        };
+        self.renamed = renamed;
+        if !self.is_mirror() {
+            warn_of_envelopes(&fields);
+        }
+        let drops_mark =
+            !self.is_mirror() && self.has_key() && !self.settings.debezium.soft_deletes;
+        let kept = fields.iter().filter(|field| !(drops_mark && field.name() == DELETED));
+        Ok((!fields.is_empty())
+            .then(|| kept.map(|it| Field::clone(it).with_nullable(true)).collect()))
+    }
+
+    /// The time between two commits, which for some operations is more than any run takes.
+    pub(crate) fn commit_interval(&self, table: &DryRun) -> Result<Duration> {
+        let PipelineSettings { commit_every, commit_rows, .. } = self.settings;
+        if commit_every.is_some_and(|interval| interval.is_zero()) {
+            bail_usage!(setting::COMMIT_EVERY, " must be above zero");
+        }
+        if table.overwrites() && (commit_every.is_some() || commit_rows.is_some()) {
+            bail_usage!(
+                "an overwrite is one commit, since a second would replace the first. Leave ",
+                setting::COMMIT_EVERY,
+                " and ",
+                setting::COMMIT_ROWS,
+                " out"
+            );
+        }
+        let is_one_commit = table.overwrites() || table.is_bulk() && commit_every.is_none();
+        if is_one_commit && self.source.describe().kind == (SourceKind::Log { is_bounded: false }) {
+            bail_usage!(
+                "this write.operation commits at the end of the input, which a topic has \
+                 with ",
+                setting::UNTIL_CAUGHT_UP
+            );
+        }
+        let default = if is_one_commit { INTERVAL_MAX } else { INTERVAL_DEFAULT };
+        Ok(commit_every.unwrap_or(default).min(INTERVAL_MAX))
+    }
+
+    /// Has the source go on from the `stored` positions.
+    pub(crate) async fn resume(&mut self, stored: &Positions, table: &DryRun) -> Result<()> {
+        let mut debezium = self.settings.debezium.clone();
+        // An overwrite leaves no row that its events could undo.
+        debezium.events_win |= table.overwrites();
+        let (mirror, updates) =
+            MirrorState::load(table, stored, &self.units, debezium.decimal_handling)?;
+        self.rules = Rules {
+            zone: table.time_zone(),
+            evolves: table.evolves(),
+            deletes_all: table.deletes_all(),
+            key: table.key().to_vec(),
+            partition: table.partition().to_vec(),
+            ordering: table.ordering().to_vec(),
+            is_global: table.is_global(),
+            debezium,
+            mirror,
+        };
+        self.resumed = self.source.resume(stored, table, &self.rules).await?;
+        self.resumed.first.extend(updates);
+        Ok(())
+    }
+
+    pub(crate) fn error_tolerance(&self) -> ErrorTolerance {
+        let percent_max = self.settings.dead_letters.as_ref().map(|_| self.settings.max_rejects);
+        ErrorTolerance::new(
+            percent_max,
+            matches!(self.source.describe().kind, SourceKind::Log { .. }),
+        )
+    }
+}
+
+fn read_options(settings: &PipelineSettings) -> Result<ReadOptions> {
+    let names = |key: &str| {
+        let names = settings.table.option_value(key).into_iter().flat_map(|names| names.split(','));
+        names.map(|name| name.trim().to_owned())
+    };
+    // A partition field may stand within a function, as in `day(at)`.
+    let within = |name: String| Some(name.split_once('(')?.1.strip_suffix(')')?.to_owned());
+    let defining =
+        [setting::KEY_OPTION, ORDERING_OPTION, PARTITION_OPTION].into_iter().flat_map(names);
+    if settings.format.delimiter.is_some_and(|it| !it.is_ascii() || b"\"\n\r".contains(&it)) {
+        bail_usage!(setting::DELIMITER, " must be an ASCII character, and no quote or line end");
+    }
+    Ok(ReadOptions {
+        format: settings.format.clone(),
+        debezium: settings.debezium.clone(),
+        memory: ReadMemory::new(settings.table.budget()?.source_bytes),
+        cancellation: settings.cancellation.clone(),
+        keeps_zeros: settings.avro_schema.is_none(),
+        ordering_fields: names(ORDERING_OPTION).collect(),
+        defining_columns: defining.chain(names(PARTITION_OPTION).filter_map(within)).collect(),
+        is_frozen: names(EVOLUTION_OPTION).any(|value| value.eq_ignore_ascii_case("false")),
+        keeps_rejects: settings.dead_letters.is_some(),
+    })
+}
+
+fn open_source(
+    settings: &PipelineSettings,
+    options: &ReadOptions,
+    table: &Storage,
+) -> Result<Box<dyn Source>> {
+    Ok(match &settings.source {
+        SourceConfig::Kafka(config) => Box::new(KafkaSource::open(
+            config,
+            options,
+            table,
+            &settings.health,
+            settings.is_dry_run,
+        )?),
+        SourceConfig::Files(config) => {
+            let letters = settings.dead_letters.as_deref().map(letters_folder).transpose()?;
+            Box::new(FileSource::open(config, options, &settings.table, table, letters.as_ref())?)
+        }
+    })
+}
+
+/// Events that are read as plain JSON make a table of envelopes.
+fn warn_of_envelopes(inferred: &Fields) {
+    let has_all = |names: &[&str]| names.iter().all(|name| inferred.find(name).is_some());
+    if has_all(&["op", "after", "source"]) || has_all(&["schema", "payload"]) {
+        log_warning!(
+            "the records look like Debezium's events. To mirror their rows, pass ",
+            setting::FORMAT,
+            " debezium-json; if they are flattened, have the connector send them without \
+                 schemas"
+        );
+    }
+}

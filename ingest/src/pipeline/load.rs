@@ -1,0 +1,312 @@
+//! Moves chunks into the sink, and commits by time, by rows and at the end.
+
+use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use metrics::{Counter, Histogram, counter, histogram};
+use tokio::time::{Instant, sleep_until};
+use weir_storage::Stall;
+use weir_writer::{DryRun, ErrorKind, Positions, ServiceSignals, Sink, SinkBuilder};
+
+use crate::error::DataLoss;
+use crate::pipeline::dead_letters::DeadLetters;
+use crate::pipeline::error_tolerance::ErrorTolerance;
+use crate::pipeline::event::{Event, Summary};
+use crate::pipeline::job::Job;
+use crate::pipeline::retraction;
+use crate::pipeline::settings::PipelineSettings;
+use crate::record::chunk::Chunk;
+use crate::source::record_source::{Resumed, SourceKind};
+use crate::workers::Chunks;
+
+/// How often the host is told how far the last pass of the services has come.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Health fails when commits are under way, and none completes for this long.
+const COMMIT_TIME_MAX: Duration = Duration::from_secs(600);
+const HEALTH_CHECK: &str = "commit";
+
+/// While this many commits are under way, the next waits, and intake with it once that is due.
+const COMMITS_IN_FLIGHT_MAX: usize = 2;
+
+/// Under a rate limit a chunk is written in parts, each of which takes this share of a second.
+const PARTS_PER_SECOND: u32 = 20;
+
+/// What is left to do once a commit is complete.
+struct Committed {
+    positions: Positions,
+    letter_files: Vec<String>,
+}
+
+struct Load<'a> {
+    settings: &'a PipelineSettings,
+    builder: SinkBuilder,
+    sink: &'a mut Sink,
+    kind: SourceKind,
+    resumed: Resumed,
+    interval: Duration,
+    commit_rows: usize,
+    part_rows: usize,
+    /// Part of the input must not be committed.
+    is_all_or_nothing: bool,
+    deletes_all: bool,
+    tolerance: ErrorTolerance,
+    letters: Option<DeadLetters>,
+    records: Counter,
+    rejects: Counter,
+    commit_stalls: Histogram,
+    bytes_in: u64,
+    rows_in: u64,
+    /// Since the last checkpoint.
+    rows: usize,
+    positions: Positions,
+    due: Instant,
+    commits: FuturesOrdered<BoxFuture<'static, weir_writer::Result<Committed>>>,
+}
+
+/// Loads the job's source, commits at this `interval`, and closes the sink. After an error, nothing
+/// of the open commit shows.
+pub(crate) async fn load(
+    job: Job<'_>,
+    mut sink: Sink,
+    table: &DryRun,
+    letters: Option<DeadLetters>,
+    interval: Duration,
+) -> Result<Summary> {
+    let (tolerance, info) = (job.error_tolerance(), job.source.describe());
+    let Job { settings, builder, storage, source, rules, mut resumed, .. } = job;
+    let (schema, signals, name) = (sink.schema(), sink.take_signals(), storage.name().to_owned());
+    resumed.listener.iter_mut().for_each(|it| it.committed(&Positions::new()));
+    settings.tell(Event::Started { total_bytes: info.total_bytes });
+    let rate_limit = builder.budget()?.rate_limit;
+    let mut load = Load {
+        settings,
+        builder,
+        sink: &mut sink,
+        kind: info.kind,
+        interval,
+        commit_rows: settings.commit_rows.map_or(usize::MAX, NonZeroUsize::get),
+        part_rows: if rate_limit > 0 {
+            rate_limit.div_ceil(PARTS_PER_SECOND) as usize
+        } else {
+            usize::MAX
+        },
+        is_all_or_nothing: table.overwrites(),
+        deletes_all: rules.deletes_all,
+        tolerance,
+        letters,
+        records: counter!("weir_source_records_total", "table" => name.clone()),
+        rejects: counter!("weir_rejected_records_total", "table" => name.clone()),
+        commit_stalls: histogram!("weir_stall_seconds", "table" => name, "reason" => "commits"),
+        bytes_in: 0,
+        rows_in: 0,
+        rows: 0,
+        positions: std::mem::take(&mut resumed.first),
+        due: Instant::now() + if resumed.is_urgent { Duration::ZERO } else { interval },
+        resumed,
+        commits: FuturesOrdered::new(),
+    };
+    let mut outcome = async { load.pump(source.read(schema, rules)?, &signals).await }.await;
+    // The remedy for lost records names the position after all that was read.
+    if outcome.as_ref().is_err_and(|error| error.is::<DataLoss>()) && !load.is_all_or_nothing {
+        outcome = load.checkpoint().await.and(outcome);
+    }
+    // Commits that have begun are finished, whatever came after them.
+    let outcome = outcome.and(load.finish_commits().await);
+    let (listener, rejected) = (load.resumed.listener.take(), load.tolerance.rejects);
+    drop(load);
+    if let Err(error) = outcome {
+        return Err(give_up(sink, error, settings).await);
+    }
+    if let Some(mut listener) = listener {
+        listener.close().await;
+    }
+    let hot_keys = sink.hot_keys();
+    let mut closed = pin!(sink.close_until(settings.cancellation.cancelled()));
+    let stats = loop {
+        match tokio::time::timeout(PROGRESS_INTERVAL, &mut closed).await {
+            Ok(stats) => break stats?,
+            Err(_) => {
+                let (bytes, total) = signals.progress();
+                settings.tell(Event::Maintaining { bytes, total });
+            }
+        }
+    };
+    Ok(Summary { stats, rejected, is_keyed: table.is_keyed(), hot_keys, ..Summary::default() })
+}
+
+/// Rolls the open commit back because of `error`, which is the one to report unless the run has
+/// been replaced.
+pub(crate) async fn give_up(
+    sink: Sink,
+    error: anyhow::Error,
+    settings: &PipelineSettings,
+) -> anyhow::Error {
+    let kept = sink.stats();
+    match sink.abort().await {
+        Err(fenced) if fenced.kind() == ErrorKind::Fenced => return fenced.into(),
+        Err(also) => tracing::debug!("the next run rolls the open commit back: {also}"),
+        Ok(_) => {}
+    }
+    settings.tell(Event::Aborted(&kept));
+    error
+}
+
+impl Load<'_> {
+    async fn pump(&mut self, mut chunks: Chunks, signals: &ServiceSignals) -> Result<()> {
+        let mut failed = pin!(self.sink.failed());
+        let mut is_stopping = false;
+        loop {
+            let (tolerance, chunks) = (&mut self.tolerance, &mut chunks);
+            let next = async move {
+                if !is_stopping {
+                    signals.room().await;
+                }
+                tolerance.next(chunks).await
+            };
+            tokio::select! {
+                biased;
+                error = &mut failed => return Err(error.into()),
+                Some(commit) = self.commits.next() => self.finish(commit?).await?,
+                () = self.settings.cancellation.cancelled(), if !is_stopping => {
+                    is_stopping = true;
+                    self.sink.lift_rate_limit();
+                    self.part_rows = usize::MAX;
+                }
+                () = sleep_until(self.due) => self.checkpoint().await?,
+                chunk = next => match chunk {
+                    Some(chunk) => self.take(chunk?).await?,
+                    None => {
+                        self.positions.append(&mut self.resumed.last);
+                        break;
+                    }
+                },
+            }
+            if is_stopping && self.is_all_or_nothing {
+                bail!("stopped before the end of the input, so nothing was overwritten");
+            }
+            if is_stopping && self.kind != SourceKind::Pipe {
+                if self.kind == SourceKind::Files {
+                    tracing::warn!(
+                        "stopped before the end of the input. The same command goes on from here"
+                    );
+                }
+                break;
+            }
+        }
+        self.checkpoint().await
+    }
+
+    /// Writes as much of a chunk as is due before the next look at the clock, and holds the rest.
+    async fn take(&mut self, mut chunk: Chunk) -> Result<()> {
+        if chunk.is_retracted() {
+            return self.retract(&chunk).await;
+        }
+        if let (Some(_), Some(letters)) = (&chunk.rejection, &mut self.letters) {
+            letters.keep(&chunk, self.deletes_all, self.settings.spelling).await?;
+            self.rejects.increment(1);
+            return self.pass(&chunk);
+        }
+        // A file's commit waits for the next row, so that it also holds the note of the file's end.
+        if self.rows >= self.commit_rows && chunk.batch.num_rows() > 0 {
+            self.tolerance.hold(chunk);
+            return self.checkpoint().await;
+        }
+        let rows = self.part_rows.min(self.commit_rows.saturating_sub(self.rows));
+        if chunk.batch.num_rows() > rows {
+            self.tolerance.hold(chunk.split_off(rows));
+        }
+        if self.letters.is_some() {
+            chunk.drop_idle_columns(&self.sink.schema());
+        }
+        if let Err(error) = chunk.unchanged.write(&chunk.batch, self.sink).await {
+            return self.tolerance.isolate(chunk, error);
+        }
+        self.rows += chunk.batch.num_rows();
+        self.rows_in += chunk.batch.num_rows() as u64;
+        self.pass(&chunk)?;
+        if self.rows >= self.commit_rows && self.kind != SourceKind::Files {
+            self.checkpoint().await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the row of a line that has grown out of the table, before the whole line is loaded.
+    async fn retract(&mut self, chunk: &Chunk) -> Result<()> {
+        let note = retraction::plan(&self.builder, chunk, self.letters.is_some()).await?;
+        self.positions.extend(chunk.positions().into_iter().chain(note.clone()));
+        self.checkpoint().await?;
+        self.finish_commits().await?;
+        self.positions.extend(retraction::finish(&self.builder, &note).await?);
+        Ok(())
+    }
+
+    /// Moves the position past a chunk.
+    fn pass(&mut self, chunk: &Chunk) -> Result<()> {
+        self.positions.extend(chunk.positions());
+        self.records.increment(chunk.records());
+        self.bytes_in += chunk.input_bytes;
+        let (bytes, rows, commits) = (self.bytes_in, self.rows_in, self.sink.stats().commits);
+        self.settings.tell(Event::Progress { bytes, rows, commits });
+        self.tolerance.count(chunk)
+    }
+
+    async fn checkpoint(&mut self) -> Result<()> {
+        if self.commits.len() >= COMMITS_IN_FLIGHT_MAX {
+            let _stall = Stall::begin(&self.commit_stalls);
+            if let Some(commit) = self.commits.next().await {
+                self.finish(commit?).await?;
+            }
+        }
+        self.due = Instant::now() + self.interval;
+        self.sink.settle_moves().await?;
+        let mut positions = std::mem::take(&mut self.positions);
+        if let Some(listener) = &mut self.resumed.listener {
+            listener.before_checkpoint(&mut positions).await?;
+        }
+        let letter_files = match &mut self.letters {
+            Some(letters) => letters.checkpoint(&mut positions).await?,
+            None => Vec::new(),
+        };
+        if std::mem::take(&mut self.rows) > 0 || !positions.is_empty() {
+            let commit = self.sink.checkpoint(positions.clone());
+            self.commits
+                .push_back(commit.map_ok(|()| Committed { positions, letter_files }).boxed());
+            self.expect_commit();
+        }
+        Ok(())
+    }
+
+    fn expect_commit(&self) {
+        let reason = "a commit has been under way for 10 minutes".to_owned();
+        self.settings.health.fail_after(HEALTH_CHECK, COMMIT_TIME_MAX, reason);
+    }
+
+    /// Waits for all commits that have begun, and returns the first error among them.
+    async fn finish_commits(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        while let Some(commit) = self.commits.next().await {
+            if outcome.is_ok() {
+                outcome = async { self.finish(commit?).await }.await;
+            }
+        }
+        outcome
+    }
+
+    async fn finish(&mut self, commit: Committed) -> Result<()> {
+        self.settings.health.pass(HEALTH_CHECK);
+        if !self.commits.is_empty() {
+            self.expect_commit();
+        }
+        self.resumed.listener.iter_mut().for_each(|it| it.committed(&commit.positions));
+        match &mut self.letters {
+            Some(letters) => letters.publish(&commit.letter_files).await,
+            None => Ok(()),
+        }
+    }
+}

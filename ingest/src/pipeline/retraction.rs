@@ -1,0 +1,106 @@
+//! Takes a row out of an append-only table that was made of the start of a line.
+//!
+//! A CSV file that ends in `2,25` may be finished, or may go on as `2,2500`. If it has seemed finished
+//! and then grows, the table has a wrong row. One commit moves the file's position back to the start
+//! of that line, and stores the row's record key. The row is then removed, by this run or the next.
+
+use anyhow::Result;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_comparator, new_null_array};
+use arrow::compute::SortOptions;
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use weir_writer::{Positions, SinkBuilder};
+
+use crate::error::bail_input;
+use crate::record::chunk::Chunk;
+use crate::{setting, stored};
+
+const STORED: &str = "retracted";
+const VERSION: u32 = 1;
+
+/// The row that is to be removed, by Hudi's meta columns.
+#[derive(Serialize, Deserialize)]
+struct Retracted {
+    v: u32,
+    partition: String,
+    record_key: String,
+}
+
+pub(crate) fn is_pending(positions: &Positions) -> bool {
+    positions.contains_key(STORED)
+}
+
+/// Finds a stored row that equals the one of `chunk`, and returns the position that names it. Equal
+/// rows cannot be told apart, so any of them will do. If the run `keeps_rejects`, the start of the
+/// line may have gone to the dead letters, and then there is no row.
+pub(crate) async fn plan(
+    builder: &SinkBuilder,
+    chunk: &Chunk,
+    keeps_rejects: bool,
+) -> Result<Positions> {
+    if chunk.rejection.is_some() {
+        return Ok(Positions::new());
+    }
+    let (table, resolved) = (builder.table().open().await?, builder.dry_run().await?);
+    let expected: Vec<_> = (table.schema().fields().iter())
+        .filter_map(|field| {
+            let null = || {
+                (!resolved.is_derived(field.name())).then(|| new_null_array(field.data_type(), 1))
+            };
+            Some((
+                field.name().clone(),
+                chunk.batch.column_by_name(field.name()).cloned().or_else(null)?,
+            ))
+        })
+        .collect();
+    let mut rows = table.scan().with_meta_columns().rows()?;
+    while let Some(batch) = rows.try_next().await? {
+        if let Some(row) = find(&batch, &expected)? {
+            let meta = |name: &str| batch[name].as_string::<i32>().value(row).to_owned();
+            let (partition, record_key) =
+                (meta("_hoodie_partition_path"), meta("_hoodie_record_key"));
+            let json = serde_json::to_string(&Retracted { v: VERSION, partition, record_key })?;
+            tracing::info!(
+                "{}: the line has grown since it was loaded, so its row is replaced",
+                chunk.origin(0)
+            );
+            return Ok([(STORED.to_owned(), json)].into());
+        }
+    }
+    if !keeps_rejects {
+        bail_input!(
+            format!(
+                "{}: this line has grown since it was loaded, and the table has no row that \
+                 equals its start. Run this with the settings that loaded it. If the row is \
+                 gone, pass ",
+                chunk.origin(0)
+            ),
+            setting::DEAD_LETTERS,
+            " to go on."
+        );
+    }
+    Ok(Positions::new())
+}
+
+/// The first row of `batch` that has the one value of each of the `expected` columns.
+fn find(batch: &RecordBatch, expected: &[(String, ArrayRef)]) -> Result<Option<usize>> {
+    let mut rows: Vec<_> = (0..batch.num_rows()).collect();
+    for (name, value) in expected {
+        let value = arrow::compute::cast(value, batch[name].data_type())?;
+        let compare = make_comparator(&batch[name], &value, SortOptions::default())?;
+        rows.retain(|row| compare(*row, 0).is_eq());
+    }
+    Ok(rows.first().copied())
+}
+
+/// Removes the row that the committed `positions` name, if any. It is safe to repeat. Returns the
+/// positions that say that it is done.
+pub(crate) async fn finish(builder: &SinkBuilder, positions: &Positions) -> Result<Positions> {
+    let Some(Retracted { partition, record_key, .. }) = stored::get(positions, STORED, VERSION)?
+    else {
+        return Ok(Positions::new());
+    };
+    builder.maintenance().open().await?.remove_row(&partition, &record_key).await?;
+    // An empty value removes a position.
+    Ok([(STORED.to_owned(), String::new())].into())
+}

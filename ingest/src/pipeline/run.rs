@@ -1,0 +1,131 @@
+//! One run of a pipeline: finds out what is left to load and into what, and then loads it.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use weir_writer::DryRun;
+
+use crate::cancellation::is_cancellation;
+use crate::pipeline::dead_letters::DeadLetters;
+use crate::pipeline::dry_run::check_rows;
+use crate::pipeline::event::{Event, Summary};
+use crate::pipeline::job::Job;
+use crate::pipeline::load::{give_up, load};
+use crate::pipeline::retraction;
+use crate::pipeline::settings::PipelineSettings;
+use crate::source::record_source::{Deferred, SourceKind};
+
+/// Makes a pass over the source, and another for as long as one has held input back.
+pub(crate) async fn run_passes(settings: &PipelineSettings) -> Result<Summary> {
+    let (started, mut total) = (Instant::now(), Summary::default());
+    loop {
+        let Pass { summary, deferred, overwrites } = match pass(settings).await {
+            Err(error) if is_cancellation(&*error) => {
+                settings.tell(Event::Cancelled);
+                return Ok(total);
+            }
+            pass => pass?,
+        };
+        if let Some(mut summary) = summary {
+            summary.elapsed = started.elapsed() - total.elapsed;
+            settings.tell(Event::Finished(&summary));
+            summary.stats += total.stats;
+            total = Summary {
+                rejected: total.rejected + summary.rejected,
+                elapsed: started.elapsed(),
+                ..summary
+            };
+        }
+        let Some(Deferred { ready, .. }) = deferred else { return Ok(total) };
+        let Some(can_go_on) = settings.cancellation.run_until_cancelled(ready).await else {
+            ensure!(!overwrites, "stopped before the input was read, so nothing was overwritten");
+            return Ok(total);
+        };
+        if !can_go_on? {
+            return Ok(total);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Pass {
+    /// Nothing if there was nothing to load.
+    summary: Option<Summary>,
+    deferred: Option<Deferred>,
+    overwrites: bool,
+}
+
+async fn pass(settings: &PipelineSettings) -> Result<Pass> {
+    // Until the sink is opened nothing is written, and a job that owns the table is not disturbed.
+    let mut job = Job::open(settings)?;
+    let Some(table) = job.resolve_table().await? else {
+        settings.tell(Event::NoRecords);
+        return Ok(Pass::default());
+    };
+    let (interval, overwrites) = (job.commit_interval(&table)?, table.overwrites());
+    let seen = table.positions().cloned().unwrap_or_default();
+    job.resume(&seen, &table).await?;
+    let resumed = &mut job.resumed;
+    if let Some(files) = resumed.all_loaded {
+        settings.tell(Event::AlreadyLoaded { files });
+    }
+    let is_blocked = resumed.deferred.as_ref().is_some_and(|it| it.blocks_all);
+    let is_idle = resumed.is_exhausted && resumed.last.is_empty() && !retraction::is_pending(&seen);
+    if is_blocked || is_idle {
+        if !is_blocked && !settings.is_dry_run {
+            DeadLetters::recover(None, &seen).await?;
+        }
+        return Ok(Pass { summary: None, deferred: resumed.deferred.take(), overwrites });
+    }
+    if settings.is_dry_run {
+        settings.tell(Event::Planned { table: &table, renamed: &job.renamed });
+        let deferred = job.resumed.deferred.take();
+        return Ok(Pass { summary: Some(check_rows(job, table).await?), deferred, overwrites });
+    }
+
+    let letters = match &settings.dead_letters {
+        Some(folder) => Some(DeadLetters::open(folder, &job.storage).await?),
+        None => None,
+    };
+    settings.tell(Event::Planned { table: &table, renamed: &job.renamed });
+    if table.positions().is_none()
+        && job.source.describe().kind == (SourceKind::Log { is_bounded: false })
+    {
+        let interval = humantime::format_duration(interval);
+        tracing::info!("the table shows with its first commit, within {interval}");
+    }
+    let sink = open_sink(&mut job, &table, letters.as_ref()).await?;
+    let deferred = job.resumed.deferred.take();
+    let summary = load(job, sink, &table, letters, interval).await?;
+    if overwrites && summary.stats.commits == 0 {
+        tracing::warn!("no record has come, so nothing was overwritten");
+    }
+    Ok(Pass { summary: Some(summary), deferred, overwrites })
+}
+
+/// Takes the table, and finishes what the run before has left.
+async fn open_sink(
+    job: &mut Job<'_>,
+    table: &DryRun,
+    letters: Option<&DeadLetters>,
+) -> Result<weir_writer::Sink> {
+    let (settings, on_event) = (job.settings, job.settings.on_event.clone());
+    let on_keys_read = move |keys, total| on_event(Event::KeysRead { keys, total });
+    let sink = job.builder.clone().on_keys_read(on_keys_read).open().await?;
+    let recovered = async {
+        // The run that was just replaced may have committed more since the table was first read.
+        let seen = table.positions().cloned().unwrap_or_default();
+        if seen != *sink.positions() {
+            if !seen.is_empty() {
+                job.reopen_source()?;
+            }
+            job.resume(sink.positions(), table).await?;
+        }
+        job.resumed.first.extend(retraction::finish(&job.builder, sink.positions()).await?);
+        DeadLetters::recover(letters, sink.positions()).await
+    };
+    match recovered.await {
+        Ok(()) => Ok(sink),
+        Err(error) => Err(give_up(sink, error, settings).await),
+    }
+}

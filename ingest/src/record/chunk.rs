@@ -1,0 +1,172 @@
+//! A batch of rows that knows where in the input it came from.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::Schema;
+use weir_writer::{Message, Spelling};
+
+use crate::record::dead_letter::{DeadLetter, FolderValues, RecordFormat};
+use crate::record::json_lines::json_lines;
+use crate::record::records::Provenance;
+use crate::record::rows::{Rows, Unchanged};
+
+/// The rows of consecutive records of one input.
+#[derive(Clone)]
+pub(crate) struct Chunk {
+    pub(crate) batch: RecordBatch,
+    pub(crate) unchanged: Unchanged,
+    /// The share of the source's bytes that these rows took.
+    pub(crate) input_bytes: u64,
+    /// Why the first record is refused. No row of the chunk is then to be written.
+    pub(crate) rejection: Option<Message>,
+    /// What its file's folders have added to the rows.
+    pub(crate) folders: Option<Arc<FolderValues>>,
+    provenance: Arc<dyn Provenance>,
+    envelope: Arc<RecordFormat>,
+    first_record: u64,
+    end_record: u64,
+    /// Each row's record, where a record need not make exactly one row.
+    of_row: Option<ScalarBuffer<u64>>,
+    is_last: bool,
+}
+
+impl Chunk {
+    pub(crate) fn new(
+        Rows { batch, unchanged }: Rows,
+        input_bytes: u64,
+        provenance: Arc<dyn Provenance>,
+        first_record: u64,
+        is_last: bool,
+    ) -> Self {
+        Self {
+            end_record: first_record + batch.num_rows() as u64,
+            batch,
+            unchanged,
+            input_bytes,
+            rejection: None,
+            folders: None,
+            provenance,
+            envelope: Arc::default(),
+            first_record,
+            of_row: None,
+            is_last,
+        }
+    }
+
+    /// The same rows, parsed from the records before `end_record`.
+    pub(crate) fn of_text(
+        self,
+        envelope: Arc<RecordFormat>,
+        of_row: Vec<u64>,
+        end_record: u64,
+    ) -> Self {
+        Self { envelope, of_row: Some(of_row.into()), end_record, ..self }
+    }
+
+    pub(crate) fn records(&self) -> u64 {
+        self.end_record - self.first_record
+    }
+
+    fn record_of(&self, row: usize) -> u64 {
+        match &self.of_row {
+            Some(of_row) => of_row.get(row).copied().unwrap_or(self.end_record),
+            None => self.first_record + row as u64,
+        }
+    }
+
+    /// Where row `row` of the batch stands in the input, such as `orders.csv, line 17`.
+    pub(crate) fn origin(&self, row: usize) -> String {
+        self.provenance.origin(self.record_of(row).min(self.end_record.saturating_sub(1)))
+    }
+
+    /// The keys and values to store with the commit that holds this chunk. Streams have none.
+    pub(crate) fn positions(&self) -> Vec<(String, String)> {
+        self.provenance.positions(self.end_record, self.is_last)
+    }
+
+    /// The refused record, as it is kept. A row of Parquet or Arrow is kept as JSON.
+    pub(crate) fn letter(&self, spelling: Spelling) -> anyhow::Result<DeadLetter> {
+        let raw = match self.provenance.raw(self.first_record) {
+            Some(raw) => raw.to_vec(),
+            None => json_lines(&self.batch)?.trim_ascii_end().to_vec(),
+        };
+        let (origin, reason) = (
+            self.provenance.origin(self.first_record),
+            self.rejection.as_ref().map(|it| it.spelled(spelling)),
+        );
+        let letter = DeadLetter::new(
+            origin,
+            reason.unwrap_or_default(),
+            RecordFormat::clone(&self.envelope),
+            raw,
+        );
+        let folders = self.folders.as_ref().map(|folders| Vec::clone(folders));
+        Ok(letter
+            .with_folders(folders.unwrap_or_default())
+            .with_stamp(self.provenance.stamp(self.first_record)))
+    }
+
+    /// Whether its row is one that an earlier run has loaded by mistake.
+    pub(crate) fn is_retracted(&self) -> bool {
+        self.provenance.is_retracted()
+    }
+
+    /// Whether the rows come from Debezium's envelopes.
+    pub(crate) fn is_of_events(&self) -> bool {
+        *self.envelope == RecordFormat::DebeziumJson
+    }
+
+    /// Drops the columns that `table` lacks and only other records had, which may have been refused.
+    pub(crate) fn drop_idle_columns(&mut self, table: &Schema) {
+        if self.of_row.is_none() || self.is_of_events() {
+            return;
+        }
+        let schema = self.batch.schema();
+        for (index, field) in schema.fields().iter().enumerate().rev() {
+            let is_idle = self.batch.column(index).null_count() == self.batch.num_rows();
+            if is_idle && table.fields().find(field.name()).is_none() {
+                self.batch.remove_column(index);
+            }
+        }
+    }
+
+    /// Keeps the first `rows` rows and the others of their last record, and returns the rest.
+    pub(crate) fn split_off(&mut self, mut rows: usize) -> Self {
+        let total = self.batch.num_rows();
+        while (1..total).contains(&rows) && self.record_of(rows) == self.record_of(rows - 1) {
+            rows += 1;
+        }
+        let kept_bytes = share(self.input_bytes, rows as u64, total as u64);
+        let rest = Self {
+            batch: self.batch.slice(rows, total - rows),
+            unchanged: self.unchanged.slice(rows, total - rows),
+            input_bytes: self.input_bytes - kept_bytes,
+            first_record: self.record_of(rows),
+            of_row: self.of_row.as_ref().map(|of_row| of_row.slice(rows, total - rows)),
+            ..self.clone()
+        };
+        (self.batch, self.unchanged) = (self.batch.slice(0, rows), self.unchanged.slice(0, rows));
+        self.of_row = self.of_row.take().map(|of_row| of_row.slice(0, rows));
+        (self.input_bytes, self.end_record, self.is_last) = (kept_bytes, rest.first_record, false);
+        rest
+    }
+
+    /// What comes before the record of `row`, that record with its `rejection`, and what follows.
+    pub(crate) fn cut_out(mut self, row: usize, rejection: Message) -> [Self; 3] {
+        let is_of_record = |other: &usize| self.record_of(*other) == self.record_of(row);
+        let first = (0..=row).rev().take_while(is_of_record).last().unwrap_or(row);
+        let mut refused = self.split_off(first);
+        let rest = refused.split_off(1);
+        [self, Self { rejection: Some(rejection), ..refused }, rest]
+    }
+}
+
+/// The part of `bytes` that falls to the first `rows` of `total` rows.
+pub(crate) fn share(bytes: u64, rows: u64, total: u64) -> u64 {
+    if rows >= total {
+        return bytes;
+    }
+    (u128::from(bytes) * u128::from(rows) / u128::from(total)) as u64
+}

@@ -1,0 +1,9 @@
+//! Records and their rows, with where they came from.
+
+pub(crate) mod chunk;
+pub(crate) mod dead_letter;
+pub(crate) mod json_lines;
+pub(crate) mod location;
+pub(crate) mod record_error;
+pub(crate) mod records;
+pub(crate) mod rows;

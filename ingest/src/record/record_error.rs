@@ -1,0 +1,137 @@
+//! What can be wrong with one record.
+
+use arrow::datatypes::{DataType, Fields};
+use weir_storage::message;
+use weir_writer::Message;
+use weir_writer::{Error, ErrorKind};
+
+use crate::names::quoted;
+use crate::record::location::Location;
+use crate::setting;
+
+/// What is wrong with a record. Boxed, so that results stay small on the hot path.
+#[derive(Debug)]
+pub(crate) struct RecordError(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    /// From the innermost field outwards.
+    path: Vec<String>,
+    problem: Message,
+    may_be_header: bool,
+    schema_change: Option<SchemaChange>,
+    is_fatal: bool,
+}
+
+/// How a table could grow so that a record fits.
+#[derive(Debug)]
+pub(crate) enum SchemaChange {
+    NewField,
+    /// The field at fault takes this type.
+    Wider(DataType),
+    /// The record states its columns.
+    To(Fields),
+}
+
+impl RecordError {
+    /// `problem` is one or more whole sentences, the first in lower case, with the remedy.
+    #[cold]
+    pub(crate) fn new(problem: impl Into<Message>) -> Self {
+        Self(Box::new(Details {
+            path: Vec::new(),
+            problem: problem.into(),
+            may_be_header: false,
+            schema_change: None,
+            is_fatal: false,
+        }))
+    }
+
+    #[cold]
+    pub(crate) fn within(mut self, field: &str) -> Self {
+        self.0.path.push(field.to_owned());
+        self
+    }
+
+    pub(crate) fn is_about_header(&self) -> bool {
+        self.0.may_be_header
+    }
+
+    /// Notes that the record would make sense as the header, below a title.
+    pub(crate) fn may_be_header(mut self) -> Self {
+        self.0.may_be_header = true;
+        self
+    }
+
+    #[cold]
+    pub(crate) fn unless_evolved(mut self, schema_change: SchemaChange) -> Self {
+        self.0.schema_change = Some(schema_change);
+        self
+    }
+
+    /// Notes that the input as a whole cannot be loaded so, which no dead letter would mend.
+    pub(crate) fn fatal(mut self) -> Self {
+        self.0.is_fatal = true;
+        self
+    }
+
+    pub(crate) fn is_fatal(&self) -> bool {
+        self.0.is_fatal
+    }
+
+    /// With the field's path, from the innermost name outwards.
+    pub(crate) fn schema_change(&self) -> Option<(&SchemaChange, &[String])> {
+        Some((self.0.schema_change.as_ref()?, &self.0.path))
+    }
+
+    /// The field and its problem.
+    pub(crate) fn reason(&self) -> Message {
+        let path: Vec<_> = self.0.path.iter().rev().map(String::as_str).collect();
+        match quoted(&path.join(".")) {
+            _ if path.is_empty() => self.0.problem.clone(),
+            field => message!("field {field}: ", &self.0.problem),
+        }
+    }
+
+    /// The whole message, for the record that starts on `line` of the input `name`.
+    pub(crate) fn at(self, name: &str, line: u64) -> anyhow::Error {
+        self.of(&Location { input: name.into(), partition: None, number: line })
+    }
+
+    pub(crate) fn of(self, place: &Location) -> anyhow::Error {
+        let separator = if self.0.path.is_empty() { ':' } else { ',' };
+        let mut message = message!("{place}{separator} ", self.reason());
+        if self.0.may_be_header {
+            let lines = place.number - 1;
+            message = message!(
+                message,
+                " If this line is the header, below a title, pass ",
+                setting::SKIP_LINES,
+                " {lines}."
+            );
+        }
+        if place.partition.is_some() && !self.0.is_fatal {
+            message = message!(message, " ", past_a_message(), ".");
+        }
+        Error::new(ErrorKind::InvalidInput, message).into()
+    }
+}
+
+/// The remedy for a bad record of a topic.
+pub(crate) fn past_a_message() -> Message {
+    message!(
+        "To go on past a message, which cannot be changed, keep it aside with ",
+        setting::DEAD_LETTERS,
+        " FOLDER"
+    )
+}
+
+pub(crate) fn not_utf8() -> RecordError {
+    RecordError::new(
+        "the text is not UTF-8. Save it as UTF-8 (\"CSV UTF-8\" in Excel), or convert it, as with \
+         `iconv -f WINDOWS-1252 -t UTF-8` or `iconv -f UTF-16 -t UTF-8`.",
+    )
+}
+
+pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, RecordError> {
+    str::from_utf8(bytes).map_err(|_| not_utf8())
+}

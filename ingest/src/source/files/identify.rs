@@ -1,0 +1,326 @@
+//! Tells, by their content, which of a run's files the table has loaded under this or another name.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::{self, BufRead};
+use std::path::Path;
+
+use anyhow::Result;
+use weir_writer::Positions;
+
+use crate::error::unreadable;
+use crate::format::hive;
+use crate::source::files::copies;
+use crate::source::files::copies::HeldCopy;
+use crate::source::files::input::{FileIdentity, InputFile};
+use crate::source::files::loaded::{LoadedFiles, REMOVED};
+use crate::source::files::moves::{Matching, is_same_file};
+use crate::source::files::position::{
+    FILE, FORMER_FILE, LoadedPart, Position, former_key, path_of,
+};
+use crate::stream::content::content_of;
+use crate::stream::fingerprint::{Digest, Fingerprint, HEAD_BYTES_MAX, buffered};
+
+/// So many files are looked up in the archive at once.
+const BATCH_FILES: usize = 8192;
+
+/// What a file is to the table.
+pub(crate) enum Identity {
+    New,
+    /// It starts with what the table loaded from it, under the key `moved_from` if it has moved.
+    Loaded {
+        part: Box<LoadedPart>,
+        moved_from: Option<String>,
+    },
+    /// The table loaded something else from its path, and that has not turned up elsewhere.
+    Changed,
+    Copy(HeldCopy),
+}
+
+/// What a run's files are, and the positions that say so.
+pub(crate) struct Identified {
+    /// One for each source. A stream is new.
+    pub(crate) identities: Vec<Identity>,
+    pub(crate) updates: Positions,
+}
+
+/// Positions that a file may have had under another name.
+#[derive(Default)]
+struct Candidates {
+    by_hash: HashMap<u64, Vec<(String, Position)>>,
+    /// By their length, those that format 1 stored without a head. Any file may be one of them.
+    headless: BTreeMap<u64, HashMap<Digest, Vec<(String, Position)>>>,
+}
+
+struct Identifier<'a> {
+    sources: &'a [InputFile],
+    matching: Matching,
+    identities: Vec<Identity>,
+    /// For each file, the position under its path if the file no longer starts with that content.
+    displaced: HashMap<usize, Position>,
+    /// The file that each position belongs to, by the position's key.
+    owners: HashMap<String, usize>,
+    updates: Positions,
+}
+
+/// Blocks while it reads the files.
+pub(crate) async fn identify(
+    sources: &[InputFile],
+    loaded: &LoadedFiles,
+    matching: Matching,
+) -> Result<Identified> {
+    let mut identifier = Identifier {
+        sources,
+        matching,
+        identities: sources.iter().map(|_| Identity::New).collect(),
+        displaced: HashMap::new(),
+        owners: HashMap::new(),
+        updates: Positions::new(),
+    };
+    let keys: Vec<_> = sources.iter().map(InputFile::position_key).collect();
+    let mut own = loaded.positions(keys.iter().flatten().map(String::as_str)).await?;
+    let mut unknown = Vec::new();
+    for (index, key) in keys.into_iter().enumerate() {
+        let Some(key) = key else { continue };
+        match own.remove(&key) {
+            Some(position) if identifier.match_own(index, &key, &position)? => {}
+            _ => unknown.push(index),
+        }
+    }
+    if !matching.by_path_only && !loaded.is_empty() && !unknown.is_empty() {
+        identifier.match_moved(&unknown, loaded).await?;
+    }
+    identifier.settle_displaced();
+    if matching.is_keyed {
+        identifier.note_absences(loaded)?;
+    }
+    Ok(Identified { identities: identifier.identities, updates: identifier.updates })
+}
+
+impl Identifier<'_> {
+    /// Compares a file with the position under its path. Says whether that settles what it is.
+    fn match_own(&mut self, index: usize, key: &str, position: &Position) -> Result<bool> {
+        let source = &self.sources[index];
+        let part = LoadedPart::find(source.path(), position);
+        match part.map_err(|error| unreadable(&source.name, error))? {
+            Some(_) if position.deletes != self.matching.deletes => return Ok(true),
+            // A file without rows tells nothing of the one that has taken its name.
+            Some(mut part) if position.rows > 0 || part.next_byte.is_none() => {
+                if position.is_away && !is_same_file(source, (key, &part), self.matching)? {
+                    self.updates.insert(key.to_owned(), REMOVED.to_owned());
+                    return Ok(true);
+                }
+                (part.position.signature, part.position.is_away) = (source.signature(), false);
+                if part.position != *position {
+                    self.updates.insert(key.to_owned(), part.position.to_json());
+                }
+                self.owners.insert(key.to_owned(), index);
+                self.identities[index] = Identity::Loaded { part: part.into(), moved_from: None };
+                return Ok(true);
+            }
+            None if position.rows > 0 => drop(self.displaced.insert(index, position.clone())),
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    async fn match_moved(&mut self, unknown: &[usize], loaded: &LoadedFiles) -> Result<()> {
+        let mut known = Candidates::default();
+        for entry in loaded.recent_positions() {
+            let (key, position) = entry?;
+            known.add(key.to_owned(), position);
+        }
+        // A log that was rotated since format 1 has grown, so its whole hash would not find it.
+        for (index, position) in self.displaced.iter().filter(|(_, it)| it.head.is_none()) {
+            known.add(self.sources[*index].position_key().unwrap_or_default(), position.clone());
+        }
+        for batch in unknown.chunks(BATCH_FILES) {
+            let whole_bytes_max = loaded.manifest.headless_bytes;
+            let hashes: Vec<_> = batch
+                .iter()
+                .map(|it| index_hashes(self.sources[*it].path(), whole_bytes_max))
+                .collect();
+            let mut archived = Candidates::default();
+            let wanted = hashes.iter().flatten().copied().collect();
+            for (key, position) in loaded.archived_under(&wanted).await? {
+                archived.by_hash.entry(position.index_hash()).or_default().push((key, position));
+            }
+            for (&index, hashes) in batch.iter().zip(&hashes) {
+                let under =
+                    |hash| known.by_hash.get(hash).into_iter().chain(archived.by_hash.get(hash));
+                let alike: Vec<_> = (hashes.iter().flat_map(under).flatten())
+                    .filter(|(key, position)| self.may_be(index, key, position))
+                    .collect();
+                self.match_candidates(index, &alike, &known)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the file would be the one of this position, if its content matched.
+    fn may_be(&self, index: usize, key: &str, position: &Position) -> bool {
+        let source = &self.sources[index];
+        // A file that is changed back to an earlier content has changed, and has not moved.
+        let is_earlier_content =
+            || self.displaced.contains_key(&index) && path_of(key) == source.path();
+        position.rows > 0
+            && !is_earlier_content()
+            && hive::agree(&position.folders, &source.folders.values)
+    }
+
+    fn match_candidates(
+        &mut self,
+        index: usize,
+        alike: &[&(String, Position)],
+        known: &Candidates,
+    ) -> Result<()> {
+        if alike.is_empty() && known.headless.is_empty() {
+            return Ok(());
+        }
+        let source = &self.sources[index];
+        let mut lengths: Vec<_> = alike.iter().map(|(_, position)| position.bytes).collect();
+        lengths.extend(known.headless.keys());
+        lengths.sort_unstable();
+        lengths.dedup();
+        let (mut found, mut longest) = (Vec::new(), 0);
+        // A file that cannot be read says so when it is loaded.
+        let _ = LoadedPart::scan(source.path(), lengths, |prefix| {
+            let (bytes, digest) = (prefix.bytes(), prefix.digest());
+            let headless = known.headless.get(&bytes).and_then(|by_digest| by_digest.get(&digest));
+            let headless =
+                headless.into_iter().flatten().filter(|it| self.may_be(index, &it.0, &it.1));
+            let same =
+                alike.iter().copied().filter(|(_, it)| (it.bytes, it.xxh3) == (bytes, digest));
+            found.extend(same.chain(headless).map(|(key, it)| (key, prefix.part(it))));
+            longest = bytes;
+        });
+        let (mut same_operation, other_operation): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|(_, it)| it.position.deletes == self.matching.deletes);
+        // A file that was moved and is now given for the other operation has one position, as it
+        // would have had under its old name.
+        for (key, part) in other_operation {
+            if self.holder(key, &part.position, source).is_none() {
+                self.updates.entry(key.clone()).or_insert_with(|| REMOVED.to_owned());
+            }
+        }
+        let best = same_operation.last().map(|(_, part)| part.position.bytes);
+        same_operation.retain(|(_, part)| Some(part.position.bytes) == best);
+        // A replay leaves a former position beside the present one, and a copy must not take that.
+        same_operation.sort_by_key(|(key, _)| key.starts_with(FORMER_FILE));
+        let (mut original, mut doubt) = (None, Ok(()));
+        for (key, part) in same_operation {
+            match self.holder(key, &part.position, source) {
+                Some(holder) => original = Some(holder),
+                None if original.is_some() && key.starts_with(FORMER_FILE) => {}
+                None => match is_same_file(source, (key, &part), self.matching) {
+                    Ok(true) => {
+                        self.take_over(index, key, part);
+                        return Ok(());
+                    }
+                    other => doubt = other.map(drop),
+                },
+            }
+        }
+        // In a keyed table, a file that goes beyond the original is a later export of the same rows.
+        let is_copy = |holder: &Path| copies::is_start_of(source.path(), holder);
+        let original = original.filter(|holder| !self.matching.is_keyed || is_copy(holder));
+        // A copy that is still being made ends before the loaded part does.
+        let unfinished = || {
+            (alike.iter())
+                .filter(|(_, it)| it.bytes > longest && it.deletes == self.matching.deletes)
+                .filter_map(|(key, position)| self.holder(key, position, source))
+                .find(|holder| is_copy(holder))
+        };
+        if let Some(original) = original.or_else(unfinished) {
+            self.identities[index] = Identity::Copy(HeldCopy::new(source, &original));
+            return Ok(());
+        }
+        doubt
+    }
+
+    /// The file other than `source` that still has the content of a position.
+    fn holder(&self, key: &str, position: &Position, source: &InputFile) -> Option<Box<Path>> {
+        if let Some(&owner) = self.owners.get(key) {
+            return Some(self.sources[owner].path().into());
+        }
+        let path = path_of(key);
+        // One file can have two paths, through another mount or a hard link.
+        let is_other = FileIdentity::of_path(path).is_ok_and(|it| Some(it) != source.identity());
+        let holds = || matches!(LoadedPart::find(path, position), Ok(Some(_)));
+        (!key.starts_with(FORMER_FILE) && is_other && holds()).then(|| path.into())
+    }
+
+    /// Moves the position under `key` to the file.
+    fn take_over(&mut self, index: usize, key: &str, mut part: LoadedPart) {
+        let source = &self.sources[index];
+        part.position.folders.clone_from(&source.folders.values);
+        (part.position.signature, part.position.is_away) = (source.signature(), false);
+        self.owners.insert(key.to_owned(), index);
+        // Another file may have moved to the old path, as in a rotation.
+        self.updates.entry(key.to_owned()).or_insert_with(|| REMOVED.to_owned());
+        self.updates.extend(source.position_key().map(|key| (key, part.position.to_json())));
+        let moved_from = Some(key.to_owned());
+        self.identities[index] = Identity::Loaded { part: part.into(), moved_from };
+    }
+
+    /// Marks the positions whose files have gone, and have not turned up under another name.
+    fn note_absences(&mut self, loaded: &LoadedFiles) -> Result<()> {
+        for entry in loaded.recent_positions() {
+            let (key, position) = entry?;
+            let is_settled =
+                position.is_away || self.owners.contains_key(key) || self.updates.contains_key(key);
+            if key.starts_with(FILE) && position.rows > 0 && !is_settled && !path_of(key).exists() {
+                let position = Position { is_away: true, ..position };
+                self.updates.insert(key.to_owned(), position.to_json());
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells the files that have changed from those that are new under the name of a moved one.
+    fn settle_displaced(&mut self) {
+        for (index, position) in std::mem::take(&mut self.displaced) {
+            let source = &self.sources[index];
+            let key = source.position_key().unwrap_or_default();
+            let has_moved = self.owners.contains_key(&key);
+            if !has_moved {
+                // The old content may come back under another name.
+                self.updates.insert(former_key(&key, &position), position.to_json());
+            }
+            // A file that was edited after a backup was made still starts as it did.
+            let is_edited = || {
+                position.head.is_some_and(|head| index_hashes(source.path(), 0).contains(&head.0))
+            };
+            if matches!(self.identities[index], Identity::New)
+                && position.deletes == self.matching.deletes
+                && (!has_moved || is_edited())
+            {
+                self.identities[index] = Identity::Changed;
+            }
+        }
+    }
+}
+
+impl Candidates {
+    fn add(&mut self, key: String, position: Position) {
+        let list = match position.head {
+            Some(head) => self.by_hash.entry(head.0).or_default(),
+            None => {
+                self.headless.entry(position.bytes).or_default().entry(position.xxh3).or_default()
+            }
+        };
+        list.push((key, position));
+    }
+}
+
+/// The hashes under which a file's position may be filed: its heads and, if it has at most
+/// `whole_bytes_max`, the hash of all of it. A file that cannot be read says so when it is loaded.
+fn index_hashes(path: &Path, whole_bytes_max: u64) -> HashSet<u64> {
+    let mut start = Fingerprint::default();
+    let mut is_whole = || -> io::Result<bool> {
+        let mut content = buffered(content_of(path)?);
+        start.read_to(whole_bytes_max.max(HEAD_BYTES_MAX as u64), &mut content)?;
+        Ok(whole_bytes_max > 0 && content.fill_buf()?.is_empty())
+    };
+    let whole = is_whole().unwrap_or(false).then(|| start.digest());
+    start.heads().into_iter().chain(whole).map(|digest| digest.0).collect()
+}

@@ -1,0 +1,280 @@
+//! One file or pipe among the inputs, and how it is opened.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+use weir_storage::message;
+use weir_writer::Message;
+
+use crate::cancellation::CancellablePipe;
+use crate::config::format::FormatKind;
+use crate::error::{bail_input, bail_usage, unreadable};
+use crate::format::columnar::reader::ColumnarReader;
+use crate::format::hive::Folders;
+use crate::format::text::reader::TextReader;
+use crate::read_options::ReadOptions;
+use crate::setting;
+use crate::source::files::file_name::format_of;
+use crate::source::files::position::{FILE, FileBookmark, path_key, path_of};
+use crate::source::files::signature::StatSignature;
+use crate::stream::byte_stream::{ByteStream, OpenFile, StartPosition, Unfinished};
+use crate::stream::content::Content;
+use crate::stream::shared_file::SharedFile;
+use crate::stream::tail::Tail;
+
+/// One file or stream.
+pub(crate) struct InputFile {
+    /// What messages call it.
+    pub(crate) name: Arc<str>,
+    pub(crate) place: InputKind,
+    /// Known for a file once [`Self::check_format`] has passed.
+    pub(crate) format: Option<FormatKind>,
+    pub(crate) start: StartPosition,
+    /// The canonical path of the input folder that it was found in, and whether in a subfolder.
+    pub(crate) folder: Option<Arc<Path>>,
+    pub(crate) is_nested: bool,
+    pub(crate) folders: Arc<Folders>,
+    /// Its rows delete their keys, which its position says.
+    pub(crate) deletes: bool,
+    pub(crate) unfinished: Unfinished,
+    /// A stream cannot be opened twice, so what inference has opened waits here.
+    pub(crate) kept: Option<Box<Opened>>,
+}
+
+/// Tells a file from one that has taken its name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileIdentity {
+    device: u64,
+    inode: u64,
+}
+
+impl FileIdentity {
+    pub(crate) fn of(metadata: &fs::Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino() }
+    }
+
+    pub(crate) fn of_path(path: &Path) -> io::Result<Self> {
+        fs::metadata(path).map(|metadata| Self::of(&metadata))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum InputKind {
+    /// As it was at the time `listed`.
+    File {
+        canonical: PathBuf,
+        bytes: u64,
+        identity: FileIdentity,
+        signature: StatSignature,
+        listed: Instant,
+    },
+    Pipe(PathBuf),
+    StandardInput,
+}
+
+pub(crate) enum Opened {
+    Text(TextReader),
+    Columnar(ColumnarReader),
+}
+
+impl InputFile {
+    pub(crate) fn new(name: &str, place: InputKind, format: Option<FormatKind>) -> Self {
+        Self {
+            name: name.into(),
+            place,
+            format,
+            start: StartPosition::default(),
+            folder: None,
+            is_nested: false,
+            folders: Arc::default(),
+            deletes: false,
+            unfinished: Unfinished::Ignore,
+            kept: None,
+        }
+    }
+
+    /// A file once more, from the same start.
+    pub(crate) fn again(&self) -> Option<Self> {
+        let again =
+            Self { start: self.start, ..Self::new(&self.name, self.place.clone(), self.format) };
+        Some(again).filter(|_| !self.is_stream())
+    }
+
+    pub(crate) fn is_stream(&self) -> bool {
+        !matches!(self.place, InputKind::File { .. })
+    }
+
+    pub(crate) fn holds_letters(&self) -> bool {
+        self.format == Some(FormatKind::DeadLetters)
+    }
+
+    pub(crate) fn bytes_left(&self) -> Option<u64> {
+        match self.place {
+            InputKind::File { bytes, .. } => Some(bytes.saturating_sub(self.start.disk_bytes)),
+            _ => None,
+        }
+    }
+
+    /// The canonical path of a file.
+    pub(crate) fn path(&self) -> &Path {
+        match &self.place {
+            InputKind::File { canonical: path, .. } | InputKind::Pipe(path) => path,
+            InputKind::StandardInput => Path::new("/dev/stdin"),
+        }
+    }
+
+    pub(crate) fn identity(&self) -> Option<FileIdentity> {
+        match self.place {
+            InputKind::File { identity, .. } => Some(identity),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn signature(&self) -> StatSignature {
+        match self.place {
+            InputKind::File { signature, .. } => signature,
+            _ => StatSignature::default(),
+        }
+    }
+
+    /// The key under which the table stores how far this file was loaded.
+    pub(crate) fn position_key(&self) -> Option<String> {
+        (!self.is_stream()).then(|| path_key(FILE, self.path()))
+    }
+
+    /// A file whose new name does not tell its format has that of its old name, in `key`.
+    pub(crate) fn take_format_of(&mut self, key: &str) {
+        self.format = self.format.or_else(|| format_of(path_of(key)));
+    }
+
+    /// Only a file that is to be read needs a format. A loaded one may have any name.
+    pub(crate) fn check_format(&self) -> Result<()> {
+        if self.format.is_none() && !self.is_stream() {
+            bail_usage!(
+                format!("the name of {} does not tell its format. Pass ", self.name),
+                setting::FORMAT,
+                " csv, jsonl, parquet or arrow; save a spreadsheet as CSV and unpack an \
+                 archive first.",
+                if self.is_nested {
+                    message!(" ", setting::SUBFOLDERS, " skip leaves subfolders out.")
+                } else {
+                    Message::default()
+                }
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether a file has a record, as far as can be told.
+    pub(crate) fn has_rows(&self, options: &ReadOptions) -> bool {
+        match self.again().map(|mut file| file.open(options)) {
+            Some(Ok(Opened::Text(text))) => text.has_records(),
+            Some(Ok(Opened::Columnar(file))) => file.has_rows(),
+            // It says what is wrong with it when it is loaded.
+            _ => false,
+        }
+    }
+
+    /// Whether this is a CSV file whose last column is one of `columns`.
+    pub(crate) fn ends_in_one_of(&self, columns: &[String], options: &ReadOptions) -> bool {
+        let Some(Ok(Opened::Text(text))) = self.again().map(|mut file| file.open(options)) else {
+            return false;
+        };
+        let last = text.last_column().map(weir_writer::column_name);
+        last.is_some_and(|last| columns.iter().any(|column| column.eq_ignore_ascii_case(&last)))
+    }
+
+    /// Opens the input at its start. For a stream, this waits for the first bytes.
+    pub(crate) fn open(&mut self, options: &ReadOptions) -> Result<Opened> {
+        if let Some(opened) = self.kept.take() {
+            return Ok(*opened);
+        }
+        self.check_format()?;
+        let (name, mut stream) = (&self.name, self.bytes(&options.cancellation)?);
+        let binary = stream.content.binary_format().map_err(|error| unreadable(name, error))?;
+        let format = match (self.format, binary) {
+            (Some(named), Some(found)) if named != found => bail_input!(
+                "{name} holds {found:?} data. Pass ",
+                setting::FORMAT,
+                format!(" {}.", format!("{found:?}").to_lowercase())
+            ),
+            (named, found) => named.or(found),
+        };
+        let is_empty = stream.content.peek(0).map_err(|error| unreadable(name, error))?.is_none();
+        // A producer with nothing to say may write nothing at all, but an empty Parquet or Arrow
+        // file is a failed export.
+        let is_silent = is_empty && self.is_stream();
+        Ok(match format {
+            Some(format) if !format.is_text() && !is_silent => {
+                Opened::Columnar(ColumnarReader::open(stream, format)?)
+            }
+            _ => Opened::Text(TextReader::open(stream, format, options)?),
+        })
+    }
+
+    pub(crate) fn keep_if_stream(&mut self, opened: Opened) {
+        self.kept = self.is_stream().then(|| Box::new(opened));
+    }
+
+    fn bytes(&self, cancellation: &CancellationToken) -> Result<ByteStream> {
+        let pipe =
+            |file: File| Ok((Content::new(CancellablePipe(file, cancellation.clone()))?, None));
+        let open = || match &self.place {
+            InputKind::File { identity, bytes, listed, .. } => {
+                let file = self.open_file(*identity, *bytes, *listed)?;
+                Ok((Content::new(file.raw.reader_at(0))?, Some(file)))
+            }
+            InputKind::Pipe(path) => pipe(File::open(path)?),
+            // The standard library's buffer would hide from `poll` the bytes that it holds.
+            InputKind::StandardInput => pipe(io::stdin().as_fd().try_clone_to_owned()?.into()),
+        };
+        let (content, file) = open().map_err(|error| unreadable(&self.name, error))?;
+        Ok(ByteStream { name: self.name.clone(), content, start: self.start, file })
+    }
+
+    /// Opens the file that had this `identity` and so many `bytes` when it was `listed`.
+    fn open_file(
+        &self,
+        identity: FileIdentity,
+        bytes: u64,
+        listed: Instant,
+    ) -> io::Result<OpenFile> {
+        let file = File::open(self.path())?;
+        // After a rotation, the file with this name may be one that is loaded already.
+        if FileIdentity::of(&file.metadata()?) != identity {
+            let problem = "another file has taken its name since this run began. Run it again.";
+            return Err(io::Error::other(problem));
+        }
+        let raw = SharedFile::new(file)?;
+        let seen_since = if raw.bytes() == bytes { listed } else { Instant::now() };
+        let bookmark = FileBookmark {
+            key: path_key(FILE, self.path()),
+            folders: self.folders.values.clone(),
+            deletes: self.deletes,
+            signature: self.signature(),
+        };
+        let (name, place) = (self.name.clone(), self.place.clone());
+        let reopen = move |start| {
+            Self { start, ..Self::new(&name, place.clone(), None) }.bytes(&CancellationToken::new())
+        };
+        Ok(OpenFile {
+            tail: Tail::new(
+                raw.clone(),
+                self.path().to_owned(),
+                seen_since,
+                self.start.has_ended_lines,
+            ),
+            raw,
+            bookmark: Arc::new(bookmark),
+            unfinished: self.unfinished,
+            reopen: Arc::new(reopen),
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! The files and pipes of one run, and their rows.
+
+use anyhow::Result;
+use arrow::datatypes::{Field, FieldRef, SchemaRef};
+
+use crate::config::files::{FileConfig, Subfolders};
+use crate::format::columnar::schema::SchemaUnion;
+use crate::format::hive;
+use crate::format::hive::FolderColumns;
+use crate::format::infer::inference::Inference;
+use crate::read_options::ReadOptions;
+use crate::source::files::copies::HeldCopy;
+use crate::source::files::folder::OwnFolders;
+use crate::source::files::input::{InputFile, Opened};
+use crate::source::files::listing;
+use crate::source::files::listing::InputFolder;
+use crate::source::record_source::{InferredSchema, start_reading};
+use crate::target::Rules;
+use crate::workers::Chunks;
+
+/// The inputs of one run, in the order in which they are read.
+pub(crate) struct InputFiles {
+    pub(crate) sources: Vec<InputFile>,
+    pub(crate) folders: Vec<InputFolder>,
+    /// The files that resuming has left out because they repeat another.
+    pub(crate) held: Vec<HeldCopy>,
+    pub(crate) config: FileConfig,
+    pub(crate) options: ReadOptions,
+}
+
+impl InputFiles {
+    /// Lists the inputs, without reading any.
+    pub(crate) fn list(
+        config: &FileConfig,
+        options: &ReadOptions,
+        own: &OwnFolders,
+    ) -> Result<Self> {
+        let (sources, folders) = listing::list(&config.paths, options.format.format, own)?;
+        Ok(Self {
+            sources,
+            folders,
+            held: Vec::new(),
+            config: config.clone(),
+            options: options.clone(),
+        })
+    }
+
+    /// The bytes on disk that are still to read, unless one of the inputs is a stream.
+    pub(crate) fn total_bytes(&self) -> Option<u64> {
+        self.sources.iter().map(InputFile::bytes_left).sum()
+    }
+
+    /// Whether any input is standard input or a pipe.
+    pub(crate) fn is_stream(&self) -> bool {
+        self.sources.iter().any(InputFile::is_stream)
+    }
+
+    pub(crate) fn has_letters(&self) -> bool {
+        self.sources.iter().any(InputFile::holds_letters)
+    }
+
+    /// What is left to read of the dead letters, once more, unless they come as a stream.
+    pub(crate) fn letters_again(&self) -> Option<Self> {
+        let letters = self.sources.iter().filter(|it| it.holds_letters()).map(InputFile::again);
+        let (config, options) = (self.config.clone(), self.options.lenient());
+        Some(Self {
+            sources: letters.collect::<Option<_>>()?,
+            folders: Vec::new(),
+            held: Vec::new(),
+            config,
+            options,
+        })
+    }
+
+    /// The keys of the files' positions.
+    pub(crate) fn position_keys(&self) -> Vec<String> {
+        self.sources.iter().filter_map(InputFile::position_key).collect()
+    }
+
+    /// Lets any Hive-style folder in a file's path give its value to one of these `columns`.
+    pub(crate) fn fill_from_folders(&mut self, columns: &[String]) {
+        self.sources.iter_mut().for_each(|source| source.folders = source.folders.filling(columns));
+    }
+
+    /// Blocks while it reads text files through, and until a stream's first record has come.
+    pub(crate) fn infer_schema(&mut self) -> Result<InferredSchema> {
+        let (mut union, mut inference) = (SchemaUnion::default(), Inference::new(&self.options));
+        if self.config.subfolders == Some(Subfolders::Skip) {
+            self.sources.retain(|source| !source.is_nested);
+        }
+        self.fill_from_folders(&self.options.defining_columns.clone());
+        for source in &mut self.sources {
+            let mut opened = source.open(&self.options)?;
+            match &mut opened {
+                Opened::Text(text) => text.infer(&mut inference)?,
+                Opened::Columnar(file) => union.add(&source.name, &file.schema())?,
+            }
+            source.keep_if_stream(opened);
+        }
+        union.add_missing(inference.finish()?);
+        union.add_missing(self.folder_fields(&[])?);
+        InferredSchema::of(union, &self.options)
+    }
+
+    pub(crate) fn read(self, schema: SchemaRef, rules: Rules) -> Result<Chunks> {
+        start_reading(&schema.clone(), rules, self.options.memory, move |target, jobs| {
+            let (new_fields, options) = (self.folder_fields(&target.fields())?, &self.options);
+            for mut source in self.sources {
+                jobs.set_transform(FolderColumns::transform(
+                    &source.folders,
+                    target,
+                    &new_fields,
+                    options,
+                ));
+                match source.open(options)? {
+                    Opened::Text(text) => text.read(target, jobs)?,
+                    Opened::Columnar(file) => {
+                        target.evolve_schema(file.schema().fields());
+                        file.read(&schema, options.memory, jobs)?
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The columns that the files' folders give, other than the `known` ones.
+    fn folder_fields(&self, known: &[FieldRef]) -> Result<Vec<Field>> {
+        let files = self.sources.iter().map(|source| (&source.name, &*source.folders));
+        hive::infer(files, known, &self.options)
+    }
+}

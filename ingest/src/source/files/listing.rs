@@ -1,0 +1,140 @@
+//! Lists the files and pipes that a source's paths name.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Error, Result, bail};
+
+use crate::config::format::FormatKind;
+use crate::error::{bail_usage, unreadable};
+use crate::format::hive;
+use crate::format::hive::Folders;
+use crate::source::files::file_name::format_of;
+use crate::source::files::folder::{OwnFolders, files_of, with_rotations_first};
+use crate::source::files::input::{FileIdentity, InputFile, InputKind};
+use crate::source::files::signature::StatSignature;
+
+/// A folder that is named as an input.
+pub(crate) struct InputFolder {
+    pub(crate) canonical: Arc<Path>,
+    /// What could not be listed in its subfolders, which is no fault if they are left out.
+    pub(crate) nested_fault: Option<Error>,
+}
+
+/// The inputs that `paths` name, each of them once, and the folders among `paths`.
+pub(crate) fn list(
+    paths: &[PathBuf],
+    format: Option<FormatKind>,
+    own: &OwnFolders,
+) -> Result<(Vec<InputFile>, Vec<InputFolder>)> {
+    let standard_input = || InputFile::new("standard input", InputKind::StandardInput, format);
+    if paths.iter().filter(|path| *path == "-").count() > 1 {
+        bail_usage!("standard input can be read only once, but `-` is given twice.");
+    }
+    let (mut sources, mut folders) = (Vec::new(), Vec::new());
+    for path in &with_rotations_first(paths.to_vec()) {
+        let arg = &*path.to_string_lossy();
+        if arg == "-" {
+            sources.push(standard_input());
+        } else if path.is_dir() {
+            let canonical = fs::canonicalize(path).map_err(|error| unreadable(arg, error))?.into();
+            let mut folder = InputFolder { canonical, nested_fault: None };
+            sources.extend(in_folder(path, &mut folder, format, own)?);
+            folders.push(folder);
+        } else if arg.contains("://") && !path.exists() {
+            bail_usage!(
+                "{arg} is a URL, but inputs are local files, folders, standard input or one \
+                 Kafka topic alone. Download it, or pipe it in."
+            );
+        } else {
+            let mut source = at_path(path, format)?;
+            if let Some(folder) = path.parent().filter(|_| !source.is_stream()) {
+                source.folders = Folders::of_given(folder)?.into();
+            }
+            sources.push(source);
+        }
+    }
+    // Change events state whole rows, and a dead letter has kept the folders of its record.
+    let takes_no_columns = |it: &&mut InputFile| {
+        matches!(it.format, Some(FormatKind::DebeziumJson | FormatKind::DeadLetters))
+    };
+    sources.iter_mut().filter(takes_no_columns).for_each(|source| source.folders = Arc::default());
+    Ok((without_repeats(sources)?, folders))
+}
+
+/// A file has one position, so it cannot be loaded twice in one run.
+fn without_repeats(sources: Vec<InputFile>) -> Result<Vec<InputFile>> {
+    let (mut distinct, mut places) =
+        (Vec::<InputFile>::with_capacity(sources.len()), HashMap::new());
+    for source in sources {
+        match source.position_key().map(|key| places.entry(key)) {
+            Some(Entry::Occupied(place)) => {
+                let first: &mut InputFile = &mut distinct[*place.get()];
+                if !hive::agree(&first.folders.values, &source.folders.values) {
+                    bail!(
+                        "{} and {} are one file, in folders that give it different values. Put a \
+                         copy in place of the link.",
+                        first.name,
+                        source.name
+                    );
+                }
+                first.is_nested &= source.is_nested;
+                continue;
+            }
+            Some(Entry::Vacant(place)) => drop(place.insert(distinct.len())),
+            None => {}
+        }
+        distinct.push(source);
+    }
+    Ok(distinct)
+}
+
+/// The files in and below the `folder` that was given as `path`.
+fn in_folder(
+    path: &Path,
+    folder: &mut InputFolder,
+    format: Option<FormatKind>,
+    own: &OwnFolders,
+) -> Result<Vec<InputFile>> {
+    let given = Folders::of_given(path)?;
+    let (mut sources, mut previous) = (Vec::new(), (PathBuf::new(), Arc::new(given.clone())));
+    for file in files_of(path, own, &mut folder.nested_fault)? {
+        let below = file.parent().unwrap_or(path).strip_prefix(path)?;
+        let is_nested = !below.as_os_str().is_empty();
+        let mut list = || -> Result<InputFile> {
+            if below != previous.0 {
+                previous = (below.to_owned(), Arc::new(given.below(below, &file)?));
+            }
+            let (folder, folders) = (Some(folder.canonical.clone()), previous.1.clone());
+            Ok(InputFile { folder, is_nested, folders, ..at_path(&file, format)? })
+        };
+        match list() {
+            Err(fault) if is_nested => drop(folder.nested_fault.get_or_insert(fault)),
+            source => sources.push(source?),
+        }
+    }
+    // A pipe or a socket that nobody has asked for would keep the run waiting.
+    sources.retain(|source| !(source.is_nested && source.is_stream()));
+    Ok(sources)
+}
+
+fn at_path(path: &Path, format: Option<FormatKind>) -> Result<InputFile> {
+    let name = path.to_string_lossy();
+    let metadata = fs::metadata(path).map_err(|error| unreadable(&name, error))?;
+    let format = format.or_else(|| format_of(path));
+    if !metadata.is_file() || path == Path::new("/dev/stdin") {
+        return Ok(InputFile::new(&name, InputKind::Pipe(path.to_owned()), format));
+    }
+    let place = InputKind::File {
+        canonical: fs::canonicalize(path).map_err(|error| unreadable(&name, error))?,
+        bytes: metadata.len(),
+        identity: FileIdentity::of(&metadata),
+        signature: StatSignature::of(&metadata),
+        listed: Instant::now(),
+    };
+    Ok(InputFile::new(&name, place, format))
+}

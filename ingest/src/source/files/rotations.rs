@@ -1,0 +1,100 @@
+//! A log that is named as an input without its rotations, which must not take unloaded rows away.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::source::files::file_name::split_rotation;
+use crate::source::files::folder;
+use crate::source::files::identify::Identity;
+use crate::source::files::input::InputFile;
+use crate::source::files::loaded::LoadedFiles;
+use crate::source::files::position::{LoadedPart, Position};
+use crate::source::files::signature::StatSignature;
+use crate::stream::content::content_of;
+
+/// Stops if a log has been rotated with rows that are not loaded. One that was rotated after its
+/// last row was loaded has not changed, but is a new file.
+pub(crate) async fn check(
+    sources: &[InputFile],
+    identities: &mut [Identity],
+    loaded: &LoadedFiles,
+) -> Result<()> {
+    let inputs: HashSet<_> = sources.iter().map(InputFile::path).collect();
+    let mut logs: Vec<_> = (sources.iter().zip(identities))
+        .filter(|(source, identity)| match identity {
+            _ if source.folder.is_some() => false,
+            Identity::Loaded { part, .. } => part.position.rows == 0,
+            Identity::New | Identity::Changed => true,
+            Identity::Copy(_) => false,
+        })
+        .filter_map(|(source, identity)| Some((source.position_key()?, source, identity)))
+        .collect();
+    let positions = loaded.positions(logs.iter().map(|(key, ..)| key.as_str())).await?;
+    for (key, log, identity) in &mut logs {
+        let Some(position) = positions.get(key) else { continue };
+        let mut siblings = siblings_of(log.path());
+        siblings.retain(|path| !inputs.contains(&**path));
+        if is_rotated_whole(log, position, &siblings)? && matches!(identity, Identity::Changed) {
+            **identity = Identity::New;
+        }
+    }
+    Ok(())
+}
+
+/// The files beside `log` whose names start as its own does, with its rotations oldest first.
+fn siblings_of(log: &Path) -> Vec<PathBuf> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let own = name(log);
+    let stem = own.split('.').next().unwrap_or_default();
+    let entries = log.parent().and_then(|folder| fs::read_dir(folder).ok());
+    let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_alike = |path: &PathBuf| {
+        name(path).strip_prefix(stem).is_some_and(|rest| rest.starts_with(['.', '-', '_']))
+    };
+    let mut siblings: Vec<_> = paths.filter(is_alike).collect();
+    folder::sort(&mut siblings);
+    siblings
+}
+
+/// Whether one of the `siblings` is a rotation of the log that has just its loaded rows.
+fn is_rotated_whole(log: &InputFile, position: &Position, siblings: &[PathBuf]) -> Result<bool> {
+    let mut is_found = false;
+    for path in siblings {
+        let name = path.file_name().and_then(|name| name.to_str());
+        let is_rotation = (name.and_then(split_rotation))
+            .is_some_and(|(base, _)| Some(base.as_ref()) == log.path().file_name());
+        let signature = fs::metadata(path).map(|it| StatSignature::of(&it)).unwrap_or_default();
+        // As in `app-20310304.jsonl`. Another name that only starts alike is another file's.
+        let has_date =
+            name.is_some_and(|name| name.bytes().filter(u8::is_ascii_digit).count() >= 8);
+        if !(is_rotation || has_date || signature.are_shared_with(position.signature)) {
+            continue;
+        }
+        let part = LoadedPart::find(path, position).ok().flatten().filter(|_| position.rows > 0);
+        let is_later = || {
+            // Without rows, a position is not found by its content, and only the times can tell.
+            (is_found
+                || position.rows == 0 && signature.is_later_than(position.signature) == Some(true))
+                && content_of(path).and_then(|mut it| it.peek(0)).is_ok_and(|byte| byte.is_some())
+        };
+        let rows = match part {
+            Some(part) if part.next_byte.is_some() => "last rows",
+            Some(_) => {
+                is_found |= is_rotation;
+                continue;
+            }
+            None if is_rotation && is_later() => "rows",
+            None => continue,
+        };
+        bail!(
+            "{} was rotated to {}, whose {rows} are not loaded yet. Name the log and all its \
+             rotations as inputs, or their folder.",
+            log.name,
+            path.display()
+        );
+    }
+    Ok(is_found)
+}

@@ -1,0 +1,39 @@
+//! What the file system says about a file, by which it is known again after a move.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+/// What a file keeps beside its content when it is renamed, moved or compressed.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StatSignature {
+    /// Its inode and when that was made, since a deleted file's inode is soon used again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    inode: Option<(u64, u64)>,
+    /// `mv`, `gzip` and `zstd` keep this also where they make a new file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    modified: Option<u64>,
+}
+
+impl StatSignature {
+    pub(crate) fn of(file: &Metadata) -> Self {
+        let nanos = |time: std::io::Result<SystemTime>| {
+            let nanos = time.ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos();
+            u64::try_from(nanos).ok().filter(|nanos| *nanos > 0)
+        };
+        let inode = nanos(file.created()).map(|created| (file.ino(), created));
+        Self { inode, modified: nanos(file.modified()) }
+    }
+
+    pub(crate) fn are_shared_with(self, other: Self) -> bool {
+        self.inode.is_some() && self.inode == other.inode
+            || self.modified.is_some() && self.modified == other.modified
+    }
+
+    /// Whether this file was written to after the `other` signature was taken, if both tell.
+    pub(crate) fn is_later_than(self, other: Self) -> Option<bool> {
+        Some(self.modified? > other.modified?)
+    }
+}

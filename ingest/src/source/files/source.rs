@@ -1,0 +1,181 @@
+//! Files, folders and pipes as a source.
+
+use anyhow::Result;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use futures::FutureExt;
+use weir_storage::Storage;
+use weir_writer::{DryRun, Positions, SinkBuilder};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::config::files::FileConfig;
+use crate::config::format::FormatKind;
+use crate::read_options::ReadOptions;
+use crate::source::files::copies::HeldCopy;
+use crate::source::files::folder::OwnFolders;
+use crate::source::files::input::InputFile;
+use crate::source::files::inputs::InputFiles;
+use crate::source::files::letter_order;
+use crate::source::files::loaded::LoadedFiles;
+use crate::source::files::resume::{Mode, Resume, ResumeOptions};
+use crate::source::record_source::{
+    Deferred, InferredSchema, Resumed, Source, SourceInfo, SourceKind,
+};
+use crate::target::Rules;
+use crate::workers::Chunks;
+
+/// The position that names the files of a replay, from its first commit to its last.
+const REPLAY: &str = "replay";
+
+pub(crate) struct FileSource {
+    files: InputFiles,
+    /// The table, which keeps the archive of the files' positions.
+    storage: Storage,
+    builder: SinkBuilder,
+}
+
+impl FileSource {
+    /// Lists the inputs. `letters` is the folder of the run's dead letters.
+    pub(crate) fn open(
+        config: &FileConfig,
+        options: &ReadOptions,
+        builder: &SinkBuilder,
+        table: &Storage,
+        letters: Option<&Storage>,
+    ) -> Result<Self> {
+        let folder = |it: &Storage| it.is_local().then(|| it.location().into());
+        let own = OwnFolders { table: folder(table), letters: letters.and_then(folder) };
+        Ok(Self {
+            files: InputFiles::list(config, options, &own)?,
+            storage: table.clone(),
+            builder: builder.clone(),
+        })
+    }
+
+    /// Leaves out what the table has loaded, also of a replay that was cut short.
+    async fn skip_loaded(&mut self, stored: &Positions, table: &DryRun) -> Result<Resumed> {
+        let name = |files: &[String]| {
+            format!(r#"{{"v":1,"files":"{:016x}"}}"#, xxh3_64(files.join("\0").as_bytes()))
+        };
+        let mut keys = self.files.position_keys();
+        let as_given = name(&keys);
+        // Format 1 listed a folder in this order, and may have begun the replay.
+        keys.sort_unstable();
+        let is_cut_short =
+            stored.get(REPLAY).is_some_and(|it| *it == as_given || *it == name(&keys));
+        let how = ResumeOptions {
+            mode: match (self.files.config.replay, is_cut_short) {
+                (is_asked, true) if !table.overwrites() => Mode::FinishReplay { is_asked },
+                (true, _) => Mode::Replay,
+                (false, _) => Mode::Resume,
+            },
+            is_keyed: table.is_keyed(),
+            deciding_columns: [table.key(), table.partition(), table.ordering()].concat(),
+            deletes: table.deletes_all(),
+            overwrites: table.overwrites(),
+        };
+        let loaded = LoadedFiles::new(&self.storage, stored)?;
+        let known = self.files.resume(&loaded, &how).await?;
+        let is_exhausted = self.files.sources.is_empty();
+        let all_loaded =
+            (is_exhausted && self.files.held.is_empty()).then_some(known.skipped.len());
+        log_known(&known, all_loaded.is_some());
+        let mut resumed = Resumed {
+            is_exhausted,
+            all_loaded,
+            listener: Some(Box::new(loaded)),
+            ..Resumed::default()
+        };
+        if is_exhausted && known.must_commit {
+            resumed.last = known.updates;
+        } else {
+            resumed.first = known.updates;
+        }
+        if how.mode != Mode::Resume && !how.overwrites {
+            resumed.first.insert(REPLAY.to_owned(), as_given);
+            // An empty value removes a position.
+            resumed.last.insert(REPLAY.to_owned(), String::new());
+        }
+        Ok(resumed)
+    }
+
+    /// The copies that are held back in case they are being moved. An overwrite waits for all of
+    /// them, and any run for one of a part of a file that it would read.
+    fn held_copies(&self, overwrites: bool) -> Option<Deferred> {
+        let InputFiles { sources, held, config, .. } = &self.files;
+        let blocks_all =
+            overwrites || held.iter().any(|copy| sources.iter().any(|it| copy.blocks(it)));
+        let (copies, paths, is_stream) =
+            (held.clone(), config.paths.clone(), self.files.is_stream());
+        let ready = async move {
+            HeldCopy::wait_for_moves(copies).await?;
+            // A stream cannot be read twice, and a named file that has gone would fail another pass.
+            Ok(blocks_all || !is_stream && paths.iter().all(|path| path.exists()))
+        };
+        (!held.is_empty()).then(|| Deferred { blocks_all, ready: ready.boxed_local() })
+    }
+}
+
+#[async_trait(?Send)]
+impl Source for FileSource {
+    fn describe(&self) -> SourceInfo {
+        let (files, is_stream) = (&self.files, self.files.is_stream());
+        SourceInfo {
+            job_name: if is_stream { "stdin" } else { "files" }.to_owned(),
+            kind: if is_stream { SourceKind::Pipe } else { SourceKind::Files },
+            total_bytes: files.total_bytes(),
+            may_hold_events: files.options.format.format == Some(FormatKind::DebeziumJson)
+                || files.has_letters(),
+        }
+    }
+
+    async fn infer_schema(&mut self) -> Result<InferredSchema> {
+        self.files.infer_schema()
+    }
+
+    async fn resume(
+        &mut self,
+        stored: &Positions,
+        table: &DryRun,
+        rules: &Rules,
+    ) -> Result<Resumed> {
+        let columns: Vec<_> = table.schema().fields().iter().map(|it| it.name().clone()).collect();
+        self.files.fill_from_folders(&columns);
+        let has_only_pipes =
+            self.files.folders.is_empty() && self.files.sources.iter().all(InputFile::is_stream);
+        let mut resumed = if has_only_pipes {
+            Resumed::default()
+        } else {
+            self.skip_loaded(stored, table).await?
+        };
+        resumed.deferred = self.held_copies(table.overwrites());
+        if !self.files.config.letters_win {
+            letter_order::check(&self.files, table, rules, &self.storage, self.builder.table())
+                .await?;
+        }
+        Ok(resumed)
+    }
+
+    fn read(self: Box<Self>, schema: SchemaRef, rules: Rules) -> Result<Chunks> {
+        self.files.read(schema, rules)
+    }
+}
+
+fn log_known(known: &Resume, is_all_loaded: bool) {
+    let files = |count: usize| format!("{count} file{}", if count == 1 { "" } else { "s" });
+    if let Some(example) = known.moved.first() {
+        tracing::info!(
+            "the table knows {} by another name, such as {example}",
+            files(known.moved.len())
+        );
+    }
+    for name in &known.continued {
+        tracing::info!("{name} is loaded in part, and goes on from there");
+    }
+    for name in &known.reloaded {
+        tracing::info!("{name} has changed since it was loaded, and is read again");
+    }
+    if !is_all_loaded && !known.skipped.is_empty() {
+        tracing::info!("skipping {} already loaded", files(known.skipped.len()));
+    }
+}

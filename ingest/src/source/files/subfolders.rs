@@ -1,0 +1,184 @@
+//! Whether the subfolders of an input folder are read.
+//!
+//! They are, unless the table says otherwise. Format 1 left them out, and a job may rely on that,
+//! as one does that moves its loaded files to `done/`. So for a folder that format 1 has loaded
+//! from, the user is asked once, and the table keeps the answer.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use weir_writer::Positions;
+
+use crate::config::files::Subfolders;
+use crate::error::bail_input;
+use crate::source::files::identify::Identity;
+use crate::source::files::input::InputFile;
+use crate::source::files::listing::InputFolder;
+use crate::source::files::loaded::LoadedFiles;
+use crate::source::files::position::{FILE, FOLDER, VERSION, path_key, path_of};
+use crate::{setting, stored};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Answer {
+    Read,
+    Skip,
+    /// Format 1 has loaded files of the folder, and the user has yet to answer.
+    Ask,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredAnswer {
+    v: u32,
+    subfolders: Answer,
+}
+
+fn to_json(subfolders: Answer) -> String {
+    serde_json::to_string(&StoredAnswer { v: VERSION, subfolders }).expect("plain values serialise")
+}
+
+/// The answers for a run's folders.
+pub(crate) struct Answers {
+    by_folder: HashMap<Arc<Path>, Answer>,
+    /// What the table has yet to store.
+    pub(crate) updates: Positions,
+    /// Whether the user has given an answer that the table does not have.
+    pub(crate) is_answered: bool,
+}
+
+impl Answers {
+    pub(crate) async fn new(
+        folders: &[InputFolder],
+        given: Option<Subfolders>,
+        loaded: &LoadedFiles,
+    ) -> Result<Self> {
+        let mut answers =
+            Self { by_folder: HashMap::new(), updates: Positions::new(), is_answered: false };
+        // Positions of format 1 are about to be replaced or archived, so their folders are marked.
+        for entry in loaded.recent_positions() {
+            let (key, position) = entry?;
+            if let Some(folder) = path_of(key).parent().filter(|_| key.starts_with(FILE))
+                && position.v < VERSION
+                && !loaded.recent.contains_key(&path_key(FOLDER, folder))
+            {
+                answers.updates.insert(path_key(FOLDER, folder), to_json(Answer::Ask));
+            }
+        }
+        let stored = answers.stored(folders.iter().map(|it| &*it.canonical), loaded).await?;
+        for InputFolder { canonical: folder, .. } in folders {
+            let stored = stored.get(&path_key(FOLDER, folder)).copied();
+            answers.by_folder.extend(stored.map(|answer| (folder.clone(), answer)));
+            let Some(given) = given else { continue };
+            let given = if given == Subfolders::Skip { Answer::Skip } else { Answer::Read };
+            if stored.unwrap_or(Answer::Read) != given {
+                answers.set(folder, given);
+                answers.is_answered = true;
+            }
+            answers.by_folder.insert(folder.clone(), given);
+        }
+        Ok(answers)
+    }
+
+    /// The answers that the table has for `folders`, by their keys.
+    async fn stored(
+        &self,
+        folders: impl Iterator<Item = &Path>,
+        loaded: &LoadedFiles,
+    ) -> Result<HashMap<String, Answer>> {
+        let keys: BTreeSet<_> = folders.map(|folder| path_key(FOLDER, folder)).collect();
+        let mut stored = loaded.get(keys.iter().map(String::as_str)).await?;
+        let unstored = keys.iter().filter_map(|key| self.updates.get_key_value(key));
+        stored.extend(unstored.map(|(key, json)| (key.clone(), json.clone())));
+        let parsed = |(key, json): (String, String)| {
+            let stored: StoredAnswer = stored::parse(&key, &json, VERSION)?;
+            Ok((key, stored.subfolders))
+        };
+        stored.into_iter().map(parsed).collect()
+    }
+
+    fn set(&mut self, folder: &Arc<Path>, answer: Answer) {
+        self.by_folder.insert(folder.clone(), answer);
+        self.updates.insert(path_key(FOLDER, folder), to_json(answer));
+    }
+
+    /// The answer that decides on a file, if it is in a subfolder.
+    fn about(&self, source: &InputFile) -> Option<Answer> {
+        self.by_folder.get(source.folder.as_ref().filter(|_| source.is_nested)?).copied()
+    }
+
+    pub(crate) fn skips(&self, source: &InputFile) -> bool {
+        self.about(source) == Some(Answer::Skip)
+    }
+
+    /// Gives a folder that has been moved the answer that it had under its old name.
+    pub(crate) async fn follow_moves(
+        &mut self,
+        sources: &[InputFile],
+        identities: &[Identity],
+        loaded: &LoadedFiles,
+    ) -> Result<()> {
+        let mut moves = BTreeSet::new();
+        for (source, identity) in sources.iter().zip(identities).filter(|it| !it.0.is_nested) {
+            if let Identity::Loaded { moved_from: Some(key), .. } = identity
+                && let Some(to) = source.folder.as_ref()
+                && !self.by_folder.contains_key(to)
+            {
+                moves.extend(path_of(key).parent().map(|from| (from, to)));
+            }
+        }
+        let stored = self.stored(moves.iter().map(|(from, _)| *from), loaded).await?;
+        for (from, to) in moves {
+            if let Some(&answer) = stored.get(&path_key(FOLDER, from)) {
+                self.set(to, answer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops if subfolders that are not left out could not be listed.
+    pub(crate) fn check_listed(&self, folders: &[InputFolder]) -> Result<()> {
+        for InputFolder { canonical, nested_fault } in folders {
+            if let Some(fault) = nested_fault
+                && self.by_folder.get(canonical) != Some(&Answer::Skip)
+            {
+                let fault = fault.to_string();
+                bail_input!(
+                    format!("{}. ", fault.trim_end_matches('.')),
+                    setting::SUBFOLDERS,
+                    " skip leaves subfolders out."
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops if a folder without an answer has files in subfolders that its job has left out.
+    pub(crate) fn ask(&mut self, sources: &[InputFile], identities: &[Identity]) -> Result<()> {
+        for (source, identity) in sources.iter().zip(identities) {
+            if self.about(source) == Some(Answer::Ask)
+                && !matches!(identity, Identity::Loaded { moved_from: None, .. })
+            {
+                bail_input!(
+                    format!(
+                        "{} is in a subfolder. The earlier weir that loaded this table left \
+                 subfolders out, and this one reads them. Run the command once with ",
+                        source.name
+                    ),
+                    setting::SUBFOLDERS,
+                    " read to load them from now on, or with ",
+                    setting::SUBFOLDERS,
+                    " skip to go on leaving them out. The table keeps the answer."
+                );
+            }
+        }
+        // These have nothing that was left out, so there is nothing to ask.
+        let unasked = self.by_folder.iter().filter(|(_, answer)| **answer == Answer::Ask);
+        for folder in unasked.map(|(folder, _)| folder.clone()).collect::<Vec<_>>() {
+            self.set(&folder, Answer::Read);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! A topic's address, and the settings of its clients.
+
+use anyhow::Result;
+use rdkafka::ClientConfig;
+
+use crate::config::kafka::KafkaConfig;
+use crate::error::bail_usage;
+use crate::health::Health;
+use crate::limits::ReadMemory;
+
+const SCHEME: &str = "kafka://";
+
+/// What librdkafka keeps beside each fetched message's bytes, with room to spare.
+const MESSAGE_OVERHEAD_BYTES: usize = 1024;
+
+/// Settings on which it rests that nothing is lost or read twice, with what to use in their place.
+const FIXED: [(&str, &str, &str); 6] = [
+    ("enable.auto.commit", "false", "offsets are reported to the group after each commit"),
+    ("enable.auto.offset.store", "false", "offsets are reported to the group after each commit"),
+    (
+        "auto.offset.reset",
+        "error",
+        "weir sets the offset itself, and stops where the log has lost records",
+    ),
+    ("isolation.level", "read_committed", "only committed records are read"),
+    ("enable.partition.eof", "true", "weir needs to see the end of a partition"),
+    ("allow.auto.create.topics", "false", "weir creates no topic"),
+];
+
+#[derive(Clone)]
+pub(crate) struct ClientSettings {
+    pub(crate) brokers: String,
+    pub(crate) topic: String,
+    pub(crate) config: ClientConfig,
+    pub(crate) health: Health,
+}
+
+impl ClientSettings {
+    /// `group` is told the offsets, unless the properties name another.
+    pub(crate) fn new(
+        KafkaConfig { url, properties: given, .. }: &KafkaConfig,
+        group: &str,
+        memory: ReadMemory,
+        health: &Health,
+    ) -> Result<Self> {
+        let (brokers, topic) = address(url)?;
+        let (ahead_bytes, fetch_bytes) = memory.fetch_bytes();
+        let mut config = ClientConfig::new();
+        config
+            .set("client.id", "weir")
+            .set("group.id", group)
+            .set("queued.max.messages.kbytes", (ahead_bytes / 2048).to_string())
+            .set("queued.min.messages", (ahead_bytes / MESSAGE_OVERHEAD_BYTES).to_string())
+            .set("fetch.max.bytes", fetch_bytes.to_string())
+            .set("message.max.bytes", fetch_bytes.to_string())
+            // A full queue is small here, so the default of a second would leave the reader idle.
+            .set("fetch.queue.backoff.ms", "5")
+            .set("fetch.wait.max.ms", "100")
+            .set("reconnect.backoff.max.ms", "2000")
+            .set("socket.keepalive.enable", "true")
+            .set("check.crcs", "true");
+        // The built-in OpenSSL does not know where this system keeps its certificates.
+        if !given.keys().any(|name| name.starts_with("ssl.ca.")) {
+            config.set("ssl.ca.location", "probe");
+        }
+        for (name, value) in given {
+            // librdkafka takes a topic's settings under both names.
+            let bare = name.strip_prefix("topic.").unwrap_or(name);
+            let instead = match FIXED.iter().find(|fixed| fixed.0 == bare) {
+                Some((_, fixed, instead)) => {
+                    Some(*instead).filter(|_| !value.eq_ignore_ascii_case(fixed))
+                }
+                None => matches!(name.as_str(), "bootstrap.servers" | "metadata.broker.list")
+                    .then_some("the brokers are those of the kafka:// URL"),
+            };
+            if let Some(instead) = instead {
+                bail_usage!("properties.{name} cannot be set: {instead}");
+            }
+            config.set(name, value);
+        }
+        for (name, value, _) in FIXED {
+            config.set(name, value);
+        }
+        config.set("bootstrap.servers", brokers);
+        Ok(Self {
+            brokers: brokers.to_owned(),
+            topic: topic.to_owned(),
+            config,
+            health: health.clone(),
+        })
+    }
+}
+
+/// The URL is not repeated in a refusal, since it may hold a password.
+fn address(url: &str) -> Result<(&str, &str)> {
+    let is_name = |text: &str, others: &str| {
+        !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || others.contains(it))
+    };
+    let parts =
+        url.strip_prefix(SCHEME).and_then(|rest| rest.trim_end_matches('/').split_once('/'));
+    let Some(parts) =
+        parts.filter(|(brokers, topic)| is_name(brokers, ".-_:,[]") && is_name(topic, ".-_"))
+    else {
+        bail_usage!(
+            "a topic is given as kafka://HOST:PORT/TOPIC, with commas between several \
+                 brokers. Credentials and other settings go in the options properties.NAME"
+        );
+    };
+    Ok(parts)
+}

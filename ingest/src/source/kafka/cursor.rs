@@ -1,0 +1,103 @@
+//! How far a partition is read, as a table stores it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use rdkafka::Message;
+use serde::{Deserialize, Serialize};
+use weir_writer::Positions;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::stored;
+
+pub(crate) const VERSION: u32 = 1;
+
+pub(crate) type Cursors = BTreeMap<i32, Cursor>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    v: u32,
+    /// The next to read.
+    pub(crate) offset: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last: Option<LastRecord>,
+}
+
+/// The record that was read last. Another in its place shows that the topic was created anew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LastRecord {
+    pub(crate) offset: i64,
+    pub(crate) millis: Option<i64>,
+    hash: u64,
+}
+
+impl LastRecord {
+    pub(crate) fn of(message: &impl Message) -> Self {
+        let seed = xxh3_64(message.key().unwrap_or_default());
+        Self {
+            offset: message.offset(),
+            millis: message.timestamp().to_millis(),
+            hash: xxh3_64_with_seed(message.payload().unwrap_or_default(), seed),
+        }
+    }
+}
+
+impl Cursor {
+    pub(crate) fn at(offset: i64) -> Self {
+        Self { v: VERSION, offset, last: None }
+    }
+
+    pub(crate) fn after(message: &impl Message) -> Self {
+        Self { last: Some(LastRecord::of(message)), ..Self::at(message.offset() + 1) }
+    }
+
+    pub(crate) fn moved_to(self, offset: i64) -> Self {
+        Self { offset, ..self }
+    }
+
+    pub(crate) fn position(&self, topic: &str, partition: i32) -> (String, String) {
+        let value = serde_json::to_string(self).expect("numbers can be written");
+        (format!("kafka:{topic}:{partition}"), value)
+    }
+}
+
+/// Which topic of that name the cursors are of.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TopicId {
+    v: u32,
+    id: String,
+}
+
+impl TopicId {
+    pub(crate) fn new(id: String) -> Self {
+        Self { v: VERSION, id }
+    }
+
+    pub(crate) fn of_table(topic: &str, positions: &Positions) -> Result<Option<Self>> {
+        stored::get(positions, &format!("kafka-id:{topic}"), VERSION)
+    }
+
+    pub(crate) fn position(&self, topic: &str) -> (String, String) {
+        (format!("kafka-id:{topic}"), serde_json::to_string(self).expect("text can be written"))
+    }
+}
+
+/// The cursors of `topic` among a table's positions.
+pub(crate) fn of_topic(topic: &str, positions: &Positions) -> Result<Cursors> {
+    let prefix = format!("kafka:{topic}:");
+    let cursor = |partition: &str, value: &str| {
+        let key = format!("{prefix}{partition}");
+        let partition = partition
+            .parse()
+            .with_context(|| format!("the table's position `{key}` is damaged"))?;
+        Ok((partition, stored::parse(&key, value, VERSION)?))
+    };
+    let of_topic =
+        positions.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value)));
+    of_topic.map(|(partition, value)| cursor(partition, value)).collect()
+}
+
+/// A topic that the table has read, if it has read any.
+pub(crate) fn any_topic(positions: &Positions) -> Option<&str> {
+    positions.keys().find_map(|key| Some(key.strip_prefix("kafka:")?.split_once(':')?.0))
+}

@@ -1,0 +1,194 @@
+//! Checks that the log still has what follows a table's position.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message as _, Offset};
+use weir_storage::{log_warning, message};
+use weir_writer::Message;
+
+use crate::cancellation::check_cancelled;
+use crate::error::DataLoss;
+use crate::setting;
+use crate::source::kafka::client::{ANSWER_TIME, Client, Watermarks};
+use crate::source::kafka::cursor::{Cursor, Cursors, LastRecord, TopicId};
+use crate::source::kafka::topic::Topic;
+
+const POLL_TIME: Duration = Duration::from_millis(100);
+
+/// What a check has found.
+pub(crate) struct Checked {
+    pub(crate) logs: Watermarks,
+    /// A mark was moved, as its loss is accepted.
+    pub(crate) has_moved: bool,
+    /// The topic was created anew or cut back, so offsets that were read will come again.
+    pub(crate) is_new_log: bool,
+}
+
+impl Topic {
+    pub(crate) fn id(&self) -> Result<Option<TopicId>> {
+        let reader = Client::reader(&self.client.settings)?;
+        Ok(reader.ask(self.patience(), &self.cancellation, Client::topic_id)?.map(TopicId::new))
+    }
+
+    /// Gives new partitions a mark, and moves those whose loss is accepted. The marks of the
+    /// `doubted` partitions are from a topic with another id.
+    pub(crate) fn check_for_loss(
+        &self,
+        cursors: &mut Cursors,
+        doubted: &BTreeSet<i32>,
+    ) -> Result<Checked> {
+        let (logs, is_same) = loop {
+            let logs = self.ask(Client::logs)?;
+            if let Some(is_same) = self.compare_last_records(cursors, &logs)? {
+                break (logs, is_same);
+            }
+        };
+        // A copy of the topic on another cluster has another id, but the same records at the same offsets.
+        let is_other_topic = !doubted.is_empty() && !is_same.values().any(|is_same| *is_same);
+        let mut is_new_log = is_other_topic;
+        for partition in logs.keys() {
+            cursors.entry(*partition).or_insert(Cursor::at(0));
+        }
+        let (mut problems, mut offsets, mut has_moved) = (Vec::new(), Vec::new(), false);
+        for (partition, cursor) in cursors.iter_mut() {
+            let (offset, log) = (cursor.offset, logs.get(partition).cloned().unwrap_or_default());
+            let anew = "so the topic was created anew or cut back";
+            let is_replaced = is_same.get(partition) == Some(&false);
+            is_new_log |= offset > log.end || is_replaced;
+            let problem = if offset > log.end {
+                format!(
+                    "partition {partition} was read up to offset {offset} and now ends at {}, {anew}",
+                    log.end
+                )
+            } else if is_replaced {
+                format!(
+                    "partition {partition} no longer has the record that was read before offset {offset}, but another, {anew}"
+                )
+            } else if is_other_topic && doubted.contains(partition) && offset > 0 {
+                format!(
+                    "partition {partition} was read up to offset {offset} of a topic with another id, so the topic was created anew"
+                )
+            } else if offset < log.start {
+                format!(
+                    "partition {partition} has lost offsets {offset}-{}, which were not read",
+                    log.start - 1
+                )
+            } else {
+                continue;
+            };
+            if self.config.accept_loss.as_ref().and_then(|it| it.0.get(partition)) == Some(&offset)
+            {
+                log_warning!(
+                    "{problem}. As ",
+                    setting::ACCEPT_LOSS,
+                    format!(" says, it goes on at offset {}", log.start)
+                );
+                (*cursor, has_moved) = (Cursor::at(log.start), true);
+            } else {
+                problems.push(problem);
+            }
+            offsets.push(format!("{partition}:{offset}"));
+        }
+        if !problems.is_empty() {
+            let other_way = if is_other_topic {
+                message!(" (or ", setting::MOVE_TO, " earliest)")
+            } else {
+                Message::default()
+            };
+            bail!(DataLoss(message!(
+                format!(
+                    "topic {}: {}. To go on from the start of what the log has, pass ",
+                    self.name,
+                    problems.join("; ")
+                ),
+                setting::ACCEPT_LOSS,
+                format!(" {}", offsets.join(",")),
+                other_way
+            )));
+        }
+        Ok(Checked { logs, has_moved, is_new_log })
+    }
+
+    /// For each partition that has a record where the last one was read, whether it is that record.
+    /// Nothing if the logs have changed meanwhile. That the record is gone says nothing: compaction
+    /// and retention do that.
+    fn compare_last_records(
+        &self,
+        cursors: &Cursors,
+        logs: &Watermarks,
+    ) -> Result<Option<BTreeMap<i32, bool>>> {
+        let last = |(partition, cursor): (&i32, &Cursor)| {
+            let (last, log) = (cursor.last?, logs.get(partition)?);
+            log.contains(&last.offset).then_some((*partition, last))
+        };
+        let mut left: BTreeMap<_, _> = cursors.iter().filter_map(last).collect();
+        let mut is_same = BTreeMap::new();
+        if left.is_empty() {
+            return Ok(Some(is_same));
+        }
+        let reader = Client::new(&self.client.settings)?;
+        reader.assign(&reader.list(
+            left.iter().map(|(partition, last)| (*partition, Offset::Offset(last.offset))),
+        )?)?;
+        let mut heard = Instant::now();
+        while !left.is_empty() {
+            check_cancelled(&self.cancellation)?;
+            let (partition, found) = match reader.poll(POLL_TIME) {
+                Some(Ok(message)) => (message.partition(), Some(LastRecord::of(&message))),
+                Some(Err(KafkaError::PartitionEOF(partition))) => (partition, None),
+                Some(Err(error)) if may_be_loss(&reader, &error)? => return Ok(None),
+                _ if heard.elapsed() > 2 * ANSWER_TIME => {
+                    self.monitor.note_starving(left.keys().copied());
+                    return Ok(None);
+                }
+                _ => continue,
+            };
+            if let Some(last) = left.remove(&partition) {
+                heard = Instant::now();
+                is_same.extend(
+                    found.filter(|it| it.offset == last.offset).map(|it| (partition, it == last)),
+                );
+                reader.pause(&reader.list([(partition, Offset::Invalid)])?)?;
+            }
+        }
+        Ok(Some(is_same))
+    }
+}
+
+/// Whether an error means that the log may no longer have what is to be read. One that the client
+/// recovers from does not. Any other ends the run, as the client may have skipped records.
+pub(crate) fn may_be_loss(reader: &Client, error: &KafkaError) -> Result<bool> {
+    match error.rdkafka_error_code() {
+        Some(
+            Code::AutoOffsetReset
+            | Code::OffsetOutOfRange
+            | Code::LogTruncation
+            | Code::UnknownTopicOrPartition
+            | Code::UnknownTopic
+            | Code::UnknownPartition,
+        ) => Ok(true),
+        Some(
+            Code::BrokerTransportFailure
+            | Code::AllBrokersDown
+            | Code::Resolve
+            | Code::OperationTimedOut
+            | Code::RequestTimedOut
+            | Code::NetworkException
+            | Code::BrokerNotAvailable
+            | Code::LeaderNotAvailable
+            | Code::NotLeaderForPartition
+            | Code::NotCoordinator
+            | Code::CoordinatorNotAvailable
+            | Code::CoordinatorLoadInProgress
+            | Code::GroupAuthorizationFailed
+            | Code::Authentication
+            | Code::SSL,
+        ) => Ok(false),
+        _ => Err(reader
+            .refusal(&reader.last_error().map_or_else(|| error.to_string(), |(_, reason)| reason))),
+    }
+}

@@ -1,0 +1,210 @@
+//! Puts the messages of different partitions in the order of their timestamps, where that matters.
+//!
+//! A topic that gains partitions moves keys between all of them, so a key's later messages can be
+//! fetched before its earlier ones. Keys last moved before the newest partition got its first record.
+//! So where producers partition by key, the order matters only until every partition has given a record.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::OwnedMessage;
+use rdkafka::{Message, Offset};
+
+use crate::config::kafka::Offsets;
+use crate::source::kafka::client::Client;
+
+/// A fetch of drained partitions alone waits at the broker, and holds up those that are resumed
+/// meanwhile. So beside a backlog, drained partitions are suspended too, for this long at a time.
+const REST_TIME: Duration = Duration::from_secs(1);
+
+/// The partitions of one reader, with the messages that wait for those of other partitions.
+pub(crate) struct Interleaver {
+    partitions: BTreeMap<i32, Partition>,
+    /// What all waiting messages may take, apart from one of each partition.
+    bytes_max: usize,
+    bytes: usize,
+    /// Since when drained partitions have been suspended.
+    resting_since: Option<Instant>,
+    /// If set, a message at or past its partition's offset here waits, unless that is the only partition.
+    pub(crate) horizon: Option<Offsets>,
+}
+
+#[derive(Default)]
+struct Partition {
+    /// `None` stands for the end of the log.
+    waiting: VecDeque<Option<OwnedMessage>>,
+    bytes: usize,
+    /// The offset after the last message that came.
+    next: i64,
+    /// The broker has had nothing more, so no other partition waits for this one.
+    is_drained: bool,
+    /// It is not fetched until its waiting messages have gone.
+    is_suspended: bool,
+}
+
+impl Partition {
+    /// Unlike a partition that was paused, one that is assigned again reports its end again.
+    fn suspend(&mut self, number: i32, reader: &Client) -> Result<()> {
+        self.is_suspended = true;
+        Ok(reader.incremental_unassign(&reader.list([(number, Offset::Invalid)])?)?)
+    }
+
+    fn resume_if_empty(&mut self, number: i32, reader: &Client) -> Result<()> {
+        if self.is_suspended && self.waiting.is_empty() {
+            (self.is_suspended, self.is_drained) = (false, false);
+            reader.incremental_assign(&reader.list([(number, Offset::Offset(self.next))])?)?;
+        }
+        Ok(())
+    }
+}
+
+fn size(message: &OwnedMessage) -> usize {
+    let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    size_of::<OwnedMessage>() + length(message.key()) + length(message.payload())
+}
+
+impl Interleaver {
+    pub(crate) fn new(bytes_max: usize) -> Self {
+        Self {
+            partitions: BTreeMap::new(),
+            bytes_max,
+            bytes: 0,
+            resting_since: None,
+            horizon: None,
+        }
+    }
+
+    /// Forgets everything, for a new reader.
+    pub(crate) fn clear(&mut self) {
+        *self = Self { horizon: self.horizon.take(), ..Self::new(self.bytes_max) };
+    }
+
+    pub(crate) fn add(&mut self, partition: i32, offset: i64) {
+        self.partitions.insert(partition, Partition { next: offset, ..Partition::default() });
+    }
+
+    /// Drops a partition that is read no further.
+    pub(crate) fn remove(&mut self, partition: i32) {
+        self.bytes -= self.partitions.remove(&partition).map_or(0, |it| it.bytes);
+    }
+
+    /// Whether the reader has come further in the partition than the messages given out so far.
+    pub(crate) fn holds(&self, partition: i32) -> bool {
+        self.partitions.get(&partition).is_some_and(|it| !it.waiting.is_empty())
+    }
+
+    /// Whether the reader can be polled directly.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.horizon().is_none()
+            && self.partitions.values().all(|it| it.waiting.is_empty() && !it.is_suspended)
+    }
+
+    fn horizon(&self) -> Option<&Offsets> {
+        self.horizon.as_ref().filter(|_| self.partitions.len() > 1)
+    }
+
+    /// Notes an event of the reader, and says whether it is new. What was on its way when a
+    /// partition was suspended may come a second time.
+    pub(crate) fn lets_pass(&mut self, event: &KafkaResult<impl Message>) -> bool {
+        match event {
+            Ok(message) => {
+                let partition = self.partitions.get_mut(&message.partition());
+                let Some(partition) = partition.filter(|it| message.offset() >= it.next) else {
+                    return false;
+                };
+                (partition.next, partition.is_drained) = (message.offset() + 1, false);
+            }
+            Err(KafkaError::PartitionEOF(number)) => {
+                self.partitions.entry(*number).and_modify(|it| it.is_drained = true);
+            }
+            Err(_) => {}
+        }
+        true
+    }
+
+    /// The next event, as the reader's own `poll` gives it. With `is_strict`, a message is given
+    /// only once no partition can have an earlier one. Without, those that wait are given up.
+    pub(crate) fn poll(
+        &mut self,
+        reader: &Client,
+        timeout: Duration,
+        is_strict: bool,
+    ) -> Result<Option<KafkaResult<OwnedMessage>>> {
+        if self.resting_since.take_if(|it| !is_strict || it.elapsed() >= REST_TIME).is_some() {
+            for (number, partition) in &mut self.partitions {
+                partition.resume_if_empty(*number, reader)?;
+            }
+        }
+        let began = Instant::now();
+        loop {
+            if let Some(number) = self.whose_turn(is_strict) {
+                return self.give(number, reader).map(Some);
+            }
+            match reader.poll(timeout.saturating_sub(began.elapsed())) {
+                None => return Ok(None),
+                // The fetcher checks the log before it takes another message.
+                Some(event) if reader.has_other_topic() => {
+                    return Ok(Some(event.map(|message| message.detach())));
+                }
+                Some(event) if !self.lets_pass(&event) => {}
+                Some(Ok(message)) => self.keep(message.detach(), reader)?,
+                Some(Err(KafkaError::PartitionEOF(number))) => {
+                    self.partitions.entry(number).and_modify(|it| it.waiting.push_back(None));
+                }
+                Some(Err(error)) => return Ok(Some(Err(error))),
+            }
+        }
+    }
+
+    /// On a tie the lower number goes first, since new partitions have the highest.
+    fn whose_turn(&self, is_strict: bool) -> Option<i32> {
+        let mut first = None;
+        for (number, partition) in &self.partitions {
+            let is_past_horizon = |message: &OwnedMessage| {
+                self.horizon()
+                    .is_some_and(|it| it.get(number).is_none_or(|end| message.offset() >= *end))
+            };
+            match partition.waiting.front() {
+                Some(Some(message)) if is_past_horizon(message) => {}
+                Some(Some(message)) => {
+                    let turn = (message.timestamp().to_millis(), *number);
+                    first = Some(first.map_or(turn, |first| turn.min(first)));
+                }
+                Some(None) => return Some(*number),
+                None if is_strict && !partition.is_drained => return None,
+                None => {}
+            }
+        }
+        first.map(|(_, number)| number)
+    }
+
+    fn keep(&mut self, message: OwnedMessage, reader: &Client) -> Result<()> {
+        let (number, share) = (message.partition(), self.bytes_max / self.partitions.len());
+        let partition = self.partitions.get_mut(&number).expect("the message was let pass");
+        (partition.bytes, self.bytes) =
+            (partition.bytes + size(&message), self.bytes + size(&message));
+        partition.waiting.push_back(Some(message));
+        if !partition.is_suspended && partition.bytes > share && self.bytes > self.bytes_max {
+            partition.suspend(number, reader)?;
+            for (number, partition) in &mut self.partitions {
+                if partition.is_drained && !partition.is_suspended {
+                    partition.suspend(*number, reader)?;
+                    self.resting_since.get_or_insert_with(Instant::now);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn give(&mut self, number: i32, reader: &Client) -> Result<KafkaResult<OwnedMessage>> {
+        let partition = self.partitions.get_mut(&number).expect("it is this partition's turn");
+        let message = partition.waiting.pop_front().flatten();
+        let bytes = message.as_ref().map_or(0, size);
+        (partition.bytes, self.bytes) = (partition.bytes - bytes, self.bytes - bytes);
+        partition.resume_if_empty(number, reader)?;
+        Ok(message.ok_or(KafkaError::PartitionEOF(number)))
+    }
+}

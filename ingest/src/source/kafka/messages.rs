@@ -1,0 +1,118 @@
+//! Consecutive messages of a topic, as records to parse.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rdkafka::Message;
+
+use crate::record::location::Location;
+use crate::record::records::{Provenance, Records};
+use crate::source::kafka::cursor::{Cursor, Cursors};
+
+pub(crate) struct Messages {
+    topic: Arc<str>,
+    /// Keys and values.
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+    /// Positions to store with any of the messages.
+    pub(crate) notes: Vec<(String, String)>,
+    /// The topic was created anew or cut back since the messages before these.
+    pub(crate) is_new_log: bool,
+}
+
+struct Entry {
+    partition: i32,
+    /// Where the partition stands after it.
+    cursor: Cursor,
+    key: Range<usize>,
+    /// Empty for a tombstone, and for offsets that hold no record.
+    value: Range<usize>,
+    is_tombstone: bool,
+}
+
+impl Messages {
+    pub(crate) fn new(topic: Arc<str>) -> Self {
+        Self { topic, bytes: Vec::new(), entries: Vec::new(), notes: Vec::new(), is_new_log: false }
+    }
+
+    pub(crate) fn push(&mut self, message: &impl Message, cursor: Cursor) {
+        let key = self.keep(message.key().unwrap_or_default());
+        let value = self.keep(message.payload().unwrap_or_default());
+        let (partition, is_tombstone) = (message.partition(), message.payload().is_none());
+        self.entries.push(Entry { partition, cursor, key, value, is_tombstone });
+    }
+
+    /// Moves a partition's position without a message.
+    pub(crate) fn push_cursor(&mut self, partition: i32, cursor: Cursor) {
+        self.entries.push(Entry { partition, cursor, key: 0..0, value: 0..0, is_tombstone: false });
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+
+    pub(crate) fn is_tombstone(&self, record: usize) -> bool {
+        self.entries[record].is_tombstone
+    }
+
+    pub(crate) fn set_value(&mut self, record: usize, value: &[u8]) {
+        self.entries[record].value = self.keep(value);
+    }
+
+    pub(crate) fn truncate(&mut self, records: usize) {
+        self.entries.truncate(records);
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(self.entries.as_slice())
+    }
+}
+
+impl Records for Messages {
+    fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    fn place(&self, record: usize) -> Location {
+        let Entry { partition, cursor, .. } = &self.entries[record.min(self.entries.len() - 1)];
+        Location {
+            input: self.topic.clone(),
+            partition: Some(*partition),
+            number: (cursor.offset - 1).unsigned_abs(),
+        }
+    }
+
+    fn is_of_topic(&self) -> bool {
+        true
+    }
+
+    fn message_key(&self, record: usize) -> Option<&[u8]> {
+        Some(&self.bytes[self.entries[record].key.clone()]).filter(|key| !key.is_empty())
+    }
+
+    fn timestamp_millis(&self, record: usize) -> Option<i64> {
+        self.entries[record].cursor.last?.millis
+    }
+}
+
+impl Provenance for Messages {
+    fn origin(&self, record: u64) -> String {
+        self.place(record as usize).to_string()
+    }
+
+    fn positions(&self, records: u64, _: bool) -> Vec<(String, String)> {
+        let mut cursors = Cursors::new();
+        for run in self.entries[..records as usize].chunk_by(|a, b| a.partition == b.partition) {
+            cursors.extend(run.last().map(|entry| (entry.partition, entry.cursor)));
+        }
+        let cursors =
+            cursors.iter().map(|(partition, cursor)| cursor.position(&self.topic, *partition));
+        cursors.chain(self.notes.iter().cloned()).collect()
+    }
+
+    fn raw(&self, record: u64) -> Option<&[u8]> {
+        Some(&self.bytes[self.entries[record as usize].value.clone()])
+            .filter(|value| !value.is_empty())
+    }
+}

@@ -1,0 +1,194 @@
+//! Watches the topic's ends for lag and health, and tells the consumer group what is committed.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Once};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use metrics::gauge;
+use parking_lot::{Mutex, MutexGuard};
+use rdkafka::Offset;
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::error::KafkaResult;
+use weir_writer::Positions;
+
+use crate::config::kafka::Offsets;
+use crate::source::kafka::client::{ANSWER_TIME, Client, Watermarks, unreported};
+use crate::source::kafka::cursor;
+use crate::source::kafka::cursor::Cursors;
+use crate::source::record_source::CheckpointListener;
+
+const PAUSE: Duration = Duration::from_secs(1);
+/// A broker forgets offsets that are not told again, and a report may have failed.
+const REPORT_PAUSE: Duration = Duration::from_secs(30);
+/// How long the reader may ask in vain for records that the log has.
+const STARVING_MAX: Duration = Duration::from_secs(15);
+const HEALTH_CHECK: &str = "fetch";
+
+/// Shared by the reader, the writer and the watching thread.
+pub(crate) struct LagMonitor {
+    client: Arc<Client>,
+    state: Mutex<State>,
+    started: Once,
+}
+
+#[derive(Default)]
+struct State {
+    logs: Watermarks,
+    fetched: Cursors,
+    committed: Cursors,
+    /// Only the run that has the table tells the group anything.
+    is_writing: bool,
+    /// All the time that the reader has waited for records, as opposed to for the sink.
+    waited: Duration,
+    /// For each partition that is behind, its offset and `waited` when it came to that.
+    behind: BTreeMap<i32, (i64, Duration)>,
+}
+
+impl LagMonitor {
+    pub(crate) fn new(client: Arc<Client>) -> Arc<Self> {
+        Arc::new(Self { client, state: Mutex::default(), started: Once::new() })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub(crate) fn begin(&self, cursors: &Cursors, logs: &Watermarks) {
+        let (fetched, committed) = (cursors.clone(), cursors.clone());
+        *self.state() = State { logs: logs.clone(), fetched, committed, ..State::default() };
+    }
+
+    pub(crate) fn partitions(&self) -> Vec<i32> {
+        self.state().logs.keys().copied().collect()
+    }
+
+    /// Where each partition's log ended when the partitions were last listed.
+    pub(crate) fn ends(&self) -> Offsets {
+        self.state().logs.iter().map(|(partition, log)| (*partition, log.end)).collect()
+    }
+
+    pub(crate) fn fetched(&self, cursors: &Cursors, waited: Duration) {
+        let mut state = self.state();
+        state.fetched.clone_from(cursors);
+        state.waited += waited;
+    }
+
+    /// Watches until the last other owner is gone, unless that has begun.
+    pub(crate) fn start(self: &Arc<Self>, table: &str) {
+        let (monitor, table) = (Arc::downgrade(self), table.to_owned());
+        let (mut reported, mut reported_at) = (Cursors::new(), Instant::now());
+        let keep_watching = move || {
+            while let Some(monitor) = monitor.upgrade() {
+                let state = monitor.state();
+                let committed = Some(state.committed.clone()).filter(|_| state.is_writing);
+                drop(state);
+                let due =
+                    committed.filter(|it| *it != reported || reported_at.elapsed() >= REPORT_PAUSE);
+                if monitor.look()
+                    && let Some(committed) = due
+                    && monitor.report(CommitMode::Async).is_ok()
+                {
+                    (reported, reported_at) = (committed, Instant::now());
+                }
+                monitor.show_lag(&table);
+                thread::sleep(PAUSE);
+            }
+        };
+        self.started.call_once(|| drop(thread::spawn(keep_watching)));
+    }
+
+    fn report(&self, mode: CommitMode) -> KafkaResult<()> {
+        let state = self.state();
+        let known =
+            state.committed.iter().filter(|(partition, _)| state.logs.contains_key(partition));
+        let list = self
+            .client
+            .list(known.map(|(partition, cursor)| (*partition, Offset::Offset(cursor.offset))))?;
+        drop(state);
+        self.client.commit(&list, mode)
+    }
+
+    /// Says whether the cluster has answered.
+    fn look(&self) -> bool {
+        self.client.serve_events();
+        let logs = match self.client.logs() {
+            Ok(logs) => logs,
+            Err(error) => {
+                self.client.note_silence(&self.client.cause_of(&error).1);
+                self.state().behind.clear();
+                return false;
+            }
+        };
+        self.client.note_answer();
+        let mut state = self.state();
+        let mut behind = BTreeMap::new();
+        for (partition, log) in &logs {
+            let offset = state.fetched.get(partition).map_or(0, |cursor| cursor.offset);
+            if offset < log.end {
+                let since = state.behind.get(partition).filter(|since| since.0 == offset);
+                behind.insert(*partition, since.copied().unwrap_or((offset, state.waited)));
+            }
+        }
+        let starving = behind.iter().filter(|(_, since)| state.waited - since.1 >= STARVING_MAX);
+        self.note_starving(starving.map(|(partition, _)| *partition));
+        (state.logs, state.behind) = (logs, behind);
+        true
+    }
+
+    pub(crate) fn note_starving(&self, mut partitions: impl Iterator<Item = i32>) {
+        let Some(partition) = partitions.next() else {
+            self.client.settings.health.pass(HEALTH_CHECK);
+            return;
+        };
+        let topic = &self.client.settings.topic;
+        let problem = format!(
+            "partition {partition} of topic {topic} has more records, but fetches return none"
+        );
+        if self.client.settings.health.fail_after(HEALTH_CHECK, Duration::ZERO, problem.clone()) {
+            tracing::warn!("{problem}");
+        }
+    }
+
+    fn show_lag(&self, table: &str) {
+        let state = self.state();
+        let (mut of_behind, mut of_all) = (Vec::new(), Vec::new());
+        for (partition, log) in &state.logs {
+            let cursor = state.committed.get(partition);
+            let lag = (log.end - cursor.map_or(0, |cursor| cursor.offset)).max(0);
+            let labels = [("table", table.to_owned()), ("partition", partition.to_string())];
+            gauge!("weir_source_lag_offsets", &labels).set(lag as f64);
+            let millis = cursor.and_then(|cursor| cursor.last?.millis);
+            of_behind.extend(millis.filter(|_| lag > 0));
+            of_all.extend(millis);
+        }
+        // A partition that has nothing more to give does not hold the watermark back.
+        if let Some(millis) = of_behind.into_iter().min().or(of_all.into_iter().max()) {
+            gauge!("weir_source_watermark_timestamp_seconds", "table" => table.to_owned())
+                .set(millis as f64 / 1e3);
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl CheckpointListener for Arc<LagMonitor> {
+    fn committed(&mut self, positions: &Positions) {
+        let cursors = cursor::of_topic(&self.client.settings.topic, positions);
+        let mut state = self.state();
+        state.committed.extend(cursors.unwrap_or_default());
+        state.is_writing = true;
+    }
+
+    /// Tells the group the last offsets, without waiting long for a cluster that is down.
+    async fn close(&mut self) {
+        let monitor = self.clone();
+        let (done, outcome) = tokio::sync::oneshot::channel();
+        thread::spawn(move || done.send(monitor.report(CommitMode::Sync)));
+        match tokio::time::timeout(ANSWER_TIME, outcome).await {
+            Ok(Ok(Ok(()))) => {}
+            Ok(Ok(Err(error))) => tracing::warn!("{}", unreported(&error)),
+            _ => tracing::warn!("{}", unreported(&"Kafka does not answer")),
+        }
+    }
+}

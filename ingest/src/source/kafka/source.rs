@@ -1,0 +1,226 @@
+//! A Kafka topic as a source. Its offsets live in the table's commits: weir joins no consumer group,
+//! and only tells one how far it has come.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use weir_storage::Storage;
+use weir_writer::{DryRun, Positions};
+
+use crate::config::format::FormatKind;
+use crate::config::kafka::{KafkaConfig, OnTombstone};
+use crate::error::bail_usage;
+use crate::format::columnar::schema::SchemaUnion;
+use crate::format::debezium::json::DebeziumJson;
+use crate::format::debezium::stamper::Stamper;
+use crate::format::decoder::Decoder;
+use crate::format::infer::inference::Inference;
+use crate::format::json::Json;
+use crate::format::record_format::Format;
+use crate::format::value::scalar::TextStyle;
+use crate::health::Health;
+use crate::read_options::ReadOptions;
+use crate::record::records::Records;
+use crate::setting;
+use crate::source::kafka::fetch::Fetcher;
+use crate::source::kafka::start::Beginning;
+use crate::source::kafka::tombstone::{PlainKeys, Tombstones};
+use crate::source::kafka::topic::Topic;
+use crate::source::record_source::{
+    InferredSchema, Resumed, Source, SourceInfo, SourceKind, start_reading,
+};
+use crate::target::{Rules, Target};
+use crate::workers::{Chunks, Jobs};
+
+/// A new table's types are taken from the records that come within this time of the first.
+const SAMPLE_TIME: Duration = Duration::from_millis(500);
+
+pub(crate) struct KafkaSource {
+    topic: Topic,
+    format: Arc<dyn Format>,
+    has_events: bool,
+    options: ReadOptions,
+    /// The table, beside which the first offsets are kept, unless this is a dry run.
+    storage: Storage,
+    is_dry_run: bool,
+    plain_keys: PlainKeys,
+    /// The table's types were inferred from the topic's first records.
+    is_sampled: bool,
+}
+
+impl KafkaSource {
+    /// Checks the settings, without waiting for the cluster.
+    pub(crate) fn open(
+        config: &KafkaConfig,
+        options: &ReadOptions,
+        table: &Storage,
+        health: &Health,
+        is_dry_run: bool,
+    ) -> Result<Self> {
+        if options.format.skip_lines > 0 || options.format.delimiter.is_some() {
+            bail_usage!(
+                setting::SKIP_LINES,
+                " and ",
+                setting::DELIMITER,
+                " are for files and standard input"
+            );
+        }
+        let (format, has_events): (Arc<dyn Format>, _) = match options.format.format {
+            None | Some(FormatKind::Jsonl) => (Arc::new(Json), false),
+            Some(FormatKind::DebeziumJson) => (Arc::new(DebeziumJson), true),
+            Some(_) => {
+                bail_usage!("a topic is read with ", setting::FORMAT, " jsonl or debezium-json")
+            }
+        };
+        if has_events && config.tombstones == Some(OnTombstone::Delete) {
+            bail_usage!(
+                "Debezium's delete events delete rows, and the tombstones after them are \
+                 passed over. Leave ",
+                setting::TOMBSTONES,
+                " out"
+            );
+        }
+        if config.start.is_some() && config.move_to.is_some() {
+            bail_usage!(
+                setting::START,
+                " and ",
+                setting::MOVE_TO,
+                " exclude each other. Give one of them"
+            );
+        }
+        let config =
+            KafkaConfig { until_caught_up: config.until_caught_up || is_dry_run, ..config.clone() };
+        Ok(Self {
+            topic: Topic::open(&config, options, &format!("weir-{}", table.name()), health)?,
+            format,
+            has_events,
+            options: options.clone(),
+            storage: table.clone(),
+            is_dry_run,
+            plain_keys: PlainKeys::Unseen,
+            is_sampled: false,
+        })
+    }
+
+    async fn seek(&mut self, stored: &Positions) -> Result<Beginning> {
+        let beginning = self.topic.resume(stored, &self.storage, !self.is_dry_run).await?;
+        self.plain_keys = PlainKeys::of_table(&self.topic.name, stored)?;
+        self.topic.monitor.start(self.storage.name());
+        Ok(beginning)
+    }
+
+    fn submit(&self, target: &Arc<Target>, jobs: &Jobs) -> Result<()> {
+        let (rules, memory) = (&target.rules, self.options.memory);
+        let style = TextStyle::new(&self.options, self.is_sampled);
+        let decoder = Decoder::new(self.format.clone(), style, target, &self.options, None);
+        let (mut stamper, mut tombstones) = match self.has_events {
+            true => (Stamper::new(rules).filter(|_| rules.mirror.stores_stamps), None),
+            false => (None, Tombstones::new(&self.topic, rules, self.plain_keys)),
+        };
+        let mut fetcher = Fetcher::new(&self.topic);
+        if stamper.is_none() && !rules.key.is_empty() {
+            fetcher = fetcher.interleaved(rules, memory.fetch_bytes().0 / 2);
+        }
+        while let Some(mut messages) = fetcher.next(memory.block_bytes())? {
+            // The messages before a tombstone that stops the run come first, and may have a fault too.
+            let outcome = tombstones.as_mut().map_or(Ok(()), |it| it.make_deletes(&mut messages));
+            if messages.count() > 0 {
+                let (bytes, is_new_log) = (messages.memory_bytes(), messages.is_new_log);
+                let mut records: Arc<dyn Records> = Arc::new(messages);
+                if let Some(stamper) = &mut stamper {
+                    records = stamper.of_topic(records, fetcher.partitions(), is_new_log);
+                }
+                decoder.submit((records, bytes), (), jobs)?;
+            }
+            outcome?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Source for KafkaSource {
+    fn describe(&self) -> SourceInfo {
+        SourceInfo {
+            job_name: format!("kafka:{}", self.topic.name),
+            kind: SourceKind::Log { is_bounded: self.topic.config.until_caught_up },
+            total_bytes: None,
+            may_hold_events: self.has_events,
+        }
+    }
+
+    /// Blocks until records have named a column. They are read again later.
+    async fn infer_schema(&mut self) -> Result<InferredSchema> {
+        self.seek(&Positions::new()).await?;
+        self.is_sampled = !self.has_events;
+        let (topic, memory) = (&self.topic, self.options.memory);
+        let has_unread = topic.logs.iter().any(|(partition, log)| {
+            topic.cursors.get(partition).is_some_and(|cursor| cursor.offset < log.end)
+        });
+        if !topic.config.until_caught_up && !has_unread {
+            tracing::info!("the table is made once topic {} gets a record", topic.name);
+        }
+        let mut inference = Inference::new(&self.options);
+        let (mut fetcher, mut first, mut bytes) = (Fetcher::new(topic), None, 0);
+        while let Some(messages) = fetcher.next(memory.block_bytes())? {
+            self.format
+                .infer(&messages, 0..messages.count(), &mut inference)
+                .map_err(|(_, error)| error)?;
+            if inference.has_columns() {
+                bytes += messages.memory_bytes();
+                let has_waited = first.get_or_insert_with(Instant::now).elapsed() >= SAMPLE_TIME;
+                if has_waited || bytes >= memory.sample_bytes() {
+                    break;
+                }
+            }
+        }
+        let mut union = SchemaUnion::default();
+        union.add_missing(inference.finish()?);
+        InferredSchema::of(union, &self.options)
+    }
+
+    async fn resume(
+        &mut self,
+        stored: &Positions,
+        table: &DryRun,
+        rules: &Rules,
+    ) -> Result<Resumed> {
+        // What an overwrite skipped, it would delete.
+        let stored = if table.overwrites() { &Positions::new() } else { stored };
+        let Beginning { mut positions, is_moved, is_new_log, is_rewound_unevenly } =
+            self.seek(stored).await?;
+        if is_new_log {
+            positions.extend(rules.mirror.begin_epoch());
+        }
+        if is_rewound_unevenly
+            && self.has_events
+            && !rules.debezium.events_win
+            && !rules.mirror.protects_all_rows()
+        {
+            bail_usage!(
+                "the events that this ",
+                setting::MOVE_TO,
+                " reads again would replace rows from later events in other partitions. Give \
+                 it a time or `earliest`, which moves all partitions alike. If the topic has \
+                 never gained partitions, you can pass ",
+                setting::EVENTS_WIN,
+                " instead"
+            );
+        }
+        Ok(Resumed {
+            first: positions,
+            is_urgent: is_moved && !table.overwrites(),
+            listener: Some(Box::new(self.topic.monitor.clone())),
+            ..Resumed::default()
+        })
+    }
+
+    fn read(self: Box<Self>, schema: SchemaRef, rules: Rules) -> Result<Chunks> {
+        start_reading(&schema, rules, self.options.memory, move |target, jobs| {
+            self.submit(target, jobs)
+        })
+    }
+}

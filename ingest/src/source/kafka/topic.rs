@@ -1,0 +1,60 @@
+//! The topic that a run reads, and where in it the run begins.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rdkafka::error::KafkaResult;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::kafka::KafkaConfig;
+use crate::health::Health;
+use crate::read_options::ReadOptions;
+use crate::source::kafka::client::{Client, Watermarks};
+use crate::source::kafka::client_settings::ClientSettings;
+use crate::source::kafka::cursor::Cursors;
+use crate::source::kafka::monitor::LagMonitor;
+
+/// How long a run that is meant to end waits at its start for a cluster that does not answer.
+const START_PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Topic {
+    pub(crate) name: Arc<str>,
+    pub(crate) monitor: Arc<LagMonitor>,
+    pub(crate) client: Arc<Client>,
+    pub(crate) config: KafkaConfig,
+    pub(crate) cancellation: CancellationToken,
+    /// Where the run begins, and what the logs had then.
+    pub(crate) cursors: Cursors,
+    pub(crate) logs: Watermarks,
+}
+
+impl Topic {
+    /// Checks the settings, without waiting for the cluster.
+    pub(crate) fn open(
+        config: &KafkaConfig,
+        options: &ReadOptions,
+        group: &str,
+        health: &Health,
+    ) -> Result<Self> {
+        let client =
+            Arc::new(Client::new(&ClientSettings::new(config, group, options.memory, health)?)?);
+        Ok(Self {
+            name: client.settings.topic.as_str().into(),
+            monitor: LagMonitor::new(client.clone()),
+            client,
+            config: config.clone(),
+            cancellation: options.cancellation.clone(),
+            cursors: Cursors::new(),
+            logs: Watermarks::new(),
+        })
+    }
+
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        (self.config.until_caught_up && self.logs.is_empty()).then_some(START_PATIENCE)
+    }
+
+    pub(crate) fn ask<T>(&self, question: impl Fn(&Client) -> KafkaResult<T>) -> Result<T> {
+        self.client.ask(self.patience(), &self.cancellation, question)
+    }
+}

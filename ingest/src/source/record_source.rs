@@ -1,0 +1,129 @@
+//! What a pipeline asks of a source.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::datatypes::{Fields, SchemaRef};
+use async_trait::async_trait;
+use futures::future::LocalBoxFuture;
+use weir_writer::{DryRun, Positions};
+
+use crate::format::columnar::schema::SchemaUnion;
+use crate::format::flattened::Flattened;
+use crate::format::infer::column_types;
+use crate::limits::ReadMemory;
+use crate::read_options::ReadOptions;
+use crate::target::{Rules, Target};
+use crate::workers::{Chunks, Jobs, Transform};
+
+/// Finds records, has a [`Format`](crate::format::record_format::Format) parse them, and knows how
+/// far they are loaded. A pipeline calls these methods in their order, and any of them may block.
+#[async_trait(?Send)]
+pub(crate) trait Source {
+    fn describe(&self) -> SourceInfo;
+
+    /// The columns of a new table. There are none if no record names one.
+    async fn infer_schema(&mut self) -> Result<InferredSchema>;
+
+    /// Leaves out what the `stored` positions say that the table has. It is called again if those
+    /// change before the pipeline owns the table.
+    async fn resume(
+        &mut self,
+        stored: &Positions,
+        table: &DryRun,
+        rules: &Rules,
+    ) -> Result<Resumed>;
+
+    /// Starts decoding. Text is parsed into the types of `schema`, and typed inputs keep theirs.
+    fn read(self: Box<Self>, schema: SchemaRef, rules: Rules) -> Result<Chunks>;
+}
+
+pub(crate) struct SourceInfo {
+    /// The name of a job that reads this source and has none of its own.
+    pub(crate) job_name: String,
+    pub(crate) kind: SourceKind,
+    /// The bytes that are left to read, if that is known.
+    pub(crate) total_bytes: Option<u64>,
+    /// Whether any record may be one of Debezium's.
+    pub(crate) may_hold_events: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SourceKind {
+    /// It has an end, and can be read again.
+    Files,
+    /// What is taken from it cannot be read again.
+    Pipe,
+    /// It can be read again, but a bad record cannot be mended.
+    Log { is_bounded: bool },
+}
+
+#[derive(Default)]
+pub(crate) struct InferredSchema {
+    pub(crate) fields: Fields,
+    /// The names that had to change, as given and as stored.
+    pub(crate) renamed: Vec<(String, String)>,
+}
+
+impl InferredSchema {
+    /// The columns of `union`, less those whose type no value and no setting tells.
+    pub(crate) fn of(union: SchemaUnion, options: &ReadOptions) -> Result<Self> {
+        let mut renamed = Vec::new();
+        Ok(Self { fields: column_types::settle(&union.finish(&mut renamed)?, options)?, renamed })
+    }
+}
+
+/// What is left to do for a source, beside reading it.
+#[derive(Default)]
+pub(crate) struct Resumed {
+    /// Positions to store with the first commit.
+    pub(crate) first: Positions,
+    /// Whether that commit is made at once.
+    pub(crate) is_urgent: bool,
+    /// Positions to store once all is read. They are committed even if there is no record.
+    pub(crate) last: Positions,
+    /// Set if nothing is left to read.
+    pub(crate) is_exhausted: bool,
+    /// The number of files, if all of them are loaded already.
+    pub(crate) all_loaded: Option<usize>,
+    pub(crate) deferred: Option<Deferred>,
+    pub(crate) listener: Option<Box<dyn CheckpointListener>>,
+}
+
+/// Input that is left out of this pass, and may be taken by another.
+pub(crate) struct Deferred {
+    /// Nothing at all may be written in this pass.
+    pub(crate) blocks_all: bool,
+    /// Waits until the input is ready, and says whether another pass can read it.
+    pub(crate) ready: LocalBoxFuture<'static, Result<bool>>,
+}
+
+/// The part of a source that follows the commits.
+#[async_trait(?Send)]
+pub(crate) trait CheckpointListener {
+    /// May change the positions that a checkpoint is about to store.
+    async fn before_checkpoint(&mut self, _positions: &mut Positions) -> Result<()> {
+        Ok(())
+    }
+
+    /// The table has stored these positions. A first call with none says that the pipeline owns it.
+    fn committed(&mut self, _positions: &Positions) {}
+
+    /// The last commit is complete.
+    async fn close(&mut self) {}
+}
+
+/// Starts the workers of a source, whose `submit` gives them their jobs.
+pub(crate) fn start_reading(
+    schema: &SchemaRef,
+    rules: Rules,
+    memory: ReadMemory,
+    submit: impl FnOnce(&Arc<Target>, &Jobs) -> Result<()> + Send + 'static,
+) -> Result<Chunks> {
+    let mark_deletes = |flattened: Flattened| -> Transform {
+        Arc::new(move |chunk| flattened.mark_deletes(chunk))
+    };
+    let transform = Flattened::new(&rules, schema).map(mark_deletes);
+    let target = Arc::new(Target::new(schema, rules));
+    Chunks::start(memory, transform, move |jobs| submit(&target, jobs))
+}

@@ -1,0 +1,30 @@
+//! Reads the JSON values that sources keep in a table's positions. Each has its version in `v`.
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use weir_storage::error;
+use weir_writer::Positions;
+
+/// The value of the position `key`, unless its version is above `version_max`.
+pub(crate) fn parse<T: DeserializeOwned>(key: &str, json: &str, version_max: u32) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        v: u32,
+    }
+    let is_known =
+        serde_json::from_str(json).is_ok_and(|Versioned { v }| (1..=version_max).contains(&v));
+    let value = serde_json::from_str(json).ok().filter(|_| is_known);
+    Ok(value.ok_or_else(|| {
+        error!(Unsupported, "the table's position `{key}` is damaged, or from a later weir")
+    })?)
+}
+
+/// The value of the position `key`, if the table has it.
+pub(crate) fn get<T: DeserializeOwned>(
+    positions: &Positions,
+    key: &str,
+    version_max: u32,
+) -> Result<Option<T>> {
+    positions.get(key).map(|json| parse(key, json, version_max)).transpose()
+}

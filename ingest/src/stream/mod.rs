@@ -1,0 +1,7 @@
+//! The bytes of a file or a pipe.
+
+pub(crate) mod byte_stream;
+pub(crate) mod content;
+pub(crate) mod fingerprint;
+pub(crate) mod shared_file;
+pub(crate) mod tail;
