@@ -128,5 +128,6 @@ def test_a_delete_without_its_partition_stops_the_run(weir, tmp_path):
     assert "row 1" in message
     assert "`region`" in message
     weir.write(table, changes((2, 1, None, "in no region")), *flags)
-    weir.write(table, changes((2, 2, None, None)), *flags)
+    assert "write.delete.null-partition" in weir.refusal(table, changes((2, 2, None, None)), *flags)
+    weir.write(table, changes((2, 2, None, None)), *flags, "-o", "write.delete.null-partition=true")
     assert weir.values(table, "v") == ["stays"]

@@ -1,13 +1,13 @@
 //! Formats, which turn records into rows. They know nothing of where the records come from.
 
-pub(crate) mod change_rows;
+mod change_rows;
 pub(crate) mod columnar;
-pub(crate) mod csv;
+mod csv;
 pub(crate) mod debezium;
 pub(crate) mod decoder;
-pub(crate) mod evolution;
+mod evolution;
 pub(crate) mod flattened;
-pub(crate) mod folder_value;
+mod folder_value;
 pub(crate) mod hive;
 pub(crate) mod infer;
 pub(crate) mod json;

@@ -4,5 +4,5 @@ pub(crate) mod column_types;
 pub(crate) mod evidence;
 pub(crate) mod example;
 pub(crate) mod inference;
-pub(crate) mod shape;
-pub(crate) mod text_order;
+mod shape;
+mod text_order;

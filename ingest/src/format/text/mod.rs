@@ -1,8 +1,8 @@
 //! Finds the records of text in a stream of bytes.
 
-pub(crate) mod block;
-pub(crate) mod find_header;
-pub(crate) mod framing;
-pub(crate) mod letters;
+mod block;
+mod find_header;
+mod framing;
+mod letters;
 pub(crate) mod reader;
-pub(crate) mod scanner;
+mod scanner;

@@ -1,19 +1,19 @@
 //! Local files, folders and pipes.
 
-pub(crate) mod archive;
-pub(crate) mod copies;
-pub(crate) mod file_name;
+mod archive;
+mod copies;
+mod file_name;
 pub(crate) mod folder;
-pub(crate) mod identify;
+mod identify;
 pub(crate) mod input;
 pub(crate) mod inputs;
-pub(crate) mod letter_order;
-pub(crate) mod listing;
+mod letter_order;
+mod listing;
 pub(crate) mod loaded;
-pub(crate) mod moves;
-pub(crate) mod position;
+mod moves;
+mod position;
 pub(crate) mod resume;
-pub(crate) mod rotations;
-pub(crate) mod signature;
+mod rotations;
+mod signature;
 pub(crate) mod source;
-pub(crate) mod subfolders;
+mod subfolders;

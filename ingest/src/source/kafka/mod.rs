@@ -1,15 +1,15 @@
 //! A Kafka topic.
 
-pub(crate) mod client;
-pub(crate) mod client_settings;
-pub(crate) mod cursor;
-pub(crate) mod data_loss;
-pub(crate) mod fetch;
-pub(crate) mod interleave;
-pub(crate) mod key_order;
-pub(crate) mod messages;
-pub(crate) mod monitor;
+mod client;
+mod client_settings;
+mod cursor;
+mod data_loss;
+mod fetch;
+mod interleave;
+mod key_order;
+mod messages;
+mod monitor;
 pub(crate) mod source;
-pub(crate) mod start;
-pub(crate) mod tombstone;
-pub(crate) mod topic;
+mod start;
+mod tombstone;
+mod topic;
