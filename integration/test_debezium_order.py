@@ -320,3 +320,22 @@ def test_one_partition_is_not_read_again_where_its_events_would_win(weir, table,
     assert "Give it a time" in weir.start(*command, "--move-to", "0:0").ends_with(2).stderr
     weir.run(*command, "--move-to", "earliest")
     assert values() == {1: "new"}
+
+
+def test_an_old_file_does_not_undo_a_topics_events(weir, table, topic, values):
+    weir.run("write", table, weir.lines([{"id": 1, "v": "backfill"}]), "--key", "id")
+    command = ("write", table, "--format", "debezium-json", "--take-over")
+    topic.send([change(1, "new", 2000)])
+    weir.run(*command, topic.url, "--until-caught-up")
+    refused = weir.start(*command, weir.lines([change(1, "old", 1000)]))
+    assert "--events-win" in refused.ends_with(1).stderr
+    assert values() == {1: "new"}
+
+
+@pytest.mark.parametrize("millis", [(10, 20), (None, None)])
+def test_a_file_that_is_rewritten_with_new_events_goes_on(weir, table, values, tmp_path, millis):
+    weir.run("write", table, weir.lines([{"id": 1, "v": "backfill"}]), "--key", "id")
+    for value, emitted in zip(["old", "new"], millis, strict=True):
+        (tmp_path / "events.jsonl").write_text(json.dumps(change(1, value, emitted)))
+        weir.run("write", table, tmp_path / "events.jsonl", "--format", "debezium-json")
+    assert values() == {1: "new"}

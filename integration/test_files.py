@@ -242,3 +242,27 @@ def test_a_kill_while_a_grown_line_is_replaced_loses_and_repeats_nothing(
     run.kill()
     weir.run("write", table, folder)
     assert weir.values(table, "n") == [1] * 20 + [25, 2500]
+
+
+@pytest.mark.parametrize("before", [(), (1,), (1, 2)])
+def test_a_file_that_is_renamed_after_its_last_line_grew_loads_once(weir, table, folder, before):
+    log = folder / "a.csv"
+    log.write_text(csv(*before) + "25")
+    os.utime(log, (0, 0))
+    weir.run("write", table, folder)
+    with log.open("a") as file:
+        file.write("00\n")
+    log.rename(folder / "b.csv")
+    weir.run("write", table, folder)
+    assert weir.values(table, "n") == [*before, 2500]
+
+
+def test_a_grown_line_waits_for_the_flags_that_loaded_it(weir, table, folder):
+    log = folder / "a.csv"
+    log.write_text("id;n\n1;1,5\n2;2,5")
+    os.utime(log, (0, 0))
+    weir.run("write", table, folder, "--decimal-comma")
+    log.write_text("id;n\n1;1,5\n2;2,55\n")
+    assert "--decimal-comma" in weir.start("write", table, folder).ends_with(1).stderr
+    weir.run("write", table, folder, "--decimal-comma")
+    assert weir.values(table, "n") == [1.5, 2.55]

@@ -1,6 +1,7 @@
 """Tombstones, and the deletes that Debezium's ExtractNewRecordState has flattened."""
 
 import json
+import time
 
 import pyarrow as pa
 import pytest
@@ -185,13 +186,67 @@ def test_a_run_that_has_caught_up_keeps_the_order_of_keys_that_move(weir, table,
     assert weir.values(table, "v") == ["new"]
 
 
-def test_flattened_decimals_in_base64_are_not_stored_as_text(weir, table):
-    prices = [("Anna", "Aknw"), ("Carl", "Bdw=")]
-    rows = weir.lines(
-        {"id": name, "name": name, "price": price, "__deleted": "false"} for name, price in prices
-    )
+def now_millis():
+    return time.time_ns() // 1_000_000
+
+
+def test_a_burst_in_one_partition_does_not_overtake_older_messages(weir, table, broker):
+    """The burst overflows the buffer of waiting messages."""
+    topic, keys = Topic(broker, 3), range(60)
+    topic.send([row(-1, v="new")], partition=0)
+    flags = ("--key", "id", "--commit-every", "1s", "-o", "write.task.max.size=64")
+    run, producer = weir.start("write", table, topic.url, *flags), topic.producer()
+    run.wait_for(lambda: weir.values(table, "id"), "the first row")
+    for key in keys:
+        topic.send([row(key, v="old")], producer, partition=1 + key % 2, timestamp=now_millis())
+        burst = [row(key, v="new"), *[row(-1, v="new", padding="x" * 12_000)] * 60]
+        topic.send(burst, producer, partition=0, timestamp=now_millis() + 1)
+    ends = [1 + 61 * len(keys), len(keys) // 2, len(keys) // 2]
+    group = f"weir-{table.name}"
+    run.wait_for(lambda: [topic.group_offset(group, it) for it in range(3)] == ends, "the end")
+    assert set(weir.values(table, "v")) == {"new"}
+
+
+def test_a_transactions_marker_holds_up_no_other_partition(weir, table, broker):
+    topic = Topic(broker, 2)
+    topic.send([row(0)], partition=0)
+    run = weir.start("write", table, topic.url, "--key", "id", "--commit-every", "1s")
+    run.wait_for(lambda: weir.values(table, "id"), "the first row")
+    producer = topic.producer(transactional_id=topic.name)
+    producer.init_transactions()
+    producer.begin_transaction()
+    topic.send([row(1)], producer, partition=1)
+    producer.commit_transaction()
+    topic.send([row(2)], partition=0)
+    run.wait_for(lambda: weir.values(table, "id") == [0, 1, 2], "all rows")
+
+
+def test_one_partition_of_plain_messages_is_not_read_again_unasked(weir, table, broker):
+    topic = Topic(broker, 2)
+    for partition, value in enumerate(["old", "new"]):
+        topic.send([row(1, v=value)], partition=partition, timestamp=1 + partition)
+    command = ("write", table, topic.url, "--key", "id", "--until-caught-up")
+    weir.run(*command)
+    assert "--events-win" in weir.start(*command, "--move-to", "0:0").ends_with(2).stderr
+    assert weir.values(table, "v") == ["new"]
+    weir.run(*command, "--move-to", "0:0", "--events-win")
+    assert weir.values(table, "v") == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("prices", "field"),
+    [
+        (["Aknw", "Bdw="], "price"),
+        (["Aknw", "AYag"], "price"),
+        ([[], ["Bdw="]], "price"),
+        ([None, {"scale": 2, "value": "Bdw="}], "price.value"),
+    ],
+)
+def test_flattened_decimals_in_base64_are_not_stored_as_text(weir, table, prices, field):
+    pairs = zip(["Anna", "PAID"], prices, strict=True)
+    rows = weir.lines({"id": name, "price": price, "__deleted": "false"} for name, price in pairs)
     refusal = weir.start("write", table, rows, "--key", "id").ends_with(1).stderr
-    assert "line 2, field `price`" in refusal
+    assert f"line 2, field `{field}`" in refusal
     assert "decimal.handling.mode=string" in refusal
-    weir.run("write", table, rows, "--key", "id", "--column-type", "price=string")
-    assert weir.values(table, "price") == ["Aknw", "Bdw="]
+    weir.run("write", table, rows, "--key", "id", "--column-type", f"{field}=string")
+    assert {it["id"]: it["price"] for it in weir.read(table)}["PAID"] == prices[1]

@@ -23,7 +23,8 @@ pub(crate) fn stop_signal(on_stop: impl FnOnce() + Send + 'static) -> Result<Sto
         };
         next().await;
         tracing::info!("stopping. A second signal ends the run at once");
-        let _run_has_ended = stop.send(());
+        // Nobody listens if the run has ended already.
+        let _ = stop.send(());
         on_stop();
         next().await;
         std::process::exit(1);

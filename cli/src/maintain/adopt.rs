@@ -48,7 +48,8 @@ pub(crate) async fn run(args: AdoptArgs) -> Result<()> {
     let builder = builder(&args.table, options).on_event(move |event| match event {
         Event::Adopting(report) => {
             clear_check_bar();
-            let _the_last_line_still_tells = print_changes(&table, "will", report);
+            // If nobody reads the output, the adoption goes on all the same.
+            let _ = print_changes(&table, "will", report);
         }
         other => show(other),
     });

@@ -256,7 +256,8 @@ pub(crate) async fn run(args: CompactArgs) -> Result<()> {
         } else {
             HEALTH.pass(HEALTH_CHECK);
         }
-        let _has_passed_or_is_stopped = tokio::time::timeout(pause, stop.clone()).await;
+        // The pause ends early at a signal, which the next pass notices.
+        let _ = tokio::time::timeout(pause, stop.clone()).await;
     }
 }
 

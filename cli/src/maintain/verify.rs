@@ -38,7 +38,8 @@ pub(crate) async fn run(args: VerifyArgs) -> Result<()> {
     }
     let lines: Vec<_> = report.faults.iter().map(|fault| fault.spelled(spell)).collect();
     // A closed pipe must not turn faults into success.
-    let _the_status_still_tells = writeln!(stdout(), "{}", lines.join("\n"));
+    // If nobody reads the output, the exit status still tells the result.
+    let _ = writeln!(stdout(), "{}", lines.join("\n"));
     let advice = match report.repairable {
         0 => String::new(),
         count => format!(", of which `weir repair` can mend {count}"),

@@ -57,7 +57,8 @@ pub(crate) fn start_logging(is_verbose: bool) {
 
 /// Prints a line that is an answer rather than a log.
 pub(crate) fn say(line: impl Display) {
-    let _nobody_to_tell = AboveBar.write_all(format!("{line}\n").as_bytes());
+    // If standard error is closed, there is nobody to tell.
+    let _ = AboveBar.write_all(format!("{line}\n").as_bytes());
 }
 
 /// A bar over so many bytes, or a spinner if that is not known.

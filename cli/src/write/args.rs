@@ -138,12 +138,14 @@ impl WriteArgs {
         let budget = table.budget()?;
         let mut pipeline = Pipeline::new(table, source)
             .format(self.input.format_config())
-            .debezium(self.debezium.config())
-            .max_rejects(self.max_rejects);
+            .debezium(self.debezium.config());
         pipeline = self.avro_schema()?.into_iter().fold(pipeline, Pipeline::avro_schema);
         pipeline = self.commit_every.into_iter().fold(pipeline, Pipeline::commit_every);
         pipeline = self.commit_rows.into_iter().fold(pipeline, Pipeline::commit_rows);
-        Ok((self.dead_letters.iter().fold(pipeline, Pipeline::dead_letters), budget))
+        if let Some(folder) = &self.dead_letters {
+            pipeline = pipeline.dead_letters(folder).max_rejects(self.max_rejects);
+        }
+        Ok((pipeline, budget))
     }
 
     /// The inputs. A topic takes its client's settings out of the `options`.

@@ -152,7 +152,7 @@ pub(super) struct DebeziumFlags {
     #[arg(long)]
     trust_key: bool,
 
-    /// Apply events over the stored rows, although those may come from later events
+    /// Apply events or messages over the stored rows, although those may come from later ones
     #[arg(long)]
     events_win: bool,
 

@@ -222,12 +222,12 @@ impl EventOrder {
     pub(crate) fn may_undo_later_events(
         &self,
         emitted: Option<Nanos>,
-        is_read_again: bool,
+        is_replayed: bool,
         ordered_by_stamps: bool,
     ) -> bool {
-        let Some(emitted) = emitted else { return is_read_again };
+        let Some(emitted) = emitted else { return is_replayed };
         emitted < self.earlier_epochs_until
-            || is_read_again && emitted < self.unstamped_until
+            || is_replayed && emitted < self.unstamped_until
             || !ordered_by_stamps && emitted.max(self.file.time) < self.latest
     }
 

@@ -15,7 +15,8 @@ pub struct DebeziumConfig {
     pub whole_old_rows: bool,
     /// The table's key is unique and never changes, although the messages have another.
     pub trust_key: bool,
-    /// Applies events over the stored rows, although those may come from later events.
+    /// Applies events over the stored rows, although those may come from later events. It also holds
+    /// for the plain messages of a topic that is read again.
     pub events_win: bool,
     /// Stores `__deleted` of flattened rows as a column, and deletes no row for it.
     pub soft_deletes: bool,

@@ -117,7 +117,7 @@ impl Decoder {
                     continue;
                 }
                 Err(fault) if self.keeps_rejects && !fault.is_fatal() && bad < total => fault,
-                // It went to the dead letters of an earlier run, and made no row.
+                // The pipeline finds out whether an earlier run has rejected it too.
                 Err(fault) if records.is_retracted() => fault,
                 Err(fault) => return Err(fault.of(&records.place(bad))),
             };

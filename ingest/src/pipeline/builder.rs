@@ -16,7 +16,7 @@ use crate::config::format::FormatConfig;
 use crate::error::into_public;
 use crate::health::Health;
 use crate::pipeline::event::{Event, Summary};
-use crate::pipeline::run::run_passes;
+use crate::pipeline::run::run_pipeline;
 use crate::pipeline::settings::{PipelineSettings, SourceConfig};
 
 /// As much as a program's main thread has.
@@ -31,7 +31,7 @@ pub struct Pipeline(PipelineSettings);
 
 impl Pipeline {
     /// A pipeline into the table that `table` opens. Without a schema there, a new table's is
-    /// inferred from the records.
+    /// inferred from the records. [`Event::KeysRead`] takes the place of its `on_keys_read`.
     pub fn new(table: SinkBuilder, source: impl Into<SourceConfig>) -> Self {
         Self(PipelineSettings {
             table,
@@ -42,7 +42,7 @@ impl Pipeline {
             commit_every: None,
             commit_rows: None,
             dead_letters: None,
-            max_rejects: 50,
+            max_rejects: None,
             is_dry_run: false,
             cancellation: CancellationToken::new(),
             health: Health::default(),
@@ -51,7 +51,7 @@ impl Pipeline {
         })
     }
 
-    /// Sets how records are read. A [`FormatKind`](crate::FormatKind) alone will do.
+    /// Sets all of how records are read. A [`FormatKind`](crate::FormatKind) alone will do.
     pub fn format(mut self, format: impl Into<FormatConfig>) -> Self {
         self.0.format = format.into();
         self
@@ -92,7 +92,7 @@ impl Pipeline {
     /// Ends a run with dead letters when more than this percentage of 1,000 records in a row are
     /// bad. The default is 50.
     pub fn max_rejects(mut self, percent: u8) -> Self {
-        self.0.max_rejects = percent;
+        self.0.max_rejects = Some(percent);
         self
     }
 
@@ -122,7 +122,8 @@ impl Pipeline {
 
     /// Loads the source until it ends or the pipeline is cancelled.
     ///
-    /// When the result is `Ok`, all that was read is committed. After an error nothing of the open
+    /// When the result is `Ok`, all that was read is committed, and [`Summary::is_cancelled`] tells
+    /// whether that may be less than the source has. After an error nothing of the open
     /// commit shows, and the same pipeline can be run again. Dropping the future cancels the run,
     /// which then ends in the background.
     pub async fn run(mut self) -> Result<Summary> {
@@ -131,7 +132,7 @@ impl Pipeline {
         // Sources block while they read files or wait for a broker, so the run has its own thread.
         let (runtime, (done, outcome)) = (Handle::current(), oneshot::channel());
         let run =
-            move || drop(done.send(runtime.block_on(run_passes(&self.0)).map_err(into_public)));
+            move || drop(done.send(runtime.block_on(run_pipeline(&self.0)).map_err(into_public)));
         let thread =
             thread::Builder::new().name("weir-pipeline".to_owned()).stack_size(STACK_BYTES);
         thread.spawn(run).map_err(Error::internal)?;

@@ -46,6 +46,11 @@ pub(crate) struct DeadLetters {
     files: u64,
 }
 
+/// Whether any run has kept a dead letter of the table with these positions.
+pub(crate) fn has_had_letters(stored: &Positions) -> bool {
+    stored.keys().any(|key| key.starts_with(POSITION_PREFIX))
+}
+
 pub(crate) fn letters_folder(location: &str) -> Result<Storage> {
     Storage::open(location).map_err(|error| about_the_folder(error.into()))
 }

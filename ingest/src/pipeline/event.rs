@@ -54,7 +54,8 @@ pub enum Event<'a> {
     },
     /// The run has failed, and these commits stay in the table.
     Aborted(&'a Stats),
-    /// A pass over the input has ended. Another follows if it has held back files that were being moved.
+    /// A pass over the input has ended. Another follows if it has held back files that were being
+    /// moved.
     Finished(&'a Summary),
 }
 
@@ -72,6 +73,8 @@ pub struct Summary {
     pub distinct_keys: Option<u64>,
     /// The keys that have each had a tenth of the rows or more, with their shares.
     pub hot_keys: Vec<(String, f64)>,
+    /// Whether the pipeline was cancelled, so that input may be left.
+    pub is_cancelled: bool,
     /// How long it took.
     pub elapsed: Duration,
 }

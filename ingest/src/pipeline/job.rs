@@ -34,6 +34,7 @@ const PARTITION_OPTION: &str = "hoodie.datasource.write.partitionpath.field";
 const NULL_PARTITION_OPTION: &str = "write.delete.null-partition";
 const EVOLUTION_OPTION: &str = "write.schema.evolution.enabled";
 
+const MAX_REJECTS_DEFAULT: u8 = 50;
 const INTERVAL_DEFAULT: Duration = Duration::from_secs(30);
 /// Longer than any run, and short enough to add to the clock.
 const INTERVAL_MAX: Duration = Duration::from_secs(1 << 32);
@@ -59,12 +60,12 @@ impl<'a> Job<'a> {
         let (mut builder, options) = (settings.table.clone(), read_options(settings)?);
         let storage = open_storage(builder.location(), builder.given_store())?;
         let source = open_source(settings, &options, &storage)?;
-        let SourceInfo { job_name, may_hold_events, .. } = source.describe();
+        let SourceInfo { job_name, may_hold_events, kind, .. } = source.describe();
         let debezium = &settings.debezium;
         let only_for_events = [
             (setting::DECIMAL_HANDLING, debezium.decimal_handling.is_some()),
             (setting::TRUST_KEY, debezium.trust_key),
-            (setting::EVENTS_WIN, debezium.events_win),
+            (setting::EVENTS_WIN, debezium.events_win && !matches!(kind, SourceKind::Log { .. })),
             (setting::ACCEPT_UNTYPED, debezium.accept_untyped),
         ];
         if let Some((given, _)) =
@@ -114,6 +115,11 @@ impl<'a> Job<'a> {
                 self.builder.dry_run().await?
             }
             Ok(table) if table.positions().is_none() && table.is_keyed() && needs_position => {
+                if self.settings.avro_schema.is_none() {
+                    bail_usage!(
+                        "a new mirror takes its source's types from `Pipeline::avro_schema`, and not from the sink's builder"
+                    );
+                }
                 self.use_given_schema(true);
                 self.builder = self.builder.clone().option(ORDERING_OPTION, POSITION);
                 self.builder.dry_run().await?
@@ -229,7 +235,8 @@ impl<'a> Job<'a> {
     }
 
     pub(crate) fn error_tolerance(&self) -> ErrorTolerance {
-        let percent_max = self.settings.dead_letters.as_ref().map(|_| self.settings.max_rejects);
+        let percent_max = (self.settings.dead_letters.as_ref())
+            .map(|_| self.settings.max_rejects.unwrap_or(MAX_REJECTS_DEFAULT));
         ErrorTolerance::new(
             percent_max,
             matches!(self.source.describe().kind, SourceKind::Log { .. }),
@@ -248,6 +255,13 @@ fn read_options(settings: &PipelineSettings) -> Result<ReadOptions> {
         [setting::KEY_OPTION, ORDERING_OPTION, PARTITION_OPTION].into_iter().flat_map(names);
     if settings.format.delimiter.is_some_and(|it| !it.is_ascii() || b"\"\n\r".contains(&it)) {
         bail_usage!(setting::DELIMITER, " must be an ASCII character, and no quote or line end");
+    }
+    if settings.max_rejects.is_some_and(|it| it > 100 || settings.dead_letters.is_none()) {
+        bail_usage!(
+            setting::MAX_REJECTS,
+            " is a percentage of at most 100, and goes with ",
+            setting::DEAD_LETTERS
+        );
     }
     Ok(ReadOptions {
         format: settings.format.clone(),

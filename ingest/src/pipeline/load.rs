@@ -238,7 +238,7 @@ impl Load<'_> {
 
     /// Takes the row of a line that has grown out of the table, before the whole line is loaded.
     async fn retract(&mut self, chunk: &Chunk) -> Result<()> {
-        let note = retraction::plan(&self.builder, chunk, self.letters.is_some()).await?;
+        let note = retraction::plan(&self.builder, chunk, self.sink.positions()).await?;
         self.positions.extend(chunk.positions().into_iter().chain(note.clone()));
         self.checkpoint().await?;
         self.finish_commits().await?;

@@ -9,11 +9,12 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_comparator, new_n
 use arrow::compute::SortOptions;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use weir_writer::{Positions, SinkBuilder};
+use weir_writer::{ErrorKind, Positions, SinkBuilder};
 
 use crate::error::bail_input;
+use crate::pipeline::dead_letters::has_had_letters;
 use crate::record::chunk::Chunk;
-use crate::{setting, stored};
+use crate::stored;
 
 const STORED: &str = "retracted";
 const VERSION: u32 = 1;
@@ -31,17 +32,27 @@ pub(crate) fn is_pending(positions: &Positions) -> bool {
 }
 
 /// Finds a stored row that equals the one of `chunk`, and returns the position that names it. Equal
-/// rows cannot be told apart, so any of them will do. If the run `keeps_rejects`, the start of the
-/// line may have gone to the dead letters, and then there is no row.
+/// rows cannot be told apart, so any of them will do. There is none if the start of the line went to
+/// the dead letters, which the `stored` positions may rule out.
 pub(crate) async fn plan(
     builder: &SinkBuilder,
     chunk: &Chunk,
-    keeps_rejects: bool,
+    stored: &Positions,
 ) -> Result<Positions> {
-    if chunk.rejection.is_some() {
-        return Ok(Positions::new());
+    let mut resolved = builder.dry_run().await?;
+    let refusal = match &chunk.rejection {
+        None => match resolved.check(&chunk.batch).await {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Some(error.message().clone()),
+            checked => checked.map(|()| None)?,
+        },
+        rejection => rejection.clone(),
+    };
+    match refusal {
+        Some(_) if has_had_letters(stored) => return Ok(Positions::new()),
+        Some(reason) => bail_input!(chunk.origin(0), ": ", reason),
+        None => {}
     }
-    let (table, resolved) = (builder.table().open().await?, builder.dry_run().await?);
+    let table = builder.table().open().await?;
     let expected: Vec<_> = (table.schema().fields().iter())
         .filter_map(|field| {
             let null = || {
@@ -67,19 +78,12 @@ pub(crate) async fn plan(
             return Ok([(STORED.to_owned(), json)].into());
         }
     }
-    if !keeps_rejects {
-        bail_input!(
-            format!(
-                "{}: this line has grown since it was loaded, and the table has no row that \
-                 equals its start. Run this with the settings that loaded it. If the row is \
-                 gone, pass ",
-                chunk.origin(0)
-            ),
-            setting::DEAD_LETTERS,
-            " to go on."
-        );
-    }
-    Ok(Positions::new())
+    bail_input!(
+        chunk.origin(0),
+        ": this line has grown since it was loaded, and the table has no row that equals its start. \
+         Run this with the settings that loaded it. Or move the file out of the inputs, and put its \
+         new rows in a file of their own."
+    )
 }
 
 /// The first row of `batch` that has the one value of each of the `expected` columns.

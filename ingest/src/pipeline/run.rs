@@ -15,8 +15,13 @@ use crate::pipeline::retraction;
 use crate::pipeline::settings::PipelineSettings;
 use crate::source::record_source::{Deferred, SourceKind};
 
+pub(crate) async fn run_pipeline(settings: &PipelineSettings) -> Result<Summary> {
+    let summary = run_passes(settings).await?;
+    Ok(Summary { is_cancelled: settings.cancellation.is_cancelled(), ..summary })
+}
+
 /// Makes a pass over the source, and another for as long as one has held input back.
-pub(crate) async fn run_passes(settings: &PipelineSettings) -> Result<Summary> {
+async fn run_passes(settings: &PipelineSettings) -> Result<Summary> {
     let (started, mut total) = (Instant::now(), Summary::default());
     loop {
         let Pass { summary, deferred, overwrites } = match pass(settings).await {
@@ -28,6 +33,7 @@ pub(crate) async fn run_passes(settings: &PipelineSettings) -> Result<Summary> {
         };
         if let Some(mut summary) = summary {
             summary.elapsed = started.elapsed() - total.elapsed;
+            summary.is_cancelled = settings.cancellation.is_cancelled();
             settings.tell(Event::Finished(&summary));
             summary.stats += total.stats;
             total = Summary {

@@ -45,7 +45,7 @@ pub(crate) struct PipelineSettings {
     pub(crate) commit_every: Option<Duration>,
     pub(crate) commit_rows: Option<NonZeroUsize>,
     pub(crate) dead_letters: Option<String>,
-    pub(crate) max_rejects: u8,
+    pub(crate) max_rejects: Option<u8>,
     pub(crate) is_dry_run: bool,
     pub(crate) cancellation: CancellationToken,
     pub(crate) health: Health,

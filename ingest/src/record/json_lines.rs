@@ -47,7 +47,8 @@ impl Encoder for FloatEncoder<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
         let mut print = |value: &dyn std::fmt::Debug, is_finite| {
             let quote = if is_finite { "" } else { "\"" };
-            let _infallible = write!(out, "{quote}{value:?}{quote}");
+            // Writing to a vector cannot fail.
+            let _ = write!(out, "{quote}{value:?}{quote}");
         };
         match self.0.as_primitive_opt::<Float32Type>() {
             Some(floats) => print(&floats.value(row), floats.value(row).is_finite()),

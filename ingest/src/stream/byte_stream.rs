@@ -49,8 +49,8 @@ pub(crate) struct StartPosition {
     pub(crate) disk_bytes: u64,
     /// The file was loaded whole before, and then ended in a line end.
     pub(crate) has_ended_lines: bool,
-    /// The table may have loaded these rows before: the file has changed, or is replayed.
-    pub(crate) is_again: bool,
+    /// The table may have loaded these rows before: the file is replayed.
+    pub(crate) is_replayed: bool,
     /// The last loaded record was only the start of one, so its row is retracted and it is read again.
     pub(crate) retracts_last_record: bool,
 }

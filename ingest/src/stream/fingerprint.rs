@@ -93,9 +93,15 @@ impl Fingerprint {
         self.start.get(..bytes as usize).is_some_and(|start| xxh3_64(start) == digest.0)
     }
 
-    /// The hash of the longest head.
+    /// The hash of the longest head. One that ends within a last line is passed over, since that line
+    /// may still grow, unless no more than a header would be left.
     pub(crate) fn head(&self) -> Digest {
-        let length = head_lengths(&self.start).pop().unwrap_or(0);
+        let mut lengths = head_lengths(&self.start);
+        let may_grow = self.start.len() < HEAD_BYTES_MAX && self.last_byte != Some(b'}');
+        if may_grow && lengths.len() > 2 && lengths.last() == Some(&self.start.len()) {
+            lengths.pop();
+        }
+        let length = lengths.pop().unwrap_or(0);
         Digest(xxh3_64(&self.start[..length]))
     }
 

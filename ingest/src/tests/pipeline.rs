@@ -68,7 +68,7 @@ async fn a_cancelled_run_commits_the_whole_records_of_its_pipe() {
                 token.cancel();
             }
         };
-        pipeline.on_event(cancel_once_read).run().await.unwrap();
+        assert!(pipeline.on_event(cancel_once_read).run().await.unwrap().is_cancelled);
         assert_eq!(stored(&table).await, ["1", "2"]);
     }
 }

@@ -235,7 +235,11 @@ fn decode_count(raw: &str, unit: Unit) -> Result<Value<'_>, RecordError> {
         ))),
         Ok(micros @ (TIMESTAMP_MIN | TIMESTAMP_MAX)) => Ok(Value::Instant(micros)),
         Ok(micros) => Ok(Value::LocalTimestamp(micros)),
-        Err(_) => Err(RecordError::new(format!("{raw} is out of range for a timestamp."))),
+        Err(_) => Err(RecordError::new(message!(
+            "{raw} is out of range for a timestamp. Correct the value, or give a new table a long for it with ",
+            setting::SCHEMA,
+            "."
+        ))),
     }
 }
 

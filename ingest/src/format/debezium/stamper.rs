@@ -21,7 +21,7 @@ pub(crate) struct Stamper {
     skimmer: Skimmer,
     has_begun: bool,
     /// The table may have loaded this file's events before.
-    is_read_again: bool,
+    is_replayed: bool,
     /// The user has said that these events replace any stored row.
     events_win: bool,
     stores_stamps: bool,
@@ -39,7 +39,7 @@ impl Stamper {
             order: mirror.order.clone()?,
             skimmer: Skimmer::default(),
             has_begun: false,
-            is_read_again: false,
+            is_replayed: false,
             events_win: rules.debezium.events_win,
             stores_stamps: mirror.stores_stamps,
             loaded: None,
@@ -47,8 +47,8 @@ impl Stamper {
     }
 
     /// Has it go on in a file after the events that are `loaded`, if there are any.
-    pub(crate) fn within(self, loaded: Option<LoadedEvents>, is_read_again: bool) -> Self {
-        Self { loaded, is_read_again, ..self }
+    pub(crate) fn within(self, loaded: Option<LoadedEvents>, is_replayed: bool) -> Self {
+        Self { loaded, is_replayed, ..self }
     }
 
     /// `is_new_log` says that the topic was created anew since the messages before these.
@@ -89,7 +89,7 @@ impl Stamper {
                 Some(_) => order.continue_file(0),
             }
             if !self.events_win
-                && order.may_undo_later_events(time, self.is_read_again, self.stores_stamps)
+                && order.may_undo_later_events(time, self.is_replayed, self.stores_stamps)
             {
                 bail_input!(
                     format!(

@@ -66,8 +66,8 @@ pub(crate) struct Evidence {
     order: Option<Box<TextOrder>>,
     /// Whether a value was seen that cannot be a decimal in base64.
     has_plain_value: bool,
-    /// The first value that could be one, and has the padding that no word has.
-    first_padded: Option<Example>,
+    /// The first value that could be one, and is spelt as no word or number is.
+    first_encoded: Option<Example>,
 }
 
 impl Evidence {
@@ -87,8 +87,8 @@ impl Evidence {
         }
         if !self.has_plain_value {
             self.has_plain_value = !may_be_encoded_decimal(value);
-            if !self.has_plain_value && value.text.ends_with('=') {
-                self.first_padded.get_or_insert_with(|| Example::of(value.text, context));
+            if !self.has_plain_value && !is_spelt_plainly(value.text) {
+                self.first_encoded.get_or_insert_with(|| Example::of(value.text, context));
             }
         }
         // By now it is plainly a column of text, and need not be parsed any more.
@@ -158,7 +158,7 @@ impl Evidence {
 
     /// Fails for a column of flattened change events that has only base64, as their decimals are.
     pub(crate) fn check_unencoded(&self, column: &str) -> Result<()> {
-        let Some(example) = self.first_padded.as_ref().filter(|_| !self.has_plain_value) else {
+        let Some(example) = self.first_encoded.as_ref().filter(|_| !self.has_plain_value) else {
             return Ok(());
         };
         let problem = message!(
@@ -225,7 +225,14 @@ impl Evidence {
 
 /// Kafka Connect writes a decimal's digits as base64, and 38 of them take at most 16 bytes.
 fn may_be_encoded_decimal(value: Scalar<'_>) -> bool {
-    value.form == Form::JsonString && STANDARD.decode_slice(value.text, &mut [0; 18]).is_ok()
+    value.form != Form::JsonLiteral && STANDARD.decode_slice(value.text, &mut [0; 18]).is_ok()
+}
+
+/// Whether `text` has only letters and digits, and no capital after its first unless all are.
+fn is_spelt_plainly(text: &str) -> bool {
+    let has = |is_it: fn(&u8) -> bool| text.as_bytes().iter().skip(1).any(is_it);
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        && !(has(u8::is_ascii_uppercase) && text.contains(char::is_lowercase))
 }
 
 /// The type other than string that holds values of all these kinds.

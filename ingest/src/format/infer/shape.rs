@@ -156,8 +156,7 @@ impl MemberShapes {
         let mut known = Names::of(known);
         members()
             .filter(|it| known.find(&it.first_given, 0).is_none())
-            .filter(|it| stated(given.stated, &it.first_given).is_none())
-            .try_for_each(|it| it.shape.scalars.check_unencoded(&it.first_given))
+            .try_for_each(|it| it.shape.check_unencoded(&it.first_given, given))
     }
 
     pub(crate) fn new_fields(
@@ -189,6 +188,17 @@ impl MemberShapes {
 }
 
 impl Shape {
+    /// Fails if the values at `path`, or any within them, may be decimals in base64.
+    fn check_unencoded(&self, path: &str, given: Given<'_>) -> Result<()> {
+        if stated(given.stated, path).is_some() {
+            return Ok(());
+        }
+        self.scalars.check_unencoded(path)?;
+        self.elements.iter().try_for_each(|elements| elements.check_unencoded(path, given))?;
+        (self.members.iter().flat_map(|it| &it.members))
+            .try_for_each(|it| it.shape.check_unencoded(&names::path(path, &it.first_given), given))
+    }
+
     /// Whether any scalar but null was seen, at any depth.
     fn has_value(&self) -> bool {
         self.scalars.has_value

@@ -193,7 +193,7 @@ impl TextReader {
         let has_events = self.kind == FormatKind::DebeziumJson;
         let style = TextStyle::new(&self.options, !self.sample.is_empty() && !has_events);
         let stamper = Stamper::new(&target.rules).filter(|_| has_events);
-        let mut stamper = stamper.map(|it| it.within(self.loaded_events(), self.start.is_again));
+        let mut stamper = stamper.map(|it| it.within(self.loaded_events(), self.start.is_replayed));
         let decoder =
             Decoder::new(self.format.clone(), style, target, &self.options, self.whole_input());
         let mut sample = std::mem::take(&mut self.sample).into_iter();

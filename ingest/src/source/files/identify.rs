@@ -147,7 +147,12 @@ impl Identifier<'_> {
             for (&index, hashes) in batch.iter().zip(&hashes) {
                 let under =
                     |hash| known.by_hash.get(hash).into_iter().chain(archived.by_hash.get(hash));
-                let alike: Vec<_> = (hashes.iter().flat_map(under).flatten())
+                // A file whose only row has grown has lost its head, but a rename keeps its inode.
+                let signature = self.sources[index].signature();
+                let same_inode = (known.by_hash.iter().filter(|(hash, _)| !hashes.contains(hash)))
+                    .flat_map(|(_, positions)| positions)
+                    .filter(|(_, position)| position.signature.are_shared_with(signature));
+                let alike: Vec<_> = (hashes.iter().flat_map(under).flatten().chain(same_inode))
                     .filter(|(key, position)| self.may_be(index, key, position))
                     .collect();
                 self.match_candidates(index, &alike, &known)?;

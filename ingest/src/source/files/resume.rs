@@ -185,10 +185,9 @@ impl InputFiles {
                 Some(change) => {
                     self.check_reload(&source, &change, how)?;
                     resume.reloaded.push(name);
-                    source.start.is_again = true;
                 }
             }
-            source.start.is_again |= how.mode != Mode::Resume;
+            source.start.is_replayed = how.mode != Mode::Resume;
             rotated.extend(old_key.map(|key| (key, left.len())));
             left.push(source);
         }

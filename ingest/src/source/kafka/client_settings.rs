@@ -2,30 +2,35 @@
 
 use anyhow::Result;
 use rdkafka::ClientConfig;
+use weir_storage::message;
+use weir_writer::Message;
 
 use crate::config::kafka::KafkaConfig;
 use crate::error::bail_usage;
 use crate::health::Health;
 use crate::limits::ReadMemory;
+use crate::setting;
 
 const SCHEME: &str = "kafka://";
 
 /// What librdkafka keeps beside each fetched message's bytes, with room to spare.
 const MESSAGE_OVERHEAD_BYTES: usize = 1024;
 
-/// Settings on which it rests that nothing is lost or read twice, with what to use in their place.
-const FIXED: [(&str, &str, &str); 6] = [
-    ("enable.auto.commit", "false", "offsets are reported to the group after each commit"),
-    ("enable.auto.offset.store", "false", "offsets are reported to the group after each commit"),
-    (
-        "auto.offset.reset",
-        "error",
-        "weir sets the offset itself, and stops where the log has lost records",
-    ),
-    ("isolation.level", "read_committed", "only committed records are read"),
-    ("enable.partition.eof", "true", "weir needs to see the end of a partition"),
-    ("allow.auto.create.topics", "false", "weir creates no topic"),
-];
+/// The settings that keep records from being lost or read twice, each with its value and with what
+/// to tell a user who sets another.
+fn fixed_settings() -> [(&'static str, &'static str, Message); 6] {
+    const REPORTED: &str = "offsets are reported to the group after each commit";
+    let seeking =
+        message!("use ", setting::START, ", ", setting::MOVE_TO, " or ", setting::ACCEPT_LOSS);
+    [
+        ("enable.auto.commit", "false", REPORTED.into()),
+        ("enable.auto.offset.store", "false", REPORTED.into()),
+        ("auto.offset.reset", "error", seeking),
+        ("isolation.level", "read_committed", "only committed records are read".into()),
+        ("enable.partition.eof", "true", "weir needs to see the end of a partition".into()),
+        ("allow.auto.create.topics", "false", "weir creates no topic".into()),
+    ]
+}
 
 #[derive(Clone)]
 pub(crate) struct ClientSettings {
@@ -66,19 +71,19 @@ impl ClientSettings {
         for (name, value) in given {
             // librdkafka takes a topic's settings under both names.
             let bare = name.strip_prefix("topic.").unwrap_or(name);
-            let instead = match FIXED.iter().find(|fixed| fixed.0 == bare) {
+            let instead = match fixed_settings().into_iter().find(|fixed| fixed.0 == bare) {
                 Some((_, fixed, instead)) => {
-                    Some(*instead).filter(|_| !value.eq_ignore_ascii_case(fixed))
+                    Some(instead).filter(|_| !value.eq_ignore_ascii_case(fixed))
                 }
                 None => matches!(name.as_str(), "bootstrap.servers" | "metadata.broker.list")
-                    .then_some("the brokers are those of the kafka:// URL"),
+                    .then(|| "the brokers are those of the kafka:// URL".into()),
             };
             if let Some(instead) = instead {
-                bail_usage!("properties.{name} cannot be set: {instead}");
+                bail_usage!("properties.{name} cannot be set: ", instead);
             }
             config.set(name, value);
         }
-        for (name, value, _) in FIXED {
+        for (name, value, _) in fixed_settings() {
             config.set(name, value);
         }
         config.set("bootstrap.servers", brokers);

@@ -62,8 +62,7 @@ impl<'a> Fetcher<'a> {
     /// Keeps a key's messages in order although the topic has gained partitions. Messages that wait
     /// for that take about `bytes`.
     pub(crate) fn interleaved(self, table: &'a Rules, bytes: usize) -> Self {
-        let key_order =
-            table.ordering.is_empty().then(|| KeyOrder::new(&table.key, self.ends.clone()));
+        let key_order = table.ordering.is_empty().then(|| KeyOrder::new(&table.key));
         let mut interleaver = Interleaver::new(bytes);
         if key_order.is_some() && !self.is_finite() {
             interleaver.horizon = Some(self.ends.clone());
@@ -86,17 +85,15 @@ impl<'a> Fetcher<'a> {
         if self.is_finite() && self.ends.is_empty() {
             return Ok(None);
         }
+        // The horizon moves first, so that the reader is assigned every partition that it has.
+        if let Some(horizon) = self.interleaver.as_mut().and_then(|it| it.horizon.as_mut()) {
+            *horizon = self.topic.monitor.ends();
+        }
         let reader = self.reader(&mut messages)?;
         let began = Instant::now();
         let is_strict = self.assigned.len() > 1
             && (self.cursors.values().any(|cursor| cursor.last.is_none())
                 || self.key_order.as_ref().is_some_and(KeyOrder::may_be_spread));
-        if let Some(horizon) = self.interleaver.as_mut().and_then(|it| it.horizon.as_mut())
-            && let Some(new) =
-                self.key_order.as_mut().and_then(|it| it.new_horizon(&self.topic.monitor))
-        {
-            *horizon = new;
-        }
         let mut may_wait = self.interleaver.is_some();
         while messages.memory_bytes() < bytes && self.is_checked {
             let timeout = LINGER.saturating_sub(began.elapsed());

@@ -2,7 +2,8 @@
 //!
 //! A topic that gains partitions moves keys between all of them, so a key's later messages can be
 //! fetched before its earlier ones. Keys last moved before the newest partition got its first record.
-//! So where producers partition by key, the order matters only until every partition has given a record.
+//! So where producers partition by key, the order matters only until every partition has given a
+//! record.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -28,7 +29,8 @@ pub(crate) struct Interleaver {
     bytes: usize,
     /// Since when drained partitions have been suspended.
     resting_since: Option<Instant>,
-    /// If set, a message at or past its partition's offset here waits, unless that is the only partition.
+    /// The ends of the logs when the partitions were last listed. If set, and there are several
+    /// partitions, a message at or past its partition's end waits.
     pub(crate) horizon: Option<Offsets>,
 }
 
@@ -41,6 +43,8 @@ struct Partition {
     next: i64,
     /// The broker has had nothing more, so no other partition waits for this one.
     is_drained: bool,
+    /// The horizon when it was last assigned. Once it is drained, it is fetched at least to there.
+    assigned_below: i64,
     /// It is not fetched until its waiting messages have gone.
     is_suspended: bool,
 }
@@ -143,6 +147,9 @@ impl Interleaver {
             if let Some(number) = self.whose_turn(is_strict) {
                 return self.give(number, reader).map(Some);
             }
+            if is_strict {
+                self.refetch_up_to_horizon(reader)?;
+            }
             match reader.poll(timeout.saturating_sub(began.elapsed())) {
                 None => return Ok(None),
                 // The fetcher checks the log before it takes another message.
@@ -157,6 +164,33 @@ impl Interleaver {
                 Some(Err(error)) => return Ok(Some(Err(error))),
             }
         }
+    }
+
+    /// Whether the partition has been drained, but perhaps before messages below the horizon came.
+    fn may_be_behind(&self, number: i32, partition: &Partition) -> bool {
+        let end = self.horizon().and_then(|horizon| horizon.get(&number));
+        partition.is_drained
+            && end.is_some_and(|end| partition.next.max(partition.assigned_below) < *end)
+    }
+
+    /// Assigns such partitions again, so that each gives those messages or reports its end anew. The
+    /// offsets below the horizon may also hold no message, as a transaction's marker does.
+    fn refetch_up_to_horizon(&mut self, reader: &Client) -> Result<()> {
+        let is_behind = |(number, it): &(&i32, &Partition)| {
+            it.waiting.is_empty() && self.may_be_behind(**number, it)
+        };
+        let behind: Vec<_> =
+            self.partitions.iter().filter(is_behind).map(|(number, _)| *number).collect();
+        for number in behind {
+            let end = self.horizon().map_or(0, |horizon| horizon[&number]);
+            let partition = self.partitions.get_mut(&number).expect("it was just found");
+            if !partition.is_suspended {
+                partition.suspend(number, reader)?;
+            }
+            partition.assigned_below = end;
+            partition.resume_if_empty(number, reader)?;
+        }
+        Ok(())
     }
 
     /// On a tie the lower number goes first, since new partitions have the highest.
@@ -174,7 +208,11 @@ impl Interleaver {
                     first = Some(first.map_or(turn, |first| turn.min(first)));
                 }
                 Some(None) => return Some(*number),
-                None if is_strict && !partition.is_drained => return None,
+                None if is_strict
+                    && (!partition.is_drained || self.may_be_behind(*number, partition)) =>
+                {
+                    return None;
+                }
                 None => {}
             }
         }

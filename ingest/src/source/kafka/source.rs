@@ -60,8 +60,13 @@ impl KafkaSource {
         health: &Health,
         is_dry_run: bool,
     ) -> Result<Self> {
-        if options.format.skip_lines > 0 || options.format.delimiter.is_some() {
+        if options.format.skip_lines > 0
+            || options.format.delimiter.is_some()
+            || options.format.has_header
+        {
             bail_usage!(
+                setting::HAS_HEADER,
+                ", ",
                 setting::SKIP_LINES,
                 " and ",
                 setting::DELIMITER,
@@ -117,11 +122,12 @@ impl KafkaSource {
         let style = TextStyle::new(&self.options, self.is_sampled);
         let decoder = Decoder::new(self.format.clone(), style, target, &self.options, None);
         let (mut stamper, mut tombstones) = match self.has_events {
-            true => (Stamper::new(rules).filter(|_| rules.mirror.stores_stamps), None),
+            true => (Stamper::new(rules), None),
             false => (None, Tombstones::new(&self.topic, rules, self.plain_keys)),
         };
         let mut fetcher = Fetcher::new(&self.topic);
-        if stamper.is_none() && !rules.key.is_empty() {
+        let is_ordered_by_stamps = self.has_events && rules.mirror.stores_stamps;
+        if !is_ordered_by_stamps && !rules.key.is_empty() {
             fetcher = fetcher.interleaved(rules, memory.fetch_bytes().0 / 2);
         }
         while let Some(mut messages) = fetcher.next(memory.block_bytes())? {
@@ -196,14 +202,14 @@ impl Source for KafkaSource {
             positions.extend(rules.mirror.begin_epoch());
         }
         if is_rewound_unevenly
-            && self.has_events
+            && !rules.key.is_empty()
             && !rules.debezium.events_win
             && !rules.mirror.protects_all_rows()
         {
             bail_usage!(
-                "the events that this ",
+                "the messages that this ",
                 setting::MOVE_TO,
-                " reads again would replace rows from later events in other partitions. Give \
+                " reads again would replace rows from later ones in other partitions. Give \
                  it a time or `earliest`, which moves all partitions alike. If the topic has \
                  never gained partitions, you can pass ",
                 setting::EVENTS_WIN,
