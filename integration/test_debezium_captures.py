@@ -1,6 +1,6 @@
 """Real captures of PostgreSQL and MySQL, against the rows that the databases ended with.
 
-DEBEZIUM_CAPTURES names the folder that holds them, as docs/debezium.md describes it.
+DEBEZIUM_CAPTURES names the folder that holds them, as docs/contributing.md describes it.
 """
 
 import datetime

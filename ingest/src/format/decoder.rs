@@ -119,7 +119,7 @@ impl Decoder {
                 Err(fault) if self.keeps_rejects && !fault.is_fatal() && bad < total => fault,
                 // The pipeline finds out whether an earlier run has rejected it too.
                 Err(fault) if records.is_retracted() => fault,
-                Err(fault) => return Err(fault.of(&records.place(bad))),
+                Err(fault) => return Err(fault.of(&records.location(bad))),
             };
             start += 1;
             let rows = Rows::named(RecordBatch::new_empty(Arc::new(Schema::empty())));

@@ -70,7 +70,7 @@ impl SchemaEvolution {
         first: usize,
     ) -> Result<Fields> {
         let mut inference = self.infer_from_file(table)?;
-        format.begin_input(&records.place(first).input, &mut inference)?;
+        format.begin_input(&records.location(first).input, &mut inference)?;
         format
             .infer(records, first..records.count(), &mut inference)
             .or_else(|(record, error)| if record == first { Err(error) } else { Ok(()) })?;

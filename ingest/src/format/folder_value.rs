@@ -28,9 +28,9 @@ pub(crate) fn folder_type(
     options: &ReadOptions,
 ) -> Result<DataType> {
     let (mut seen, style) = (Evidence::default(), style(options));
-    let mut context = InferContext { style, place: Location::default(), scratch: String::new() };
+    let mut context = InferContext { style, location: Location::default(), scratch: String::new() };
     for &(file, text) in values {
-        context.place = Location { input: file.clone(), partition: None, number: 1 };
+        context.location = Location { input: file.clone(), partition: None, number: 1 };
         seen.observe(Scalar { text, form: Form::QuotedField }, &mut context);
     }
     seen.data_type(column, style)

@@ -97,11 +97,11 @@ impl RecordError {
         self.of(&Location { input: name.into(), partition: None, number: line })
     }
 
-    pub(crate) fn of(self, place: &Location) -> anyhow::Error {
+    pub(crate) fn of(self, location: &Location) -> anyhow::Error {
         let separator = if self.0.path.is_empty() { ':' } else { ',' };
-        let mut message = message!("{place}{separator} ", self.reason());
+        let mut message = message!("{location}{separator} ", self.reason());
         if self.0.may_be_header {
-            let lines = place.number - 1;
+            let lines = location.number - 1;
             message = message!(
                 message,
                 " If this line is the header, below a title, pass ",
@@ -109,7 +109,7 @@ impl RecordError {
                 " {lines}."
             );
         }
-        if place.partition.is_some() && !self.0.is_fatal {
+        if location.partition.is_some() && !self.0.is_fatal {
             message = message!(message, " ", past_a_message(), ".");
         }
         Error::new(ErrorKind::InvalidInput, message).into()

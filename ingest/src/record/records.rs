@@ -32,7 +32,7 @@ pub(crate) trait Provenance: Send + Sync {
 pub(crate) trait Records: Provenance {
     fn count(&self) -> usize;
 
-    fn place(&self, record: usize) -> Location;
+    fn location(&self, record: usize) -> Location;
 
     /// Whether the record is so near the top that it may be the true header.
     fn is_near_top(&self, _record: usize) -> bool {

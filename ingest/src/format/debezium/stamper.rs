@@ -63,7 +63,7 @@ impl Stamper {
         if is_new_log {
             order.begin_epoch();
         }
-        order.meet(&messages.place(0).input, partitions);
+        order.meet(&messages.location(0).input, partitions);
         Stamped::of(messages, times, &mut order)
     }
 
@@ -96,7 +96,7 @@ impl Stamper {
                         "{}: the table may have rows from later events than this one, and has no \
                  ordering value that would protect them. Leave this input out. If its events \
                  are the latest of their keys, or all later ones follow them, pass ",
-                        records.place(first)
+                        records.location(first)
                     ),
                     setting::EVENTS_WIN,
                     "."
@@ -163,8 +163,8 @@ fn advance(
 ) {
     let is_topic = records.is_of_topic();
     for (record, time) in times.iter().enumerate().skip(first) {
-        let place = is_topic.then(|| records.place(record));
-        let message = place.as_ref().and_then(|Location { input, partition, number }| {
+        let location = is_topic.then(|| records.location(record));
+        let message = location.as_ref().and_then(|Location { input, partition, number }| {
             Some(MessageOffset { topic: input, partition: (*partition)?, offset: *number })
         });
         take(order.stamp(message, *time));
@@ -180,8 +180,8 @@ impl Records for Stamped {
         self.records.count()
     }
 
-    fn place(&self, record: usize) -> Location {
-        self.records.place(record)
+    fn location(&self, record: usize) -> Location {
+        self.records.location(record)
     }
 
     fn is_near_top(&self, record: usize) -> bool {

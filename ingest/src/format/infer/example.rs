@@ -13,24 +13,24 @@ use crate::record::record_error::RecordError;
 #[derive(Clone)]
 pub(crate) struct InferContext {
     pub(crate) style: TextStyle,
-    pub(crate) place: Location,
+    pub(crate) location: Location,
     pub(crate) scratch: String,
 }
 
 /// A value to show the user.
 #[derive(Clone)]
 pub(crate) struct Example {
-    place: Location,
+    location: Location,
     shown: String,
 }
 
 impl Example {
     pub(crate) fn of(text: &str, context: &InferContext) -> Self {
-        Self { place: context.place.clone(), shown: quoted(text) }
+        Self { location: context.location.clone(), shown: quoted(text) }
     }
 
     pub(crate) fn message(&self, column: &str, predicate: Message) -> Error {
         let fault = RecordError::new(message!(self.shown.as_str(), " ", predicate));
-        fault.within(column).fatal().of(&self.place)
+        fault.within(column).fatal().of(&self.location)
     }
 }

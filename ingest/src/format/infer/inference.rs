@@ -61,7 +61,7 @@ impl Inference {
     pub(crate) fn new(options: &ReadOptions) -> Self {
         let context = InferContext {
             style: TextStyle::new(options, false),
-            place: Location::default(),
+            location: Location::default(),
             scratch: String::new(),
         };
         let ordering_fields = options.ordering_fields.clone();
@@ -157,16 +157,16 @@ impl Inference {
     ) -> Result<(), (usize, Error)> {
         for index in range {
             let Some(bytes) = records.raw(index as u64) else { continue };
-            self.walk.context.place = records.place(index);
+            self.walk.context.location = records.location(index);
             self.has_records = true;
             match utf8(bytes).and_then(|text| observe(Record { text, index, records }, self)) {
                 Err(fault) if fault.is_fatal() || !self.skips_bad_records => {
-                    return Err((index, fault.of(&records.place(index))));
+                    return Err((index, fault.of(&records.location(index))));
                 }
                 Err(fault) if !self.has_columns() => {
                     self.skipped.0 += 1;
                     if self.skipped.0 == 1 {
-                        self.skipped.1 = message_of(&fault.of(&records.place(index)));
+                        self.skipped.1 = message_of(&fault.of(&records.location(index)));
                     } else if self.skipped.0 >= ONLY_BAD_RECORDS_MAX {
                         return self.only_bad_records().map_err(|error| (index, error));
                     }

@@ -57,7 +57,7 @@ impl Records for Block {
         self.rows()
     }
 
-    fn place(&self, record: usize) -> Location {
+    fn location(&self, record: usize) -> Location {
         let line = self.lines.get_or_init(|| self.count_lines()).get(record).copied();
         Location {
             input: self.name.clone(),
@@ -77,7 +77,7 @@ impl Records for Block {
 
 impl Provenance for Block {
     fn origin(&self, record: u64) -> String {
-        self.place(record as usize).to_string()
+        self.location(record as usize).to_string()
     }
 
     fn raw(&self, record: u64) -> Option<&[u8]> {

@@ -43,15 +43,15 @@ pub(crate) fn submit(
         let folders = Folders::of_letter(folders.clone());
         let new = hive::infer([(&block.name, &folders)].into_iter(), &target.fields(), options)?;
         jobs.set_transform(FolderColumns::transform(&folders, target, &new, options));
-        let place = block.place(letters.first);
+        let location = block.location(letters.first);
         let format: Arc<dyn Format> = match envelope {
             RecordFormat::Jsonl => Arc::new(Json),
             RecordFormat::DebeziumJson => Arc::new(DebeziumJson),
             RecordFormat::Csv { header, delimiter } => {
-                let line = Line { text: header.clone(), number: place.number };
+                let line = Line { text: header.clone(), number: location.number };
                 let header = Header::parse(&line, Some(u8::try_from(*delimiter)?))
                     .and_then(|header| check_header(&header, target).map(|()| header));
-                Arc::new(header.map_err(|fault| fault.of(&place))?)
+                Arc::new(header.map_err(|fault| fault.of(&location))?)
             }
         };
         let decoder = Decoder::new(format, TextStyle::new(options, false), target, options, None);
@@ -64,7 +64,7 @@ pub(crate) fn submit(
     for index in 0..block.rows() {
         let (context, record, stamp) =
             DeadLetter::open(block.raw(index as u64).unwrap_or_default(), target.rules.deletes_all)
-                .map_err(|cause| anyhow!("{}: {cause}", block.place(index)))?;
+                .map_err(|cause| anyhow!("{}: {cause}", block.location(index)))?;
         if context != current && index > 0 {
             submit(&current, std::mem::replace(&mut letters, begin(index)))?;
         }
@@ -80,8 +80,8 @@ impl Records for Letters {
         self.records.len()
     }
 
-    fn place(&self, record: usize) -> Location {
-        self.block.place(self.first + record)
+    fn location(&self, record: usize) -> Location {
+        self.block.location(self.first + record)
     }
 
     fn progress(&self) -> (u64, bool) {
@@ -95,7 +95,7 @@ impl Records for Letters {
 
 impl Provenance for Letters {
     fn origin(&self, record: u64) -> String {
-        self.place(record as usize).to_string()
+        self.location(record as usize).to_string()
     }
 
     fn positions(&self, records: u64, is_last: bool) -> Vec<(String, String)> {

@@ -49,10 +49,10 @@ impl HeldCopy {
         }
     }
 
-    /// Whether the run must wait with `source`. Once its position has passed the end of this copy,
+    /// Whether the run must wait with `input`. Once its position has passed the end of this copy,
     /// the copy would seem new if it stayed and the original were cut back.
-    pub(crate) fn blocks(&self, source: &InputFile) -> bool {
-        self.is_partial && source.path() == self.original
+    pub(crate) fn blocks(&self, input: &InputFile) -> bool {
+        self.is_partial && input.path() == self.original
     }
 
     /// A log that is rotated by copying is cut back, and not deleted.
@@ -127,16 +127,16 @@ fn readable_part(path: &Path, bytes: u64) -> (Fingerprint, bool) {
 }
 
 /// Those of the `new` files that repeat another of them or a `loaded` one, each with that other.
-/// Both lists are ascending indices of `sources`.
+/// Both lists are ascending indices of `inputs`.
 pub(crate) fn among(
-    sources: &[InputFile],
+    inputs: &[InputFile],
     (new, loaded): (&[usize], &[usize]),
     is_keyed: bool,
 ) -> Vec<(usize, usize)> {
-    let start_of = |index: usize| readable_part(sources[index].path(), HEAD_BYTES_MAX as u64).0;
+    let start_of = |index: usize| readable_part(inputs[index].path(), HEAD_BYTES_MAX as u64).0;
     let (mut groups, mut by_head) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     for &index in new.iter().filter(|_| new.len() + loaded.len() > 1) {
-        let (start, folders) = (start_of(index), &sources[index].folders.values);
+        let (start, folders) = (start_of(index), &inputs[index].folders.values);
         let group = groups.entry((start.digest(), folders)).or_default();
         if group.is_empty() {
             by_head.entry((start.head(), folders)).or_default().push((
@@ -147,19 +147,19 @@ pub(crate) fn among(
         }
         group.push(index);
     }
-    let mut copies = among_equal_starts(sources, groups.into_values(), is_keyed);
+    let mut copies = among_equal_starts(inputs, groups.into_values(), is_keyed);
     // In a keyed table, a new file with fewer rows than another new one is an earlier export.
     let longer = loaded.iter().chain(new.iter().filter(|_| !is_keyed));
     let has_new = !by_head.is_empty();
     for &original in longer.filter(|_| has_new) {
-        let (start, folders) = (start_of(original), &sources[original].folders.values);
+        let (start, folders) = (start_of(original), &inputs[original].folders.values);
         for head in start.heads() {
             by_head.entry((head, folders)).and_modify(|shorter| {
                 shorter.retain(|&(copy, bytes, digest)| {
                     let is_copy = (bytes < start.bytes()
                         || loaded.binary_search(&original).is_ok())
                         && start.starts_with(bytes, digest)
-                        && is_start_of(sources[copy].path(), sources[original].path());
+                        && is_start_of(inputs[copy].path(), inputs[original].path());
                     copies.extend(is_copy.then_some((copy, original)));
                     !is_copy
                 });
@@ -171,7 +171,7 @@ pub(crate) fn among(
 
 /// The copies within each group of files whose first [`HEAD_BYTES_MAX`] are equal.
 fn among_equal_starts(
-    sources: &[InputFile],
+    inputs: &[InputFile],
     groups: impl Iterator<Item = Vec<usize>>,
     is_keyed: bool,
 ) -> Vec<(usize, usize)> {
@@ -181,7 +181,7 @@ fn among_equal_starts(
         // earlier export and no copy.
         let (mut firsts, mut starts) = (HashMap::new(), HashMap::new());
         for &index in &group {
-            let (part, is_cut) = readable_part(sources[index].path(), u64::MAX);
+            let (part, is_cut) = readable_part(inputs[index].path(), u64::MAX);
             let content = (part.bytes(), part.digest());
             let first = *firsts.entry(content).or_insert(index);
             if first != index {
@@ -196,7 +196,7 @@ fn among_equal_starts(
         for (&(bytes, _), &index) in &firsts {
             let shorter = lengths.iter().copied().take_while(|length| *length < bytes);
             // A file that cannot be read says so when it is loaded.
-            let _ = LoadedPart::scan(sources[index].path(), shorter, |prefix| {
+            let _ = LoadedPart::scan(inputs[index].path(), shorter, |prefix| {
                 let start = starts.remove(&(prefix.bytes(), prefix.digest()));
                 copies.extend(start.map(|start| (start, index)));
             });

@@ -52,7 +52,7 @@ struct Candidates {
 }
 
 struct Identifier<'a> {
-    sources: &'a [InputFile],
+    inputs: &'a [InputFile],
     matching: Matching,
     identities: Vec<Identity>,
     /// For each file, the position under its path if the file no longer starts with that content.
@@ -64,19 +64,19 @@ struct Identifier<'a> {
 
 /// Blocks while it reads the files.
 pub(crate) async fn identify(
-    sources: &[InputFile],
+    inputs: &[InputFile],
     loaded: &LoadedFiles,
     matching: Matching,
 ) -> Result<Identified> {
     let mut identifier = Identifier {
-        sources,
+        inputs,
         matching,
-        identities: sources.iter().map(|_| Identity::New).collect(),
+        identities: inputs.iter().map(|_| Identity::New).collect(),
         displaced: HashMap::new(),
         owners: HashMap::new(),
         updates: Positions::new(),
     };
-    let keys: Vec<_> = sources.iter().map(InputFile::position_key).collect();
+    let keys: Vec<_> = inputs.iter().map(InputFile::position_key).collect();
     let mut own = loaded.positions(keys.iter().flatten().map(String::as_str)).await?;
     let mut unknown = Vec::new();
     for (index, key) in keys.into_iter().enumerate() {
@@ -99,17 +99,17 @@ pub(crate) async fn identify(
 impl Identifier<'_> {
     /// Compares a file with the position under its path. Says whether that settles what it is.
     fn match_own(&mut self, index: usize, key: &str, position: &Position) -> Result<bool> {
-        let source = &self.sources[index];
-        let part = LoadedPart::find(source.path(), position);
-        match part.map_err(|error| unreadable(&source.name, error))? {
+        let input = &self.inputs[index];
+        let part = LoadedPart::find(input.path(), position);
+        match part.map_err(|error| unreadable(&input.name, error))? {
             Some(_) if position.deletes != self.matching.deletes => return Ok(true),
             // A file without rows tells nothing of the one that has taken its name.
             Some(mut part) if position.rows > 0 || part.next_byte.is_none() => {
-                if position.is_away && !is_same_file(source, (key, &part), self.matching)? {
+                if position.is_away && !is_same_file(input, (key, &part), self.matching)? {
                     self.updates.insert(key.to_owned(), REMOVED.to_owned());
                     return Ok(true);
                 }
-                (part.position.signature, part.position.is_away) = (source.signature(), false);
+                (part.position.signature, part.position.is_away) = (input.signature(), false);
                 if part.position != *position {
                     self.updates.insert(key.to_owned(), part.position.to_json());
                 }
@@ -131,13 +131,13 @@ impl Identifier<'_> {
         }
         // A log that was rotated since format 1 has grown, so its whole hash would not find it.
         for (index, position) in self.displaced.iter().filter(|(_, it)| it.head.is_none()) {
-            known.add(self.sources[*index].position_key().unwrap_or_default(), position.clone());
+            known.add(self.inputs[*index].position_key().unwrap_or_default(), position.clone());
         }
         for batch in unknown.chunks(BATCH_FILES) {
             let whole_bytes_max = loaded.manifest.headless_bytes;
             let hashes: Vec<_> = batch
                 .iter()
-                .map(|it| index_hashes(self.sources[*it].path(), whole_bytes_max))
+                .map(|it| index_hashes(self.inputs[*it].path(), whole_bytes_max))
                 .collect();
             let mut archived = Candidates::default();
             let wanted = hashes.iter().flatten().copied().collect();
@@ -148,7 +148,7 @@ impl Identifier<'_> {
                 let under =
                     |hash| known.by_hash.get(hash).into_iter().chain(archived.by_hash.get(hash));
                 // A file whose only row has grown has lost its head, but a rename keeps its inode.
-                let signature = self.sources[index].signature();
+                let signature = self.inputs[index].signature();
                 let same_inode = (known.by_hash.iter().filter(|(hash, _)| !hashes.contains(hash)))
                     .flat_map(|(_, positions)| positions)
                     .filter(|(_, position)| position.signature.are_shared_with(signature));
@@ -163,13 +163,13 @@ impl Identifier<'_> {
 
     /// Whether the file would be the one of this position, if its content matched.
     fn may_be(&self, index: usize, key: &str, position: &Position) -> bool {
-        let source = &self.sources[index];
+        let input = &self.inputs[index];
         // A file that is changed back to an earlier content has changed, and has not moved.
         let is_earlier_content =
-            || self.displaced.contains_key(&index) && path_of(key) == source.path();
+            || self.displaced.contains_key(&index) && path_of(key) == input.path();
         position.rows > 0
             && !is_earlier_content()
-            && hive::agree(&position.folders, &source.folders.values)
+            && hive::agree(&position.folders, &input.folders.values)
     }
 
     fn match_candidates(
@@ -181,14 +181,14 @@ impl Identifier<'_> {
         if alike.is_empty() && known.headless.is_empty() {
             return Ok(());
         }
-        let source = &self.sources[index];
+        let input = &self.inputs[index];
         let mut lengths: Vec<_> = alike.iter().map(|(_, position)| position.bytes).collect();
         lengths.extend(known.headless.keys());
         lengths.sort_unstable();
         lengths.dedup();
         let (mut found, mut longest) = (Vec::new(), 0);
         // A file that cannot be read says so when it is loaded.
-        let _ = LoadedPart::scan(source.path(), lengths, |prefix| {
+        let _ = LoadedPart::scan(input.path(), lengths, |prefix| {
             let (bytes, digest) = (prefix.bytes(), prefix.digest());
             let headless = known.headless.get(&bytes).and_then(|by_digest| by_digest.get(&digest));
             let headless =
@@ -203,7 +203,7 @@ impl Identifier<'_> {
         // A file that was moved and is now given for the other operation has one position, as it
         // would have had under its old name.
         for (key, part) in other_operation {
-            if self.holder(key, &part.position, source).is_none() {
+            if self.holder(key, &part.position, input).is_none() {
                 self.updates.entry(key.clone()).or_insert_with(|| REMOVED.to_owned());
             }
         }
@@ -213,10 +213,10 @@ impl Identifier<'_> {
         same_operation.sort_by_key(|(key, _)| key.starts_with(FORMER_FILE));
         let (mut original, mut doubt) = (None, Ok(()));
         for (key, part) in same_operation {
-            match self.holder(key, &part.position, source) {
+            match self.holder(key, &part.position, input) {
                 Some(holder) => original = Some(holder),
                 None if original.is_some() && key.starts_with(FORMER_FILE) => {}
-                None => match is_same_file(source, (key, &part), self.matching) {
+                None => match is_same_file(input, (key, &part), self.matching) {
                     Ok(true) => {
                         self.take_over(index, key, part);
                         return Ok(());
@@ -226,43 +226,43 @@ impl Identifier<'_> {
             }
         }
         // In a keyed table, a file that goes beyond the original is a later export of the same rows.
-        let is_copy = |holder: &Path| copies::is_start_of(source.path(), holder);
+        let is_copy = |holder: &Path| copies::is_start_of(input.path(), holder);
         let original = original.filter(|holder| !self.matching.is_keyed || is_copy(holder));
         // A copy that is still being made ends before the loaded part does.
         let unfinished = || {
             (alike.iter())
                 .filter(|(_, it)| it.bytes > longest && it.deletes == self.matching.deletes)
-                .filter_map(|(key, position)| self.holder(key, position, source))
+                .filter_map(|(key, position)| self.holder(key, position, input))
                 .find(|holder| is_copy(holder))
         };
         if let Some(original) = original.or_else(unfinished) {
-            self.identities[index] = Identity::Copy(HeldCopy::new(source, &original));
+            self.identities[index] = Identity::Copy(HeldCopy::new(input, &original));
             return Ok(());
         }
         doubt
     }
 
-    /// The file other than `source` that still has the content of a position.
-    fn holder(&self, key: &str, position: &Position, source: &InputFile) -> Option<Box<Path>> {
+    /// The file other than `input` that still has the content of a position.
+    fn holder(&self, key: &str, position: &Position, input: &InputFile) -> Option<Box<Path>> {
         if let Some(&owner) = self.owners.get(key) {
-            return Some(self.sources[owner].path().into());
+            return Some(self.inputs[owner].path().into());
         }
         let path = path_of(key);
         // One file can have two paths, through another mount or a hard link.
-        let is_other = FileIdentity::of_path(path).is_ok_and(|it| Some(it) != source.identity());
+        let is_other = FileIdentity::of_path(path).is_ok_and(|it| Some(it) != input.identity());
         let holds = || matches!(LoadedPart::find(path, position), Ok(Some(_)));
         (!key.starts_with(FORMER_FILE) && is_other && holds()).then(|| path.into())
     }
 
     /// Moves the position under `key` to the file.
     fn take_over(&mut self, index: usize, key: &str, mut part: LoadedPart) {
-        let source = &self.sources[index];
-        part.position.folders.clone_from(&source.folders.values);
-        (part.position.signature, part.position.is_away) = (source.signature(), false);
+        let input = &self.inputs[index];
+        part.position.folders.clone_from(&input.folders.values);
+        (part.position.signature, part.position.is_away) = (input.signature(), false);
         self.owners.insert(key.to_owned(), index);
         // Another file may have moved to the old path, as in a rotation.
         self.updates.entry(key.to_owned()).or_insert_with(|| REMOVED.to_owned());
-        self.updates.extend(source.position_key().map(|key| (key, part.position.to_json())));
+        self.updates.extend(input.position_key().map(|key| (key, part.position.to_json())));
         let moved_from = Some(key.to_owned());
         self.identities[index] = Identity::Loaded { part: part.into(), moved_from };
     }
@@ -284,8 +284,8 @@ impl Identifier<'_> {
     /// Tells the files that have changed from those that are new under the name of a moved one.
     fn settle_displaced(&mut self) {
         for (index, position) in std::mem::take(&mut self.displaced) {
-            let source = &self.sources[index];
-            let key = source.position_key().unwrap_or_default();
+            let input = &self.inputs[index];
+            let key = input.position_key().unwrap_or_default();
             let has_moved = self.owners.contains_key(&key);
             if !has_moved {
                 // The old content may come back under another name.
@@ -293,7 +293,7 @@ impl Identifier<'_> {
             }
             // A file that was edited after a backup was made still starts as it did.
             let is_edited = || {
-                position.head.is_some_and(|head| index_hashes(source.path(), 0).contains(&head.0))
+                position.head.is_some_and(|head| index_hashes(input.path(), 0).contains(&head.0))
             };
             if matches!(self.identities[index], Identity::New)
                 && position.deletes == self.matching.deletes

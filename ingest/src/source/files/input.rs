@@ -33,7 +33,7 @@ use crate::stream::tail::Tail;
 pub(crate) struct InputFile {
     /// What messages call it.
     pub(crate) name: Arc<str>,
-    pub(crate) place: InputKind,
+    pub(crate) kind: InputKind,
     /// Known for a file once [`Self::check_format`] has passed.
     pub(crate) format: Option<FormatKind>,
     pub(crate) start: StartPosition,
@@ -85,10 +85,10 @@ pub(crate) enum Opened {
 }
 
 impl InputFile {
-    pub(crate) fn new(name: &str, place: InputKind, format: Option<FormatKind>) -> Self {
+    pub(crate) fn new(name: &str, kind: InputKind, format: Option<FormatKind>) -> Self {
         Self {
             name: name.into(),
-            place,
+            kind,
             format,
             start: StartPosition::default(),
             folder: None,
@@ -103,12 +103,12 @@ impl InputFile {
     /// A file once more, from the same start.
     pub(crate) fn again(&self) -> Option<Self> {
         let again =
-            Self { start: self.start, ..Self::new(&self.name, self.place.clone(), self.format) };
+            Self { start: self.start, ..Self::new(&self.name, self.kind.clone(), self.format) };
         Some(again).filter(|_| !self.is_stream())
     }
 
     pub(crate) fn is_stream(&self) -> bool {
-        !matches!(self.place, InputKind::File { .. })
+        !matches!(self.kind, InputKind::File { .. })
     }
 
     pub(crate) fn holds_letters(&self) -> bool {
@@ -116,7 +116,7 @@ impl InputFile {
     }
 
     pub(crate) fn bytes_left(&self) -> Option<u64> {
-        match self.place {
+        match self.kind {
             InputKind::File { bytes, .. } => Some(bytes.saturating_sub(self.start.disk_bytes)),
             _ => None,
         }
@@ -124,21 +124,21 @@ impl InputFile {
 
     /// The canonical path of a file.
     pub(crate) fn path(&self) -> &Path {
-        match &self.place {
+        match &self.kind {
             InputKind::File { canonical: path, .. } | InputKind::Pipe(path) => path,
             InputKind::StandardInput => Path::new("/dev/stdin"),
         }
     }
 
     pub(crate) fn identity(&self) -> Option<FileIdentity> {
-        match self.place {
+        match self.kind {
             InputKind::File { identity, .. } => Some(identity),
             _ => None,
         }
     }
 
     pub(crate) fn signature(&self) -> StatSignature {
-        match self.place {
+        match self.kind {
             InputKind::File { signature, .. } => signature,
             _ => StatSignature::default(),
         }
@@ -226,7 +226,7 @@ impl InputFile {
     fn bytes(&self, cancellation: &CancellationToken) -> Result<ByteStream> {
         let pipe =
             |file: File| Ok((Content::new(CancellablePipe(file, cancellation.clone()))?, None));
-        let open = || match &self.place {
+        let open = || match &self.kind {
             InputKind::File { identity, bytes, listed, .. } => {
                 let file = self.open_file(*identity, *bytes, *listed)?;
                 Ok((Content::new(file.raw.reader_at(0))?, Some(file)))
@@ -260,9 +260,9 @@ impl InputFile {
             deletes: self.deletes,
             signature: self.signature(),
         };
-        let (name, place) = (self.name.clone(), self.place.clone());
+        let (name, kind) = (self.name.clone(), self.kind.clone());
         let reopen = move |start| {
-            Self { start, ..Self::new(&name, place.clone(), None) }.bytes(&CancellationToken::new())
+            Self { start, ..Self::new(&name, kind.clone(), None) }.bytes(&CancellationToken::new())
         };
         Ok(OpenFile {
             tail: Tail::new(

@@ -20,7 +20,7 @@ use crate::workers::Chunks;
 
 /// The inputs of one run, in the order in which they are read.
 pub(crate) struct InputFiles {
-    pub(crate) sources: Vec<InputFile>,
+    pub(crate) inputs: Vec<InputFile>,
     pub(crate) folders: Vec<InputFolder>,
     /// The files that resuming has left out because they repeat another.
     pub(crate) held: Vec<HeldCopy>,
@@ -35,9 +35,9 @@ impl InputFiles {
         options: &ReadOptions,
         own: &OwnFolders,
     ) -> Result<Self> {
-        let (sources, folders) = listing::list(&config.paths, options.format.format, own)?;
+        let (inputs, folders) = listing::list(&config.paths, options.format.format, own)?;
         Ok(Self {
-            sources,
+            inputs,
             folders,
             held: Vec::new(),
             config: config.clone(),
@@ -47,24 +47,24 @@ impl InputFiles {
 
     /// The bytes on disk that are still to read, unless one of the inputs is a stream.
     pub(crate) fn total_bytes(&self) -> Option<u64> {
-        self.sources.iter().map(InputFile::bytes_left).sum()
+        self.inputs.iter().map(InputFile::bytes_left).sum()
     }
 
     /// Whether any input is standard input or a pipe.
     pub(crate) fn is_stream(&self) -> bool {
-        self.sources.iter().any(InputFile::is_stream)
+        self.inputs.iter().any(InputFile::is_stream)
     }
 
     pub(crate) fn has_letters(&self) -> bool {
-        self.sources.iter().any(InputFile::holds_letters)
+        self.inputs.iter().any(InputFile::holds_letters)
     }
 
     /// What is left to read of the dead letters, once more, unless they come as a stream.
     pub(crate) fn letters_again(&self) -> Option<Self> {
-        let letters = self.sources.iter().filter(|it| it.holds_letters()).map(InputFile::again);
+        let letters = self.inputs.iter().filter(|it| it.holds_letters()).map(InputFile::again);
         let (config, options) = (self.config.clone(), self.options.lenient());
         Some(Self {
-            sources: letters.collect::<Option<_>>()?,
+            inputs: letters.collect::<Option<_>>()?,
             folders: Vec::new(),
             held: Vec::new(),
             config,
@@ -74,28 +74,28 @@ impl InputFiles {
 
     /// The keys of the files' positions.
     pub(crate) fn position_keys(&self) -> Vec<String> {
-        self.sources.iter().filter_map(InputFile::position_key).collect()
+        self.inputs.iter().filter_map(InputFile::position_key).collect()
     }
 
     /// Lets any Hive-style folder in a file's path give its value to one of these `columns`.
     pub(crate) fn fill_from_folders(&mut self, columns: &[String]) {
-        self.sources.iter_mut().for_each(|source| source.folders = source.folders.filling(columns));
+        self.inputs.iter_mut().for_each(|input| input.folders = input.folders.filling(columns));
     }
 
     /// Blocks while it reads text files through, and until a stream's first record has come.
     pub(crate) fn infer_schema(&mut self) -> Result<InferredSchema> {
         let (mut union, mut inference) = (SchemaUnion::default(), Inference::new(&self.options));
         if self.config.subfolders == Some(Subfolders::Skip) {
-            self.sources.retain(|source| !source.is_nested);
+            self.inputs.retain(|input| !input.is_nested);
         }
         self.fill_from_folders(&self.options.defining_columns.clone());
-        for source in &mut self.sources {
-            let mut opened = source.open(&self.options)?;
+        for input in &mut self.inputs {
+            let mut opened = input.open(&self.options)?;
             match &mut opened {
                 Opened::Text(text) => text.infer(&mut inference)?,
-                Opened::Columnar(file) => union.add(&source.name, &file.schema())?,
+                Opened::Columnar(file) => union.add(&input.name, &file.schema())?,
             }
-            source.keep_if_stream(opened);
+            input.keep_if_stream(opened);
         }
         union.add_missing(inference.finish()?);
         union.add_missing(self.folder_fields(&[])?);
@@ -105,14 +105,14 @@ impl InputFiles {
     pub(crate) fn read(self, schema: SchemaRef, rules: Rules) -> Result<Chunks> {
         start_reading(&schema.clone(), rules, self.options.memory, move |target, jobs| {
             let (new_fields, options) = (self.folder_fields(&target.fields())?, &self.options);
-            for mut source in self.sources {
+            for mut input in self.inputs {
                 jobs.set_transform(FolderColumns::transform(
-                    &source.folders,
+                    &input.folders,
                     target,
                     &new_fields,
                     options,
                 ));
-                match source.open(options)? {
+                match input.open(options)? {
                     Opened::Text(text) => text.read(target, jobs)?,
                     Opened::Columnar(file) => {
                         target.evolve_schema(file.schema().fields());
@@ -126,7 +126,7 @@ impl InputFiles {
 
     /// The columns that the files' folders give, other than the `known` ones.
     fn folder_fields(&self, known: &[FieldRef]) -> Result<Vec<Field>> {
-        let files = self.sources.iter().map(|source| (&source.name, &*source.folders));
+        let files = self.inputs.iter().map(|input| (&input.name, &*input.folders));
         hive::infer(files, known, &self.options)
     }
 }

@@ -35,15 +35,15 @@ pub(crate) fn list(
     if paths.iter().filter(|path| *path == "-").count() > 1 {
         bail_usage!("standard input can be read only once, but `-` is given twice.");
     }
-    let (mut sources, mut folders) = (Vec::new(), Vec::new());
+    let (mut inputs, mut folders) = (Vec::new(), Vec::new());
     for path in &with_rotations_first(paths.to_vec()) {
         let arg = &*path.to_string_lossy();
         if arg == "-" {
-            sources.push(standard_input());
+            inputs.push(standard_input());
         } else if path.is_dir() {
             let canonical = fs::canonicalize(path).map_err(|error| unreadable(arg, error))?.into();
             let mut folder = InputFolder { canonical, nested_fault: None };
-            sources.extend(in_folder(path, &mut folder, format, own)?);
+            inputs.extend(in_folder(path, &mut folder, format, own)?);
             folders.push(folder);
         } else if arg.contains("://") && !path.exists() {
             bail_usage!(
@@ -51,44 +51,44 @@ pub(crate) fn list(
                  Kafka topic alone. Download it, or pipe it in."
             );
         } else {
-            let mut source = at_path(path, format)?;
-            if let Some(folder) = path.parent().filter(|_| !source.is_stream()) {
-                source.folders = Folders::of_given(folder)?.into();
+            let mut input = at_path(path, format)?;
+            if let Some(folder) = path.parent().filter(|_| !input.is_stream()) {
+                input.folders = Folders::of_given(folder)?.into();
             }
-            sources.push(source);
+            inputs.push(input);
         }
     }
     // Change events state whole rows, and a dead letter has kept the folders of its record.
     let takes_no_columns = |it: &&mut InputFile| {
         matches!(it.format, Some(FormatKind::DebeziumJson | FormatKind::DeadLetters))
     };
-    sources.iter_mut().filter(takes_no_columns).for_each(|source| source.folders = Arc::default());
-    Ok((without_repeats(sources)?, folders))
+    inputs.iter_mut().filter(takes_no_columns).for_each(|input| input.folders = Arc::default());
+    Ok((without_repeats(inputs)?, folders))
 }
 
 /// A file has one position, so it cannot be loaded twice in one run.
-fn without_repeats(sources: Vec<InputFile>) -> Result<Vec<InputFile>> {
+fn without_repeats(inputs: Vec<InputFile>) -> Result<Vec<InputFile>> {
     let (mut distinct, mut places) =
-        (Vec::<InputFile>::with_capacity(sources.len()), HashMap::new());
-    for source in sources {
-        match source.position_key().map(|key| places.entry(key)) {
+        (Vec::<InputFile>::with_capacity(inputs.len()), HashMap::new());
+    for input in inputs {
+        match input.position_key().map(|key| places.entry(key)) {
             Some(Entry::Occupied(place)) => {
                 let first: &mut InputFile = &mut distinct[*place.get()];
-                if !hive::agree(&first.folders.values, &source.folders.values) {
+                if !hive::agree(&first.folders.values, &input.folders.values) {
                     bail!(
                         "{} and {} are one file, in folders that give it different values. Put a \
                          copy in place of the link.",
                         first.name,
-                        source.name
+                        input.name
                     );
                 }
-                first.is_nested &= source.is_nested;
+                first.is_nested &= input.is_nested;
                 continue;
             }
             Some(Entry::Vacant(place)) => drop(place.insert(distinct.len())),
             None => {}
         }
-        distinct.push(source);
+        distinct.push(input);
     }
     Ok(distinct)
 }
@@ -101,7 +101,7 @@ fn in_folder(
     own: &OwnFolders,
 ) -> Result<Vec<InputFile>> {
     let given = Folders::of_given(path)?;
-    let (mut sources, mut previous) = (Vec::new(), (PathBuf::new(), Arc::new(given.clone())));
+    let (mut inputs, mut previous) = (Vec::new(), (PathBuf::new(), Arc::new(given.clone())));
     for file in files_of(path, own, &mut folder.nested_fault)? {
         let below = file.parent().unwrap_or(path).strip_prefix(path)?;
         let is_nested = !below.as_os_str().is_empty();
@@ -114,12 +114,12 @@ fn in_folder(
         };
         match list() {
             Err(fault) if is_nested => drop(folder.nested_fault.get_or_insert(fault)),
-            source => sources.push(source?),
+            input => inputs.push(input?),
         }
     }
     // A pipe or a socket that nobody has asked for would keep the run waiting.
-    sources.retain(|source| !(source.is_nested && source.is_stream()));
-    Ok(sources)
+    inputs.retain(|input| !(input.is_nested && input.is_stream()));
+    Ok(inputs)
 }
 
 fn at_path(path: &Path, format: Option<FormatKind>) -> Result<InputFile> {
@@ -129,12 +129,12 @@ fn at_path(path: &Path, format: Option<FormatKind>) -> Result<InputFile> {
     if !metadata.is_file() || path == Path::new("/dev/stdin") {
         return Ok(InputFile::new(&name, InputKind::Pipe(path.to_owned()), format));
     }
-    let place = InputKind::File {
+    let kind = InputKind::File {
         canonical: fs::canonicalize(path).map_err(|error| unreadable(&name, error))?,
         bytes: metadata.len(),
         identity: FileIdentity::of(&metadata),
         signature: StatSignature::of(&metadata),
         listed: Instant::now(),
     };
-    Ok(InputFile::new(&name, place, format))
+    Ok(InputFile::new(&name, kind, format))
 }

@@ -26,15 +26,15 @@ pub(crate) struct Matching {
     pub(crate) same_content: Option<SameContent>,
 }
 
-/// Whether `source` is the file of the position under `key`, whose loaded `part` it starts with,
+/// Whether `input` is the file of the position under `key`, whose loaded `part` it starts with,
 /// and which is nowhere else.
 pub(crate) fn is_same_file(
-    source: &InputFile,
+    input: &InputFile,
     (key, part): (&str, &LoadedPart),
     matching: Matching,
 ) -> Result<bool> {
-    let (old, new) = (path_of(key), source.path());
-    if source.signature().are_shared_with(part.position.signature) || is_named_after(new, old) {
+    let (old, new) = (path_of(key), input.path());
+    if input.signature().are_shared_with(part.position.signature) || is_named_after(new, old) {
         return Ok(true);
     }
     // A file that moves is under its new name by the first run that misses it under the old one.
@@ -48,7 +48,7 @@ pub(crate) fn is_same_file(
             format!(
                 "{} starts with the rows that the table has loaded from {}, which has gone, \
                  and nothing shows whether it is that file or a new one. Pass ",
-                source.name,
+                input.name,
                 old.display()
             ),
             setting::SAME_CONTENT,

@@ -74,23 +74,23 @@ impl InputFiles {
             same_content: self.config.same_content,
         };
         let Identified { mut identities, updates } = loop {
-            self.sources.retain(|source| !answers.skips(source));
+            self.inputs.retain(|input| !answers.skips(input));
             if how.overwrites || how.mode == Mode::Replay {
                 break self.all_as_new(loaded).await?;
             }
-            let identified = identify(&self.sources, loaded, matching).await?;
-            answers.follow_moves(&self.sources, &identified.identities, loaded).await?;
-            if !self.sources.iter().any(|source| answers.skips(source)) {
+            let identified = identify(&self.inputs, loaded, matching).await?;
+            answers.follow_moves(&self.inputs, &identified.identities, loaded).await?;
+            if !self.inputs.iter().any(|input| answers.skips(input)) {
                 break identified;
             }
         };
         answers.check_listed(&self.folders)?;
-        answers.ask(&self.sources, &identities)?;
+        answers.ask(&self.inputs, &identities)?;
         if how.mode == Mode::Resume {
             self.hold_new_copies(&mut identities, how.is_keyed);
         }
         if how.mode == Mode::Resume && !how.overwrites {
-            rotations::check(&self.sources, &mut identities, loaded).await?;
+            rotations::check(&self.inputs, &mut identities, loaded).await?;
         }
         let mut resume = Resume {
             updates: answers.updates,
@@ -99,7 +99,7 @@ impl InputFiles {
         };
         resume.updates.extend(updates);
         self.apply(identities, how, &mut resume)?;
-        self.sources.iter().try_for_each(InputFile::check_format)?;
+        self.inputs.iter().try_for_each(InputFile::check_format)?;
         resume.must_commit |= !resume.moved.is_empty();
         Ok(resume)
     }
@@ -115,20 +115,20 @@ impl InputFiles {
             }
             updates.insert(key, REMOVED.to_owned());
         }
-        Ok(Identified { identities: self.sources.iter().map(|_| Identity::New).collect(), updates })
+        Ok(Identified { identities: self.inputs.iter().map(|_| Identity::New).collect(), updates })
     }
 
     fn hold_new_copies(&self, identities: &mut [Identity], is_keyed: bool) {
         let is_new = |index: &usize| {
-            matches!(identities[*index], Identity::New) && !self.sources[*index].is_stream()
+            matches!(identities[*index], Identity::New) && !self.inputs[*index].is_stream()
         };
         let new: Vec<_> = (0..identities.len()).filter(is_new).collect();
         let is_loaded = |index: &usize| matches!(identities[*index], Identity::Loaded { .. });
         let loaded: Vec<_> = (0..identities.len()).filter(is_loaded).collect();
-        for (copy, original) in copies::among(&self.sources, (&new, &loaded), is_keyed) {
+        for (copy, original) in copies::among(&self.inputs, (&new, &loaded), is_keyed) {
             // Files without rows, such as a header alone, are often equal and repeat nothing.
-            if self.sources[copy].has_rows(&self.options) {
-                let held = HeldCopy::new(&self.sources[copy], self.sources[original].path());
+            if self.inputs[copy].has_rows(&self.options) {
+                let held = HeldCopy::new(&self.inputs[copy], self.inputs[original].path());
                 identities[copy] = Identity::Copy(held);
             }
         }
@@ -144,11 +144,10 @@ impl InputFiles {
         let mut left = Vec::new();
         // The files that go on under a new name, by the key of their old one.
         let mut rotated = HashMap::new();
-        for (mut source, identity) in std::mem::take(&mut self.sources).into_iter().zip(identities)
-        {
-            source.deletes = how.deletes;
-            source.unfinished = if how.overwrites { Unfinished::Stop } else { Unfinished::Report };
-            let (name, mut old_key) = (source.name.clone(), None);
+        for (mut input, identity) in std::mem::take(&mut self.inputs).into_iter().zip(identities) {
+            input.deletes = how.deletes;
+            input.unfinished = if how.overwrites { Unfinished::Stop } else { Unfinished::Report };
+            let (name, mut old_key) = (input.name.clone(), None);
             let progress = match identity {
                 Identity::New => None,
                 Identity::Copy(copy) => {
@@ -158,12 +157,12 @@ impl InputFiles {
                 Identity::Changed => Some(Progress::Changed),
                 Identity::Loaded { part, moved_from } => {
                     if let Some(key) = &moved_from {
-                        source.take_format_of(key);
+                        input.take_format_of(key);
                         resume.moved.push(name.clone());
                     }
                     old_key = moved_from;
                     Some(
-                        part.progress(source.path(), source.format)
+                        part.progress(input.path(), input.format)
                             .map_err(|error| unreadable(&name, error))?,
                     )
                 }
@@ -175,43 +174,43 @@ impl InputFiles {
                     continue;
                 }
                 Some(Progress::Part(start)) => {
-                    source.start = start;
+                    input.start = start;
                     resume.continued.push(name);
                 }
                 Some(Progress::LastLineGrown(start)) if !how.is_keyed => {
-                    source.start = start;
+                    input.start = start;
                     resume.continued.push(name);
                 }
                 Some(change) => {
-                    self.check_reload(&source, &change, how)?;
+                    self.check_reload(&input, &change, how)?;
                     resume.reloaded.push(name);
                 }
             }
-            source.start.is_replayed = how.mode != Mode::Resume;
+            input.start.is_replayed = how.mode != Mode::Resume;
             rotated.extend(old_key.map(|key| (key, left.len())));
-            left.push(source);
+            left.push(input);
         }
         // The rest of a rotated file is older than the file that has taken its name.
         let mut order: Vec<_> = (0..left.len()).map(|index| (index, 1)).collect();
-        for (index, source) in left.iter().enumerate() {
-            if let Some(&older) = source.position_key().and_then(|key| rotated.get(&key)) {
+        for (index, input) in left.iter().enumerate() {
+            if let Some(&older) = input.position_key().and_then(|key| rotated.get(&key)) {
                 order[older] = order[older].min((index, 0));
             }
         }
         let mut ordered: Vec<_> = order.into_iter().zip(left).collect();
         ordered.sort_by_key(|(order, _)| *order);
-        self.sources = ordered.into_iter().map(|(_, source)| source).collect();
+        self.inputs = ordered.into_iter().map(|(_, input)| input).collect();
         Ok(())
     }
 
     /// Stops unless reading a changed file from its start gives the right rows.
     fn check_reload(
         &self,
-        source: &InputFile,
+        input: &InputFile,
         change: &Progress,
         how: &ResumeOptions,
     ) -> Result<()> {
-        let name = &source.name;
+        let name = &input.name;
         if matches!(how.mode, Mode::FinishReplay { is_asked: true }) {
             return Ok(());
         } else if !how.is_keyed {
@@ -224,7 +223,7 @@ impl InputFiles {
                 "."
             );
         } else if matches!(change, Progress::LastLineGrown(_))
-            && source.ends_in_one_of(&how.deciding_columns, &self.options)
+            && input.ends_in_one_of(&how.deciding_columns, &self.options)
         {
             bail_input!(
                 "{name}: its last line had no line end and seemed finished when the table \

@@ -18,25 +18,25 @@ use crate::stream::content::content_of;
 /// Stops if a log has been rotated with rows that are not loaded. One that was rotated after its
 /// last row was loaded has not changed, but is a new file.
 pub(crate) async fn check(
-    sources: &[InputFile],
+    inputs: &[InputFile],
     identities: &mut [Identity],
     loaded: &LoadedFiles,
 ) -> Result<()> {
-    let inputs: HashSet<_> = sources.iter().map(InputFile::path).collect();
-    let mut logs: Vec<_> = (sources.iter().zip(identities))
-        .filter(|(source, identity)| match identity {
-            _ if source.folder.is_some() => false,
+    let named: HashSet<_> = inputs.iter().map(InputFile::path).collect();
+    let mut logs: Vec<_> = (inputs.iter().zip(identities))
+        .filter(|(input, identity)| match identity {
+            _ if input.folder.is_some() => false,
             Identity::Loaded { part, .. } => part.position.rows == 0,
             Identity::New | Identity::Changed => true,
             Identity::Copy(_) => false,
         })
-        .filter_map(|(source, identity)| Some((source.position_key()?, source, identity)))
+        .filter_map(|(input, identity)| Some((input.position_key()?, input, identity)))
         .collect();
     let positions = loaded.positions(logs.iter().map(|(key, ..)| key.as_str())).await?;
     for (key, log, identity) in &mut logs {
         let Some(position) = positions.get(key) else { continue };
         let mut siblings = siblings_of(log.path());
-        siblings.retain(|path| !inputs.contains(&**path));
+        siblings.retain(|path| !named.contains(&**path));
         if is_rotated_whole(log, position, &siblings)? && matches!(identity, Identity::Changed) {
             **identity = Identity::New;
         }

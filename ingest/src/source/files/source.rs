@@ -76,7 +76,7 @@ impl FileSource {
         };
         let loaded = LoadedFiles::new(&self.storage, stored)?;
         let known = self.files.resume(&loaded, &how).await?;
-        let is_exhausted = self.files.sources.is_empty();
+        let is_exhausted = self.files.inputs.is_empty();
         let all_loaded =
             (is_exhausted && self.files.held.is_empty()).then_some(known.skipped.len());
         log_known(&known, all_loaded.is_some());
@@ -102,9 +102,9 @@ impl FileSource {
     /// The copies that are held back in case they are being moved. An overwrite waits for all of
     /// them, and any run for one of a part of a file that it would read.
     fn held_copies(&self, overwrites: bool) -> Option<Deferred> {
-        let InputFiles { sources, held, config, .. } = &self.files;
+        let InputFiles { inputs, held, config, .. } = &self.files;
         let blocks_all =
-            overwrites || held.iter().any(|copy| sources.iter().any(|it| copy.blocks(it)));
+            overwrites || held.iter().any(|copy| inputs.iter().any(|it| copy.blocks(it)));
         let (copies, paths, is_stream) =
             (held.clone(), config.paths.clone(), self.files.is_stream());
         let ready = async move {
@@ -142,7 +142,7 @@ impl Source for FileSource {
         let columns: Vec<_> = table.schema().fields().iter().map(|it| it.name().clone()).collect();
         self.files.fill_from_folders(&columns);
         let has_only_pipes =
-            self.files.folders.is_empty() && self.files.sources.iter().all(InputFile::is_stream);
+            self.files.folders.is_empty() && self.files.inputs.iter().all(InputFile::is_stream);
         let mut resumed = if has_only_pipes {
             Resumed::default()
         } else {

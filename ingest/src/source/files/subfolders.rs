@@ -105,25 +105,25 @@ impl Answers {
     }
 
     /// The answer that decides on a file, if it is in a subfolder.
-    fn about(&self, source: &InputFile) -> Option<Answer> {
-        self.by_folder.get(source.folder.as_ref().filter(|_| source.is_nested)?).copied()
+    fn about(&self, input: &InputFile) -> Option<Answer> {
+        self.by_folder.get(input.folder.as_ref().filter(|_| input.is_nested)?).copied()
     }
 
-    pub(crate) fn skips(&self, source: &InputFile) -> bool {
-        self.about(source) == Some(Answer::Skip)
+    pub(crate) fn skips(&self, input: &InputFile) -> bool {
+        self.about(input) == Some(Answer::Skip)
     }
 
     /// Gives a folder that has been moved the answer that it had under its old name.
     pub(crate) async fn follow_moves(
         &mut self,
-        sources: &[InputFile],
+        inputs: &[InputFile],
         identities: &[Identity],
         loaded: &LoadedFiles,
     ) -> Result<()> {
         let mut moves = BTreeSet::new();
-        for (source, identity) in sources.iter().zip(identities).filter(|it| !it.0.is_nested) {
+        for (input, identity) in inputs.iter().zip(identities).filter(|it| !it.0.is_nested) {
             if let Identity::Loaded { moved_from: Some(key), .. } = identity
-                && let Some(to) = source.folder.as_ref()
+                && let Some(to) = input.folder.as_ref()
                 && !self.by_folder.contains_key(to)
             {
                 moves.extend(path_of(key).parent().map(|from| (from, to)));
@@ -156,16 +156,16 @@ impl Answers {
     }
 
     /// Stops if a folder without an answer has files in subfolders that its job has left out.
-    pub(crate) fn ask(&mut self, sources: &[InputFile], identities: &[Identity]) -> Result<()> {
-        for (source, identity) in sources.iter().zip(identities) {
-            if self.about(source) == Some(Answer::Ask)
+    pub(crate) fn ask(&mut self, inputs: &[InputFile], identities: &[Identity]) -> Result<()> {
+        for (input, identity) in inputs.iter().zip(identities) {
+            if self.about(input) == Some(Answer::Ask)
                 && !matches!(identity, Identity::Loaded { moved_from: None, .. })
             {
                 bail_input!(
                     format!(
                         "{} is in a subfolder. The earlier weir that loaded this table left \
                  subfolders out, and this one reads them. Run the command once with ",
-                        source.name
+                        input.name
                     ),
                     setting::SUBFOLDERS,
                     " read to load them from now on, or with ",

@@ -74,7 +74,7 @@ impl Records for Messages {
         self.entries.len()
     }
 
-    fn place(&self, record: usize) -> Location {
+    fn location(&self, record: usize) -> Location {
         let Entry { partition, cursor, .. } = &self.entries[record.min(self.entries.len() - 1)];
         Location {
             input: self.topic.clone(),
@@ -98,7 +98,7 @@ impl Records for Messages {
 
 impl Provenance for Messages {
     fn origin(&self, record: u64) -> String {
-        self.place(record as usize).to_string()
+        self.location(record as usize).to_string()
     }
 
     fn positions(&self, records: u64, _: bool) -> Vec<(String, String)> {
