@@ -192,10 +192,11 @@ def now_millis():
 
 def test_a_burst_in_one_partition_does_not_overtake_older_messages(weir, table, broker):
     """The burst overflows the buffer of waiting messages."""
-    topic, keys = Topic(broker, 3), range(60)
+    topic, keys = Topic(broker, 3), range(300)
     topic.send([row(-1, v="new")], partition=0)
     flags = ("--key", "id", "--commit-every", "1s", "-o", "write.task.max.size=64")
-    run, producer = weir.start("write", table, topic.url, *flags), topic.producer()
+    run = weir.start("write", table, topic.url, *flags)
+    producer = topic.producer(linger_ms=0, compression_type="lz4")
     run.wait_for(lambda: weir.values(table, "id"), "the first row")
     for key in keys:
         topic.send([row(key, v="old")], producer, partition=1 + key % 2, timestamp=now_millis())
