@@ -1,4 +1,4 @@
-//! Stops the reading of streams, so that all that was taken from them can be committed.
+//! Cancels reads from a stream, so that everything already read from it can be committed.
 
 use std::fmt;
 use std::fs::File;
@@ -7,10 +7,11 @@ use std::io::{self, Read};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio_util::sync::CancellationToken;
 
-/// How soon the reader of a silent stream notices that it is cancelled.
+/// The longest that a read from an idle stream blocks before it checks for cancellation.
 const POLL_TIME: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
-/// A cancelled stream fails with this. If it simply ended, half a record would pass for its last.
+/// The error that a cancelled stream returns. If the stream reported a clean end instead, a partial
+/// record would be taken for its last one.
 #[derive(Debug)]
 struct Cancelled;
 
@@ -27,7 +28,7 @@ pub(crate) fn check_cancelled(token: &CancellationToken) -> io::Result<()> {
     if token.is_cancelled() { Err(io::Error::other(Cancelled)) } else { Ok(()) }
 }
 
-/// Whether an error comes from [`check_cancelled`].
+/// Returns whether an error comes from [`check_cancelled`].
 pub(crate) fn is_cancellation(error: &(dyn std::error::Error + 'static)) -> bool {
     let mut causes = std::iter::successors(Some(error), |error| error.source());
     causes.any(|cause| {

@@ -9,17 +9,17 @@ use std::io;
 use rdkafka::error::KafkaError;
 use weir_writer::{Error, ErrorKind, Message};
 
-/// Returns an error about the data, from the parts of a `message!`.
+/// Returns early with an error about the data, built from the parts of a `message!`.
 macro_rules! bail_input {
     ($($parts:tt)+) => { return Err(weir_storage::error!(InvalidInput, [$($parts)+]).into()) };
 }
 
-/// Returns an error about the pipeline's configuration, from the parts of a `message!`.
+/// Returns early with an error about the configuration, built from the parts of a `message!`.
 macro_rules! bail_usage {
     ($($parts:tt)+) => { return Err(weir_storage::error!(InvalidOptions, [$($parts)+]).into()) };
 }
 
-/// Logs a note from the parts of a `message!`, whose settings the host's subscriber can spell.
+/// Logs the parts of a `message!`, so that the host's subscriber can spell the settings in it.
 macro_rules! log_info {
     ($($parts:tt)+) => {
         tracing::info!(message = &weir_storage::message!($($parts)+) as &dyn std::error::Error)
@@ -28,7 +28,8 @@ macro_rules! log_info {
 
 pub(crate) use {bail_input, bail_usage, log_info};
 
-/// The source has lost records after the table's position. All that was read before is sound.
+/// The source has lost records after the table's position. Everything read before them is valid,
+/// and can be committed.
 #[derive(Debug)]
 pub(crate) struct DataLoss(pub(crate) Message);
 
@@ -44,7 +45,7 @@ pub(crate) fn unreadable(name: &str, error: io::Error) -> anyhow::Error {
     anyhow::Error::new(error).context(format!("cannot read {name}"))
 }
 
-/// The text of an error and of its causes.
+/// Returns the text of an error and of its causes.
 pub(crate) fn message_of(error: &anyhow::Error) -> Message {
     let mut message = Message::default();
     for cause in error.chain() {

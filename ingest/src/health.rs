@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// The checks that a pipeline fails. Give it to [`Pipeline::health`](crate::Pipeline::health), and
-/// keep a clone to ask. A host may add checks of its own.
+/// A pipeline's failing health checks. Pass it to [`Pipeline::health`](crate::Pipeline::health),
+/// and keep a clone to query. A host may add checks of its own.
 #[derive(Clone, Debug, Default)]
 pub struct Health {
-    /// For each check that is in trouble, from when it counts as failed, and why.
+    /// For each check with a problem, the time from which it counts as failed, and the reason.
     troubles: Arc<Mutex<BTreeMap<&'static str, (Instant, String)>>>,
 }
 
 impl Health {
-    /// One line for each check that fails, with its reason. A healthy pipeline has none.
+    /// Returns one line for each check that fails, with its reason. A healthy pipeline has none.
     pub fn failures(&self) -> Vec<String> {
         let (troubles, now) = (self.troubles.lock(), Instant::now());
         let failed = troubles.iter().filter(|(_, (from, _))| *from <= now);
@@ -23,8 +23,8 @@ impl Health {
         failed.map(|(check, (_, reason))| format!("{check}: {reason}")).chain(store).collect()
     }
 
-    /// Has `check` fail unless it passes within `grace` of its first trouble. Returns whether this
-    /// is the first.
+    /// Reports a problem with `check`, which fails unless it passes within `grace` of the first
+    /// report. Returns whether this is the first report.
     pub fn fail_after(&self, check: &'static str, grace: Duration, reason: String) -> bool {
         let mut troubles = self.troubles.lock();
         let known = troubles.get(check).map(|(from, _)| *from);
@@ -32,7 +32,7 @@ impl Health {
         known.is_none()
     }
 
-    /// Ends the trouble of `check`, and returns whether it had any.
+    /// Clears any problem with `check`, and returns whether there was one.
     pub fn pass(&self, check: &'static str) -> bool {
         self.troubles.lock().remove(check).is_some()
     }

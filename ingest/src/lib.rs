@@ -14,12 +14,13 @@
 //! # }
 //! ```
 //!
-//! Start at [`Pipeline`]. It reads a source, which is a [`FileConfig`] or a [`KafkaConfig`], parses its
-//! records as a [`FormatConfig`] says, and writes them to a [`Sink`](weir_writer::Sink). Errors are
-//! those of `weir-writer`.
+//! Start at [`Pipeline`]. It reads a source, which is a [`FileConfig`] or a [`KafkaConfig`], parses
+//! its records as a [`FormatConfig`] says, and writes them to a [`Sink`](weir_writer::Sink). Errors
+//! are those of `weir-writer`.
 //!
-//! A decoder of Parquet or Arrow can panic on damaged data, which becomes an error. To keep such panics
-//! from being printed, the first run wraps the process's panic hook. All others still reach it.
+//! A Parquet or Arrow decoder can panic on damaged data, and weir turns that into an error. To keep
+//! such panics from being printed, the first run wraps the process's panic hook. All other panics
+//! still reach the hook.
 
 mod cancellation;
 mod cdc;

@@ -1,9 +1,9 @@
-//! What an input may not exceed, and how the memory for reading is shared out.
+//! Limits on inputs, and the division of the memory for reading.
 
 pub(crate) const RECORD_BYTES_MAX: usize = 16 << 20;
-/// The record itself is the first level.
+/// The deepest nesting allowed. The record itself is the first level.
 pub(crate) const NESTING_MAX: usize = 30;
-/// Nested fields count too.
+/// The most columns allowed, including nested fields.
 pub(crate) const COLUMNS_MAX: usize = 4096;
 pub(crate) const CHUNK_ROWS_MAX: usize = 8192;
 
@@ -35,12 +35,13 @@ impl ReadMemory {
         self.0 / 2
     }
 
-    /// How many jobs of text the memory holds at once.
+    /// Returns how many text parsing jobs fit in the memory at once.
     pub(crate) fn workers_max(self) -> usize {
         (self.jobs_bytes() / (6 * self.block_bytes())).max(2)
     }
 
-    /// What a Kafka client may have fetched ahead, and fetch at once before decompression.
+    /// Returns how many bytes a Kafka client may prefetch, and how many it may fetch in one request
+    /// before decompression.
     pub(crate) fn fetch_bytes(self) -> (usize, usize) {
         ((self.0 / 8).min(32 << 20), (self.0 / 64).clamp(64 << 10, 1 << 20))
     }
@@ -49,12 +50,13 @@ impl ReadMemory {
         (self.0 / 4).min(16 << 20)
     }
 
-    /// Stays below the record limit, so that only a batch that has to be split can break that.
+    /// Returns the size limit of a chunk. It is below the record limit, so only a batch that has to
+    /// be split can hold an oversized record.
     pub(crate) fn chunk_bytes(self) -> usize {
         (self.0 / 8).min(RECORD_BYTES_MAX / 2)
     }
 
-    /// How much text one job parses.
+    /// Returns how much text one job parses.
     pub(crate) fn block_bytes(self) -> usize {
         (self.0 / 32).min(1 << 20)
     }

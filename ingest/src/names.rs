@@ -15,12 +15,13 @@ pub(crate) const IS_DELETED: &str = weir_writer::DELETE_FLAG;
 /// The column that marks a flattened change event as a delete.
 pub(crate) const DELETED: &str = "__deleted";
 
-/// Whether this is one of the columns that Hudi fills in itself, and that inputs cannot set.
+/// Returns whether this is one of the columns that Hudi fills in itself, and that inputs cannot
+/// set.
 pub(crate) fn is_meta(name: &str) -> bool {
     weir_table::META_COLUMNS.contains(&name)
 }
 
-/// Whether an inferred schema leaves this column out.
+/// Returns whether an inferred schema leaves this column out.
 pub(crate) fn is_reserved(name: &str) -> bool {
     is_meta(name) || name.eq_ignore_ascii_case(IS_DELETED)
 }
@@ -29,9 +30,9 @@ pub(crate) fn is_reserved(name: &str) -> bool {
 #[derive(Clone, Default)]
 pub(crate) struct Names {
     stored: Vec<String>,
-    /// Stored names, and every other spelling met so far, so that each is worked out only once.
+    /// Stored names, and every other spelling seen so far, so that each is resolved only once.
     by_spelling: HashMap<String, usize>,
-    /// `None` where several columns differ only in letter case.
+    /// The value is `None` if several columns differ only in letter case.
     by_lower_case: HashMap<String, Option<usize>>,
 }
 
@@ -57,7 +58,8 @@ impl Names {
         index
     }
 
-    /// The column for `given`. Names mostly come in order, so a right `guess` saves the hashing.
+    /// Returns the index of the column for `given`. Names mostly come in order, so a correct
+    /// `guess` saves a hash look-up.
     pub(crate) fn find(&mut self, given: &str, guess: usize) -> Option<usize> {
         if self.stored.get(guess).is_some_and(|name| name == given) {
             return Some(guess);
@@ -78,7 +80,7 @@ impl Names {
         &self.stored[index]
     }
 
-    /// The column whose name is most like `given`, if one is much like it.
+    /// Returns the column whose name is most similar to `given`, if any is similar enough.
     pub(crate) fn nearest(&self, given: &str) -> Option<usize> {
         let wanted = column_name(given).to_ascii_lowercase();
         let likeness = |name: &String| strsim::jaro(&wanted, &name.to_ascii_lowercase());
@@ -86,7 +88,7 @@ impl Names {
         known.filter(|it| it.1 > 0.8).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
     }
 
-    /// Says that the table has no column for `given`, and what to do about it.
+    /// Returns the message that the table has no column for `given`, with the remedy.
     pub(crate) fn unknown(&self, given: &str) -> Message {
         let suggestion =
             self.nearest(given).map(|it| format!(" (the nearest is `{}`)", self.stored[it]));
@@ -103,7 +105,7 @@ impl Names {
     }
 }
 
-/// Refuses two names that would be one column.
+/// Fails if two names map to the same column.
 pub(crate) fn check_distinct<'a>(given: impl IntoIterator<Item = &'a str>) -> Result<(), String> {
     let mut seen = HashMap::new();
     for name in given {
@@ -126,7 +128,7 @@ pub(crate) fn collision(first: &str, second: &str) -> String {
     }
 }
 
-/// Notes that the field `given` of the struct at `parent` is stored under another name, if it is.
+/// Adds the field `given` of the struct at `parent` to `renamed`, if its stored name differs.
 pub(crate) fn note_renaming(parent: &str, given: &str, renamed: &mut Vec<(String, String)>) {
     let stored = column_name(given);
     if stored != given {
@@ -141,7 +143,7 @@ pub(crate) fn path(parent: &str, name: &str) -> String {
     if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
 }
 
-/// Text from the input as a message shows it: short, and with no control characters.
+/// Formats input text for a message: in backticks, truncated, and with control characters escaped.
 pub(crate) fn quoted(text: &str) -> String {
     let mut shown = String::from("`");
     for (count, c) in text.chars().enumerate() {

@@ -6,8 +6,8 @@ use std::sync::Once;
 
 use anyhow::{Result, anyhow};
 
-/// Runs `decode`. Decoders of binary formats can panic on damaged data, and a thread that died
-/// must not pass for the end of the input.
+/// Runs `decode`, and turns a panic into an error. Decoders of binary formats can panic on corrupt
+/// data, and a dead thread must not be taken for the end of the input.
 pub(crate) fn without_panic<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
     thread_local!(static IS_CAUGHT: Cell<bool> = const { Cell::new(false) });
     // A panic that becomes an error need not print a backtrace too. All others still do.

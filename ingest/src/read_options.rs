@@ -13,20 +13,21 @@ pub(crate) struct ReadOptions {
     pub(crate) debezium: DebeziumConfig,
     pub(crate) memory: ReadMemory,
     pub(crate) cancellation: CancellationToken,
-    /// Nobody has stated the types, so `007` may be a code, and is not taken for the number 7.
+    /// Whether a value such as `007` is rejected for a numeric column. It may be a code, unless the
+    /// user has given a schema.
     pub(crate) keeps_zeros: bool,
     /// The ordering fields that the options give a new table.
     pub(crate) ordering_fields: Vec<String>,
-    /// Its key, ordering and partition fields, which cannot be added later.
+    /// A new table's key, ordering and partition fields, which cannot be added later.
     pub(crate) defining_columns: Vec<String>,
-    /// No column at all can be added later.
+    /// Whether schema evolution is off, so that no column can be added later.
     pub(crate) is_frozen: bool,
-    /// A bad record is passed on as such, and does not end the input.
+    /// Whether a bad record is passed on as a reject, instead of ending the input.
     pub(crate) keeps_rejects: bool,
 }
 
 impl ReadOptions {
-    /// The same options, for a pass that goes on past bad records.
+    /// Returns the same options for a pass that continues past bad records.
     pub(crate) fn lenient(&self) -> Self {
         Self { keeps_rejects: true, ..self.clone() }
     }

@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 use weir_storage::error;
 use weir_writer::Positions;
 
-/// The value of the position `key`, unless its version is above `version_max`.
+/// Parses the value of the position `key`. Fails if it is damaged or its version is above
+/// `version_max`.
 pub(crate) fn parse<T: DeserializeOwned>(key: &str, json: &str, version_max: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -20,7 +21,7 @@ pub(crate) fn parse<T: DeserializeOwned>(key: &str, json: &str, version_max: u32
     })?)
 }
 
-/// The value of the position `key`, if the table has it.
+/// Returns the parsed value of the position `key`, or `None` if the table does not have it.
 pub(crate) fn get<T: DeserializeOwned>(
     positions: &Positions,
     key: &str,

@@ -1,4 +1,4 @@
-//! The table that records are parsed for, whose columns grow with them.
+//! The table that records are parsed for, whose schema evolves as they are read.
 
 use std::collections::HashSet;
 
@@ -15,21 +15,21 @@ use crate::names::quoted;
 /// What a run's options and its table say about parsing.
 #[derive(Clone, Default)]
 pub(crate) struct Rules {
-    /// The zone of times that state none.
+    /// The time zone for timestamps that have no offset.
     pub(crate) zone: TimeZone,
     pub(crate) evolves: bool,
     pub(crate) deletes_all: bool,
     pub(crate) key: Vec<String>,
     pub(crate) partition: Vec<String>,
     pub(crate) ordering: Vec<String>,
-    /// The table finds a key's old partition by itself.
+    /// Whether keys are global, so that the table can find a key's old partition by itself.
     pub(crate) is_global: bool,
     pub(crate) debezium: DebeziumConfig,
     pub(crate) mirror: MirrorState,
 }
 
 impl Rules {
-    /// Whether a row whose `__deleted` is true deletes its key.
+    /// Returns whether a row whose `__deleted` is true deletes its key.
     pub(crate) fn deletes_flattened(&self) -> bool {
         !self.key.is_empty() && !self.debezium.soft_deletes
     }
@@ -43,7 +43,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn new(table: &Schema, rules: Rules) -> Self {
-        // Whether a column may be null is for the sink to say: a delete needs little but its key.
+        // The sink checks required columns, since a delete may omit almost everything but its key.
         let fields = table.fields().iter().filter(|field| !names::is_meta(field.name()));
         let fields = fields.map(|field| field.as_ref().clone().with_nullable(true)).collect();
         Self { rules, fields: Mutex::new(fields), announced: Mutex::default() }
@@ -53,7 +53,8 @@ impl Target {
         self.fields.lock().clone()
     }
 
-    /// Has later records parsed into what `given` adds too. What cannot be added, the sink refuses.
+    /// Widens the columns for later records to include `given`, if the schema may evolve. The sink
+    /// rejects what cannot be added.
     pub(crate) fn evolve_schema(&self, given: &Fields) {
         let mut fields = self.fields.lock();
         if let Ok(Some(wider)) = widen(&fields, given, &[])
@@ -63,7 +64,7 @@ impl Target {
         }
     }
 
-    /// Says once of each new field that it waits for a value.
+    /// Logs once for each new field that it is null so far, and will be added with its first value.
     pub(crate) fn announce(&self, only_null: Vec<String>) {
         for name in only_null {
             let mut announced = self.announced.lock();

@@ -27,7 +27,7 @@ pub(crate) type Transform = Arc<dyn Fn(&mut Chunk) -> Result<()> + Send + Sync>;
 struct Job {
     chunks: mpsc::Receiver<Result<Chunk>>,
     _memory: OwnedSemaphorePermit,
-    /// Dropped when all earlier jobs are drained.
+    /// This is dropped once all earlier jobs are drained, which ends [`Output::wait_for_turn`].
     turn: Option<std_mpsc::Sender<()>>,
 }
 
@@ -45,7 +45,8 @@ impl Output {
         let _ = self.turn.recv();
     }
 
-    /// Waits for room in the job's queue. Fails once nobody reads any more.
+    /// Transforms and sends a chunk, waiting for room in the job's queue. Fails if the consumer is
+    /// gone.
     pub(crate) fn send(&self, mut chunk: Chunk) -> Result<()> {
         self.transforms.iter().try_for_each(|transform| transform(&mut chunk))?;
         self.chunks.blocking_send(Ok(chunk)).map_err(|_| stopped())
@@ -56,7 +57,7 @@ fn stopped() -> anyhow::Error {
     anyhow!("reading was stopped")
 }
 
-/// Takes the jobs of a run, in order.
+/// Accepts the jobs of a run, in order.
 pub(crate) struct Jobs {
     order: mpsc::Sender<Job>,
     pool: ThreadPool,
@@ -67,17 +68,18 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
-    /// Sets the step that the chunks of the following jobs go through first.
+    /// Sets the transform for the following jobs, which runs before the transform of the whole run.
     pub(crate) fn set_transform(&self, transform: Option<Transform>) {
         self.of_input.replace(transform);
     }
 
-    /// The memory that a job can take without keeping another worker idle.
+    /// Returns the memory that a job can take without keeping another worker idle.
     pub(crate) fn bytes_per_worker(&self) -> usize {
         self.memory_bytes / self.pool.current_num_threads()
     }
 
-    /// Has a worker run `decode` once `bytes` are free. It may run `queued` chunks ahead.
+    /// Runs `decode` on a worker once `bytes` of memory are free. It may get `queued` chunks ahead
+    /// of the consumer.
     pub(crate) fn submit(
         &self,
         bytes: usize,
@@ -87,7 +89,7 @@ impl Jobs {
         let output = self.enqueue(bytes, queued)?;
         let work = move || {
             if let Err(error) = without_panic(|| decode(&output)) {
-                // If nobody reads any more, nobody needs the error.
+                // The send fails only if the consumer is gone, and then nobody needs the error.
                 let _ = output.chunks.blocking_send(Err(error));
             }
         };
@@ -95,7 +97,7 @@ impl Jobs {
         Ok(())
     }
 
-    /// Hands over a chunk that is already decoded, and takes `bytes` of memory.
+    /// Queues an already decoded chunk, and reserves `bytes` of memory for it.
     pub(crate) fn send(&self, bytes: usize, chunk: Chunk) -> Result<()> {
         self.enqueue(bytes, 1)?.send(chunk)
     }
@@ -115,7 +117,7 @@ impl Jobs {
 
 /// The rows of a run, in the order of the inputs. Dropping it stops the reading, without waiting.
 pub(crate) struct Chunks {
-    /// `None` after an error.
+    /// The queue of jobs, or `None` after an error.
     jobs: Option<mpsc::Receiver<Job>>,
     current: Option<Job>,
     memory: Arc<Semaphore>,
@@ -144,15 +146,15 @@ impl Chunks {
         };
         thread::spawn(move || {
             if let Err(error) = without_panic(|| submit(&jobs)) {
-                // As a job, the error comes after every row before it.
+                // Submitting the error as a job delivers it after all earlier rows.
                 let _ = jobs.submit(0, 1, |_| Err(error));
             }
         });
         Ok(Self { jobs: Some(ordered), current: None, memory: permits })
     }
 
-    /// The next chunk. There is none at the end, after an error, and once a cancelled stream has
-    /// given its whole records. Dropping the future loses nothing.
+    /// Returns the next chunk. Returns `None` at the end, after an error, and once a cancelled
+    /// stream has delivered its whole records. This is cancel safe.
     pub(crate) async fn next(&mut self) -> Option<Result<Chunk>> {
         loop {
             let Some(job) = &mut self.current else {

@@ -1,22 +1,24 @@
-//! A change of one row, with typed values, as every format of change events gives it.
+//! The typed change to one row that every change data capture format produces.
 
 use std::borrow::Cow;
 use std::fmt;
 
 use arrow::datatypes::i256;
 
-/// What a table is to do for one event. A row that changes its key or partition has both parts.
+/// The writes that one event causes. An event that changes a row's key or partition has both a
+/// delete and an upsert.
 pub(crate) struct ChangeEvent<'a> {
-    /// The values that find and order the old row, which is deleted first.
+    /// The key, partition and ordering values of the old row, which is deleted first.
     pub(crate) delete: Option<Members<'a>>,
     pub(crate) upsert: Option<Members<'a>>,
-    /// The table's columns that the upsert leaves as they are stored.
+    /// The indices of the columns whose stored values the upsert keeps.
     pub(crate) unchanged: Vec<usize>,
-    /// The event's value of the ordering column, if the table has that.
+    /// The event's value for the [`POSITION`](super::mirror::POSITION) column, if the table has
+    /// one.
     pub(crate) position: Option<String>,
 }
 
-/// The values of a row, a record or a map, by their names.
+/// The named values of a row, a struct or a map.
 pub(crate) type Members<'a> = Vec<(Cow<'a, str>, Value<'a>)>;
 
 pub(crate) enum Value<'a> {
@@ -27,7 +29,7 @@ pub(crate) enum Value<'a> {
     Decimal(Decimal),
     /// Days since 1970.
     Date(i32),
-    /// Microseconds since 1970, on the clocks of the table's time zone.
+    /// Microseconds since 1970, as wall-clock time in the table's time zone.
     LocalTimestamp(i64),
     /// Microseconds since 1970 in UTC.
     Instant(i64),
@@ -54,7 +56,7 @@ impl fmt::Display for Decimal {
     }
 }
 
-/// Writes the value as JSON, which is how a column of another type takes it, or refuses it.
+/// Writes the value as JSON. A column of a different type parses that text, or rejects it.
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let comma = |index| if index == 0 { "" } else { "," };

@@ -1,9 +1,9 @@
-//! The place of a change in its database's log.
+//! The position of a change in the source database's log.
 
 use serde::{Deserialize, Serialize};
 
-/// Where in the source's log an event is. This orders neither snapshots nor servers, so a lower
-/// position proves nothing.
+/// An event's position in the source database's log. Positions do not order snapshot events or
+/// events from different servers, so a lower position does not prove that an event is older.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum LogPosition {

@@ -1,4 +1,4 @@
-//! What a table that mirrors a database remembers of its change events.
+//! The state that a mirror, which is a table filled from change events, keeps between runs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,12 +15,13 @@ use crate::stored;
 const STORED: &str = "debezium";
 const VERSION: u32 = 2;
 
-/// The column that holds the stamp of a row's event, by which a mirror is ordered.
+/// The column by which a mirror is ordered. It holds the stamp of each row's event.
 pub(crate) const POSITION: &str = "_source_position";
 
 pub(crate) type Units = BTreeMap<String, Unit>;
 
-/// What a number counts, since 1970 or since midnight. Tables store these names.
+/// The unit of a timestamp (counted from 1970) or a time of day (counted from midnight). Tables
+/// store these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Unit {
@@ -46,14 +47,15 @@ impl Unit {
     }
 }
 
-/// How the table's events are written, which events without a schema do not tell.
+/// How the connector encodes values, which is needed to decode events that have no schema.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Encodings {
     v: u32,
-    /// The epoch that the table had in format 1. Only the dead letters of that time still need it.
+    /// The epoch that the table had in stored format 1. Only dead letters in that format still need
+    /// it.
     #[serde(alias = "epoch")]
     pub(crate) format_1_epoch: u16,
-    /// What the numbers of each column of times count.
+    /// The unit of each timestamp or time column.
     pub(crate) units: Units,
     #[serde(default)]
     pub(crate) decimals: Option<DecimalMode>,
@@ -62,15 +64,15 @@ pub(crate) struct Encodings {
 #[derive(Clone, Default)]
 pub(crate) struct MirrorState {
     pub(crate) encodings: Encodings,
-    /// Set unless a field of the source's orders the rows.
+    /// `None` if the table is ordered by one of the source's own fields.
     pub(crate) order: Option<Arc<Mutex<EventOrder>>>,
-    /// The table has a column for the events' stamps.
+    /// Whether the table has a column for the events' stamps.
     pub(crate) stores_stamps: bool,
 }
 
 impl MirrorState {
-    /// The state in the `stored` positions, with the `units` and `decimals` that this run was told.
-    /// Also returns the positions by which later runs will know those.
+    /// Loads the state from the `stored` positions, and applies this run's `units` and `decimals`.
+    /// Also returns the positions to commit, so that later runs remember those settings.
     pub(crate) fn load(
         table: &DryRun,
         stored: &Positions,
@@ -93,14 +95,15 @@ impl MirrorState {
         Ok((Self { encodings, order, stores_stamps }, updates))
     }
 
-    /// Has the coming events win over all earlier ones, and returns the position that says so.
+    /// Starts a new epoch, whose events win over all earlier ones, and returns the position to
+    /// commit. Returns `None` if the table stores no stamps.
     pub(crate) fn begin_epoch(&self) -> Option<(String, String)> {
         let mut order = self.order.as_ref().filter(|_| self.stores_stamps)?.lock();
         order.begin_epoch();
         Some(order.position())
     }
 
-    /// Whether every stored row has an ordering value that an older event loses to.
+    /// Returns whether every stored row has an ordering value that protects it from older events.
     pub(crate) fn protects_all_rows(&self) -> bool {
         self.order.as_ref().is_none_or(|it| self.stores_stamps && !it.lock().has_earlier_epochs())
     }

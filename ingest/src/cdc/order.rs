@@ -1,8 +1,8 @@
-//! Gives each change event a stamp, by which the later of two events of a key wins.
+//! Gives each change event a stamp, which is the ordering value that lets a key's later event win.
 //!
-//! A stamp is made of the time at which the connector emitted the event, which orders the events of
-//! different partitions and files. Within one partition or file that time is never allowed to go
-//! back, and a count breaks ties, so there the stamps rise in the order in which the events come.
+//! A stamp is based on the time at which the connector emitted the event, which orders events from
+//! different partitions and files. Within one partition or file, that time is never allowed to
+//! decrease, and a counter breaks ties, so stamps there rise in the order of arrival.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,14 +20,14 @@ use crate::stored;
 
 const STORED: &str = "debezium-order";
 const VERSION: u32 = 1;
-/// So many of the steps back of the connector's clock are remembered, the longest ones.
+/// How many backward steps of the connector's clock are remembered. The shortest is dropped first.
 const STEPS_BACK_MAX: usize = 8;
 
 /// Nanoseconds since 1970.
 pub(crate) type Nanos = u64;
 
-/// An event's value of the ordering column. Its text sorts as its fields do, and after the values
-/// of format 1, which start with a digit.
+/// An event's value for the ordering column. Its text sorts in the same order as its fields, and
+/// after the values of stored format 1, which start with a digit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Stamp {
@@ -70,12 +70,13 @@ impl TryFrom<String> for Stamp {
     }
 }
 
-/// How far the time of one partition or file has come.
+/// The progress of emit times within one partition or file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct StreamClock {
-    /// The greatest emit time so far, which the last stamp has.
+    /// The greatest emit time so far, which is the time in the last stamp.
     time: Nanos,
-    /// The emit time of the last event. It is below `time` after the connector's clock stepped back.
+    /// The emit time of the last event. It is below `time` after the connector's clock stepped
+    /// back.
     last: Nanos,
 }
 
@@ -90,14 +91,15 @@ struct Partition {
     clock: StreamClock,
     /// The offset after the last event.
     next: u64,
-    /// While events are read again: the furthest `next` so far, and the clock's time there.
+    /// While events are being read again, this holds the highest `next` so far and the clock's time
+    /// at that offset.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     furthest: Option<(u64, Nanos)>,
 }
 
 impl Partition {
-    /// Events that are read again must not pass for new ones, or they would beat the later events
-    /// of their keys in other partitions. So the clock starts afresh for them.
+    /// Moves to the event at `offset`, and resets the clock if that is a rewind. Otherwise replayed
+    /// events would be stamped as new, and beat later events for their keys in other partitions.
     fn seek(&mut self, offset: u64) {
         if offset < self.next {
             self.furthest = self.furthest.max(Some((self.next, self.clock.time)));
@@ -109,37 +111,41 @@ impl Partition {
     }
 }
 
-/// What it takes to stamp the next event. A table stores it with the commit of the last one.
+/// The state needed to stamp the next event. It is committed together with the last stamped event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct EventOrder {
     v: u32,
-    /// Raised where all coming events are known to follow all earlier ones, whatever their times.
+    /// Incremented when all future events are known to follow all earlier ones, whatever their
+    /// times.
     epoch: u32,
-    /// The events so far.
+    /// The number of records stamped so far.
     count: u64,
     /// The greatest time of this epoch's stamps.
     latest: Nanos,
     /// The greatest time of the stamps of earlier epochs.
     #[serde(default)]
     earlier_epochs_until: Nanos,
-    /// When the first event was stamped, if the table had rows by then. Their emit times are unknown.
+    /// The time at which stamping began, if the table already had rows. The emit times of those
+    /// rows are unknown.
     #[serde(default)]
     unstamped_until: Nanos,
     topics: BTreeMap<String, BTreeMap<i32, Partition>>,
-    /// Of the file that was read last.
+    /// The clock of the file that was read last.
     file: StreamClock,
     file_starts_at: Option<LogPosition>,
     pub(crate) file_ends_at: Option<LogPosition>,
-    /// The time and the last log position of the earlier file whose time has come furthest.
+    /// The time and the last log position of the earlier file that reached the greatest time.
     furthest_file: (Nanos, Option<LogPosition>),
     steps_back: Vec<StepBack>,
 }
 
-/// Events that were emitted within this span may have been stamped with its end.
+/// A backward step of the connector's clock. Events that were emitted within `span` may have been
+/// stamped with its end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct StepBack {
     span: Range<Nanos>,
-    /// Where the file starts in which the clock stepped back. A file before that is not concerned.
+    /// The first log position of the file in which the clock stepped back. Files that start before
+    /// it are not affected.
     after: Option<LogPosition>,
 }
 
@@ -165,7 +171,8 @@ impl Default for EventOrder {
 impl EventOrder {
     pub(crate) fn of_table(positions: &Positions, has_rows: bool) -> Result<Self> {
         let Some(order) = stored::get(positions, STORED, VERSION)? else {
-            // Rows that were copied from another mirror have its stamps, and new events must win.
+            // Rows that were copied from another mirror carry that mirror's stamps, and new events
+            // must win over them.
             let now = SystemClock.now().duration_since(UNIX_EPOCH).unwrap_or_default();
             let since = if has_rows { now } else { Duration::ZERO };
             let (epoch, unstamped_until) = ((since.as_secs() / 60) as u32, since.as_nanos() as u64);
@@ -178,7 +185,7 @@ impl EventOrder {
         (STORED.to_owned(), serde_json::to_string(self).expect("numbers and text can be written"))
     }
 
-    /// Has every event from here on win over all earlier ones.
+    /// Starts a new epoch, so that every later event wins over all earlier ones.
     pub(crate) fn begin_epoch(&mut self) {
         for partition in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
             *partition = Partition::default();
@@ -193,8 +200,9 @@ impl EventOrder {
         partitions.map(|partition| partition.clock).chain([self.file])
     }
 
-    /// Notes the partitions that a topic has. A new one takes keys over from the others, so if
-    /// stamps are ahead of the connector's clock, its events would lose to older ones.
+    /// Registers a topic's partitions. A new partition takes keys over from the others, so if
+    /// stamps are ahead of the connector's clock, its events would lose to older ones. In that case
+    /// this starts a new epoch.
     pub(crate) fn meet(&mut self, topic: &str, partitions: impl Iterator<Item = i32>) {
         let known = self.topics.entry(topic.to_owned()).or_default();
         let count = known.len();
@@ -206,19 +214,20 @@ impl EventOrder {
         }
     }
 
-    /// Whether the table has events that were emitted after this time.
+    /// Returns whether the table has events that were emitted after `time`.
     pub(crate) fn is_past(&self, time: Nanos) -> bool {
         time < self.latest
     }
 
-    /// Whether the table has rows that every new stamp beats, whatever its time.
+    /// Returns whether the table has rows that every new stamp beats, whatever its time.
     pub(crate) fn has_earlier_epochs(&self) -> bool {
         self.epoch > 0
     }
 
-    /// Whether the file that has just begun, with an event `emitted` then, would win over rows that
-    /// may come from later events. Stamps prevent that only within an epoch, and only if the table
-    /// is `ordered_by_stamps`. Where emit times are unknown, a file that is new counts as later.
+    /// Returns whether the current file, whose first event was emitted at `emitted`, could
+    /// overwrite rows from later events. Stamps prevent that only within an epoch, and only if the
+    /// table is `ordered_by_stamps`. If emit times are unknown, a file counts as later unless it is
+    /// replayed.
     pub(crate) fn may_undo_later_events(
         &self,
         emitted: Option<Nanos>,
@@ -231,8 +240,8 @@ impl EventOrder {
             || !ordered_by_stamps && emitted.max(self.file.time) < self.latest
     }
 
-    /// Begins a file with the emit time and the log position of its first event. If it plainly goes
-    /// on from an earlier file, it takes over that file's time, as if the two were one.
+    /// Begins a file, given the emit time and the log position of its first event. If the file
+    /// clearly continues an earlier one, it inherits that file's clock, as if the two were one.
     pub(crate) fn begin_file(&mut self, emitted: Option<Nanos>, at: Option<&LogPosition>) {
         self.end_file();
         let (furthest, ends_at) = self.furthest_file;
@@ -245,7 +254,7 @@ impl EventOrder {
         self.file = StreamClock { time, last: time };
     }
 
-    /// Goes on in a file whose loaded events have stamps of at most this time.
+    /// Resumes a file whose loaded events have stamps no later than `time`.
     pub(crate) fn continue_file(&mut self, time: Nanos) {
         self.end_file();
         let time = self.past_step_back(time, None);
@@ -258,7 +267,8 @@ impl EventOrder {
         }
     }
 
-    /// The greatest time with which an event that was emitted at `time` may have been stamped.
+    /// Returns the greatest time with which an event that was emitted at `time` may have been
+    /// stamped.
     fn past_step_back(&self, time: Nanos, at: Option<&LogPosition>) -> Nanos {
         let is_before = |step: &StepBack| step.after.zip(at).is_some_and(|(it, at)| it.follows(at));
         let step = self.steps_back.iter().find(|it| it.span.contains(&time) && !is_before(it));
@@ -285,7 +295,7 @@ impl EventOrder {
         self.latest
     }
 
-    /// Stamps the next record of a topic, or without a `message` that of the file.
+    /// Stamps the next record, which is a topic's `message`, or else comes from the current file.
     pub(crate) fn stamp(&mut self, message: Option<MessageOffset<'_>>, emitted: Emitted) -> Stamp {
         let clock = match message {
             None => &mut self.file,
@@ -326,9 +336,10 @@ pub(crate) struct MessageOffset<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Emitted {
     At(Nanos),
-    /// An event with no time. It follows the one before it, or if it is the first, all others.
+    /// The event has no time. It follows the previous event, or all events so far if it is the
+    /// first of its partition or file.
     Unknown,
-    /// A tombstone or a broken record, which leaves the time as it is.
+    /// The record is a tombstone or is malformed, and does not advance the clock.
     NoEvent,
 }
 

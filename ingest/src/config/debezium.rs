@@ -1,4 +1,4 @@
-//! What a user can tell about Debezium's events that they do not tell themselves.
+//! Settings for what Debezium's events do not say about themselves.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,19 +6,23 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DebeziumConfig {
-    /// The connector's `decimal.handling.mode`, for events without a schema. The table remembers it.
+    /// The connector's `decimal.handling.mode`, for events without a schema. The table remembers
+    /// it.
     pub decimal_handling: Option<DecimalMode>,
     /// Stores the values of events without a schema as they are: a date as its number of days, and
     /// a decimal or bytes as base64.
     pub accept_untyped: bool,
-    /// The source sends whole old rows, so a zero or an empty string in one is its true value.
+    /// Declares that the source sends complete old rows, so that a zero or an empty string in one
+    /// is taken as its real value.
     pub whole_old_rows: bool,
-    /// The table's key is unique and never changes, although the messages have another.
+    /// Declares that the table's key is unique and never changes, although it differs from the
+    /// message key.
     pub trust_key: bool,
-    /// Applies events over the stored rows, although those may come from later events. It also holds
-    /// for the plain messages of a topic that is read again.
+    /// Lets events replace stored rows, even rows that may come from later events. This also
+    /// applies to plain messages when a topic is read again.
     pub events_win: bool,
-    /// Stores `__deleted` of flattened rows as a column, and deletes no row for it.
+    /// Stores the `__deleted` field of flattened events as an ordinary column, instead of deleting
+    /// the row.
     pub soft_deletes: bool,
 }
 

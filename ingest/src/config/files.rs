@@ -1,4 +1,4 @@
-//! Which files are read.
+//! The configuration of a file source.
 
 use std::path::PathBuf;
 
@@ -10,13 +10,14 @@ use std::path::PathBuf;
 pub struct FileConfig {
     /// The inputs, in the order in which they are read. `-` is standard input.
     pub paths: Vec<PathBuf>,
-    /// Whether the subfolders of a folder are read. The table keeps the answer for that folder. By
-    /// default they are.
+    /// Whether subfolders are read, which by default they are. The table remembers the setting for
+    /// each input folder.
     pub subfolders: Option<Subfolders>,
-    /// What a file is that starts with the rows of a loaded one which has gone, where nothing else
-    /// tells. By default an equal file has moved, and in doubt the run stops.
+    /// How to treat a file that starts with the rows of a loaded file that no longer exists, if
+    /// nothing else identifies it. By default, an identical file counts as moved, and the run stops
+    /// if in doubt.
     pub same_content: Option<SameContent>,
-    /// Loads files again that the table has already taken in.
+    /// Loads files again even if the table has already loaded them.
     pub replay: bool,
     /// Loads dead letters into a keyed table without an ordering field, though they may replace
     /// newer rows.
@@ -24,7 +25,7 @@ pub struct FileConfig {
 }
 
 impl FileConfig {
-    /// Reads these files and folders.
+    /// Creates a configuration that reads these files and folders.
     pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         let paths = paths.into_iter().map(Into::into).collect();
         Self { paths, subfolders: None, same_content: None, replay: false, letters_win: false }
@@ -42,7 +43,7 @@ pub enum Subfolders {
     Skip,
 }
 
-/// What a file is that repeats a loaded one which has gone.
+/// How to treat a file that repeats the rows of a loaded file that no longer exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[non_exhaustive]

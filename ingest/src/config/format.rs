@@ -1,16 +1,16 @@
-//! How records are read.
+//! The configuration of record formats.
 
 use std::str::FromStr;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use weir_table::type_name;
 
-/// How a pipeline reads its records. The default tells all that it can from the input.
+/// How a pipeline parses its records. By default, it detects as much as it can from the input.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct FormatConfig {
-    /// The format of all inputs. By default a file's name or a stream's first bytes tell it, and
-    /// a topic has JSON.
+    /// The format of all inputs. By default it is detected from a file's name or a stream's first
+    /// bytes, and a topic is read as JSON.
     pub format: Option<FormatKind>,
     /// The ASCII character between CSV fields. By default it is the one that the header uses.
     pub delimiter: Option<u8>,
@@ -74,7 +74,7 @@ pub enum DateOrder {
 /// The type of one column, parsed from text such as `zip=string` or `price=decimal(12,2)`.
 #[derive(Clone, Debug)]
 pub struct ColumnType {
-    /// With points before the names of nested fields.
+    /// The column's name, with dots before the names of nested fields.
     pub(crate) path: String,
     pub(crate) data_type: DataType,
 }

@@ -1,4 +1,4 @@
-//! Which topic is read, and from where to where.
+//! The configuration of a Kafka source.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,21 +18,22 @@ pub struct KafkaConfig {
     pub url: String,
     /// Settings of librdkafka, such as `security.protocol`.
     pub properties: BTreeMap<String, String>,
-    /// Where a table that has not read the topic begins. By default that is the oldest record.
+    /// Where to start if the table has never read the topic. The default is the oldest record.
     pub start: Option<StartingOffsets>,
-    /// Moves the table's stored position, once.
+    /// Moves the table's stored offsets. The move is applied once, even if a restart repeats it.
     pub move_to: Option<StartingOffsets>,
-    /// Goes on although the log has lost the records after these stored offsets, once.
+    /// Continues although the topic has lost the records after these stored offsets. It applies
+    /// only while the table is at exactly these offsets.
     pub accept_loss: Option<PartitionOffsets>,
-    /// What a message with no value does to a keyed table, where weir cannot tell that the
-    /// message's key is the table's. By default it stops the run.
+    /// How to handle a tombstone for a keyed table, if weir cannot tell that the message key is the
+    /// table's key. By default, such a tombstone stops the run.
     pub tombstones: Option<OnTombstone>,
-    /// Stops at the offsets that were the end when the run began.
+    /// Stops at the end offsets that the topic had when the run began.
     pub until_caught_up: bool,
 }
 
 impl KafkaConfig {
-    /// Reads the topic at a URL such as `kafka://broker:9092/orders`.
+    /// Creates a configuration that reads the topic at a URL such as `kafka://broker:9092/orders`.
     pub fn new(url: impl Into<String>) -> Self {
         Self {
             url: url.into(),
@@ -53,7 +54,7 @@ impl fmt::Debug for KafkaConfig {
     }
 }
 
-/// What a message with no value does.
+/// How to handle a tombstone, which is a message with no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[non_exhaustive]
@@ -68,11 +69,11 @@ pub enum OnTombstone {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionOffsets(pub(crate) Offsets);
 
-/// A place in a topic, parsed from `earliest`, `latest`, a time such as `2031-03-04T05:06Z`, offsets
-/// such as `0:120,1:87`, or `group:NAME`.
+/// A position in a topic, parsed from `earliest`, `latest`, a time such as `2031-03-04T05:06Z`,
+/// offsets such as `0:120,1:87`, or `group:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StartingOffsets {
-    /// As it was typed.
+    /// The text that this was parsed from.
     pub(crate) text: String,
     pub(crate) point: Point,
 }

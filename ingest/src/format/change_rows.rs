@@ -1,4 +1,4 @@
-//! The rows that change events make, whichever format they came in.
+//! Turns change events of any format into rows.
 
 use arrow::datatypes::Fields;
 

@@ -36,12 +36,13 @@ struct Parsed {
     rows: Rows,
     of_row: Vec<u64>,
     end: usize,
-    /// A field that the table lacks had an empty value that is not plainly null.
+    /// Whether a field that the table lacks had an empty value other than null, such as `[]`.
     has_dropped_empty: bool,
 }
 
 impl Decoder {
-    /// With `whole_input`, a new column takes its type from all of the input.
+    /// Creates a decoder. With `whole_input`, a new column's type is inferred from the entire
+    /// input.
     pub(crate) fn new(
         format: Arc<dyn Format>,
         style: TextStyle,
@@ -56,12 +57,13 @@ impl Decoder {
             evolution: SchemaEvolution::new(options, whole_input),
             keeps_rejects: options.keeps_rejects,
             style,
-            // Half of what a chunk may take, as arrays grow by doubling.
+            // This is half of a chunk's memory, because arrays grow by doubling.
             chunk_bytes: 2 * options.memory.block_bytes(),
         })
     }
 
-    /// Has a worker parse `records`, which take `bytes`. `hold` is dropped when that is done.
+    /// Submits a job that parses `records`, whose size is `bytes`. `hold` is dropped when the job
+    /// ends.
     pub(crate) fn submit(
         self: &Arc<Self>,
         (records, bytes): (Arc<dyn Records>, usize),
@@ -75,7 +77,8 @@ impl Decoder {
         })
     }
 
-    /// Sends the rows in order. A bad record is sent as such, or else ends it.
+    /// Parses the records and sends their rows in order. A bad record is sent as a rejected chunk
+    /// if rejects are kept, and otherwise ends the job with an error.
     fn decode(&self, records: &Arc<dyn Records>, output: &Output) -> Result<()> {
         let (total, (input_bytes, is_last)) = (records.count(), records.progress());
         let chunk =
@@ -107,7 +110,8 @@ impl Decoder {
                 Err(refusal) => refusal,
             };
             if bad > start {
-                // The arrays hold half of the bad record, so the good ones are parsed anew.
+                // The arrays hold part of the bad record, so the good records before it are parsed
+                // again.
                 limit = bad;
                 continue;
             }
@@ -117,7 +121,7 @@ impl Decoder {
                     continue;
                 }
                 Err(fault) if self.keeps_rejects && !fault.is_fatal() && bad < total => fault,
-                // The pipeline finds out whether an earlier run has rejected it too.
+                // The pipeline checks whether the earlier run rejected this retracted record too.
                 Err(fault) if records.is_retracted() => fault,
                 Err(fault) => return Err(fault.of(&records.location(bad))),
             };
@@ -135,7 +139,8 @@ impl Decoder {
         }
     }
 
-    /// The columns under which the record fits, if the table can grow to them.
+    /// Evolves the schema until `record` fits, and returns the new columns. Fails if the schema may
+    /// not evolve, or if no change would help.
     fn grown(
         &self,
         records: &dyn Records,
@@ -156,7 +161,7 @@ impl Decoder {
         Ok(fields)
     }
 
-    /// Parses as many of `range` as make a chunk, or returns the first bad record.
+    /// Parses as many records of `range` as fill a chunk. An error carries the bad record's index.
     fn parse(
         &self,
         records: &dyn Records,

@@ -1,4 +1,4 @@
-//! Works out how a table must grow for a record that does not fit it.
+//! Works out how a table's schema must evolve for a record that does not fit it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,12 +21,12 @@ use crate::record::records::Records;
 use crate::target::Target;
 use crate::workers::Output;
 
-/// Reads an input through once more, and shows its records to an inference.
+/// Reads the whole input again, and passes its records to an inference.
 pub(crate) type WholeInput = Box<dyn FnOnce(&mut Inference) -> Result<()> + Send>;
 
 pub(crate) struct SchemaEvolution {
     options: ReadOptions,
-    /// It is used once, for the first new field.
+    /// This is consumed when the first new field appears.
     whole_input: Mutex<Option<WholeInput>>,
     has_looked_ahead: AtomicBool,
 }
@@ -37,7 +37,8 @@ impl SchemaEvolution {
         Self { options: options.clone(), whole_input: Mutex::new(whole_input), has_looked_ahead }
     }
 
-    /// `table` after the growth that would mend the record's `fault`, or that fault.
+    /// Returns `table` with the change that fixes the record's `fault`, or the fault if there is
+    /// none.
     pub(crate) fn widen(
         &self,
         table: &Fields,
@@ -61,7 +62,8 @@ impl SchemaEvolution {
         }
     }
 
-    /// A file's new fields take their types from all of it, and a stream's from the records at hand.
+    /// Infers the fields that `table` lacks. For a file this uses all of its records, and for a
+    /// stream the current ones from `first` on.
     fn new_fields(
         &self,
         table: &Fields,
@@ -77,8 +79,8 @@ impl SchemaEvolution {
         inference.new_fields(table)
     }
 
-    /// Gives `target` the fields that get a value anywhere in the file. An empty array or object
-    /// that comes before that value is then stored as what it is, and not as null.
+    /// Adds to `target` every field that has a value anywhere in the file. An empty array or object
+    /// that comes before that value is then stored as empty, and not as null.
     pub(crate) fn look_ahead(&self, target: &Target, output: &Output) -> Result<()> {
         if self.has_looked_ahead.load(Ordering::Acquire) {
             return Ok(());
@@ -93,7 +95,8 @@ impl SchemaEvolution {
         Ok(())
     }
 
-    /// What the whole file says, the first time that this is asked; later, nothing.
+    /// Returns an inference over the whole file on the first call, and an empty inference after
+    /// that.
     fn infer_from_file(&self, table: &Fields) -> Result<Inference> {
         let mut inference = Inference::beyond(&self.options, table);
         self.whole_input.lock().take().map_or(Ok(()), |read| read(&mut inference))?;
@@ -105,7 +108,8 @@ fn unsure(cause: &Error) -> Message {
     message!("a new field has no sure type: ", message_of(cause))
 }
 
-/// The field at `path`, which goes from the innermost name outwards, with the type `leaf`.
+/// Returns just the field at `path`, with its type changed to `leaf`. `path` lists the innermost
+/// name first.
 fn retyped(fields: &[FieldRef], path: &[String], leaf: &DataType) -> Fields {
     let found = path.split_last().and_then(|(name, inner)| {
         Some(with_leaf(&fields[Names::of(fields).find(name, 0)?], inner, leaf))

@@ -1,4 +1,5 @@
-//! Deletes that Debezium's `ExtractNewRecordState` has flattened: the old row, with `__deleted`.
+//! Handles deletes flattened by Debezium's `ExtractNewRecordState`, which are the old row with a
+//! `__deleted` field.
 
 use std::sync::Arc;
 
@@ -14,12 +15,12 @@ use crate::record::chunk::Chunk;
 use crate::setting;
 use crate::target::Rules;
 
-/// The transformation starts the names of the fields that it adds with this, as in `__source_ts_ms`.
+/// The prefix of the fields that the transformation adds, such as `__source_ts_ms`.
 const ADDED_PREFIX: &str = "__";
 
 pub(crate) struct Flattened {
     table: Rules,
-    /// The table has a column for the mark, which goes on being filled.
+    /// Whether the table has a `__deleted` column, which then continues to be filled.
     stores_mark: bool,
 }
 
@@ -29,7 +30,7 @@ impl Flattened {
         rules.deletes_flattened().then(|| Self { table: rules.clone(), stores_mark })
     }
 
-    /// Makes the rows whose `__deleted` is true deletes.
+    /// Turns the rows whose `__deleted` is true into deletes.
     pub(crate) fn mark_deletes(&self, chunk: &mut Chunk) -> Result<()> {
         let schema = chunk.batch.schema();
         let Some((at, _)) = schema.fields().find(DELETED).filter(|_| !chunk.is_of_events()) else {
@@ -46,8 +47,12 @@ impl Flattened {
         Ok(())
     }
 
-    /// A delete holds the old row's ordering value or one that PostgreSQL made up, and neither says
-    /// when the row was deleted. So it gets none, and always deletes.
+    /// Returns `batch` with Hudi's delete flag set on the `is_deleted` rows.
+    ///
+    /// A delete carries the old row's ordering value or one that PostgreSQL made up, and neither
+    /// says when the row was deleted. So that value is set to null, and the delete always wins.
+    /// Ordering fields that the transformation added, or that are part of the key or partition, are
+    /// kept.
     fn with_deletes(
         &self,
         batch: &RecordBatch,
@@ -77,8 +82,9 @@ impl Flattened {
         Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
     }
 
-    /// Unless the table finds a key in any partition, a delete must name the true one. By default
-    /// PostgreSQL sends only the key, and nulls, zeros or defaults for the other columns.
+    /// Fails if a delete may lack its real partition value, which it needs unless keys are global.
+    /// By default PostgreSQL sends only the key, and nulls, zeros or defaults for the other
+    /// columns.
     fn check_partitions(&self, chunk: &Chunk, is_deleted: &BooleanArray) -> Result<()> {
         let Rules { key, partition, is_global, debezium, .. } = &self.table;
         if *is_global || debezium.whole_old_rows || partition.iter().all(|name| key.contains(name))
@@ -114,7 +120,8 @@ impl Flattened {
     }
 }
 
-/// The transformation writes the mark as a string, and other tools as a Boolean.
+/// Reads the `__deleted` column as Booleans. The transformation writes it as a string, and other
+/// tools as a Boolean.
 fn marks(chunk: &Chunk, column: &ArrayRef) -> Result<BooleanArray> {
     if column.null_count() == column.len() {
         return Ok(BooleanArray::from(vec![false; column.len()]));

@@ -1,4 +1,4 @@
-//! The values in the names of Hive-style folders, which are typed and parsed as those of CSV are.
+//! Infers and parses the values in the names of Hive-style folders, in the same way as CSV fields.
 
 use std::sync::Arc;
 
@@ -16,12 +16,13 @@ use crate::format::value::values::ParseContext;
 use crate::read_options::ReadOptions;
 use crate::record::location::Location;
 
-/// A program wrote the name, so its numbers have a decimal point, and `month=01` fits a number.
+/// Returns the style of folder values. Programs write these names, so numbers have a decimal point,
+/// and `month=01` fits a numeric column.
 fn style(options: &ReadOptions) -> TextStyle {
     TextStyle { decimal_comma: false, keeps_zeros: false, ..TextStyle::new(options, false) }
 }
 
-/// The type of a column that has these values, each given with a file that has it.
+/// Infers a column's type from its folder `values`, each paired with a file to name in errors.
 pub(crate) fn folder_type(
     column: &str,
     values: &[(&Arc<str>, &str)],
@@ -36,7 +37,7 @@ pub(crate) fn folder_type(
     seen.data_type(column, style)
 }
 
-/// An array with the one value, or why it does not fit the field.
+/// Parses `text` into an array of one value, or returns why it does not fit `field`.
 pub(crate) fn folder_value(
     field: &FieldRef,
     text: Option<&str>,

@@ -24,19 +24,20 @@ use crate::record::dead_letter::FolderValues;
 use crate::target::Target;
 use crate::workers::Transform;
 
-/// What the folders of one file say.
+/// The column values that the folders above one file give it.
 #[derive(Clone, Default)]
 pub(crate) struct Folders {
     pub(crate) values: FolderValues,
-    /// So many of the first values come from the path that the user gave, and not from below it.
+    /// How many leading `values` come from the input path itself, and not from folders below it.
     given: usize,
-    /// The values of folders further up that path, above one that is not Hive-style. These may have
-    /// nothing to do with the rows, so they only fill columns that the table has anyway.
+    /// The values of Hive-style folders higher up the input path, above a folder that is not
+    /// Hive-style. They may be unrelated to the rows, so they only fill columns that the table
+    /// already has.
     distant: FolderValues,
 }
 
 impl Folders {
-    /// The values of the Hive-style folders with which the path `folder` ends.
+    /// Returns the values of the Hive-style folders at the end of the input path `folder`.
     pub(crate) fn of_given(folder: &Path) -> Result<Self> {
         let mut path = std::path::absolute(Path::new(".").join(folder))?;
         if path.components().any(|part| part == Component::ParentDir) {
@@ -51,7 +52,8 @@ impl Folders {
         Ok(Self { given: folders.values.len(), distant, ..folders })
     }
 
-    /// These values, with the distant ones of the table's `columns`. The nearest folder counts.
+    /// Returns these values plus the distant ones that match the table's `columns`. If several
+    /// folders name a column, the nearest wins.
     pub(crate) fn filling(self: &Arc<Self>, columns: &[String]) -> Arc<Self> {
         let mut folders = self.clone();
         for (name, value) in self.distant.iter().rev() {
@@ -66,7 +68,7 @@ impl Folders {
         folders
     }
 
-    /// These values, and those of the folders in `relative`. Messages name `shown`.
+    /// Returns these values plus those of the folders in `relative`. Errors name the path `shown`.
     pub(crate) fn below(&self, relative: &Path, shown: &Path) -> Result<Self> {
         let mut folders = self.clone();
         for (name, value) in relative.iter().filter_map(split) {
@@ -91,7 +93,7 @@ impl Folders {
         Ok(folders)
     }
 
-    /// The values that a dead letter has kept. They were checked against its record's own.
+    /// Restores the values that a dead letter kept. They were already checked against its record.
     pub(crate) fn of_letter(values: FolderValues) -> Self {
         Self { given: values.len(), values, distant: Vec::new() }
     }
@@ -107,23 +109,26 @@ fn unless_null(value: String) -> Option<String> {
     Some(value).filter(|value| value != DEFAULT_PARTITION)
 }
 
-/// Spark escapes some ASCII characters, and pyarrow also the bytes of all others. `+` is no space.
+/// Decodes percent escapes, and leaves `+` as it is. Spark escapes some ASCII characters, and
+/// pyarrow also escapes all non-ASCII bytes.
 fn unescape(text: &[u8]) -> Option<String> {
     percent_decode(text).decode_utf8().ok().map(String::from)
 }
 
-/// What the folders of a stored path say, for a position that has not stored it.
+/// Returns the folder values in a file's path, for an old position that did not store them.
 pub(crate) fn values_of_path(file: &Path) -> FolderValues {
     let folders = Folders::default().below(file.parent().unwrap_or(file), file);
     folders.map(|folders| folders.values).unwrap_or_default()
 }
 
-/// Whether no column has two values. Files with equal content give different rows otherwise.
+/// Returns whether no column has different values in the two sets. If one does, files with equal
+/// content yield different rows.
 pub(crate) fn agree(one: &FolderValues, other: &FolderValues) -> bool {
     one.iter().all(|(name, value)| other.iter().all(|it| it.0 != *name || it.1 == *value))
 }
 
-/// The type of each column that has a value in one of the folders, given with a file of each.
+/// Infers a field for each column that a folder of the `files` gives a value, except the `known`
+/// ones.
 pub(crate) fn infer<'a>(
     files: impl Iterator<Item = (&'a Arc<str>, &'a Folders)>,
     known: &[FieldRef],
@@ -157,15 +162,17 @@ pub(crate) struct FolderColumns {
 
 struct FolderColumn {
     field: FieldRef,
-    /// One value, or why the folder's text does not fit. That matters only to rows that need it.
+    /// An array of one value, or why the folder's text does not fit. The error is reported only if
+    /// a row needs the value.
     value: Result<ArrayRef, Message>,
-    /// A file that has the column too must agree with a folder that weir has found by itself.
+    /// Whether a file that also has this column must match the folder's value. This holds for
+    /// folders below the input path.
     must_agree: bool,
 }
 
 impl FolderColumns {
-    /// The step that gives a file's rows the values of its `folders`. `new` has the types of the
-    /// columns that the table lacked at the start of the run.
+    /// Returns the transform that adds the values of `folders` to a file's rows, or `None` if there
+    /// are none. `new` has the columns that the table lacked at the start of the run.
     pub(crate) fn transform(
         folders: &Folders,
         target: &Target,
@@ -182,7 +189,8 @@ impl FolderColumns {
         let mut columns = Vec::new();
         for (index, (name, text)) in folders.values.iter().enumerate() {
             let must_agree = index >= folders.given;
-            // A table with a fixed schema takes the files of a folder that the user has picked.
+            // If the schema is fixed, an unknown column in the input path itself is ignored, so
+            // that the user can load the files of one such folder.
             let may_add = must_agree || target.rules.evolves;
             let field = find(&table, name).or_else(|| find(&new, name).filter(|_| may_add));
             columns.extend(field.map(|field| {
@@ -194,7 +202,7 @@ impl FolderColumns {
         Some(Arc::new(move |chunk| columns.add_to(chunk)))
     }
 
-    /// Gives each of the chunk's rows the folders' values, where it has none of its own.
+    /// Adds the folders' values to each row of the chunk that has no value of its own.
     fn add_to(&self, chunk: &mut Chunk) -> Result<()> {
         chunk.folders = Some(self.values.clone());
         let rows = chunk.batch.num_rows();
@@ -245,7 +253,8 @@ impl FolderColumns {
 }
 
 impl FolderColumn {
-    /// The file's `own` values, with the folder's `value` for its nulls. An error has its row.
+    /// Returns the file's `own` values, with nulls replaced by the folder's `value`. An error
+    /// carries the index of its row.
     fn fill(&self, own: &ArrayRef, value: &ArrayRef) -> Result<ArrayRef, (usize, anyhow::Error)> {
         let has_gaps = own.logical_null_count() > 0;
         if value.is_null(0) || !(has_gaps || self.must_agree) {

@@ -40,7 +40,8 @@ impl Format for Json {
             builder.push_object(&mut parser, true, context)?;
             parser.finish().map(|()| 1)
         })?;
-        // Records that were parsed before another one added a column lack it, and have a null there.
+        // A column that is missing from the batch is null, and not unchanged: these records may
+        // have been parsed before another one added it.
         Ok(Rows::whole(batch))
     }
 }

@@ -1,4 +1,4 @@
-//! What a format of text records does, whichever source has found where the records end.
+//! The interface of a text format, which parses records that a source has already delimited.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ use crate::target::Rules;
 
 /// Turns records into rows. It knows nothing of files or topics.
 pub(crate) trait Format: Send + Sync {
-    /// What a dead letter keeps of this format, so that its record can be parsed again.
+    /// Returns what a dead letter must store about this format, so that its record can be parsed
+    /// again.
     fn describe(&self) -> RecordFormat;
 
     /// Tells `inference` what one record says about the columns.
@@ -41,13 +42,13 @@ pub(crate) trait Format: Send + Sync {
 }
 
 impl dyn Format {
-    /// Has `inference` go on with the input `name`.
+    /// Starts the input `name` in `inference`.
     pub(crate) fn begin_input(&self, name: &str, inference: &mut Inference) -> Result<(), Error> {
         inference.begin_input();
         self.observe_header(name, inference)
     }
 
-    /// Has `inference` take in some of the `records`. An error comes with the one that caused it.
+    /// Adds the records in `range` to `inference`. An error carries the index of its record.
     pub(crate) fn infer(
         &self,
         records: &dyn Records,
@@ -58,14 +59,14 @@ impl dyn Format {
     }
 }
 
-/// Gives a format as many records as make one chunk, and notes which rows each has made.
+/// Feeds a format one chunk's worth of records, and tracks which record made each row.
 pub(crate) struct RecordReader<'a> {
     records: &'a dyn Records,
-    /// The records that are left. After an error, the first of them is at fault.
+    /// The records that are left. After an error, the first of them is the bad one.
     pub(crate) range: Range<usize>,
     bytes_max: usize,
     pub(crate) context: ParseContext,
-    /// Each row's record.
+    /// The index of each row's record.
     pub(crate) of_row: Vec<u64>,
 }
 
@@ -79,8 +80,9 @@ impl<'a> RecordReader<'a> {
         Self { records, of_row: Vec::with_capacity(range.len()), range, bytes_max, context }
     }
 
-    /// Builds the columns `fields` by calling `push` for each record, which returns how many rows it
-    /// has added. The fields after the first `own` mark rows, and are left out where they mark none.
+    /// Builds a batch of `fields` by calling `push` for each record, which returns how many rows it
+    /// added. The fields after the first `own` are delete flags, and are dropped if they are all
+    /// null.
     pub(crate) fn read(
         &mut self,
         fields: Vec<FieldRef>,
@@ -125,7 +127,7 @@ impl<'a> RecordReader<'a> {
     }
 }
 
-/// The table's columns, and after them those by which a record may mark its row as deleted.
+/// Returns the table's columns, followed by those with which a record can mark its row as deleted.
 pub(crate) fn with_delete_marks(table: &Fields, is_flattened: bool) -> Vec<FieldRef> {
     let marks =
         [Some((IS_DELETED, DataType::Boolean)), is_flattened.then_some((DELETED, DataType::Utf8))];

@@ -1,4 +1,4 @@
-//! The pipeline as its users see it.
+//! The pipeline's public builder.
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -19,7 +19,7 @@ use crate::pipeline::event::{Event, Summary};
 use crate::pipeline::run::run_pipeline;
 use crate::pipeline::settings::{PipelineSettings, SourceConfig};
 
-/// As much as a program's main thread has.
+/// The stack size of the pipeline's thread, which matches that of a main thread.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Loads a source into a table, which it creates if need be.
@@ -30,8 +30,9 @@ const STACK_BYTES: usize = 8 << 20;
 pub struct Pipeline(PipelineSettings);
 
 impl Pipeline {
-    /// A pipeline into the table that `table` opens. Without a schema there, a new table's is
-    /// inferred from the records. [`Event::KeysRead`] takes the place of its `on_keys_read`.
+    /// Creates a pipeline from `source` into `table`. If `table` has no schema, a new table's
+    /// schema is inferred from the records. [`Event::KeysRead`] replaces the builder's
+    /// `on_keys_read`.
     pub fn new(table: SinkBuilder, source: impl Into<SourceConfig>) -> Self {
         Self(PipelineSettings {
             table,
@@ -51,7 +52,7 @@ impl Pipeline {
         })
     }
 
-    /// Sets all of how records are read. A [`FormatKind`](crate::FormatKind) alone will do.
+    /// Sets how records are parsed. It also accepts a bare [`FormatKind`](crate::FormatKind).
     pub fn format(mut self, format: impl Into<FormatConfig>) -> Self {
         self.0.format = format.into();
         self
@@ -63,8 +64,8 @@ impl Pipeline {
         self
     }
 
-    /// States the records' types as an Avro schema. For Debezium's events these are the source's
-    /// types, from which the table's follow.
+    /// Sets the records' types as an Avro schema. For Debezium's events, give the source table's
+    /// types, from which weir derives the mirror's.
     pub fn avro_schema(mut self, json: impl Into<String>) -> Self {
         self.0.avro_schema = Some(json.into());
         self
@@ -89,8 +90,8 @@ impl Pipeline {
         self
     }
 
-    /// Ends a run with dead letters when more than this percentage of 1,000 records in a row are
-    /// bad. The default is 50.
+    /// Fails a run that keeps dead letters if more than this percentage of 1,000 consecutive
+    /// records are bad. The default is 50.
     pub fn max_rejects(mut self, percent: u8) -> Self {
         self.0.max_rejects = Some(percent);
         self
@@ -114,7 +115,7 @@ impl Pipeline {
         self
     }
 
-    /// Calls `on_event` at each step of the run. The pipeline waits for it.
+    /// Calls `on_event` at each step of the run. The pipeline blocks until it returns.
     pub fn on_event(mut self, on_event: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
         self.0.on_event = Arc::new(on_event);
         self
@@ -122,10 +123,10 @@ impl Pipeline {
 
     /// Loads the source until it ends or the pipeline is cancelled.
     ///
-    /// When the result is `Ok`, all that was read is committed, and [`Summary::is_cancelled`] tells
-    /// whether that may be less than the source has. After an error nothing of the open
-    /// commit shows, and the same pipeline can be run again. Dropping the future cancels the run,
-    /// which then ends in the background.
+    /// When the result is `Ok`, everything that was read is committed, and
+    /// [`Summary::is_cancelled`] tells whether input may be left. After an error, no row of the
+    /// open commit is visible, and the same pipeline can be run again. Dropping the future cancels
+    /// the run, which then ends in the background.
     pub async fn run(mut self) -> Result<Summary> {
         self.0.cancellation = self.0.cancellation.child_token();
         let _cancels_when_dropped = self.0.cancellation.clone().drop_guard();

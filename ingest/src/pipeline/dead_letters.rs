@@ -1,7 +1,7 @@
-//! Keeps refused records in a folder, exactly once.
+//! Stores rejected records in a folder, exactly once.
 //!
-//! Letters are first staged out of sight. The commit that moves past their records names the staged
-//! files, and only then are they published: by this run, or after a crash by the next.
+//! Dead letters are first staged in a hidden folder. The commit that moves past their records names
+//! the staged files, and only then are they published: by this run, or after a crash by the next.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
@@ -35,18 +35,19 @@ struct Staged {
 
 pub(crate) struct DeadLetters {
     folder: Storage,
-    /// Ends each name, since tables may share a folder.
+    /// The suffix of each file name, which identifies the table, since tables may share a folder.
     table_tag: String,
-    /// Staged before this run had the table, so by runs that can commit no more.
+    /// The files that were staged before this run took over the table, by runs that can no longer
+    /// commit.
     left_over: Vec<String>,
     lines: Vec<u8>,
     unpublished: Vec<String>,
-    /// How many of those a checkpoint has.
+    /// How many of the `unpublished` files already belong to a checkpoint.
     checkpointed: usize,
     files: u64,
 }
 
-/// Whether any run has kept a dead letter of the table with these positions.
+/// Returns whether the `stored` positions show that any run has committed a dead letter.
 pub(crate) fn has_had_letters(stored: &Positions) -> bool {
     stored.keys().any(|key| key.starts_with(POSITION_PREFIX))
 }
@@ -61,11 +62,11 @@ fn about_the_folder(error: anyhow::Error) -> anyhow::Error {
 }
 
 impl DeadLetters {
-    /// Comes before the sink is opened.
+    /// Opens the folder and lists its staged files. This must be called before the sink is opened.
     pub(crate) async fn open(folder: &str, table: &Storage) -> Result<Self> {
         let folder = letters_folder(folder)?;
         let table_tag = format!("-{:016x}", xxh3_64(table.location().as_bytes()));
-        // A folder that cannot be written should not wait for the first bad record to say so.
+        // Fail now if the folder is not writable, and not at the first bad record.
         let probe = format!("{STAGE}/probe{table_tag}");
         put(&folder, &probe, Bytes::new()).await.map_err(about_the_folder)?;
         let mut left_over = folder.names(STAGE).await?;
@@ -78,7 +79,7 @@ impl DeadLetters {
         self.folder.location()
     }
 
-    /// Publishes what earlier runs have committed, and drops what they have not.
+    /// Publishes the staged files that earlier runs committed, and deletes the others.
     pub(crate) async fn recover(own: Option<&Self>, stored: &Positions) -> Result<()> {
         for (key, value) in stored {
             let Some(location) = key.strip_prefix(POSITION_PREFIX) else { continue };
@@ -111,12 +112,14 @@ impl DeadLetters {
         if self.lines.len() >= FILE_BYTES { self.stage().await } else { Ok(()) }
     }
 
-    /// Adds the letters so far to a checkpoint's `positions`, and returns their files.
+    /// Stages the pending letters, records their files in a checkpoint's `positions`, and returns
+    /// the files that are new in this checkpoint.
     pub(crate) async fn checkpoint(&mut self, positions: &mut Positions) -> Result<Vec<String>> {
         self.stage().await?;
         let files = self.unpublished[self.checkpointed..].to_vec();
         if !files.is_empty() {
-            // The position replaces the last one, whose files may not be published yet.
+            // This position replaces the previous one, so it also lists that one's unpublished
+            // files.
             let staged = Staged { v: 1, files: self.unpublished.clone() };
             positions.insert(
                 format!("{POSITION_PREFIX}{}", self.location()),
@@ -127,7 +130,7 @@ impl DeadLetters {
         Ok(files)
     }
 
-    /// Takes the files of the oldest checkpoint, once it is committed.
+    /// Publishes the `files` of the oldest checkpoint, once it is committed.
     pub(crate) async fn publish(&mut self, files: &[String]) -> Result<()> {
         publish(&self.folder, files).await?;
         self.unpublished.drain(..files.len());
@@ -148,7 +151,7 @@ impl DeadLetters {
     }
 }
 
-/// A file that is no longer staged has been published.
+/// Moves staged files into the folder. A file that is no longer staged was already published.
 async fn publish(folder: &Storage, files: &[String]) -> Result<()> {
     for name in files {
         let staged = format!("{STAGE}/{name}");
@@ -160,7 +163,7 @@ async fn publish(folder: &Storage, files: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Letters hold whole records, so on local disk only their owner may read them.
+/// Writes a file. Dead letters hold whole records, so on local disk only the owner may read it.
 async fn put(folder: &Storage, name: &str, content: Bytes) -> Result<()> {
     if !folder.is_local() {
         return Ok(folder.put(name, content).await?);
@@ -172,13 +175,14 @@ async fn put(folder: &Storage, name: &str, content: Bytes) -> Result<()> {
     tokio::task::spawn_blocking(write).await?.context(failure)
 }
 
-/// Writes a file whole and durably, through a temporary file in `stage`.
+/// Writes a file atomically and durably, through a temporary file in `stage`.
 fn write_privately(path: &Path, stage: &Path, content: &[u8]) -> io::Result<()> {
     let missing = stage.ancestors().take_while(|folder| !folder.exists()).count();
-    // Folders above that of the letters may come to hold other things, such as the table.
+    // The folders above the dead letters keep default permissions, as they may later hold the
+    // table.
     stage.ancestors().nth(2).map_or(Ok(()), std::fs::create_dir_all)?;
     DirBuilder::new().recursive(true).mode(0o700).create(stage)?;
-    // It ends as a staged file's name does, so the table's next run deletes what a crash leaves.
+    // The temporary name has a staged file's suffix, so the next run deletes it after a crash.
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let suffix = name.trim_end_matches(LETTERS_SUFFIX);
     let mut file = tempfile::Builder::new().suffix(suffix).tempfile_in(stage)?;

@@ -12,18 +12,18 @@ use crate::record::record_error::past_a_message;
 use crate::setting;
 use crate::workers::Chunks;
 
-/// The run of records of which the most rejects are a share.
+/// The number of consecutive records over which the share of rejects is measured.
 const WINDOW_RECORDS: u64 = 1000;
 const LOGGED_MAX: u64 = 5;
 
 pub(crate) struct ErrorTolerance {
-    /// Nothing if a bad record stops the run.
+    /// The highest share of rejects allowed, or `None` if any bad record stops the run.
     percent_max: Option<u8>,
     is_topic: bool,
-    /// Parts of a chunk that come before any other.
+    /// Parts of a split chunk, which are returned before any new chunk.
     held: VecDeque<Chunk>,
     records: u64,
-    /// The numbers of the rejects within the window.
+    /// The record numbers of the rejects within the window.
     recent: VecDeque<u64>,
     pub(crate) rejects: u64,
 }
@@ -44,7 +44,7 @@ impl ErrorTolerance {
         self.held.push_front(chunk);
     }
 
-    /// Cancelling it loses nothing.
+    /// Returns the next held chunk, or else the next of `chunks`. This is cancel safe.
     pub(crate) async fn next(&mut self, chunks: &mut Chunks) -> Option<Result<Chunk>> {
         match self.held.pop_front() {
             Some(chunk) => Some(Ok(chunk)),
@@ -52,7 +52,8 @@ impl ErrorTolerance {
         }
     }
 
-    /// Holds the parts of a chunk that the sink has refused, if one of its records is to blame.
+    /// Splits a chunk that the sink has refused around the bad record, and holds the parts to be
+    /// retried. Fails if no single record is to blame, or if rejects are not tolerated.
     pub(crate) fn isolate(&mut self, chunk: Chunk, error: weir_writer::Error) -> Result<()> {
         let row = match (error.kind(), error.row()) {
             (ErrorKind::InvalidInput, Some(row)) if self.percent_max.is_some() => row,
@@ -65,7 +66,7 @@ impl ErrorTolerance {
             _ => return Err(error.into()),
         };
         let [before, refused, mut rest] = chunk.cut_out(row, error.message().clone());
-        // In halves, so that many bad records do not have the sink check the same rows as often.
+        // Halve the rest, so that the sink does not check the same rows again for every bad record.
         let rows = rest.batch.num_rows();
         if rows > 1 {
             self.hold(rest.split_off(rows / 2));
@@ -74,7 +75,7 @@ impl ErrorTolerance {
         Ok(())
     }
 
-    /// Counts a chunk that is written, or rejected.
+    /// Counts a written or rejected chunk, and fails if the share of rejects is too high.
     pub(crate) fn count(&mut self, chunk: &Chunk) -> Result<()> {
         self.records += chunk.records();
         let (Some(reason), Some(percent_max)) = (&chunk.rejection, self.percent_max) else {

@@ -1,4 +1,4 @@
-//! What a pipeline tells its host.
+//! The events and the summary that a pipeline reports to its host.
 
 use std::time::Duration;
 
@@ -12,23 +12,23 @@ pub enum Event<'a> {
     NoRecords,
     /// All input files are loaded already.
     AlreadyLoaded {
-        /// How many there are.
+        /// The number of input files.
         files: usize,
     },
     /// The pipeline was cancelled while it waited for its source.
     Cancelled,
     /// There is something to load, and nothing has been written yet.
     Planned {
-        /// The table as it is, or as it will be made.
+        /// The existing table, or the one that will be created.
         table: &'a DryRun,
         /// The inferred columns whose names had to change, as given and as stored.
         renamed: &'a [(String, String)],
     },
     /// The state index is reading the table's keys.
     KeysRead {
-        /// How many it has read.
+        /// The number of keys read so far.
         keys: u64,
-        /// How many there are.
+        /// The total number of keys.
         total: u64,
     },
     /// Reading begins.
@@ -36,9 +36,9 @@ pub enum Event<'a> {
         /// The size of the input, unless it is a stream.
         total_bytes: Option<u64>,
     },
-    /// More of the input has been taken in.
+    /// More of the input has been read.
     Progress {
-        /// So far, of the `total_bytes`.
+        /// The bytes read so far, out of `total_bytes`.
         bytes: u64,
         /// The rows so far.
         rows: u64,
@@ -47,15 +47,15 @@ pub enum Event<'a> {
     },
     /// The last pass of the table services is running a plan.
     Maintaining {
-        /// How much of the plan's input it has read.
+        /// The bytes of the plan's input that have been read.
         bytes: u64,
-        /// How large that is.
+        /// The total bytes of the plan's input.
         total: u64,
     },
     /// The run has failed, and these commits stay in the table.
     Aborted(&'a Stats),
-    /// A pass over the input has ended. Another follows if it has held back files that were being
-    /// moved.
+    /// A pass over the input has ended. Another may follow if this one held back files that were
+    /// being moved.
     Finished(&'a Summary),
 }
 
@@ -65,7 +65,7 @@ pub enum Event<'a> {
 pub struct Summary {
     /// What was committed. A dry run has only `rows_in`.
     pub stats: Stats,
-    /// The bad records that went to the dead letters.
+    /// The number of bad records that went to the dead letters.
     pub rejected: u64,
     /// Whether the table has a key.
     pub is_keyed: bool,
@@ -75,6 +75,6 @@ pub struct Summary {
     pub hot_keys: Vec<(String, f64)>,
     /// Whether the pipeline was cancelled, so that input may be left.
     pub is_cancelled: bool,
-    /// How long it took.
+    /// How long the run took.
     pub elapsed: Duration,
 }

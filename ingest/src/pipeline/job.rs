@@ -1,4 +1,4 @@
-//! Puts a run's source and its table together from the settings, and writes no row.
+//! Resolves a run's source and table from the settings, without writing any row.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +36,7 @@ const EVOLUTION_OPTION: &str = "write.schema.evolution.enabled";
 
 const MAX_REJECTS_DEFAULT: u8 = 50;
 const INTERVAL_DEFAULT: Duration = Duration::from_secs(30);
-/// Longer than any run, and short enough to add to the clock.
+/// An interval that is longer than any run, but can be added to an `Instant` without overflow.
 const INTERVAL_MAX: Duration = Duration::from_secs(1 << 32);
 
 pub(crate) struct Job<'a> {
@@ -47,11 +47,11 @@ pub(crate) struct Job<'a> {
     pub(crate) source: Box<dyn Source>,
     /// The inferred columns whose names had to change.
     pub(crate) renamed: Vec<(String, String)>,
-    /// These two are set by [`Self::resume`].
+    /// This and `resumed` are set by [`Self::resume`].
     pub(crate) rules: Rules,
     pub(crate) resumed: Resumed,
     options: ReadOptions,
-    /// What the given schema says about the events' times.
+    /// The units of the events' time columns, according to the given schema.
     units: Units,
 }
 
@@ -76,7 +76,8 @@ impl<'a> Job<'a> {
         if builder.option_value(JOB_OPTION).is_none() {
             builder = builder.option(JOB_OPTION, job_name);
         }
-        // An event whose old row may have lost its partition stops the run before the sink sees it.
+        // A null partition in a delete is safe to allow: if an event may have lost its old
+        // partition, the run stops before the sink sees it.
         let has_events = settings.format.format == Some(FormatKind::DebeziumJson);
         if has_events && builder.option_value(NULL_PARTITION_OPTION).is_none() {
             builder = builder.option(NULL_PARTITION_OPTION, true);
@@ -85,7 +86,7 @@ impl<'a> Job<'a> {
         Ok(Self { settings, builder, storage, source, renamed, rules, resumed, options, units })
     }
 
-    /// Begins the source anew, since what it has left out may no longer be right.
+    /// Opens the source again, because it may have skipped input based on outdated positions.
     pub(crate) fn reopen_source(&mut self) -> Result<()> {
         self.source = open_source(self.settings, &self.options, &self.storage)?;
         Ok(())
@@ -99,7 +100,8 @@ impl<'a> Job<'a> {
         self.builder.option_value(setting::KEY_OPTION).is_some()
     }
 
-    /// The table as it is or would be made. Nothing if there is none, and no record to infer one from.
+    /// Returns the existing table, or the one that would be created. Returns `None` if there is no
+    /// table and no record to infer one from.
     pub(crate) async fn resolve_table(&mut self) -> Result<Option<DryRun>> {
         // A new mirror is ordered by its events' stamps, unless the user names a field.
         let needs_position = self.is_mirror() && self.options.ordering_fields.is_empty();
@@ -166,7 +168,8 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// The columns of a new table, unless the source ends or is cancelled before any record.
+    /// Infers the columns of a new table. Returns `None` if the source ends or is cancelled before
+    /// any record.
     async fn infer(&mut self) -> Result<Option<Vec<Field>>> {
         self.check_key(self.has_key())?;
         let InferredSchema { fields, renamed } = match self.source.infer_schema().await {
@@ -184,7 +187,8 @@ impl<'a> Job<'a> {
             .then(|| kept.map(|it| Field::clone(it).with_nullable(true)).collect()))
     }
 
-    /// The time between two commits, which for some operations is more than any run takes.
+    /// Returns the time between commits, which is [`INTERVAL_MAX`] for an operation that commits
+    /// once.
     pub(crate) fn commit_interval(&self, table: &DryRun) -> Result<Duration> {
         let PipelineSettings { commit_every, commit_rows, .. } = self.settings;
         if commit_every.is_some_and(|interval| interval.is_zero()) {
@@ -211,7 +215,7 @@ impl<'a> Job<'a> {
         Ok(commit_every.unwrap_or(default).min(INTERVAL_MAX))
     }
 
-    /// Has the source go on from the `stored` positions.
+    /// Resumes the source from the `stored` positions, and sets the rules for parsing.
     pub(crate) async fn resume(&mut self, stored: &Positions, table: &DryRun) -> Result<()> {
         let mut debezium = self.settings.debezium.clone();
         // An overwrite leaves no row that its events could undo.
@@ -296,7 +300,7 @@ fn open_source(
     })
 }
 
-/// Events that are read as plain JSON make a table of envelopes.
+/// Warns if the columns look like Debezium's envelope, which plain JSON would store as it is.
 fn warn_of_envelopes(inferred: &Fields) {
     let has_all = |names: &[&str]| names.iter().all(|name| inferred.find(name).is_some());
     if has_all(&["op", "after", "source"]) || has_all(&["schema", "payload"]) {

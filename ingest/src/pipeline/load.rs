@@ -24,20 +24,20 @@ use crate::record::chunk::Chunk;
 use crate::source::record_source::{Resumed, SourceKind};
 use crate::workers::Chunks;
 
-/// How often the host is told how far the last pass of the services has come.
+/// How often the host is told the progress of the table services' last pass.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Health fails when commits are under way, and none completes for this long.
+/// The health check fails if commits are in flight and none completes for this long.
 const COMMIT_TIME_MAX: Duration = Duration::from_secs(600);
 const HEALTH_CHECK: &str = "commit";
 
-/// While this many commits are under way, the next waits, and intake with it once that is due.
+/// With this many commits in flight, the next checkpoint waits, and so stops the intake of rows.
 const COMMITS_IN_FLIGHT_MAX: usize = 2;
 
-/// Under a rate limit a chunk is written in parts, each of which takes this share of a second.
+/// Under a rate limit, chunks are written in parts small enough that this many fit in a second.
 const PARTS_PER_SECOND: u32 = 20;
 
-/// What is left to do once a commit is complete.
+/// The positions to report and the dead letters to publish once a commit is complete.
 struct Committed {
     positions: Positions,
     letter_files: Vec<String>,
@@ -52,7 +52,7 @@ struct Load<'a> {
     interval: Duration,
     commit_rows: usize,
     part_rows: usize,
-    /// Part of the input must not be committed.
+    /// Whether the input must be committed completely or not at all, as for an overwrite.
     is_all_or_nothing: bool,
     deletes_all: bool,
     tolerance: ErrorTolerance,
@@ -62,15 +62,15 @@ struct Load<'a> {
     commit_stalls: Histogram,
     bytes_in: u64,
     rows_in: u64,
-    /// Since the last checkpoint.
+    /// The number of rows written since the last checkpoint.
     rows: usize,
     positions: Positions,
     due: Instant,
     commits: FuturesOrdered<BoxFuture<'static, weir_writer::Result<Committed>>>,
 }
 
-/// Loads the job's source, commits at this `interval`, and closes the sink. After an error, nothing
-/// of the open commit shows.
+/// Loads the job's source, commits at this `interval`, and closes the sink. After an error, no row
+/// of the open commit is visible.
 pub(crate) async fn load(
     job: Job<'_>,
     mut sink: Sink,
@@ -112,11 +112,11 @@ pub(crate) async fn load(
         commits: FuturesOrdered::new(),
     };
     let mut outcome = async { load.pump(source.read(schema, rules)?, &signals).await }.await;
-    // The remedy for lost records names the position after all that was read.
+    // Commit what was read, because the error's remedy names the offsets after it.
     if outcome.as_ref().is_err_and(|error| error.is::<DataLoss>()) && !load.is_all_or_nothing {
         outcome = load.checkpoint().await.and(outcome);
     }
-    // Commits that have begun are finished, whatever came after them.
+    // Commits in flight are completed even after a later error.
     let outcome = outcome.and(load.finish_commits().await);
     let (listener, rejected) = (load.resumed.listener.take(), load.tolerance.rejects);
     drop(load);
@@ -140,8 +140,8 @@ pub(crate) async fn load(
     Ok(Summary { stats, rejected, is_keyed: table.is_keyed(), hot_keys, ..Summary::default() })
 }
 
-/// Rolls the open commit back because of `error`, which is the one to report unless the run has
-/// been replaced.
+/// Rolls back the open commit after `error`. Returns the error to report, which is `error` unless
+/// the run has been fenced.
 pub(crate) async fn give_up(
     sink: Sink,
     error: anyhow::Error,
@@ -202,7 +202,7 @@ impl Load<'_> {
         self.checkpoint().await
     }
 
-    /// Writes as much of a chunk as is due before the next look at the clock, and holds the rest.
+    /// Writes as much of a chunk as the rate limit and `commit_rows` allow, and holds the rest.
     async fn take(&mut self, mut chunk: Chunk) -> Result<()> {
         if chunk.is_retracted() {
             return self.retract(&chunk).await;
@@ -212,7 +212,8 @@ impl Load<'_> {
             self.rejects.increment(1);
             return self.pass(&chunk);
         }
-        // A file's commit waits for the next row, so that it also holds the note of the file's end.
+        // For files, the commit waits for the next row, so that it can also record that a file has
+        // ended.
         if self.rows >= self.commit_rows && chunk.batch.num_rows() > 0 {
             self.tolerance.hold(chunk);
             return self.checkpoint().await;
@@ -236,7 +237,7 @@ impl Load<'_> {
         Ok(())
     }
 
-    /// Takes the row of a line that has grown out of the table, before the whole line is loaded.
+    /// Removes the row that was loaded from an unfinished line, before the complete line is loaded.
     async fn retract(&mut self, chunk: &Chunk) -> Result<()> {
         let note = retraction::plan(&self.builder, chunk, self.sink.positions()).await?;
         self.positions.extend(chunk.positions().into_iter().chain(note.clone()));
@@ -246,7 +247,7 @@ impl Load<'_> {
         Ok(())
     }
 
-    /// Moves the position past a chunk.
+    /// Advances the positions and the counters past a chunk.
     fn pass(&mut self, chunk: &Chunk) -> Result<()> {
         self.positions.extend(chunk.positions());
         self.records.increment(chunk.records());

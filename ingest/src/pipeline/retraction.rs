@@ -1,8 +1,9 @@
-//! Takes a row out of an append-only table that was made of the start of a line.
+//! Removes a row from an append-only table if it was loaded from an unfinished line.
 //!
-//! A CSV file that ends in `2,25` may be finished, or may go on as `2,2500`. If it has seemed finished
-//! and then grows, the table has a wrong row. One commit moves the file's position back to the start
-//! of that line, and stores the row's record key. The row is then removed, by this run or the next.
+//! A CSV file that ends in `2,25` may be finished, or may go on as `2,2500`. If it has seemed
+//! finished and then grows, the table has a wrong row. One commit moves the file's position back to
+//! the start of that line, and stores the row's record key. The row is then removed, by this run or
+//! the next.
 
 use anyhow::Result;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_comparator, new_null_array};
@@ -19,7 +20,7 @@ use crate::stored;
 const STORED: &str = "retracted";
 const VERSION: u32 = 1;
 
-/// The row that is to be removed, by Hudi's meta columns.
+/// The row to remove, identified by Hudi's meta columns.
 #[derive(Serialize, Deserialize)]
 struct Retracted {
     v: u32,
@@ -31,9 +32,11 @@ pub(crate) fn is_pending(positions: &Positions) -> bool {
     positions.contains_key(STORED)
 }
 
-/// Finds a stored row that equals the one of `chunk`, and returns the position that names it. Equal
-/// rows cannot be told apart, so any of them will do. There is none if the start of the line went to
-/// the dead letters, which the `stored` positions may rule out.
+/// Finds a stored row that equals the row of `chunk`, and returns the position that names it. Equal
+/// rows cannot be told apart, so any of them will do.
+///
+/// Returns no position if the unfinished line was rejected, and so made no row. That is accepted
+/// only if the `stored` positions show that the table has had dead letters.
 pub(crate) async fn plan(
     builder: &SinkBuilder,
     chunk: &Chunk,
@@ -86,7 +89,7 @@ pub(crate) async fn plan(
     )
 }
 
-/// The first row of `batch` that has the one value of each of the `expected` columns.
+/// Returns the first row of `batch` that matches all `expected` columns, which have one value each.
 fn find(batch: &RecordBatch, expected: &[(String, ArrayRef)]) -> Result<Option<usize>> {
     let mut rows: Vec<_> = (0..batch.num_rows()).collect();
     for (name, value) in expected {
@@ -97,8 +100,8 @@ fn find(batch: &RecordBatch, expected: &[(String, ArrayRef)]) -> Result<Option<u
     Ok(rows.first().copied())
 }
 
-/// Removes the row that the committed `positions` name, if any. It is safe to repeat. Returns the
-/// positions that say that it is done.
+/// Removes the row that the committed `positions` name, if any, and returns the positions that mark
+/// the retraction as done. It is safe to repeat.
 pub(crate) async fn finish(builder: &SinkBuilder, positions: &Positions) -> Result<Positions> {
     let Some(Retracted { partition, record_key, .. }) = stored::get(positions, STORED, VERSION)?
     else {

@@ -20,7 +20,7 @@ pub(crate) async fn run_pipeline(settings: &PipelineSettings) -> Result<Summary>
     Ok(Summary { is_cancelled: settings.cancellation.is_cancelled(), ..summary })
 }
 
-/// Makes a pass over the source, and another for as long as one has held input back.
+/// Makes passes over the source until none defers any input.
 async fn run_passes(settings: &PipelineSettings) -> Result<Summary> {
     let (started, mut total) = (Instant::now(), Summary::default());
     loop {
@@ -55,7 +55,7 @@ async fn run_passes(settings: &PipelineSettings) -> Result<Summary> {
 
 #[derive(Default)]
 struct Pass {
-    /// Nothing if there was nothing to load.
+    /// `None` if there was nothing to load.
     summary: Option<Summary>,
     deferred: Option<Deferred>,
     overwrites: bool,
@@ -109,7 +109,7 @@ async fn pass(settings: &PipelineSettings) -> Result<Pass> {
     Ok(Pass { summary: Some(summary), deferred, overwrites })
 }
 
-/// Takes the table, and finishes what the run before has left.
+/// Takes over the table, and completes any retraction or dead letters that the previous run left.
 async fn open_sink(
     job: &mut Job<'_>,
     table: &DryRun,

@@ -1,4 +1,4 @@
-//! All that a pipeline is told before it runs.
+//! The settings that a pipeline's builder collects.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;

@@ -17,17 +17,17 @@ use crate::record::rows::{Rows, Unchanged};
 pub(crate) struct Chunk {
     pub(crate) batch: RecordBatch,
     pub(crate) unchanged: Unchanged,
-    /// The share of the source's bytes that these rows took.
+    /// The share of the input's bytes that these rows account for.
     pub(crate) input_bytes: u64,
-    /// Why the first record is refused. No row of the chunk is then to be written.
+    /// Why the first record was rejected. If this is set, no row of the chunk may be written.
     pub(crate) rejection: Option<Message>,
-    /// What its file's folders have added to the rows.
+    /// The column values that the file's folders added to the rows.
     pub(crate) folders: Option<Arc<FolderValues>>,
     provenance: Arc<dyn Provenance>,
     envelope: Arc<RecordFormat>,
     first_record: u64,
     end_record: u64,
-    /// Each row's record, where a record need not make exactly one row.
+    /// The index of each row's record, or `None` if each record makes exactly one row.
     of_row: Option<ScalarBuffer<u64>>,
     is_last: bool,
 }
@@ -55,7 +55,7 @@ impl Chunk {
         }
     }
 
-    /// The same rows, parsed from the records before `end_record`.
+    /// Marks the rows as parsed from text records, which end before `end_record`.
     pub(crate) fn of_text(
         self,
         envelope: Arc<RecordFormat>,
@@ -76,17 +76,17 @@ impl Chunk {
         }
     }
 
-    /// Where row `row` of the batch stands in the input, such as `orders.csv, line 17`.
+    /// Returns the location of `row` in the input, such as `orders.csv, line 17`.
     pub(crate) fn origin(&self, row: usize) -> String {
         self.provenance.origin(self.record_of(row).min(self.end_record.saturating_sub(1)))
     }
 
-    /// The keys and values to store with the commit that holds this chunk. Streams have none.
+    /// Returns the positions to store with the commit that holds this chunk. Pipes have none.
     pub(crate) fn positions(&self) -> Vec<(String, String)> {
         self.provenance.positions(self.end_record, self.is_last)
     }
 
-    /// The refused record, as it is kept. A row of Parquet or Arrow is kept as JSON.
+    /// Returns the rejected record as a dead letter. A Parquet or Arrow row is converted to JSON.
     pub(crate) fn letter(&self, spelling: Spelling) -> anyhow::Result<DeadLetter> {
         let raw = match self.provenance.raw(self.first_record) {
             Some(raw) => raw.to_vec(),
@@ -108,17 +108,18 @@ impl Chunk {
             .with_stamp(self.provenance.stamp(self.first_record)))
     }
 
-    /// Whether its row is one that an earlier run has loaded by mistake.
+    /// Returns whether the chunk's row is one that an earlier run loaded from an unfinished line.
     pub(crate) fn is_retracted(&self) -> bool {
         self.provenance.is_retracted()
     }
 
-    /// Whether the rows come from Debezium's envelopes.
+    /// Returns whether the rows come from Debezium's envelopes.
     pub(crate) fn is_of_events(&self) -> bool {
         *self.envelope == RecordFormat::DebeziumJson
     }
 
-    /// Drops the columns that `table` lacks and only other records had, which may have been refused.
+    /// Drops the all-null columns that `table` lacks. They came from other records, which may have
+    /// been rejected, and so must not evolve the schema.
     pub(crate) fn drop_idle_columns(&mut self, table: &Schema) {
         if self.of_row.is_none() || self.is_of_events() {
             return;
@@ -132,7 +133,7 @@ impl Chunk {
         }
     }
 
-    /// Keeps the first `rows` rows and the others of their last record, and returns the rest.
+    /// Keeps the first `rows` rows, rounded up to a whole record, and returns the rest.
     pub(crate) fn split_off(&mut self, mut rows: usize) -> Self {
         let total = self.batch.num_rows();
         while (1..total).contains(&rows) && self.record_of(rows) == self.record_of(rows - 1) {
@@ -153,7 +154,8 @@ impl Chunk {
         rest
     }
 
-    /// What comes before the record of `row`, that record with its `rejection`, and what follows.
+    /// Splits the chunk into the rows before the record of `row`, that record with its `rejection`,
+    /// and the rows after it.
     pub(crate) fn cut_out(mut self, row: usize, rejection: Message) -> [Self; 3] {
         let is_of_record = |other: &usize| self.record_of(*other) == self.record_of(row);
         let first = (0..=row).rev().take_while(is_of_record).last().unwrap_or(row);
@@ -163,7 +165,7 @@ impl Chunk {
     }
 }
 
-/// The part of `bytes` that falls to the first `rows` of `total` rows.
+/// Returns the share of `bytes` that the first `rows` of `total` rows account for.
 pub(crate) fn share(bytes: u64, rows: u64, total: u64) -> u64 {
     if rows >= total {
         return bytes;

@@ -1,4 +1,4 @@
-//! A refused record, in the form in which it is kept and loaded again.
+//! The stored form of a rejected record, from which it can be loaded again.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use crate::cdc::order::Stamp;
 /// Version 2 adds `position` and `folders`. A letter with neither is still written as version 1.
 const VERSION: u32 = 2;
 
-/// What it takes to parse a record again.
+/// The information needed to parse a record again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "format", rename_all = "kebab-case")]
 pub(crate) enum RecordFormat {
@@ -24,7 +24,8 @@ pub(crate) enum RecordFormat {
 /// The end of the name of a file of dead letters.
 pub(crate) const LETTERS_SUFFIX: &str = ".dead.jsonl";
 
-/// Each column that a Hive-style folder gives, with its value as text, from the outermost folder inwards.
+/// Each column that a Hive-style folder gives, with its value as text, from the outermost folder
+/// inwards.
 pub(crate) type FolderValues = Vec<(String, Option<String>)>;
 
 /// How a record is parsed, and the columns that its folders add.
@@ -36,7 +37,7 @@ pub(crate) struct DeadLetter {
     v: u32,
     pub(crate) origin: String,
     pub(crate) reason: String,
-    /// It was refused under `write.operation=delete`.
+    /// Whether the record was rejected under `write.operation=delete`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) deletes: bool,
     /// A change event keeps its stamp, so that it does not replace the rows of later events.
@@ -90,7 +91,8 @@ impl DeadLetter {
         Self { v: if position.is_some() { VERSION } else { self.v }, position, ..self }
     }
 
-    /// The record in a letter's line, for a run in which every row `deletes` or not.
+    /// Parses one line of a dead-letter file into its context, record and stamp. `deletes` says
+    /// whether this run deletes every row, and must match the run that rejected the record.
     pub(crate) fn open(
         line: &[u8],
         deletes: bool,

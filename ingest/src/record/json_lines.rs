@@ -10,7 +10,7 @@ use arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder,
 };
 
-/// The rows as JSON Lines that a pipeline reads back unchanged.
+/// Encodes the rows as JSON Lines that a pipeline reads back unchanged.
 pub fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     let builder =
         WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
@@ -19,7 +19,7 @@ pub fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     Ok(writer.into_inner())
 }
 
-/// The options with which [`json_lines`] encodes values.
+/// Returns the options with which [`json_lines`] encodes values.
 pub fn json_options() -> EncoderOptions {
     EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats))
 }

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// Where a person finds a record.
+/// The location of a record, as messages show it.
 #[derive(Clone, Default)]
 pub(crate) struct Location {
     pub(crate) input: Arc<str>,
-    /// Set for a message, whose number is then its offset and not its line.
+    /// The partition of a Kafka message. If it is set, `number` is an offset and not a line number.
     pub(crate) partition: Option<i32>,
     pub(crate) number: u64,
 }

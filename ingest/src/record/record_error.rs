@@ -15,7 +15,7 @@ pub(crate) struct RecordError(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
-    /// From the innermost field outwards.
+    /// The path of the field at fault, with the innermost name first.
     path: Vec<String>,
     problem: Message,
     may_be_header: bool,
@@ -23,18 +23,19 @@ struct Details {
     is_fatal: bool,
 }
 
-/// How a table could grow so that a record fits.
+/// A schema change that would make a record fit.
 #[derive(Debug)]
 pub(crate) enum SchemaChange {
     NewField,
-    /// The field at fault takes this type.
+    /// The field at fault is widened to this type.
     Wider(DataType),
-    /// The record states its columns.
+    /// The record carries its own schema, with these columns.
     To(Fields),
 }
 
 impl RecordError {
-    /// `problem` is one or more whole sentences, the first in lower case, with the remedy.
+    /// Creates an error. `problem` is one or more sentences that start in lower case and give the
+    /// remedy.
     #[cold]
     pub(crate) fn new(problem: impl Into<Message>) -> Self {
         Self(Box::new(Details {
@@ -68,7 +69,7 @@ impl RecordError {
         self
     }
 
-    /// Notes that the input as a whole cannot be loaded so, which no dead letter would mend.
+    /// Marks the error as one of the whole input, so that it stops the run even with dead letters.
     pub(crate) fn fatal(mut self) -> Self {
         self.0.is_fatal = true;
         self
@@ -78,12 +79,13 @@ impl RecordError {
         self.0.is_fatal
     }
 
-    /// With the field's path, from the innermost name outwards.
+    /// Returns the schema change that would fix the error, and the field's path, innermost name
+    /// first.
     pub(crate) fn schema_change(&self) -> Option<(&SchemaChange, &[String])> {
         Some((self.0.schema_change.as_ref()?, &self.0.path))
     }
 
-    /// The field and its problem.
+    /// Returns the field's name and its problem, without the location.
     pub(crate) fn reason(&self) -> Message {
         let path: Vec<_> = self.0.path.iter().rev().map(String::as_str).collect();
         match quoted(&path.join(".")) {
@@ -92,7 +94,7 @@ impl RecordError {
         }
     }
 
-    /// The whole message, for the record that starts on `line` of the input `name`.
+    /// Returns the full error for the record that starts on `line` of the input `name`.
     pub(crate) fn at(self, name: &str, line: u64) -> anyhow::Error {
         self.of(&Location { input: name.into(), partition: None, number: line })
     }
@@ -116,7 +118,7 @@ impl RecordError {
     }
 }
 
-/// The remedy for a bad record of a topic.
+/// Returns the remedy for a bad record in a topic.
 pub(crate) fn past_a_message() -> Message {
     message!(
         "To go on past a message, which cannot be changed, keep it aside with ",

@@ -1,4 +1,4 @@
-//! Decoded rows, and which of their columns they leave as they are stored.
+//! Decoded rows, and the columns in which they keep the stored values.
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::Fields;
@@ -12,25 +12,27 @@ pub(crate) struct Rows {
 /// The columns whose stored values an upsert keeps.
 #[derive(Clone)]
 pub(crate) enum Unchanged {
-    /// Those that the batch lacks, unless `write.missing.columns` says otherwise.
+    /// The columns that the batch lacks, unless `write.missing.columns` says otherwise.
     Missing,
     None,
-    /// For each row, their names with commas between.
+    /// The comma-separated names of the columns, for each row.
     PerRow(StringArray),
 }
 
 impl Rows {
-    /// The rows of an input whose header or schema names its columns.
+    /// Wraps rows from an input whose header or schema names its columns. Other columns are
+    /// unchanged.
     pub(crate) fn named(batch: RecordBatch) -> Self {
         Self { batch, unchanged: Unchanged::Missing }
     }
 
-    /// Rows that have a null in each column that they lack.
+    /// Wraps complete rows, in which a missing column is null.
     pub(crate) fn whole(batch: RecordBatch) -> Self {
         Self { batch, unchanged: Unchanged::None }
     }
 
-    /// Whole rows, but for the columns of `table` whose indices `by_row` has for each.
+    /// Wraps rows that are complete except for the columns of `table` that `by_row` lists for each
+    /// row.
     pub(crate) fn with_unchanged(
         batch: RecordBatch,
         table: &Fields,
@@ -56,7 +58,7 @@ impl Unchanged {
         }
     }
 
-    /// Writes the rows that this describes.
+    /// Writes `batch` to `sink`, keeping the stored values of these columns.
     pub(crate) async fn write(
         &self,
         batch: &RecordBatch,

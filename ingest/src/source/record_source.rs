@@ -1,4 +1,4 @@
-//! What a pipeline asks of a source.
+//! The interface between a pipeline and its source.
 
 use std::sync::Arc;
 
@@ -22,10 +22,10 @@ use crate::workers::{Chunks, Jobs, Transform};
 pub(crate) trait Source {
     fn describe(&self) -> SourceInfo;
 
-    /// The columns of a new table. There are none if no record names one.
+    /// Infers the columns of a new table. The result is empty if no record has a column.
     async fn infer_schema(&mut self) -> Result<InferredSchema>;
 
-    /// Leaves out what the `stored` positions say that the table has. It is called again if those
+    /// Skips what the `stored` positions say that the table has loaded. It is called again if they
     /// change before the pipeline owns the table.
     async fn resume(
         &mut self,
@@ -39,7 +39,7 @@ pub(crate) trait Source {
 }
 
 pub(crate) struct SourceInfo {
-    /// The name of a job that reads this source and has none of its own.
+    /// The default job name for this source.
     pub(crate) job_name: String,
     pub(crate) kind: SourceKind,
     /// The bytes that are left to read, if that is known.
@@ -50,11 +50,11 @@ pub(crate) struct SourceInfo {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SourceKind {
-    /// It has an end, and can be read again.
+    /// The source has an end, and can be read again.
     Files,
-    /// What is taken from it cannot be read again.
+    /// The source can be read only once.
     Pipe,
-    /// It can be read again, but a bad record cannot be mended.
+    /// The source can be read again, but a bad record in it cannot be corrected.
     Log { is_bounded: bool },
 }
 
@@ -66,14 +66,14 @@ pub(crate) struct InferredSchema {
 }
 
 impl InferredSchema {
-    /// The columns of `union`, less those whose type no value and no setting tells.
+    /// Takes the columns of `union`, except those whose type is neither inferred nor stated.
     pub(crate) fn of(union: SchemaUnion, options: &ReadOptions) -> Result<Self> {
         let mut renamed = Vec::new();
         Ok(Self { fields: column_types::settle(&union.finish(&mut renamed)?, options)?, renamed })
     }
 }
 
-/// What is left to do for a source, beside reading it.
+/// What the pipeline must do for a resumed source, besides reading it.
 #[derive(Default)]
 pub(crate) struct Resumed {
     /// Positions to store with the first commit.
@@ -82,7 +82,7 @@ pub(crate) struct Resumed {
     pub(crate) is_urgent: bool,
     /// Positions to store once all is read. They are committed even if there is no record.
     pub(crate) last: Positions,
-    /// Set if nothing is left to read.
+    /// Whether nothing is left to read.
     pub(crate) is_exhausted: bool,
     /// The number of files, if all of them are loaded already.
     pub(crate) all_loaded: Option<usize>,
@@ -90,30 +90,31 @@ pub(crate) struct Resumed {
     pub(crate) listener: Option<Box<dyn CheckpointListener>>,
 }
 
-/// Input that is left out of this pass, and may be taken by another.
+/// Input that is left out of this pass, and may be read by a later one.
 pub(crate) struct Deferred {
-    /// Nothing at all may be written in this pass.
+    /// Whether this pass must write nothing at all.
     pub(crate) blocks_all: bool,
-    /// Waits until the input is ready, and says whether another pass can read it.
+    /// Waits until the input is ready, and returns whether another pass can read it.
     pub(crate) ready: LocalBoxFuture<'static, Result<bool>>,
 }
 
-/// The part of a source that follows the commits.
+/// Hooks by which a source takes part in checkpoints and commits.
 #[async_trait(?Send)]
 pub(crate) trait CheckpointListener {
-    /// May change the positions that a checkpoint is about to store.
+    /// Lets the source change the positions that a checkpoint is about to store.
     async fn before_checkpoint(&mut self, _positions: &mut Positions) -> Result<()> {
         Ok(())
     }
 
-    /// The table has stored these positions. A first call with none says that the pipeline owns it.
+    /// Reports that these positions are committed. It is first called with none, when the pipeline
+    /// takes over the table.
     fn committed(&mut self, _positions: &Positions) {}
 
-    /// The last commit is complete.
+    /// Reports that the last commit is complete.
     async fn close(&mut self) {}
 }
 
-/// Starts the workers of a source, whose `submit` gives them their jobs.
+/// Starts a source's workers, and runs `submit` to give them their jobs.
 pub(crate) fn start_reading(
     schema: &SchemaRef,
     rules: Rules,

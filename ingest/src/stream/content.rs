@@ -1,7 +1,7 @@
-//! The bytes of an input, decompressed, with a look at the first of them.
+//! The decompressed bytes of an input, with look-ahead.
 //!
-//! Crates that sniff compression read five bytes first. This reads no more than it needs to tell, so
-//! that a short first record of a pipe is passed on at once, and a shorter file is no error.
+//! Crates that detect compression read five bytes first. This reads only as many as it needs, so
+//! that a short first record in a pipe is passed on at once, and a shorter file is not an error.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
@@ -18,7 +18,8 @@ use crate::stream::shared_file::SharedFile;
 pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 pub(crate) const ARROW_FILE_MAGIC: &[u8] = b"ARROW1\0\0";
 const ARROW_STREAM_MAGIC: &[u8] = b"\xFF\xFF\xFF\xFF";
-/// With the first byte of the Thrift struct that follows, so that a header `PAR1,PAR2` is text.
+/// This includes the first byte of the Thrift struct that follows, so that a CSV header `PAR1,PAR2`
+/// does not match.
 const PARQUET_MAGIC: &[u8] = b"PAR1\x15";
 const GZIP_MAGIC: &[u8] = b"\x1F\x8B";
 const ZSTD_MAGIC: &[u8] = b"\x28\xB5\x2F\xFD";
@@ -45,7 +46,7 @@ impl<R: Read> Read for Metered<R> {
     }
 }
 
-/// The content of the regular file at `path`. Opening a pipe could wait for ever.
+/// Opens the content of the regular file at `path`. Fails for a pipe, since opening it could block.
 pub(crate) fn content_of(path: &Path) -> io::Result<Content> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is no longer a file"));
@@ -53,17 +54,17 @@ pub(crate) fn content_of(path: &Path) -> io::Result<Content> {
     Content::new(SharedFile::new(File::open(path)?)?.reader_at(0))
 }
 
-/// The content of an input.
+/// The decompressed bytes of an input, which can be peeked at.
 pub(crate) struct Content {
     reader: Box<dyn Read + Send>,
-    /// Bytes that were looked at, and not yet read.
+    /// Bytes that were peeked at, and not yet read.
     ahead: Vec<u8>,
     compression: Option<&'static str>,
     pub(crate) meter: Meter,
 }
 
 impl Content {
-    /// Compression is known by its magic number, as streams have no name to tell it.
+    /// Wraps `raw`, and detects compression by its magic number, as a stream has no file name.
     pub(crate) fn new(raw: impl Read + Send + 'static) -> io::Result<Self> {
         let meter = Meter::default();
         let mut plain = Self {
@@ -87,7 +88,7 @@ impl Content {
         self.compression.is_some()
     }
 
-    /// The byte `index` places ahead. It waits for no byte after that one.
+    /// Returns the byte `index` places ahead, without waiting for any later byte.
     pub(crate) fn peek(&mut self, index: usize) -> io::Result<Option<u8>> {
         while self.ahead.len() <= index {
             let mut buffer = [0; 512];
@@ -108,7 +109,7 @@ impl Content {
         Ok(true)
     }
 
-    /// The binary format whose magic number the content starts with.
+    /// Returns the binary format whose magic number the content starts with.
     pub(crate) fn binary_format(&mut self) -> io::Result<Option<FormatKind>> {
         Ok(if self.starts_with(PARQUET_MAGIC)? {
             Some(FormatKind::Parquet)
@@ -123,7 +124,8 @@ impl Content {
         loop {
             match (self.reader.read(buffer), self.compression) {
                 (Err(error), _) if error.kind() == io::ErrorKind::Interrupted => {}
-                // The kind changes too: Arrow's reader takes an unexpected end for a clean one.
+                // This also changes the error's kind, because Arrow's reader takes `UnexpectedEof`
+                // for a clean end.
                 (Err(error), Some(compression)) if !is_cancellation(&error) => {
                     return Err(io::Error::other(format!(
                         "the {compression} data is cut short or damaged ({error}). Copy or \

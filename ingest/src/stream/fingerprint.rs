@@ -11,7 +11,7 @@ use memchr::memchr3_iter;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-/// No head is longer. Tables store heads, so neither this nor [`head_lengths`] may change.
+/// The longest head. Tables store head hashes, so neither this nor [`head_lengths`] may change.
 pub(crate) const HEAD_BYTES_MAX: usize = 64 << 10;
 const READ_BYTES: usize = 64 << 10;
 
@@ -40,7 +40,7 @@ pub(crate) struct Fingerprint {
     hasher: Xxh3Default,
     bytes: u64,
     last_byte: Option<u8>,
-    /// The first [`HEAD_BYTES_MAX`] of them.
+    /// The first [`HEAD_BYTES_MAX`] of the hashed bytes.
     start: Arc<Vec<u8>>,
 }
 
@@ -88,13 +88,13 @@ impl Fingerprint {
         Digest(self.hasher.digest())
     }
 
-    /// Whether the first `bytes`, which are at most [`HEAD_BYTES_MAX`], have this hash.
+    /// Returns whether the first `bytes`, which are at most [`HEAD_BYTES_MAX`], have this hash.
     pub(crate) fn starts_with(&self, bytes: u64, digest: Digest) -> bool {
         self.start.get(..bytes as usize).is_some_and(|start| xxh3_64(start) == digest.0)
     }
 
-    /// The hash of the longest head. One that ends within a last line is passed over, since that line
-    /// may still grow, unless no more than a header would be left.
+    /// Returns the hash of the longest head. A head that ends in an unterminated last line is
+    /// skipped, since that line may still grow, unless that would leave no more than a header.
     pub(crate) fn head(&self) -> Digest {
         let mut lengths = head_lengths(&self.start);
         let may_grow = self.start.len() < HEAD_BYTES_MAX && self.last_byte != Some(b'}');
@@ -105,7 +105,7 @@ impl Fingerprint {
         Digest(xxh3_64(&self.start[..length]))
     }
 
-    /// Every [`Self::head`] that these bytes had when there were fewer of them, and have now.
+    /// Returns every [`Self::head`] that these bytes have, or had when the file was shorter.
     pub(crate) fn heads(&self) -> Vec<Digest> {
         let lengths = head_lengths(&self.start).into_iter();
         lengths.map(|length| Digest(xxh3_64(&self.start[..length]))).collect()
@@ -116,7 +116,8 @@ pub(crate) fn buffered<R: Read>(reader: R) -> BufReader<R> {
     BufReader::with_capacity(READ_BYTES, reader)
 }
 
-/// Where a head may end: where the 1st, 2nd, 3rd, 4th, 6th, 8th, 12th... line or JSON object ends.
+/// Returns the lengths that a head may have: the ends of the 1st, 2nd, 3rd, 4th, 6th, 8th, 12th...
+/// line or JSON object.
 ///
 /// So a file has few heads to look up, and yet two files share their longest head only if they
 /// share most of their lines. A last line counts the same with and without its line end.

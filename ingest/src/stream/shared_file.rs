@@ -28,7 +28,7 @@ impl SharedFile {
         self.bytes
     }
 
-    /// The file as it is now.
+    /// Returns the file's current metadata.
     pub(crate) fn metadata(&self) -> io::Result<std::fs::Metadata> {
         self.file.metadata()
     }

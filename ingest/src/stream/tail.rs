@@ -1,7 +1,7 @@
-//! Tells whether a file that ends within a record is finished, or is still being written.
+//! Decides whether a file that ends within a record is finished, or is still being written.
 //!
-//! Its bytes cannot say: `2,25` may be a last line without a line end, or the start of `2,2500`. So
-//! this looks for a writer.
+//! The content cannot show that: `2,25` may be a last line without a line end, or the start of
+//! `2,2500`. So this looks for a writer.
 
 use std::collections::HashSet;
 use std::fs;
@@ -16,21 +16,25 @@ use weir_storage::{Clock, SystemClock};
 
 use crate::stream::shared_file::SharedFile;
 
-/// A file that has changed more recently than this is watched for the rest of this time.
+/// A file must have been unchanged for this long to count as finished. A newer one is polled until
+/// then.
 const WATCH_TIME: Duration = Duration::from_secs(3);
-/// Where the line itself looks unfinished, the file must have been unchanged for this long.
+/// How long a file must have been unchanged if its last line looks unfinished, or if its writer is
+/// known to end its lines.
 const REST_TIME: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// How long one look at the open files of all processes is used.
+/// How long the list of all processes' open files is cached.
 const OPEN_FILES_LIFETIME: Duration = Duration::from_secs(1);
 
 /// The end of a file, as it was when the file was opened.
 pub(crate) struct Tail {
     file: SharedFile,
     path: PathBuf,
-    /// Since when the file is known to have this length. Its clock may be another machine's.
+    /// Since when the file is known to have this length. Its modification time may come from
+    /// another machine's clock.
     seen_since: Instant,
-    /// An earlier run found the file with a last line end, so its writer ends its lines.
+    /// Whether an earlier run saw the file end with a line end, which shows that its writer ends
+    /// its lines.
     has_ended_lines: bool,
 }
 
@@ -44,7 +48,8 @@ impl Tail {
         Self { file, path, seen_since, has_ended_lines }
     }
 
-    /// Blocks for up to [`WATCH_TIME`]. `looks_unfinished` says that the record lacks a part.
+    /// Returns whether the file is still being written, which blocks for up to [`WATCH_TIME`].
+    /// `looks_unfinished` means that the last record is visibly incomplete.
     pub(crate) fn is_being_written(&self, looks_unfinished: bool) -> io::Result<bool> {
         loop {
             let now = self.file.metadata()?;
@@ -74,8 +79,8 @@ fn is_open_for_writing(path: &Path) -> bool {
     open_files.get_or_insert_with(list).1.contains(path)
 }
 
-/// On Linux, a link in `/proc/PID/fd` is writable if its descriptor is. Only the processes that
-/// this user may look at show.
+/// Lists the files that are open for writing, in the processes that this user may inspect. On
+/// Linux, a link in `/proc/PID/fd` is writable if its descriptor is.
 fn files_open_for_writing() -> HashSet<PathBuf> {
     let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
     let is_process =

@@ -23,7 +23,7 @@ pub(super) fn ids(range: Range<i64>) -> RecordBatch {
     batch(vec![("id", Arc::new(Int64Array::from_iter_values(range)))])
 }
 
-/// A row group for each batch, and no size statistics, as older writers leave them.
+/// Writes a row group for each batch, without size statistics, as older writers do.
 pub(super) fn parquet(batches: &[RecordBatch]) -> Vec<u8> {
     let properties = WriterProperties::builder().set_statistics_enabled(EnabledStatistics::None);
     let mut writer =

@@ -1,4 +1,4 @@
-//! Debezium's events, mutated.
+//! Fuzzes the parser with mutated Debezium events.
 
 use super::fuzz::{mutant, seeds};
 use super::{Folder, Loaded};

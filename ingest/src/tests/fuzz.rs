@@ -1,5 +1,5 @@
-//! Seeded mutations of what weir parses. Each gives rows or an error: no panic, and no allocation by
-//! a length that it states. `WEIR_FUZZ_SEEDS=0..1000000` searches further.
+//! Parses seeded mutations of weir's files. Each must give rows or an error, and must not panic or
+//! allocate by a corrupt length. Set `WEIR_FUZZ_SEEDS=0..1000000` to search further.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 use weir_timeline::DataFileName;
 use weir_writer::{DELETE_FLAG, Positions, Sink, Table};
 
-/// Going past it ends the tests at once.
+/// Caps the heap at 1 GiB, so that a huge allocation aborts the tests at once.
 #[global_allocator]
 static ALLOCATOR: cap::Cap<mimalloc::MiMalloc> = cap::Cap::new(mimalloc::MiMalloc, 1 << 30);
 
@@ -41,7 +41,7 @@ pub(crate) fn seeds(by_default: u64) -> Range<u64> {
     range.map_or(0..by_default, |(start, end)| start.parse().unwrap()..end.parse().unwrap())
 }
 
-/// Says its seed if the test panics.
+/// Mutated bytes, which print their seed if the test panics.
 pub(crate) struct Mutant {
     seed: u64,
     pub(crate) bytes: Vec<u8>,
@@ -55,7 +55,8 @@ impl Drop for Mutant {
     }
 }
 
-/// With `keeps_length` every outer length stays true, so that the inner parsers are reached.
+/// Mutates `original`. With `keeps_length`, outer lengths stay valid, so that the inner parsers are
+/// reached.
 pub(crate) fn mutant(original: &[u8], seed: u64, keeps_length: bool) -> Mutant {
     let (random, mut bytes) = (&mut StdRng::seed_from_u64(seed), original.to_vec());
     for _ in 0..random.random_range(1..=3) {
@@ -85,7 +86,7 @@ pub(crate) fn mutant(original: &[u8], seed: u64, keeps_length: bool) -> Mutant {
     Mutant { seed, bytes }
 }
 
-/// A base file, and a log with a block of rows and one of deletes.
+/// Creates a table with a base file, and a log with a data block and a delete block.
 async fn create(table: &str, block_format: &str) {
     let numbers = |values: [i64; 3]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
     let rows = |version, deletes: [bool; 3]| {
@@ -119,11 +120,12 @@ async fn count_rows(table: &str) -> weir_writer::Result<usize> {
     rows.try_fold(0, async |count, batch| Ok(count + batch.num_rows())).await
 }
 
-/// The file as another writer might have made it. Checksums would keep every mutation from the parsers.
+/// Disables a file's checksums, as if another writer had made it. Otherwise they would catch every
+/// mutation before the parsers saw it.
 fn without_checksums(mut file: Vec<u8>) -> Vec<u8> {
     let find = |file: &[u8], mark: &[u8]| Vec::from_iter(memchr::memmem::find_iter(file, mark));
     for at in find(&file, b"weir.checksums:") {
-        // The last byte of this header entry's key, which stands before the entry's length.
+        // This is the last byte of the header entry's key, just before the entry's length.
         file[at - 5] = 6;
     }
     for at in [find(&file, b"weir.checksums"), find(&file, b"weirSUM")].concat() {

@@ -12,7 +12,7 @@ fn csv(rows: std::ops::Range<usize>) -> String {
     format!("id\n{}\n", numbers(rows).join("\n"))
 }
 
-/// The files that a run holds back, and the rows that it loads.
+/// Returns the files that a run holds back, and the rows that it loads.
 fn held_and_loaded(table: &mut Table, folder: &Folder) -> (String, String) {
     let run = table.run(folder.open("", "").unwrap()).unwrap();
     (run.held.join(","), run.loaded.rows().join(","))
@@ -47,7 +47,7 @@ fn a_rotated_log_gives_each_row_once_and_in_order() {
     folder.write("app.csv", csv(0..2));
     assert_eq!(table.load(&folder), "0,1");
 
-    // It grows, and is rotated twice before the next run.
+    // The log grows, and is rotated twice before the next run.
     folder.write("app.csv.2.gz", gzip(&csv(0..3)));
     folder.write("app.csv.1", csv(3..5));
     folder.write("app.csv", csv(5..6));
@@ -97,7 +97,7 @@ fn a_copy_is_held_back_until_the_original_has_gone() {
         }
         folder.write("b.csv", "id\n-1\n");
         assert_eq!(held_and_loaded(&mut table, &folder), ("a.csv.gz".into(), "-1".into()));
-        // It is held also when the original is no input.
+        // The copy is held even if the original is not an input.
         assert_eq!(table.run(folder.open("a.csv.gz", "").unwrap()).unwrap().held, ["a.csv.gz"]);
         folder.remove("a.csv");
         assert_eq!(table.load(&folder), "");
@@ -190,7 +190,7 @@ fn files_that_were_loaded_long_ago_are_known_and_take_no_room() {
     assert!(table.refusal(&folder).contains("5.csv: the file has changed"));
 }
 
-/// The position that format 1 stored for a whole file with this content.
+/// Returns the position that format 1 stored for a whole file with this content.
 fn released(folder: &Folder, name: &str, content: &[u8], rows: usize) -> (String, String) {
     let path = folder.path("").canonicalize().unwrap().join(name);
     let (bytes, hash) = (content.len(), xxh3_64(content));
@@ -252,7 +252,7 @@ fn a_job_of_format_1_without_subfolders_is_never_asked() {
     assert_eq!(table.load(&folder), "2");
 }
 
-/// The rows that a run with these flags loads, or why it stops.
+/// Returns the rows that a run with these settings loads, or its error.
 fn outcome(table: &mut Table, folder: &Folder, name: &str, flags: &str) -> Result<String, String> {
     let run = table.run(folder.open(name, flags).unwrap()).map_err(super::text)?;
     Ok(run.loaded.rows().join(","))

@@ -48,7 +48,7 @@ impl Folder {
         self.0.path().join(name)
     }
 
-    /// A file that was finished long ago.
+    /// Writes a file that looks as if it was finished long ago.
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), content).unwrap();
@@ -101,7 +101,7 @@ fn list(paths: impl IntoIterator<Item = PathBuf>, flags: &str) -> Result<InputFi
     InputFiles::list(&config, &options, &OwnFolders::default())
 }
 
-/// An error's text, with its settings in the form that [`list`] takes.
+/// Returns an error's text, with its settings in the form that [`list`] takes.
 fn text(error: anyhow::Error) -> String {
     message_of(&error).spelled(|term| match term {
         Term::Setting(path) => Some(format!(
@@ -149,7 +149,7 @@ impl Loaded {
         loaded
     }
 
-    /// Splits the chunks wherever a commit of so many rows would end.
+    /// Splits the chunks wherever a commit of `every` rows would end.
     fn cut(&mut self, every: usize) {
         let mut rows = 0;
         for mut chunk in std::mem::take(&mut self.chunks) {
@@ -217,7 +217,7 @@ fn table(columns: &[(&str, DataType)]) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-/// Each row as its values with `|` between them, and `~` for null.
+/// Returns each row as its values with `|` between them, and `~` for null.
 fn rows(batch: &RecordBatch) -> Vec<String> {
     let options = FormatOptions::new().with_null("~");
     let columns: Vec<_> = (batch.columns().iter())

@@ -21,7 +21,7 @@ pub(super) struct Table {
     _folder: Folder,
 }
 
-/// What one run came to.
+/// The result of one run.
 pub(super) struct Run {
     pub(super) resume: Resume,
     pub(super) held: Vec<String>,
@@ -66,14 +66,14 @@ impl Table {
         self.stored.retain(|_, position| !position.is_empty());
     }
 
-    /// Reads what is left of the inputs, and commits all that came.
+    /// Reads what is left of the inputs, and commits all of it.
     pub(super) fn run(&mut self, inputs: InputFiles) -> Result<Run> {
         let run = self.read(inputs, None)?;
         self.commit(&run.resume.updates, &run.loaded.chunks);
         Ok(run)
     }
 
-    /// The rows that a run over the folder adds. It must hold nothing back.
+    /// Returns the rows that a run over the folder adds, and asserts that it holds no file back.
     #[track_caller]
     pub(super) fn load(&mut self, folder: &Folder) -> String {
         let run = self.run(folder.open("", "").unwrap()).unwrap();
@@ -87,7 +87,7 @@ impl Table {
     }
 }
 
-/// A file's inode differs from run to run.
+/// Removes the inodes from the positions, since they differ from run to run.
 fn without_inodes(stored: &Positions) -> Positions {
     let without = |(key, json): (&String, &String)| {
         let mut position: serde_json::Map<_, _> = serde_json::from_str(json).unwrap();

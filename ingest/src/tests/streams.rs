@@ -13,7 +13,8 @@ use crate::source::files::inputs::InputFiles;
 use crate::target::Rules;
 use crate::workers::Chunks;
 
-/// As with process substitution. The reader must live until the input has opened it.
+/// Opens a pipe as an input, as process substitution does. The returned reader must live until the
+/// input has opened it.
 fn pipe(first: impl AsRef<[u8]>) -> (InputFiles, PipeWriter, PipeReader) {
     let (reader, mut writer) = std::io::pipe().unwrap();
     writer.write_all(first.as_ref()).unwrap();

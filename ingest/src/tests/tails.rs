@@ -13,7 +13,7 @@ fn append(folder: &Folder, name: &str, text: &str) -> File {
     file
 }
 
-/// The rows and the number of rejects of a run with dead letters.
+/// Returns the rows and the number of rejects of a run with dead letters.
 fn load_leniently(table: &mut Table, folder: &Folder) -> (String, usize) {
     let mut inputs = folder.open("", "").unwrap();
     inputs.options.keeps_rejects = true;

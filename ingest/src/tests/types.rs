@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 
 use super::{Loaded, load, numbers, table};
 
-/// One value a line; `;` stands between them in `values`.
+/// Loads a CSV file of one column, whose `values` are separated by `;`.
 fn column(values: &str, flags: &str, data_type: Option<&DataType>) -> Loaded {
     let content = format!("v\n{}\n", values.replace(';', "\n"));
     let schema = data_type.map(|data_type| table(&[("v", data_type.clone())]));

@@ -50,7 +50,8 @@ impl Ipc {
         std::iter::from_fn(next).any(|batch| batch.num_rows() > 0)
     }
 
-    /// Decodes on this thread: batches are mostly stored as they are in memory.
+    /// Submits the rows that are not loaded yet. It decodes on this thread, because IPC batches are
+    /// mostly stored in their in-memory layout.
     pub(crate) fn read(
         mut self,
         rows: &Arc<RowProvenance>,
@@ -97,7 +98,7 @@ impl Ipc {
                 if let Some(batch) = reader.next().transpose()? {
                     return Ok(Some(batch));
                 }
-                // Streams that were joined end to end must not lose all but the first.
+                // Several streams may have been concatenated, so check whether another one follows.
                 if reader.get_mut().peek(0)?.is_none() {
                     return Ok(None);
                 }
@@ -120,7 +121,7 @@ impl Ipc {
 }
 
 fn stream_reader(mut content: Content) -> Result<StreamReader<Content>> {
-    // Without this, the first bytes of anything would be taken for a length to read.
+    // Without this check, the first bytes of any other data would be taken for a message length.
     ensure!(content.binary_format()?.is_some(), "it does not start as Arrow IPC does");
     Ok(StreamReader::try_new(content, None)?)
 }

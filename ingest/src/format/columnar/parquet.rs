@@ -32,7 +32,7 @@ use crate::record::rows::Rows;
 use crate::stream::shared_file::SharedFile;
 use crate::workers::{Jobs, Output};
 
-/// What decoding a column usually holds: a page and a dictionary, of 1 MiB each.
+/// The memory that decoding a column usually takes: a page and a dictionary of 1 MiB each.
 const COLUMN_WORKING_BYTES: usize = 2 << 20;
 
 #[derive(Clone)]
@@ -66,7 +66,8 @@ impl Parquet {
         row_count(self.metadata.metadata().row_groups()) > 0
     }
 
-    /// Submits the row groups that are left. Returns the end if no chunk will mark it.
+    /// Submits the row groups that are not loaded yet. Returns an [`End`] if no rows are left,
+    /// since no chunk will then mark the file as fully loaded.
     pub(crate) fn read(
         self,
         rows: &Arc<RowProvenance>,
@@ -84,7 +85,7 @@ impl Parquet {
                 continue;
             }
             let row_bytes = self.decoded_bytes(group) / (end_row - group_start) as usize + 1;
-            // A quarter is left for rows that are wider than the average.
+            // A quarter of the chunk is left for rows that are wider than the average.
             let batch_rows = (memory.chunk_bytes() * 3 / 4 / row_bytes).clamp(1, CHUNK_ROWS_MAX);
             let batch_bytes = batch_rows * row_bytes;
             let batches = (end_row - first_row).div_ceil(batch_rows as u64) as usize;
@@ -111,7 +112,7 @@ impl Parquet {
             .then(|| End { rows: file_rows, input_bytes: rows.bytes_left.unwrap_or(0) }))
     }
 
-    /// About how large a row group is as Arrow arrays.
+    /// Estimates the size of a row group as Arrow arrays.
     fn decoded_bytes(&self, group: &RowGroupMetaData) -> usize {
         let column_bytes = |column: &ColumnChunkMetaData| {
             let values = size(column.num_values());
@@ -133,7 +134,8 @@ impl Parquet {
         (group.columns().iter().map(column_bytes)).fold(0, usize::saturating_add)
     }
 
-    /// Older writers do not record decoded sizes, and a dictionary hides how long the values are.
+    /// Returns the mean size of the column's dictionary entries, if it has a dictionary. Older
+    /// writers do not record decoded sizes, and dictionary encoding hides how long the values are.
     fn mean_dictionary_entry_bytes(&self, column: &ColumnChunkMetaData) -> Option<usize> {
         column.dictionary_page_offset()?;
         let file = Arc::new(self.file.clone());
@@ -152,7 +154,7 @@ struct RowGroupJob {
     rows: Arc<RowProvenance>,
     index: usize,
     skipped_rows: usize,
-    /// This and the next two count from the start of the file.
+    /// This and the next two fields count rows from the start of the file.
     next_row: u64,
     end_row: u64,
     file_rows: u64,
@@ -205,7 +207,7 @@ impl RowGroupJob {
     }
 }
 
-/// The share of the file's bytes that falls to its first `rows` rows.
+/// Returns the share of the file's bytes that its first `rows` rows account for.
 pub(crate) fn bytes_before(file: &SharedFile, rows: u64) -> io::Result<u64> {
     let metadata = ParquetMetaDataReader::new().parse_and_finish(file)?;
     Ok(share(file.bytes(), rows, row_count(metadata.row_groups())))
@@ -215,13 +217,13 @@ fn row_count(groups: &[RowGroupMetaData]) -> u64 {
     (groups.iter().map(|group| size(group.num_rows()) as u64)).sum()
 }
 
-/// A size from the footer, which may hold anything.
+/// Clamps a size from the footer, which may be corrupt, to a usable range.
 fn size(number: i64) -> usize {
     number.clamp(0, 1 << 40) as usize
 }
 
-/// Spark's INT96 timestamps are instants in microseconds. As nanoseconds, which is the reader's
-/// default, a year such as 9999 would silently wrap around.
+/// Returns `field` with its INT96 timestamps typed as UTC microseconds, which is what Spark writes.
+/// In the reader's default of nanoseconds, a year such as 9999 would silently overflow.
 fn int96_as_micros(field: &FieldRef, leaves: &mut dyn Iterator<Item = Type>) -> FieldRef {
     let data_type = match field.data_type() {
         nested if nested.is_nested() => {
@@ -235,8 +237,8 @@ fn int96_as_micros(field: &FieldRef, leaves: &mut dyn Iterator<Item = Type>) -> 
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-/// Impala and Hive put nanoseconds in INT96 timestamps, which reading them as microseconds would
-/// drop in silence.
+/// Fails if an INT96 timestamp is finer than a microsecond. Impala and Hive write nanoseconds,
+/// which reading them as microseconds would silently drop.
 fn check_int96(file: &SharedFile, group: &RowGroupMetaData) -> Result<()> {
     for column in group.columns().iter().filter(|column| column.column_type() == Type::INT96) {
         let rows = size(group.num_rows());

@@ -1,4 +1,4 @@
-//! Where the rows of a Parquet or Arrow input are.
+//! Locates the rows of a Parquet or Arrow input, for messages and positions.
 
 use std::sync::Arc;
 
@@ -12,20 +12,20 @@ use crate::setting;
 use crate::stream::byte_stream::Bookmark;
 use crate::stream::fingerprint::Fingerprint;
 
-/// The end of a file that no chunk has marked as loaded whole.
+/// The end of a file that no chunk has marked as fully loaded.
 pub(crate) struct End {
     pub(crate) rows: u64,
-    /// What the chunks have not accounted for.
+    /// The input bytes that no chunk has accounted for.
     pub(crate) input_bytes: u64,
 }
 
-/// The rows of a whole input.
+/// The provenance of all rows of one input.
 pub(crate) struct RowProvenance {
     pub(crate) name: Arc<str>,
     pub(crate) stored_as: Option<(Arc<dyn Bookmark>, Fingerprint)>,
-    /// The rows that the table has.
+    /// The number of rows that the table has already loaded.
     pub(crate) loaded_rows: u64,
-    /// About how much of the file on disk comes after those. A stream does not tell.
+    /// The approximate bytes on disk after the loaded rows, or `None` for a stream.
     pub(crate) bytes_left: Option<u64>,
 }
 

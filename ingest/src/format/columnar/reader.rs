@@ -71,7 +71,7 @@ impl ColumnarReader {
         }
     }
 
-    /// Whether there is a row. A fault is left for reading to report.
+    /// Returns whether the input has a row. Errors are ignored here, since reading reports them.
     pub(crate) fn has_rows(self) -> bool {
         match self.reader {
             Reader::Parquet(parquet) => parquet.has_rows(),
@@ -113,7 +113,7 @@ impl ColumnarReader {
     }
 }
 
-/// The hash of a file's content, which must start with what the table has loaded of it.
+/// Hashes a file's whole content. Fails if the part that the table has loaded has changed.
 fn fingerprint(name: &str, start: StartPosition, file: &SharedFile) -> Result<Fingerprint> {
     let failed = |error| unreadable(name, error);
     let mut content = buffered(Content::new(file.reader_at(0)).map_err(failed)?);
@@ -126,7 +126,7 @@ fn fingerprint(name: &str, start: StartPosition, file: &SharedFile) -> Result<Fi
     Ok(fingerprint)
 }
 
-/// Copies content to a temporary file, because a footer is read before what it describes.
+/// Copies `content` to a temporary file, because the footer has to be read before the data.
 fn spool(mut content: Content) -> io::Result<SharedFile> {
     let mut file = tempfile::tempfile().map_err(|error| {
         io::Error::other(format!(

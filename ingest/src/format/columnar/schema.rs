@@ -1,4 +1,4 @@
-//! Checks the schemas of typed inputs, and joins them by name.
+//! Checks the schemas of typed inputs, and merges them by column name.
 
 use std::sync::Arc;
 
@@ -12,14 +12,14 @@ use crate::limits::{COLUMNS_MAX, NESTING_MAX, TOO_DEEP, TOO_MANY_COLUMNS};
 use crate::names::Names;
 use crate::{names, setting};
 
-/// The indices of all columns but Hudi's meta columns.
+/// Returns the indices of all columns but Hudi's meta columns.
 pub(crate) fn wanted_columns(schema: &Schema) -> Vec<usize> {
     (0..schema.fields().len())
         .filter(|&index| !names::is_meta(schema.field(index).name()))
         .collect()
 }
 
-/// Refuses a schema that is past a limit, or in which two names would be one column.
+/// Fails if a schema has too many columns or levels, or two names that map to the same column.
 pub(crate) fn check(fields: &Fields) -> Result<(), String> {
     if count_leaves(&DataType::Struct(fields.clone()), 1)? > COLUMNS_MAX {
         return Err(format!("{TOO_MANY_COLUMNS}. Leave some out."));
@@ -55,7 +55,7 @@ fn element(data_type: &DataType) -> Option<&FieldRef> {
     }
 }
 
-/// The same type, with `change` applied to each field directly in it.
+/// Returns `data_type` with `change` applied to each of its direct children.
 pub(crate) fn map_children(
     data_type: &DataType,
     change: &mut dyn FnMut(&FieldRef) -> FieldRef,
@@ -108,8 +108,8 @@ impl SchemaUnion {
         Ok(())
     }
 
-    /// Adds the columns that only text inputs have. For the others, text is parsed into the type
-    /// that the typed inputs give them.
+    /// Adds the columns that only text inputs have. Shared columns keep the type from the typed
+    /// inputs, and the text is parsed into that type.
     pub(crate) fn add_missing(&mut self, fields: Vec<Field>) {
         let input = "".into();
         for field in fields {
@@ -117,7 +117,7 @@ impl SchemaUnion {
                 self.push(&field, &input);
                 continue;
             };
-            // Text fills in what the typed inputs have left unknown.
+            // Use the type inferred from text if the typed inputs left it unknown.
             let known = &mut self.columns[index].0;
             if typed_part(&Arc::new(known.clone())).is_none() {
                 known.set_data_type(field.data_type().clone());
@@ -131,7 +131,7 @@ impl SchemaUnion {
         self.columns.push((field, Arc::clone(input)));
     }
 
-    /// The columns under their stored names.
+    /// Returns the columns under their stored names.
     pub(crate) fn finish(self, renamed: &mut Vec<(String, String)>) -> Result<Fields> {
         let fields = (self.columns.into_iter())
             .map(|(field, _)| stored(&field, "", true, renamed))
@@ -141,7 +141,8 @@ impl SchemaUnion {
     }
 }
 
-/// `is_named` is false for the parts of lists and maps, whose names are not the user's.
+/// Returns `field` with its stored name at every level, and records changed names in `renamed`.
+/// `is_named` is false for the children of lists and maps, which the user did not name.
 fn stored(
     field: &Field,
     parent: &str,
@@ -160,7 +161,8 @@ fn stored(
     Arc::new(field.clone().with_name(name).with_data_type(data_type))
 }
 
-/// A type for the values of both. The sink still refuses any value that a cast would change.
+/// Returns a type for the values of both `a` and `b`, or `None` if there is none. The sink still
+/// rejects any value that the cast would change.
 fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::{Dictionary, Float64, Int64, Map, Null, Struct, Timestamp};
     let is_binary = |t: &DataType| t.is_binary() && !matches!(t, DataType::FixedSizeBinary(_));

@@ -1,4 +1,4 @@
-//! Cuts a batch that is too large for one chunk.
+//! Splits a batch that is too large for one chunk.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ pub(crate) struct Pieces {
     batch: RecordBatch,
     next_row: usize,
     chunk_bytes: usize,
-    /// How many rows to try next. It follows the last piece, so few tries are in vain.
+    /// How many rows to try for the next piece. It is based on the last piece, so few tries fail.
     rows: usize,
 }
 
@@ -66,7 +66,7 @@ fn own_views(array: ArrayRef) -> ArrayRef {
     }
 }
 
-/// The size of a batch's own rows, whatever else its buffers hold.
+/// Returns the size of a batch's own rows, ignoring anything else in the buffers that it shares.
 pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| bytes(column)).sum()
 }
@@ -87,7 +87,7 @@ fn bytes(array: &dyn Array) -> usize {
         DataType::FixedSizeList(..) => bytes(array.as_fixed_size_list().values()),
         DataType::Utf8View => view_bytes(array.as_string_view().views()),
         DataType::BinaryView => view_bytes(array.as_binary_view().views()),
-        // The children of these are shared by all slices, so rows count at their mean size.
+        // All slices of these types share their children, so the size of a row is estimated.
         DataType::Dictionary(..) => {
             let values = array.as_any_dictionary().values();
             array.len() * bytes(values).div_ceil(values.len().max(1))

@@ -15,12 +15,12 @@ use crate::setting;
 pub(crate) struct Dialect {
     /// An ASCII character.
     pub(crate) delimiter: u8,
-    /// Whether spaces after a separator belong to the separator, as in `a, b, c`.
+    /// Whether spaces after a delimiter are padding and not data, as in `a, b, c`.
     pub(crate) is_padded: bool,
 }
 
 impl Dialect {
-    /// Shows `visit` each field with its index, and returns how many there are.
+    /// Calls `visit` with the index and the value of each field, and returns the number of fields.
     pub(crate) fn split(
         self,
         record: &str,

@@ -1,4 +1,4 @@
-//! A CSV header: its separator, its names, and whether a record fits it.
+//! Parses a CSV header, and checks records against it.
 
 use weir_storage::message;
 
@@ -12,7 +12,7 @@ use crate::setting;
 
 pub(crate) const DELIMITERS: [u8; 4] = *b",;\t|";
 
-/// A record above the data, copied out.
+/// An owned copy of a record near the top of the input, with its line number.
 pub(crate) struct Line {
     pub(crate) text: String,
     pub(crate) number: u64,
@@ -20,18 +20,19 @@ pub(crate) struct Line {
 
 pub(crate) struct Header {
     pub(crate) dialect: Dialect,
-    /// `None` for a column without a name, which must stay empty. No names: an empty input.
+    /// A column without a name is `None`, and its values must be empty. An empty input has no
+    /// names.
     pub(crate) names: Vec<Option<String>>,
     pub(crate) line: u64,
     pub(crate) text: String,
-    /// The header shows no separator and the user gave none, so the comma is only assumed.
+    /// Whether the comma is only assumed, because the header has no delimiter and none was set.
     is_delimiter_assumed: bool,
-    /// The names are in quotes, so the writer may put them around nulls too.
+    /// Whether the names are quoted, in which case the writer may have quoted nulls too.
     is_quoted: bool,
 }
 
 impl Header {
-    /// The header of an input that has no line.
+    /// Returns the header of an empty input.
     pub(crate) fn empty() -> Self {
         let (names, text) = Default::default();
         Self {
@@ -78,9 +79,10 @@ impl Header {
         })
     }
 
-    /// Shows `visit` the field of each named column, with the column's index.
+    /// Calls `visit` with the index and the value of each named column.
     ///
-    /// A record of the wrong shape is reported as that, and not by a value that it has displaced.
+    /// If the record has the wrong number of fields, that error takes precedence over any from
+    /// `visit`, since the values may be in the wrong columns.
     pub(crate) fn fields(
         &self,
         record: &str,
@@ -128,14 +130,14 @@ impl Header {
         result
     }
 
-    /// Whether `field` stands for no value, in a column whose type is not known yet. `NA` does not,
-    /// since it is a word too.
+    /// Returns whether `field` means null in a column whose type is not known yet. `NA` does not,
+    /// since it can also be real text.
     pub(crate) fn is_blank(&self, field: Scalar<'_>) -> bool {
         let text = field.text.trim();
         (field.form == Form::Field || self.is_quoted) && text != "NA" && means_missing(text)
     }
 
-    /// Refuses the last record of an input if it is a label such as `Total`, followed by numbers.
+    /// Rejects the input's last record if it is a label such as `Total` followed by numbers.
     pub(crate) fn check_last(&self, record: &str) -> Result<(), RecordError> {
         let (mut label, mut numbers, mut others) = (None, 0, 0);
         self.dialect.split(record, &mut String::new(), |index, Scalar { text, form }| {
@@ -159,7 +161,8 @@ impl Header {
         }
     }
 
-    /// Under a title without separators, a whole table could pass for one column of text.
+    /// Fails if `record` has a delimiter that the header lacks. Otherwise a whole table under a
+    /// title line could be loaded as one column of text.
     fn check_single_column(&self, record: &str) -> Result<(), RecordError> {
         let Some(&separator) = separators_in(record).first().filter(|found| **found != b',') else {
             return Ok(());
@@ -177,7 +180,8 @@ impl Header {
         .may_be_header())
     }
 
-    /// A line of only separators is skipped, so `weir read` spells a row of null strings this way.
+    /// Returns whether every field is `\N`. That is how weir exports a row of null strings, because
+    /// a line of only delimiters is skipped.
     fn is_row_of_nulls(&self, record: &str) -> bool {
         record.starts_with("\\N")
             && record.split(char::from(self.dialect.delimiter)).all(|field| field == "\\N")

@@ -1,4 +1,4 @@
-//! CSV and its relatives.
+//! CSV, and its variants with other delimiters.
 
 pub(crate) mod dialect;
 pub(crate) mod header;

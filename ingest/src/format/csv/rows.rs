@@ -1,4 +1,4 @@
-//! CSV records under their header, as rows of a table.
+//! Parses CSV records into rows, using their header.
 
 use std::sync::Arc;
 
@@ -67,7 +67,7 @@ impl Format for Header {
     }
 }
 
-/// What a field of a CSV header stands for.
+/// The table column, if any, that a field of a CSV header maps to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Binding {
     Column(usize),
@@ -75,7 +75,8 @@ enum Binding {
     New,
 }
 
-/// The table's columns that the header names, in the table's order, and which field fills which.
+/// Returns the table's columns that the header names, in the table's order, and the binding of each
+/// header field.
 fn bind(header: &Header, table: &[FieldRef]) -> (Vec<FieldRef>, Vec<Binding>) {
     let mut names = Names::of(table);
     let mut filled_by = vec![None; table.len()];
@@ -97,7 +98,7 @@ fn bind(header: &Header, table: &[FieldRef]) -> (Vec<FieldRef>, Vec<Binding>) {
     (columns, by_field)
 }
 
-/// Refuses a name that the table lacks, unless it can be added and is plainly a new column.
+/// Rejects a name that the table lacks, unless the schema may evolve and the name is clearly new.
 pub(crate) fn check_header(header: &Header, target: &Target) -> Result<(), RecordError> {
     let table = target.fields();
     let (named, by_field) = bind(header, &table);
@@ -116,7 +117,7 @@ pub(crate) fn check_header(header: &Header, target: &Target) -> Result<(), Recor
                 "."
             ));
         }
-        // A misspelt name would add a column, and make the right one null.
+        // A misspelt name would add a column, and leave the intended column null.
         if named.is_empty() || !target.rules.evolves || Names::of(&absent).nearest(given).is_some()
         {
             return Err(RecordError::new(problem));

@@ -1,14 +1,16 @@
-//! The schema of a mirror whose source's types are given as an Avro schema.
+//! Derives a mirror's schema from an Avro schema of the source table.
 
 use serde_json::{Value, json};
 use weir_writer::column_name;
 
 use crate::cdc::mirror::{POSITION, Unit, Units};
 
-/// The table's Avro schema for the source's, and the units in which events without one count time.
+/// Returns the table's Avro schema for the `source` schema, and the units of its time columns,
+/// which events without a schema need.
 ///
-/// Every column can be null, as when a large value is missing. Hudi has no time of day, which is
-/// stored as text. A schema that is no record is left for the sink to refuse.
+/// Every column is made nullable, because an event may omit a large value. Hudi has no time-of-day
+/// type, so such columns become strings. A schema that is not a record is returned unchanged, for
+/// the sink to reject.
 pub(crate) fn table_schema(source: &str, has_position: bool) -> (String, Units) {
     let (mut schema, mut units) =
         (serde_json::from_str::<Value>(source).unwrap_or_default(), Units::new());

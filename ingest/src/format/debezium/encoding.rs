@@ -17,32 +17,32 @@ use crate::setting;
 const TIMESTAMP_MIN: i64 = -62_135_596_800_000_000;
 const TIMESTAMP_MAX: i64 = 253_402_300_799_999_999;
 
-/// Debezium spells infinity as a count near the end of a long, in any unit.
+/// Debezium encodes infinity as a count near the limit of a long, whatever the unit.
 const INFINITE: u64 = 9_223_372_036_000_000_000;
 
 #[derive(Clone, Default)]
 pub(crate) enum Encoding {
     #[default]
     Plain,
-    /// Base64 of the unscaled integer at this scale, or an object that has its own.
+    /// The unscaled integer in base64, at this scale, or an object that carries its own scale.
     Decimal(i16),
-    /// A decimal that may be written so or in digits, as nobody has told the connector's mode.
+    /// A decimal in base64 or in digits, because the connector's mode is not known.
     UnknownDecimal(i16),
     /// Days since 1970, or an ISO date that may end in `Z`.
     Date,
     Bytes,
     Count(Unit),
-    /// A timestamp whose unit nobody has told.
+    /// A timestamp whose unit is not known.
     UnknownCount,
-    /// As it is, unless it is a decimal with its own scale.
+    /// A value that is kept as it is, unless it is a decimal object with its own scale.
     Text,
-    /// The elements of an array, or the values of a map.
+    /// An array or a map whose elements or values have this encoding.
     Each(Box<Encoding>),
     Members(Vec<(String, Encoding)>),
 }
 
 impl Encoding {
-    /// For events without a schema, where only the table's type tells.
+    /// Derives the encoding from the column's type in the table, for events without a schema.
     pub(crate) fn of_column(
         data_type: &DataType,
         unit: Option<Unit>,
@@ -78,7 +78,7 @@ impl Encoding {
         }
     }
 
-    /// The value that is written as `raw`.
+    /// Decodes the JSON text `raw`.
     pub(crate) fn decode<'a>(&self, raw: &'a str) -> Result<Value<'a>, RecordError> {
         Ok(match (self, raw.as_bytes()[0]) {
             (Self::Decimal(scale), b'"') if !raw.contains('.') => decode_decimal(raw, *scale)?,
@@ -171,7 +171,7 @@ fn decode_decimal(raw: &str, scale: i16) -> Result<Value<'static>, RecordError> 
     Ok(Value::Decimal(Decimal { unscaled: i256::from_be_bytes(wide), scale }))
 }
 
-/// Takes a string for what it can only be, and stops at one that is both a number and base64.
+/// Decodes a string as digits or as base64, whichever it is valid as. Fails if it is valid as both.
 fn decode_unknown_decimal(raw: &str, scale: i16) -> Result<Value<'_>, RecordError> {
     let text = &raw[1..raw.len() - 1];
     let is_number =
@@ -226,7 +226,7 @@ fn decode_count(raw: &str, unit: Unit) -> Result<Value<'_>, RecordError> {
     if count.unsigned_abs() >= INFINITE {
         return Ok(Value::Instant(if count < 0 { TIMESTAMP_MIN } else { TIMESTAMP_MAX }));
     }
-    // Debezium counts only times without a zone. The ends of its range stand for infinity.
+    // Debezium sends only timestamps without a zone as counts. The ends of the range mean infinity.
     match i64::try_from(nanos / 1000) {
         _ if nanos % 1000 != 0 => Err(RecordError::new(message!(
             "{raw} is finer than a microsecond. Give a new table a long for it with ",
@@ -243,14 +243,15 @@ fn decode_count(raw: &str, unit: Unit) -> Result<Value<'_>, RecordError> {
     }
 }
 
-/// Whether a value stands for a large one that has not changed, in the spelling of any type.
+/// Returns whether `raw` is Debezium's placeholder for an unchanged large value, in any column
+/// type.
 pub(crate) fn is_placeholder(raw: &str) -> bool {
     const TEXT: &str = "__debezium_unavailable_value";
     const SPELLINGS: [&str; 5] = [
         TEXT,
         "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
         "5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
-        // For an array of UUIDs, and for hstore as JSON.
+        // These are the placeholders for an array of UUIDs, and for hstore as JSON.
         "b68a35a7-17ad-35b3-af2a-ae46edb4545a",
         r#"{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}"#,
     ];
@@ -267,7 +268,8 @@ pub(crate) fn is_placeholder(raw: &str) -> bool {
     }
 }
 
-/// Whether a value is null, or what Debezium sends for a required column whose value it lacks.
+/// Returns whether a value is null, or what Debezium sends for a required column whose value it
+/// lacks.
 pub(crate) fn is_zero(raw: &str) -> bool {
     matches!(raw, "null" | "0" | "0.0" | "false" | "[]" | "{}" | "\"\"" | "\"{}\"" | "\"AA==\"")
         || raw.starts_with("\"1970-01-01T00:00:00")
@@ -275,7 +277,8 @@ pub(crate) fn is_zero(raw: &str) -> bool {
         || raw.starts_with('{') && scaled_decimal(raw).is_some_and(|(_, value)| is_zero(value))
 }
 
-/// Whether a value may be an encoded decimal or bytes, which would be misread without its type.
+/// Returns whether a value may be an encoded decimal or bytes, which would be misread without its
+/// type.
 pub(crate) fn may_hide_type(raw: &str) -> bool {
     let mut parser = JsonParser::new(raw);
     match parser.peek() {
@@ -288,7 +291,7 @@ pub(crate) fn may_hide_type(raw: &str) -> bool {
     }
 }
 
-/// Whether a value is a decimal with a scale of its own, whose members are no columns.
+/// Returns whether `raw` is a decimal object with its own scale, and so is not a struct.
 pub(crate) fn is_scaled_decimal(raw: &str) -> bool {
     scaled_decimal(raw).is_some()
 }

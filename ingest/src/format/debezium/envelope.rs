@@ -1,4 +1,4 @@
-//! The envelope of a change event, and its place in the source's log.
+//! Parses the envelope of a change event, including its position in the source's log.
 
 use std::borrow::Cow;
 
@@ -18,7 +18,7 @@ pub(crate) enum Op {
     Delete,
 }
 
-/// A JSON object as it was written.
+/// The `before` or `after` row of an event, as unparsed JSON.
 #[derive(Clone, Copy)]
 pub(crate) struct Image<'a>(&'a str);
 
@@ -29,7 +29,7 @@ impl<'a> Image<'a> {
 }
 
 pub(crate) struct Envelope<'a> {
-    /// Set if it is not the known one. It is empty if the event has none.
+    /// The event's schema if it differs from the known one. It is empty if the event has no schema.
     pub(crate) new_schema: Option<&'a str>,
     pub(crate) op: Op,
     pub(crate) before: Option<Image<'a>>,
@@ -73,7 +73,7 @@ impl<'a> Parts<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    /// Nothing for a tombstone, or a message that changes no row.
+    /// Parses an event. Returns `None` for a tombstone, or for a message that changes no row.
     pub(crate) fn parse(record: &'a str, known_schema: &str) -> Result<Option<Self>, RecordError> {
         if record.trim() == "null" {
             return Ok(None);
@@ -155,8 +155,9 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    /// The ordering value that format 1 gave the event. Its dead letters have no stamp and get this,
-    /// so that they take their place among the rows of their time, and lose to every stamped event.
+    /// Returns the ordering value that stored format 1 gave the event. Dead letters in that format
+    /// have no stamp and use this value, so they sort among the rows of their time, and lose to
+    /// every stamped event.
     pub(crate) fn format_1_position(&self, epoch: u16) -> String {
         let phase = u8::from(!self.is_snapshot);
         match self.log_position() {

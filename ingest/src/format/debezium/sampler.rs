@@ -1,4 +1,4 @@
-//! What events say about the columns of a table.
+//! Infers a table's columns from change events.
 
 use weir_storage::message;
 use weir_table::widen;
@@ -9,7 +9,7 @@ use crate::format::infer::inference::Inference;
 use crate::record::record_error::RecordError;
 use crate::setting;
 
-/// Takes in an event's schema or, if it has none, the values of its row.
+/// Adds an event's schema to `inference`, or the values of its row if it has no schema.
 pub(crate) fn observe_event(record: &str, inference: &mut Inference) -> Result<(), RecordError> {
     let sample = &mut inference.events;
     let Some(event) = Envelope::parse(record, &sample.schema)? else { return Ok(()) };
@@ -53,7 +53,8 @@ pub(crate) fn observe_event(record: &str, inference: &mut Inference) -> Result<(
     inference.observe_members(&row)
 }
 
-/// A value whose type only it can tell. `is_plain` says that it is not encoded.
+/// Returns the JSON for a value whose type is unknown, with null for a placeholder. Fails if the
+/// value may be an encoded decimal or bytes, unless `is_plain` rules that out.
 pub(crate) fn untyped_json(raw: &str, is_plain: bool) -> Result<&str, RecordError> {
     let raw = if encoding::is_placeholder(raw) { "null" } else { raw };
     if !is_plain && encoding::may_hide_type(raw) {

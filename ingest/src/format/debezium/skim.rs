@@ -1,7 +1,8 @@
 //! Finds an event's emit time without parsing the event.
 //!
-//! One thread stamps the events in order, before the workers parse them. It would hold them up if
-//! it used the parser, so this only counts brackets and quotes, and leaves all checks to them.
+//! One thread stamps the events in order, before the workers parse them. A full parse on that
+//! thread would hold the workers up, so this only counts brackets and quotes, and leaves validation
+//! to them.
 
 use memchr::memchr2;
 
@@ -9,7 +10,8 @@ use crate::cdc::order::{Emitted, Nanos};
 
 #[derive(Default)]
 pub(crate) struct Skimmer {
-    /// The last event's schema. It is most of an event, and mostly the same.
+    /// The last event's schema. It makes up most of an event and rarely changes, so it is skipped
+    /// by comparison.
     schema: Vec<u8>,
 }
 
@@ -18,7 +20,8 @@ impl Skimmer {
         self.envelope(&mut record.trim_ascii_start(), true).unwrap_or(Emitted::NoEvent)
     }
 
-    /// Takes the object at the start of `text`. Nothing if it is broken.
+    /// Consumes the object at the start of `text`, and returns its emit time. Returns `None` if the
+    /// object is malformed or is not an event.
     fn envelope(&mut self, text: &mut &[u8], is_outer: bool) -> Option<Emitted> {
         let (mut payload, mut has_op) = (None, false);
         let (mut nanos, mut micros, mut millis) = (None, None, None);
@@ -49,14 +52,14 @@ fn time(number: &[u8], unit: Nanos) -> Option<Nanos> {
     Nanos::try_from(count.checked_mul(unit as i64)?).ok()
 }
 
-/// Takes one character of punctuation, and the white space around it.
+/// Consumes one punctuation character, and the white space around it.
 fn take_mark(text: &mut &[u8]) -> Option<u8> {
     let (mark, rest) = text.trim_ascii_start().split_first()?;
     *text = rest.trim_ascii_start();
     Some(*mark)
 }
 
-/// Takes a key or a value, up to the punctuation that follows it.
+/// Consumes a key or a value, up to the punctuation that follows it.
 fn take_value<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (mut at, mut depth) = (0, 0_usize);
     loop {

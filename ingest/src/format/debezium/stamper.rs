@@ -16,23 +16,24 @@ use crate::setting;
 use crate::target::Rules;
 
 pub(crate) struct Stamper {
-    /// Shared by the inputs of a run, which are read one after another.
+    /// The order is shared by all inputs of a run, which are read one after another.
     order: Arc<Mutex<EventOrder>>,
     skimmer: Skimmer,
     has_begun: bool,
-    /// The table may have loaded this file's events before.
+    /// Whether the table may have loaded this file's events before.
     is_replayed: bool,
-    /// The user has said that these events replace any stored row.
+    /// Whether these events may replace any stored row (`DebeziumConfig::events_win`).
     events_win: bool,
     stores_stamps: bool,
     loaded: Option<LoadedEvents>,
 }
 
-/// Reads again the records of a file that earlier runs have loaded, and shows each to a visitor.
+/// Re-reads the records that earlier runs loaded from a file, and passes each to a visitor.
 pub(crate) type LoadedEvents = Box<dyn FnOnce(&mut dyn FnMut(&[u8])) -> Result<()>>;
 
 impl Stamper {
-    /// Nothing for a table that is ordered by a field of the source's.
+    /// Creates a stamper, or returns `None` if the table is ordered by one of the source's own
+    /// fields.
     pub(crate) fn new(rules: &Rules) -> Option<Self> {
         let mirror = &rules.mirror;
         Some(Self {
@@ -46,12 +47,13 @@ impl Stamper {
         })
     }
 
-    /// Has it go on in a file after the events that are `loaded`, if there are any.
+    /// Sets the stamper to resume a file after its `loaded` events, if there are any.
     pub(crate) fn within(self, loaded: Option<LoadedEvents>, is_replayed: bool) -> Self {
         Self { loaded, is_replayed, ..self }
     }
 
-    /// `is_new_log` says that the topic was created anew since the messages before these.
+    /// Stamps a topic's messages. `is_new_log` means that the topic was recreated or truncated
+    /// since the previous messages.
     pub(crate) fn of_topic(
         &mut self,
         messages: Arc<dyn Records>,
@@ -76,7 +78,7 @@ impl Stamper {
             let time = times[first].time();
             match self.loaded.take() {
                 None => order.begin_file(time, log_position(&*records, first).as_ref()),
-                // The loaded part is read again only if its times can be above the next one.
+                // The loaded part is read again only if it may have later times than this event.
                 Some(loaded) if time.is_some_and(|time| order.is_past(time)) => {
                     let (mut reached, latest) = (None, order.latest());
                     loaded(&mut |record| match self.skimmer.emitted(record) {
@@ -121,7 +123,8 @@ impl Stamper {
     }
 }
 
-/// The stamp of a dead letter's record. One that was broken and has been mended tells its time now.
+/// Returns the stamp for a dead letter's record. A malformed record had no emit time when it was
+/// stamped, so if it has been fixed since, the stamp is raised to that time.
 pub(crate) fn stamp_of_letter(stamp: Stamp, record: &[u8]) -> Stamp {
     stamp.not_before(Skimmer::default().emitted(record).time().unwrap_or(0))
 }
@@ -131,13 +134,15 @@ fn log_position(records: &dyn Records, record: usize) -> Option<LogPosition> {
     Envelope::parse(text, "").ok()??.log_position()
 }
 
-/// Records with their stamps. A commit may end after any of them, and stores the order as it is then.
+/// Records with their stamps. A commit may end after any record, and stores the [`EventOrder`] as
+/// of that record.
 struct Stamped {
     records: Arc<dyn Records>,
     times: Vec<Emitted>,
     stamps: Vec<Stamp>,
     before: EventOrder,
-    /// The order after so many records, which saves starting over for each commit or reject.
+    /// A number of records and the order after them, cached so that each commit or reject does not
+    /// start over from `before`.
     passed: Mutex<(usize, EventOrder)>,
 }
 
@@ -153,7 +158,7 @@ impl Stamped {
     }
 }
 
-/// Stamps the records from `first` on that `times` covers.
+/// Stamps the records from `first` to the end of `times`, and passes each stamp to `take`.
 fn advance(
     order: &mut EventOrder,
     records: &dyn Records,

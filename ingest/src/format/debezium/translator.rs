@@ -21,11 +21,11 @@ use crate::target::Rules;
 struct Column {
     is_key: bool,
     is_partition: bool,
-    /// It takes this value to find a row.
+    /// Whether the column's value is needed to locate a stored row.
     places_row: bool,
     is_ordering: bool,
     encoding: Encoding,
-    /// As JSON. It stands in for a value that a `before` does not have.
+    /// The column's default as JSON. A `before` row may hold it in place of the real value.
     default: Option<String>,
 }
 
@@ -38,7 +38,8 @@ pub(crate) struct Translator<'a> {
     schema: String,
 }
 
-/// A row of an event: each field's column if the table has it, its name, and its value as written.
+/// A row of an event. Each field has its column's index in the table, if any, its name, and its
+/// unparsed value.
 type Row<'a> = Vec<(Option<usize>, std::borrow::Cow<'a, str>, &'a str)>;
 
 impl<'a> Translator<'a> {
@@ -47,7 +48,7 @@ impl<'a> Translator<'a> {
         Self { rules, table, names, columns, schema: String::new() }
     }
 
-    /// The change that an event makes. A tombstone makes none.
+    /// Returns the change that an event makes, or `None` if it makes none, as for a tombstone.
     pub(crate) fn translate<'e>(
         &mut self,
         record: &'e str,
@@ -76,7 +77,7 @@ impl<'a> Translator<'a> {
         Ok(Some(ChangeEvent { delete, upsert, unchanged, position }))
     }
 
-    /// Takes the encodings from an event's schema, which is empty if it has none.
+    /// Sets the columns' encodings from an event's `schema`, which is empty if the event has none.
     fn bind(&mut self, schema: &str) -> Result<(), RecordError> {
         let mut columns = untyped_columns(self.rules, self.table);
         let typed = if schema.is_empty() { Vec::new() } else { types::columns(schema)? };
@@ -100,7 +101,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// Holds the table's key against the source's, which the message's key names.
+    /// Checks the table's key against the source's key, whose `fields` the message key names.
     fn check_key(
         &mut self,
         fields: &[(std::borrow::Cow<'_, str>, &str)],
@@ -141,7 +142,8 @@ impl<'a> Translator<'a> {
         Ok(members.map(|(guess, (name, raw))| (self.names.find(&name, guess), name, raw)).collect())
     }
 
-    /// The old row, if the event removes it from under its key and partition.
+    /// Returns the old row if it must be deleted, because the event deletes it or changes its key
+    /// or partition.
     fn left_behind<'r, 'e>(
         &self,
         op: Op,
@@ -168,15 +170,16 @@ impl<'a> Translator<'a> {
         Ok(before.filter(|_| has_moved))
     }
 
-    /// Whether an old row lacks its true value for a column. Unless its replica identity is full,
-    /// PostgreSQL sends only the key, and zeros or defaults for the other required columns.
+    /// Returns whether an old row lacks the real value of the column at `index`. Unless the replica
+    /// identity is full, PostgreSQL sends only the key, and zeros or defaults for the other
+    /// required columns.
     fn is_stand_in(&self, row: &Row<'_>, index: usize, event: &Envelope<'_>) -> bool {
         let is_blank = |column: Option<usize>, raw: &str| {
             encoding::is_zero(raw)
                 || column.is_some_and(|it| self.columns[it].default.as_deref() == Some(raw))
         };
         let Some(raw) = value(row, index) else { return true };
-        // Only a schema tells a column's default, so without one any value may be that.
+        // Only a schema gives a column's default, so without one any value may be the default.
         let may_be_default =
             self.schema.is_empty() && event.op == Op::Delete && !self.columns[index].is_key;
         let is_suspect = is_blank(Some(index), raw);
@@ -191,16 +194,18 @@ impl<'a> Translator<'a> {
         };
         let others = || row.iter().filter(|(column, ..)| is_other(column));
         let blanks = others().filter(|(column, _, raw)| is_blank(*column, raw)).count();
-        // Doubt about an ordering value only makes a delete win, but about a partition stops the run.
+        // Distrusting an ordering value only makes the delete win, but distrusting a partition
+        // value stops the run, so that needs more evidence.
         let is_nearly_empty =
             blanks > 0 && (!self.columns[index].places_row || blanks + 1 >= others().count());
-        // A key of zero is true, unless another field is the source's key.
+        // A key of zero is trusted unless another field has a value, and so may be the source's
+        // key.
         (is_suspect || is_nearly_empty)
             && 2 * blanks >= others().count()
             && (!self.columns[index].is_key || blanks < others().count())
     }
 
-    /// The values of an old row that find it and order its delete.
+    /// Returns the values of an old row that locate it and order its delete.
     fn delete_of<'e>(
         &self,
         old: &Row<'e>,
@@ -218,19 +223,20 @@ impl<'a> Translator<'a> {
         Ok(members)
     }
 
-    /// The values of a new row. The columns of the large ones that it leaves out go to `unchanged`.
+    /// Returns the values of a new row. Columns with a placeholder for a large value are added to
+    /// `unchanged` instead.
     fn upsert_of<'e>(
         &self,
         new: Row<'e>,
         unchanged: &mut Vec<usize>,
     ) -> Result<Members<'e>, RecordError> {
-        // The ordering value is added later.
+        // The extra slot is for the ordering value, which is added later.
         let mut members = Members::with_capacity(new.len() + 1);
         for (index, name, raw) in new {
             let value = match index.map(|index| (index, &self.columns[index])) {
                 Some((_, column)) if !encoding::is_placeholder(raw) => column.encoding.decode(raw),
                 Some((_, column)) if column.is_partition => Err(unplaced(false)),
-                // Such a row is refused, since it has a null there.
+                // This leaves a null in the column, so the row is rejected later.
                 Some((_, column)) if column.is_key || column.is_ordering => continue,
                 Some((index, _)) => {
                     unchanged.push(index);

@@ -1,4 +1,4 @@
-//! The columns that Kafka Connect's schema of an event describes.
+//! Maps the Kafka Connect schema of an event to Arrow columns.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::cdc::mirror::Unit;
 use crate::format::debezium::encoding::Encoding;
 use crate::record::record_error::RecordError;
 
-/// For a number that has a scale of its own in each row.
+/// The type for a `VariableScaleDecimal`, which has its own scale in each row.
 const ANY_SCALE: DataType = DataType::Decimal128(DECIMAL128_MAX_PRECISION, 18);
 
 pub(crate) struct Typed {
@@ -18,7 +18,8 @@ pub(crate) struct Typed {
     pub(crate) default: Option<String>,
 }
 
-/// All are nullable, since a source can drop a column or leave its value out.
+/// Returns the row's columns from an envelope's schema. All are nullable, since a source can drop a
+/// column or omit its value.
 pub(crate) fn columns(envelope: &str) -> Result<Vec<Typed>, RecordError> {
     let unknown =
         || RecordError::new("it does not describe the row of a change event.").within("schema");
@@ -89,7 +90,8 @@ fn of(schema: &Value) -> Option<(DataType, Encoding)> {
     })
 }
 
-/// How values of the `given` type reach a column, unless they would mean something else there.
+/// Returns the encoding with which to read values of the `given` type into a `stored` column, or
+/// `None` if they would change their meaning there.
 pub(crate) fn encoding_into(
     stored: &DataType,
     given: &DataType,
@@ -116,12 +118,13 @@ fn holds(stored: &DataType, given: &DataType) -> bool {
         | (Binary | FixedSizeBinary(_), Binary) => true,
         (_, Date32 | Timestamp(..) | Binary) | (Binary | FixedSizeBinary(_), _) => false,
         (Date32 | Timestamp(..), _) => *given == Utf8,
-        // The other values spell what they are, so each is converted or refused as in any text.
+        // The other values are self-describing, so each is converted or rejected like any text.
         _ => true,
     }
 }
 
-/// One that Hudi cannot hold is kept as its digits.
+/// Returns the type and the encoding of a decimal. A decimal that Hudi cannot hold becomes a string
+/// of its digits.
 fn decimal(parameters: &Value) -> Option<(DataType, Encoding)> {
     let number = |name: &str| parameters[name].as_str()?.parse::<i16>().ok();
     let (scale, most) = (number("scale")?, DECIMAL128_MAX_PRECISION.into());

@@ -1,4 +1,5 @@
-//! Column types that no value tells: those that the user states, and those still unknown.
+//! Handles column types that are not inferred from values: those that the user states, and those
+//! that are still unknown.
 
 use std::sync::Arc;
 
@@ -15,19 +16,20 @@ use crate::names::quoted;
 use crate::read_options::ReadOptions;
 use crate::{names, setting};
 
-/// Whether two paths name one field, each in the input's spelling or the stored one.
+/// Returns whether two paths name one field, each in the input's spelling or the stored one.
 pub(crate) fn is_same_path(one: &str, other: &str) -> bool {
     let whole = |path| column_name(path).to_ascii_lowercase();
     let by_part = |path| str::split(path, '.').map(whole).collect::<Vec<_>>();
     whole(one) == whole(other) || by_part(one) == by_part(other)
 }
 
-/// The type that is stated for the field at `path`, or for its elements if it is an array.
+/// Returns the type that is stated for the field at `path`, or for its elements if it is an array.
 pub(crate) fn stated<'a>(types: &'a [ColumnType], path: &str) -> Option<&'a DataType> {
     types.iter().find(|it| is_same_path(&it.path, path)).map(|it| &it.data_type)
 }
 
-/// The setting that gives the field at `path` a type, as a shell takes it.
+/// Formats the setting that gives the field at `path` a type, in a form that needs no shell
+/// quoting.
 pub(crate) fn column_type_setting(path: &str, type_name: &str) -> Message {
     let is_plain = path.chars().all(|it| it.is_ascii_alphanumeric() || "_.".contains(it));
     let stored = path.split('.').map(column_name).collect::<Vec<_>>().join(".");
@@ -37,7 +39,8 @@ pub(crate) fn column_type_setting(path: &str, type_name: &str) -> Message {
     )
 }
 
-/// The columns of a new table: the `inferred` ones, less those whose type is still unknown.
+/// Returns the columns of a new table, which are the `inferred` ones whose type is known or stated.
+/// Fails if a column of unknown type could not be added later.
 pub(crate) fn settle(inferred: &Fields, options: &ReadOptions) -> Result<Fields> {
     let mut unknown = Vec::new();
     let with_stated = |field| with_stated(field, "", &options.format.column_types, &mut unknown);
@@ -68,7 +71,8 @@ pub(crate) fn settle(inferred: &Fields, options: &ReadOptions) -> Result<Fields>
     Ok(typed)
 }
 
-/// Gives each part of `field` whose type is unknown the stated one, or else notes its path.
+/// Gives each untyped part of `field` its stated type, or adds its path to `unknown` if none is
+/// stated.
 fn with_stated(
     field: &FieldRef,
     parent: &str,
@@ -102,7 +106,8 @@ fn stated_within(
     }
 }
 
-/// Refuses a stated type that a table with these columns does not bear out.
+/// Fails if a stated type conflicts with another or with `table`, or names no column of a new
+/// table.
 pub(crate) fn check_column_types(types: &[ColumnType], table: &Fields, is_new: bool) -> Result<()> {
     for ColumnType { path, data_type } in types {
         let (given, name) = (type_name(data_type), quoted(path));

@@ -1,4 +1,4 @@
-//! What the scalars of one column say about its type.
+//! Infers a column's type from its scalar values.
 
 use anyhow::Result;
 use arrow::datatypes::{DataType, TimeUnit};
@@ -20,22 +20,22 @@ use crate::setting;
 type Kinds = u16;
 const BOOLEAN: Kinds = 1;
 const WHOLE: Kinds = 1 << 1;
-/// Fits a long, but would lose a digit as a double.
+/// A whole number that fits a long, but would lose a digit as a double.
 const LARGE_WHOLE: Kinds = 1 << 2;
 const FRACTION: Kinds = 1 << 3;
-/// `NaN` or `inf`, which alone could as well be a word.
+/// `NaN` or `inf`, which may be just a word unless the column has other numbers.
 const NON_FINITE: Kinds = 1 << 4;
 const DATE: Kinds = 1 << 5;
 const TIMESTAMP: Kinds = 1 << 6;
 const FORMATTED_NUMBER: Kinds = 1 << 7;
 const AMBIGUOUS_DATE: Kinds = 1 << 8;
 const SHORT_YEAR_DATE: Kinds = 1 << 9;
-/// A number or timestamp of which any type but string would lose a part.
+/// A number or timestamp that only a string can hold without loss.
 const VERBATIM: Kinds = 1 << 10;
 const TEXT: Kinds = 1 << 11;
-/// Such as `$12.50` or `15%`.
+/// A number such as `$12.50` or `15%`.
 const DECORATED_NUMBER: Kinds = 1 << 12;
-/// Such as `1.2.2024`.
+/// A value such as `1.2.2024`.
 const DATE_OR_VERSION: Kinds = 1 << 13;
 
 const NUMBERS: Kinds = WHOLE | LARGE_WHOLE | FRACTION | NON_FINITE;
@@ -43,14 +43,14 @@ const MOMENTS: Kinds = DATE | TIMESTAMP;
 const DOUBTFUL_NUMBERS: Kinds = FORMATTED_NUMBER | DECORATED_NUMBER;
 const DOUBTFUL_DATES: Kinds = AMBIGUOUS_DATE | SHORT_YEAR_DATE | DATE_OR_VERSION;
 
-/// With more different words than this, they are no placeholders, units or slips.
+/// If a column has more distinct words than this, they are not just placeholders, units or typos.
 const STRAY_WORDS_MAX: usize = 3;
 /// Longer text is cut to this many bytes, to be compared with other words.
 const WORD_BYTES_MAX: usize = 64;
 
 #[derive(Clone, Default)]
 pub(crate) struct Evidence {
-    /// Whether anything but nulls was seen, be it only `""` or `NA`.
+    /// Whether any non-null value was seen, even just `""` or `NA`.
     pub(crate) has_value: bool,
     kinds: Kinds,
     typed_values: u64,
@@ -62,11 +62,12 @@ pub(crate) struct Evidence {
     first_doubtful: Option<(Kinds, Example)>,
     /// An `NA` without quotes, which is R's null and Namibia's code.
     first_na: Option<Example>,
-    /// Set for an ordering field.
+    /// This is set only for an ordering field.
     order: Option<Box<TextOrder>>,
     /// Whether a value was seen that cannot be a decimal in base64.
     has_plain_value: bool,
-    /// The first value that could be one, and is spelt as no word or number is.
+    /// The first value that could be a decimal in base64, and does not look like a word or a
+    /// number.
     first_encoded: Option<Example>,
 }
 
@@ -75,7 +76,7 @@ impl Evidence {
         Self { order: Some(Box::default()), ..Self::default() }
     }
 
-    /// Whether no value has spoken for any type.
+    /// Returns whether no value has suggested a type yet.
     pub(crate) fn is_empty(&self) -> bool {
         self.kinds == 0
     }
@@ -91,7 +92,7 @@ impl Evidence {
                 self.first_encoded.get_or_insert_with(|| Example::of(value.text, context));
             }
         }
-        // By now it is plainly a column of text, and need not be parsed any more.
+        // The column is clearly text by now, so its values need not be parsed any more.
         if self.text_values > 4 * self.typed_values + 100 && !self.has_only_symbols() {
             return;
         }
@@ -124,25 +125,26 @@ impl Evidence {
         }
     }
 
-    /// Whether the text values are a few such as `-`, `?` and `.`, which stand for no value.
+    /// Returns whether the text values are a few such as `-`, `?` and `.`, which stand for no
+    /// value.
     fn has_only_symbols(&self) -> bool {
         self.words.len() <= STRAY_WORDS_MAX
             && !self.words.iter().any(|word| word.contains(char::is_alphanumeric))
     }
 
-    /// Whether the text values look like strays in a column of another type, and not like codes of
-    /// which some happen to be all digits.
+    /// Returns whether the text values look like strays in a column of another type, and not like
+    /// codes of which some happen to be all digits.
     fn has_stray_words(&self) -> bool {
         let (text, typed) = (self.text_values, self.typed_values);
-        // CSV cannot say which type a value has, so there a tie is a doubt too.
+        // CSV values carry no type, so in CSV a tie also counts as doubtful.
         let is_minority = text < typed || text == typed && !self.is_json;
         self.has_only_symbols()
             || self.words.len() <= STRAY_WORDS_MAX && is_minority
             || 20 * text <= typed
     }
 
-    /// The narrowest type that loses nothing, or `Null` if no value tells. Fails where only the
-    /// user can tell.
+    /// Returns the narrowest type that loses nothing, or `Null` if there was no value. Fails if the
+    /// type is ambiguous, so that the user has to state it.
     pub(crate) fn data_type(&self, column: &str, style: TextStyle) -> Result<DataType> {
         if !self.has_value {
             return Ok(DataType::Null);
@@ -156,7 +158,7 @@ impl Evidence {
         }
     }
 
-    /// Fails for a column of flattened change events that has only base64, as their decimals are.
+    /// Fails if all values may be base64, which is how flattened change events encode decimals.
     pub(crate) fn check_unencoded(&self, column: &str) -> Result<()> {
         let Some(example) = self.first_encoded.as_ref().filter(|_| !self.has_plain_value) else {
             return Ok(());
@@ -171,7 +173,8 @@ impl Evidence {
         Err(example.message(column, problem))
     }
 
-    /// A value that makes a string the wrong type as likely as the right one, and what to do.
+    /// Returns a value that makes it doubtful that the column is a string, with advice for the
+    /// user.
     fn doubt(&self, column: &str, style: TextStyle) -> Option<(&Example, Message)> {
         let as_text = message!(
             "To keep the column as text, pass ",
@@ -223,22 +226,24 @@ impl Evidence {
     }
 }
 
-/// Kafka Connect writes a decimal's digits as base64, and 38 of them take at most 16 bytes.
+/// Returns whether `value` could be a decimal from Kafka Connect, which writes the unscaled integer
+/// in base64. Its 38 digits take at most 16 bytes.
 fn may_be_encoded_decimal(value: Scalar<'_>) -> bool {
     value.form != Form::JsonLiteral && STANDARD.decode_slice(value.text, &mut [0; 18]).is_ok()
 }
 
-/// Whether `text` has only letters and digits, and no capital after its first unless all are.
+/// Returns whether `text` has only letters and digits, and no capital after its first unless all
+/// are.
 fn is_spelt_plainly(text: &str) -> bool {
     let has = |is_it: fn(&u8) -> bool| text.as_bytes().iter().skip(1).any(is_it);
     text.bytes().all(|byte| byte.is_ascii_alphanumeric())
         && !(has(u8::is_ascii_uppercase) && text.contains(char::is_lowercase))
 }
 
-/// The type other than string that holds values of all these kinds.
+/// Returns the type, other than string, that holds values of all these kinds, if there is one.
 fn type_of(kinds: Kinds) -> Option<DataType> {
     let are_all = |allowed: Kinds| kinds != 0 && kinds & !allowed == 0;
-    // One sure date among them shows that the others are no versions.
+    // One unambiguous date shows that the other values are dates too, and not versions.
     let dates = if kinds & MOMENTS != 0 { DATE | DATE_OR_VERSION } else { DATE };
     if are_all(BOOLEAN) {
         Some(DataType::Boolean)
@@ -272,7 +277,7 @@ fn advice(doubtful: Kinds, style: TextStyle) -> Message {
     }
 }
 
-/// Whether `text` is a number, a date or a Boolean, which a column's name seldom is.
+/// Returns whether `text` is a number, a date or a Boolean, which a column's name seldom is.
 pub(crate) fn looks_like_a_value(text: &str, context: &mut InferContext) -> bool {
     kind_of(text, Form::Field, context) & (TEXT | NON_FINITE | DECORATED_NUMBER) == 0
 }
@@ -292,7 +297,7 @@ fn kind_of(text: &str, form: Form, context: &mut InferContext) -> Kinds {
         Ok(moment) if moment.time_micros.is_some() => TIMESTAMP,
         Ok(moment) => match moment.lookalike {
             Some(Lookalike::Code) => TEXT,
-            // Programs that write JSON do not spell dates so.
+            // Programs that write JSON do not format dates this way.
             Some(Lookalike::Version) if order.is_none() && !may_be_literal => VERBATIM,
             Some(Lookalike::Version) if order.is_none() => DATE_OR_VERSION,
             _ => DATE,

@@ -9,7 +9,7 @@ use crate::names::quoted;
 use crate::record::location::Location;
 use crate::record::record_error::RecordError;
 
-/// What inference carries from value to value.
+/// The state that inference carries from value to value.
 #[derive(Clone)]
 pub(crate) struct InferContext {
     pub(crate) style: TextStyle,

@@ -28,28 +28,29 @@ const ONLY_BAD_RECORDS_MAX: usize = 100;
 #[derive(Clone)]
 pub(crate) struct Inference {
     pub(crate) events: EventSample,
-    /// A bad record is passed over, so a format must find its fault before it shows any value.
+    /// Whether bad records are skipped. If so, a format must validate a record before it reports
+    /// any of its values.
     pub(crate) skips_bad_records: bool,
     columns: MemberShapes,
-    /// For each field of the current CSV header, its column.
+    /// The column index of each field of the current CSV header.
     by_field: Vec<Option<usize>>,
     walk: Walk,
-    /// The first line of a CSV input is its header, whatever it looks like.
+    /// Whether the first line of a CSV input is taken as its header, whatever it looks like.
     trusts_header: bool,
     has_records: bool,
     stated: Vec<ColumnType>,
-    /// How many were skipped before any record named a column, and why the first was.
+    /// The number of bad records skipped before any column was found, and the error of the first.
     skipped: (usize, Message),
 }
 
-/// What change events have said, some of which state their columns' types.
+/// What inference has learnt from change events, some of which carry a schema.
 #[derive(Clone, Default)]
 pub(crate) struct EventSample {
     /// The columns of the events that have a schema.
     pub(crate) typed: Fields,
     /// The schema of the last event, as written.
     pub(crate) schema: String,
-    /// The user takes the values of events without a schema as they are.
+    /// Whether values of events without a schema are stored undecoded.
     pub(crate) accepts_untyped: bool,
     /// The table's columns, if it exists.
     pub(crate) known: Option<Names>,
@@ -81,7 +82,7 @@ impl Inference {
         }
     }
 
-    /// For finding the fields that a table with the `known` ones lacks.
+    /// Creates an inference that finds the fields that are missing from the `known` ones.
     pub(crate) fn beyond(options: &ReadOptions, known: &Fields) -> Self {
         let mut inference =
             Self { skips_bad_records: true, trusts_header: true, ..Self::new(options) };
@@ -89,12 +90,12 @@ impl Inference {
         inference
     }
 
-    /// Goes on with another input, which may spell the names in another way.
+    /// Starts the next input, which may spell the column names differently.
     pub(crate) fn begin_input(&mut self) {
         self.walk.input += 1;
     }
 
-    /// Takes in the names of a CSV header. A field without one has no column.
+    /// Observes the names of a CSV header. A field without a name gets no column.
     pub(crate) fn observe_header(&mut self, header: &[Option<String>]) -> Result<(), RecordError> {
         self.columns.begin_object();
         self.by_field = (header.iter().enumerate())
@@ -118,14 +119,14 @@ impl Inference {
         Ok(())
     }
 
-    /// Takes in the value under one field of the last header.
+    /// Observes the value of one field of the current header.
     pub(crate) fn observe_field(&mut self, field: usize, value: Scalar<'_>) {
         if let Some(index) = self.by_field[field] {
             self.columns.observe_scalar(index, value, &mut self.walk);
         }
     }
 
-    /// Takes in the JSON object that comes next, as a row.
+    /// Observes the parser's next JSON object as a row.
     pub(crate) fn observe_object(
         &mut self,
         parser: &mut JsonParser<'_>,
@@ -133,7 +134,7 @@ impl Inference {
         self.columns.observe(parser, true, &mut self.walk)
     }
 
-    /// Takes in a row whose values are JSON text.
+    /// Observes a row whose values are JSON text.
     pub(crate) fn observe_members(
         &mut self,
         members: &[(impl AsRef<str>, &str)],
@@ -148,7 +149,7 @@ impl Inference {
         Ok(())
     }
 
-    /// Has `observe` take in some of the `records`. An error comes with the one that caused it.
+    /// Calls `observe` for each record in `range`. An error carries the index of its record.
     pub(crate) fn observe_each(
         &mut self,
         records: &dyn Records,
@@ -189,12 +190,12 @@ impl Inference {
         )
     }
 
-    /// Whether any record has told the type of a column.
+    /// Returns whether any record has given a column a type.
     pub(crate) fn has_columns(&self) -> bool {
         self.columns.has_value() || !self.events.typed.is_empty()
     }
 
-    /// The columns, under the names that the inputs give them. Where no value tells a type, it is
+    /// Returns the columns under their names in the input. A column with no value has the type
     /// `Null`.
     pub(crate) fn finish(self) -> Result<Vec<Field>> {
         if !self.has_columns() && self.skipped.0 > 0 {
@@ -203,14 +204,14 @@ impl Inference {
         self.columns.check_flattened(&Fields::empty(), self.given())?;
         let mut fields: Vec<_> = self.events.typed.iter().map(|it| Field::clone(it)).collect();
         let mut untyped = self.columns.fields("", self.given())?;
-        // A header alone leaves nothing to be stored.
+        // A header without records yields no untyped columns.
         untyped.retain(|field| self.has_records || !field.data_type().is_null());
         untyped.retain(|field| self.events.typed.find(field.name()).is_none());
         fields.extend(untyped);
         Ok(fields)
     }
 
-    /// The fields, at any depth, that `known` lacks and that have had a value.
+    /// Returns the fields, at any depth, that `known` lacks and that have had a value.
     pub(crate) fn new_fields(&self, known: &Fields) -> Result<Fields> {
         self.columns.check_flattened(known, self.given())?;
         self.columns.new_fields(known, "", self.given())

@@ -1,4 +1,4 @@
-//! What the values at each place in the records say about its type.
+//! Infers the type at each path in the records, including nested ones.
 
 use std::sync::Arc;
 
@@ -20,21 +20,21 @@ use crate::{names, setting};
 #[derive(Clone)]
 pub(crate) struct Walk {
     pub(crate) context: InferContext,
-    /// Counts the inputs begun.
+    /// The number of inputs started so far.
     pub(crate) input: usize,
-    /// Members at all levels.
+    /// The number of members found so far, at all levels.
     pub(crate) members: usize,
     pub(crate) ordering_fields: Vec<String>,
 }
 
-/// What decides types, apart from the values.
+/// The settings that affect inferred types.
 #[derive(Clone, Copy)]
 pub(crate) struct Given<'a> {
     pub(crate) style: TextStyle,
     pub(crate) stated: &'a [ColumnType],
 }
 
-/// Everything seen at one place in the records.
+/// Everything that was seen at one path in the records.
 #[derive(Clone, Default)]
 struct Shape {
     scalars: Evidence,
@@ -46,17 +46,17 @@ struct Shape {
 pub(crate) struct MemberShapes {
     names: Names,
     members: Vec<Member>,
-    /// Counts the objects begun.
+    /// The number of objects started so far.
     object: u64,
 }
 
 #[derive(Clone)]
 struct Member {
     first_given: String,
-    /// As `input` spells it. Another input may spell it otherwise.
+    /// The name as the current `input` spells it. Another input may spell it differently.
     given: String,
     input: usize,
-    /// The last object that had it.
+    /// The number of the last object that had this member.
     object: u64,
     shape: Shape,
 }
@@ -132,7 +132,7 @@ impl MemberShapes {
         self.object += 1;
     }
 
-    /// Takes in the JSON value that comes next, for the member at `index`.
+    /// Observes the parser's next JSON value for the member at `index`.
     pub(crate) fn observe_json(
         &mut self,
         index: usize,
@@ -147,7 +147,7 @@ impl MemberShapes {
         self.members[index].shape.scalars.observe(value, &mut walk.context);
     }
 
-    /// If the records are flattened change events, fails for a new column that may hide decimals.
+    /// Fails if the records are flattened change events, and a new column may hold base64 decimals.
     pub(crate) fn check_flattened(&self, known: &Fields, given: Given<'_>) -> Result<()> {
         let members = || self.members.iter();
         if !members().any(|it| [DELETED, "__op"].contains(&it.first_given.as_str())) {
@@ -199,7 +199,7 @@ impl Shape {
             .try_for_each(|it| it.shape.check_unencoded(&names::path(path, &it.first_given), given))
     }
 
-    /// Whether any scalar but null was seen, at any depth.
+    /// Returns whether any scalar but null was seen, at any depth.
     fn has_value(&self) -> bool {
         self.scalars.has_value
             || self.elements.as_ref().is_some_and(|elements| elements.has_value())
@@ -225,7 +225,7 @@ impl Shape {
         Ok(())
     }
 
-    /// A type with just the fields that the records within `known` lack.
+    /// Returns a type with only the nested fields that were seen but that `known` lacks.
     fn new_within(
         &self,
         known: &DataType,

@@ -1,21 +1,22 @@
-//! Whether an ordering field that would be a string sorts as its values mean.
+//! Checks whether an ordering field would sort correctly as a string.
 //!
-//! Strings are compared byte by byte, so `9` beats `10` and `v9` beats `v10`. Digits sort right only
-//! where they are padded to one width.
+//! Strings are compared byte by byte, so `9` beats `10` and `v9` beats `v10`. Digits sort right
+//! only where they are padded to one width.
 
 use crate::format::infer::example::{Example, InferContext};
 
-/// A ULID or a time in nanoseconds is longer than this, and a counter with a prefix seldom is.
+/// The length from which a value counts as a fixed-width code. A ULID or a time with nanoseconds is
+/// longer, and a counter with a prefix seldom is.
 const LONG_VALUE_BYTES: usize = 20;
 
 #[derive(Clone, Default)]
 pub(crate) struct TextOrder {
     first_with_digit: Option<Example>,
     length: Option<usize>,
-    /// Values differ in length, or have parts whose order is unknown.
+    /// Whether values differ in length, or have parts whose order is unknown.
     is_irregular: bool,
-    /// A value is padded with zeros or is a long code, so later ones will hardly be longer. Equal
-    /// lengths alone do not show that: `v9` is followed by `v10`.
+    /// Whether a value is zero-padded or is a long code, so that later values are unlikely to be
+    /// longer. Equal lengths alone do not show that: `v9` is followed by `v10`.
     has_fixed_width: bool,
 }
 
@@ -33,7 +34,7 @@ impl TextOrder {
             || text.len() >= LONG_VALUE_BYTES && !text.chars().all(is_digit);
     }
 
-    /// A value that shows why the order of the text may be the wrong one.
+    /// Returns an example value if the text may sort in the wrong order.
     pub(crate) fn doubt(&self) -> Option<&Example> {
         self.first_with_digit.as_ref().filter(|_| self.is_irregular || !self.has_fixed_width)
     }

@@ -1,4 +1,4 @@
-//! A stretch of text that holds only whole records.
+//! A block of text that holds only whole records.
 
 use std::ops::Range;
 use std::sync::mpsc::Sender;
@@ -16,16 +16,17 @@ pub(crate) struct Block {
     pub(crate) text: Vec<u8>,
     /// Where each record is in `text`, without its line end.
     pub(crate) records: Vec<Range<u32>>,
-    /// Of everything before this block.
+    /// The fingerprint of all the input before this block.
     pub(crate) before: Fingerprint,
     pub(crate) rows_before: u64,
     pub(crate) first_line: u64,
     pub(crate) input_bytes: u64,
     pub(crate) is_last: bool,
-    /// Its one record is the start of a line, which an earlier run took for the whole line.
+    /// Whether the block's only record is the start of a line that an earlier run loaded as
+    /// complete.
     pub(crate) is_retracted: bool,
-    /// Set on a block with an oversized record. The scanner reads on only once this is dropped,
-    /// so that such records do not pile up in memory.
+    /// This is set on a block with an oversized record. The scanner continues only once it is
+    /// dropped, so that such records do not pile up in memory.
     pub(crate) hold: Option<Sender<()>>,
     pub(crate) lines: OnceLock<Vec<u64>>,
 }
@@ -39,7 +40,7 @@ impl Block {
         size_of::<Self>() + self.text.len() + size_of_val(self.records.as_slice())
     }
 
-    /// The line on which each record starts.
+    /// Returns the line on which each record starts.
     fn count_lines(&self) -> Vec<u64> {
         let (mut line, mut counted) = (self.first_line, 0);
         let line_of = |record: &Range<u32>| {
@@ -89,7 +90,8 @@ impl Provenance for Block {
         self.is_retracted
     }
 
-    /// Covers nothing past the last loaded row's line, so the rest can be mended and then loaded.
+    /// Returns a position that ends with the last loaded row's line, so that the rest of the file
+    /// can still be corrected and then loaded.
     fn positions(&self, rows: u64, is_last: bool) -> Vec<(String, String)> {
         let Some(bookmark) = &self.bookmark else { return Vec::new() };
         if self.is_retracted {
@@ -106,7 +108,7 @@ impl Provenance for Block {
     }
 }
 
-/// The length of the line end that `text` starts with.
+/// Returns the length of the line end that `text` starts with.
 pub(crate) fn line_end_bytes(text: &[u8]) -> usize {
     match text {
         [b'\r', b'\n', ..] => 2,
@@ -115,7 +117,7 @@ pub(crate) fn line_end_bytes(text: &[u8]) -> usize {
     }
 }
 
-/// Counts line ends, of any of the three kinds. A CRLF may straddle the start of `text`.
+/// Counts LF, CR and CRLF line ends. A CRLF may straddle the start of `text`.
 pub(crate) fn count_lines(text: &[u8], byte_before: Option<u8>) -> u64 {
     let before = |at: usize| at.checked_sub(1).map_or(byte_before, |at| Some(text[at]));
     memchr::memchr2_iter(b'\n', b'\r', text)

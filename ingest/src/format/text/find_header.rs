@@ -37,7 +37,7 @@ pub(crate) fn find_header(scanner: &mut Scanner, options: &ReadOptions) -> Resul
     let first = scanner.peek_line(&mut Framer::Csv(CsvFramer::new(for_framing)))?;
     let delimiter = choose(&candidates, &line, first.as_ref()).map_err(refuse)?;
     let header = Header::parse(&line, delimiter).map_err(refuse)?;
-    // A title would otherwise be refused as a column that the table lacks.
+    // Check the first record now, or a title line would be reported as an unknown column.
     if let Some(first) = first
         && let Err(fault) = header.fields(&first.text, true, &mut String::new(), |_, _| Ok(()))
         && (fault.is_about_header() || !options.keeps_rejects)
@@ -49,7 +49,7 @@ pub(crate) fn find_header(scanner: &mut Scanner, options: &ReadOptions) -> Resul
     Ok(header)
 }
 
-/// The separator that a first line such as `sep=;` states.
+/// Returns the separator that a first line such as `sep=;` states.
 fn excel_separator(line: &str) -> Option<u8> {
     match line.trim_matches('"').as_bytes() {
         [word @ .., separator] if word.eq_ignore_ascii_case(b"sep=") => Some(*separator),

@@ -10,11 +10,11 @@ use crate::record::record_error::RecordError;
 /// What the text starts with.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Frame {
-    /// A record of this many bytes.
+    /// The text starts with a record of this many bytes.
     Record(usize),
-    /// This many bytes that belong to no record.
+    /// The text starts with this many bytes that belong to no record.
     Filler(usize),
-    /// Too little to tell. At the end of the input: nothing.
+    /// More text is needed. At the end of the input, this means that no text is left.
     Incomplete,
 }
 
@@ -24,7 +24,8 @@ pub(crate) enum Framer {
 }
 
 impl Framer {
-    /// After `Incomplete`, the next call must pass the same `text`, made longer.
+    /// Finds the next frame. After `Incomplete`, the next call must pass the same `text` with more
+    /// appended.
     pub(crate) fn frame(&mut self, text: &[u8], at_end: bool) -> Result<Frame, RecordError> {
         match self {
             Self::Csv(framer) => framer.frame(text, at_end),
@@ -32,12 +33,13 @@ impl Framer {
         }
     }
 
-    /// Whether the input cannot end cleanly where it is, even between records.
+    /// Returns whether a top-level JSON array is open, so that the input cannot end even between
+    /// records.
     pub(crate) fn is_in_array(&self) -> bool {
         matches!(self, Self::Json(JsonFramer { in_array: true, .. }))
     }
 
-    /// Starts afresh at a place between two records.
+    /// Resets the framer to a point between two records.
     pub(crate) fn restart(&mut self) {
         if let Self::Json(framer) = self {
             (framer.scanned, framer.depth) = (0, 0);
@@ -55,11 +57,11 @@ impl Framer {
 }
 
 pub(crate) struct CsvFramer {
-    /// Several while the header is read, and it is not yet known which one is in use.
+    /// This has several candidates while the header is read, and the delimiter is not yet known.
     delimiters: Vec<u8>,
     scanned: usize,
     in_quotes: bool,
-    /// Just past the last closing quote. A quote right there is the second half of `""`.
+    /// The offset just past the last closing quote. A quote there is the second half of `""`.
     quote_end: Option<usize>,
 }
 
@@ -117,16 +119,17 @@ impl CsvFramer {
     }
 }
 
-/// Frames objects by their braces, so they may be one a line, spread over lines, or in an array.
+/// Frames JSON objects by their braces, so they may be one per line, span lines, or be in an array.
 ///
-/// It checks nothing inside a record. Where one is plainly broken it ends it early, for the parser
-/// to say what is wrong, so that a missing brace does not swallow the records after it.
+/// It does not validate records. It ends a clearly malformed record early and lets the parser
+/// report it, so that a missing brace does not swallow the records that follow.
 #[derive(Default)]
 pub(crate) struct JsonFramer {
-    /// Records are taken to be one a line where they look so, since a broken one is to be kept alone.
+    /// Whether records that appear to be one per line are split at line ends, so that a malformed
+    /// one can be rejected on its own.
     is_lenient: bool,
     has_begun: bool,
-    /// The object has ended, and its record ends with the line.
+    /// Whether the object has ended, and its record runs on to the end of the line.
     seeks_line_end: bool,
     in_array: bool,
     scanned: usize,
@@ -165,7 +168,7 @@ impl JsonFramer {
         Ok(Frame::Filler(1))
     }
 
-    /// What is no object is a record up to its line end, for the parser to judge.
+    /// Frames the text up to the line end as a record, and leaves it to the parser to validate.
     fn frame_line(&mut self, text: &[u8], at_end: bool) -> Frame {
         let start = std::mem::replace(&mut self.scanned, text.len());
         match memchr2(b'\n', b'\r', &text[start..]) {
@@ -176,7 +179,7 @@ impl JsonFramer {
     }
 
     fn frame_object(&mut self, text: &[u8], at_end: bool) -> Result<Frame, RecordError> {
-        // Most records are a line with no other brace, which needs no look at its strings.
+        // Most records are one line with no inner brace, so their strings need not be scanned.
         if self.scanned == 0
             && let Some(end) = memchr3(b'{', b'}', b'\n', &text[1..]).map(|at| at + 2)
             && let [b'}', b'\n' | b'\r', ..] = text[end - 1..]
@@ -230,7 +233,8 @@ impl JsonFramer {
         matches!(self.last_mark, b':' | b'[' | b',')
     }
 
-    /// Where reading goes on after a bad record, no part of its line may pass for another record.
+    /// Ends the record at `at`. In lenient mode it runs on to the end of the line, so that the rest
+    /// of a bad record is not taken for another record.
     fn end(&mut self, text: &[u8], at: usize, at_end: bool) -> Frame {
         if !self.is_lenient || self.in_array {
             return self.finish(&text[..at]);

@@ -23,7 +23,7 @@ use crate::record::records::{Provenance, Records};
 use crate::target::Target;
 use crate::workers::Jobs;
 
-/// Consecutive letters of one block, with records of one format.
+/// Consecutive dead letters of one block, whose records have the same format.
 struct Letters {
     block: Arc<Block>,
     first: usize,
@@ -31,7 +31,7 @@ struct Letters {
     stamps: Vec<Option<Stamp>>,
 }
 
-/// Submits a job for each stretch of letters that have the same envelope and folders.
+/// Submits a job for each run of consecutive dead letters with the same format and folder values.
 pub(crate) fn submit(
     block: Block,
     target: &Arc<Target>,

@@ -36,8 +36,8 @@ use crate::stream::byte_stream::{ByteStream, Reopen, StartPosition};
 use crate::target::Target;
 use crate::workers::Jobs;
 
-/// A stream's first records are those that come with the very first: until the stream pauses for
-/// this long, and within [`SAMPLE_TIME_MAX`].
+/// A stream's types are inferred from its first records. The sample ends when the stream pauses for
+/// this long, or after [`SAMPLE_TIME_MAX`].
 const SAMPLE_PAUSE: Duration = Duration::from_millis(100);
 const SAMPLE_TIME_MAX: Duration = Duration::from_millis(500);
 
@@ -48,16 +48,17 @@ pub(crate) struct TextReader {
     format: Arc<dyn Format>,
     header: Option<Arc<Header>>,
     start: StartPosition,
-    /// Nothing for a stream.
+    /// `None` for a stream.
     reopen: Option<Reopen>,
     options: ReadOptions,
-    /// What inference has taken from a stream.
+    /// The blocks that inference has consumed from a stream, which still have to be loaded.
     sample: Vec<Result<Block>>,
     blocks: Receiver<Result<Block>>,
 }
 
 impl TextReader {
-    /// Without a `kind`, the first bytes tell CSV from JSON.
+    /// Opens the input and reads its header. If `kind` is `None`, the first bytes decide between
+    /// CSV and JSON.
     pub(crate) fn open(
         stream: ByteStream,
         kind: Option<FormatKind>,
@@ -90,12 +91,13 @@ impl TextReader {
         Ok(Self { name, kind, format, header, start, reopen, options, sample, blocks })
     }
 
-    /// Whether a record follows the header. A fault is left for reading to report.
+    /// Returns whether a record follows the header. Errors are ignored here, since reading reports
+    /// them.
     pub(crate) fn has_records(self) -> bool {
         self.blocks.iter().any(|block| block.is_ok_and(|block| block.rows() > 0))
     }
 
-    /// The name of the last column of a CSV header.
+    /// Returns the name of the last column of a CSV header.
     pub(crate) fn last_column(&self) -> Option<&str> {
         self.header.as_ref()?.names.last()?.as_deref()
     }
@@ -120,7 +122,8 @@ impl TextReader {
         }
     }
 
-    /// A bad record ends the sample. Reading reports it, after the good records before it.
+    /// Infers from a stream's first records. A bad record ends the sample, and reading reports it
+    /// after the good records before it.
     fn infer_from_sample(&mut self, inference: &mut Inference) -> Result<()> {
         // Tombstones and rejects name no column, so more records may have to come.
         let mut seen = 0;
@@ -155,7 +158,8 @@ impl TextReader {
                 Ok(()) => good_rows += block.rows(),
                 Err((0, error)) if good_rows == 0 => return Err(error),
                 Err((rows, _)) => {
-                    // Half of the bad record may have been counted.
+                    // Part of the bad record may have been observed, so the block is inferred again
+                    // without it.
                     *inference = before;
                     return self
                         .format
@@ -216,7 +220,7 @@ impl TextReader {
         }
     }
 
-    /// What opens the file once more at `start`. A stream has no such thing.
+    /// Returns a function that reopens the file at `start`, or `None` for a stream.
     fn opener(
         &self,
         start: StartPosition,

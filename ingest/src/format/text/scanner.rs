@@ -20,7 +20,7 @@ use crate::stream::content::{BYTE_ORDER_MARK, Content};
 use crate::stream::fingerprint::Fingerprint;
 use crate::stream::tail::Tail;
 
-/// How far to look for the text that tells a format or a separator.
+/// How far to look ahead when detecting the format or the delimiter.
 const LOOK_AHEAD_BYTES: usize = 64 << 10;
 
 pub(crate) struct Scanner {
@@ -28,27 +28,29 @@ pub(crate) struct Scanner {
     /// `None` for a stream.
     bookmark: Option<Arc<dyn Bookmark>>,
     start: StartPosition,
-    /// The hash of as much of the loaded part as has been read, until all of that has been.
+    /// The hash of the already loaded part, as far as it has been read again. It is `None` once
+    /// that part has been verified.
     loaded: Option<Fingerprint>,
-    /// Set for an uncompressed file, until it is known whether its last line is finished.
+    /// This is set for an uncompressed file, until it is known whether its last line is finished.
     tail: Option<Tail>,
     unfinished: Unfinished,
-    /// The last line is still being written, and the input ends before it.
+    /// Whether the input is cut off before its last line, which is still being written.
     is_cut: bool,
-    /// A bad record would be passed over for good, so one that looks unfinished is waited for.
+    /// Whether bad records become dead letters. They are then skipped for good, so a last record
+    /// that looks unfinished is left for a later run.
     pub(crate) keeps_rejects: bool,
-    /// How a CSV record is split, and into how many fields.
+    /// The dialect and the number of fields, if the input is CSV.
     pub(crate) fields: Option<(Dialect, usize)>,
     content: Content,
     block_bytes: usize,
-    /// `..taken` is done with, `taken..framed` goes into the next block, and `framed..filled` has
+    /// `..taken` is consumed, `taken..framed` goes into the next block, and `framed..filled` has
     /// yet to be framed.
     buffer: Vec<u8>,
     taken: usize,
     framed: usize,
     filled: usize,
     at_end: bool,
-    /// These three describe what has been taken.
+    /// This and the next two fields describe the text that has been consumed.
     before: Fingerprint,
     line: u64,
     rows: u64,
@@ -84,7 +86,7 @@ impl Scanner {
         }
     }
 
-    /// Passes over a byte order mark and `lines` lines.
+    /// Skips a byte order mark and the first `lines` lines.
     pub(crate) fn skip_top(&mut self, lines: u64) -> Result<()> {
         let has_mark = self.content.starts_with(BYTE_ORDER_MARK);
         if has_mark.map_err(|error| unreadable(&self.name, error))? {
@@ -105,14 +107,14 @@ impl Scanner {
             match self.peek(index)? {
                 Some(byte) if byte.is_ascii_whitespace() => {}
                 Some(b'[') if !in_array => in_array = true,
-                // A header may well start with `[id]`.
+                // A `[` alone does not mean JSON, since a CSV header may start with `[id]`.
                 byte => return Ok(byte == Some(b'{') || (in_array && byte == Some(b']'))),
             }
         }
         Ok(false)
     }
 
-    /// Takes the next record.
+    /// Consumes and returns the next record.
     pub(crate) fn next_line(&mut self, framer: &mut Framer) -> Result<Option<Line>> {
         loop {
             let line = self.frame_line(framer)?;
@@ -123,14 +125,15 @@ impl Scanner {
         }
     }
 
-    /// The next record, which stays to be read.
+    /// Returns the next record without consuming it.
     pub(crate) fn peek_line(&mut self, framer: &mut Framer) -> Result<Option<Line>> {
         let line = self.frame_line(framer);
         self.framed = self.taken;
         line
     }
 
-    /// Gives up after a long run of empty rows, so that they do not pile up in memory.
+    /// Frames the next record. Returns `None` at the end of the input, or after a long run of empty
+    /// rows, so that they do not pile up in memory.
     fn frame_line(&mut self, framer: &mut Framer) -> Result<Option<Line>> {
         while self.framed - self.taken < LOOK_AHEAD_BYTES && !self.is_exhausted() {
             match self.frame(framer)? {
@@ -149,10 +152,10 @@ impl Scanner {
         Ok(None)
     }
 
-    /// Sends every block, the last one marked as such, or else an error after the good records.
+    /// Sends every block, and marks the last. An error is sent after the good records before it.
     pub(crate) fn send_blocks(mut self, mut framer: Framer, blocks: &SyncSender<Result<Block>>) {
         if let Err(error) = self.send_until_fault(&mut framer, blocks) {
-            // If nobody reads any more, nobody needs the error.
+            // The send fails only if the receiver is gone, and then nobody needs the error.
             let _ = blocks.send(Err(error));
         }
     }
@@ -207,8 +210,8 @@ impl Scanner {
         Ok(None)
     }
 
-    /// Goes back to `start`, where the CSV record begins within which the loaded part ends. Returns
-    /// what was loaded of that record, unless it was blank and made no row.
+    /// Rewinds to `start`, the beginning of the CSV record in which the loaded part ends. Returns
+    /// what was loaded of that record, or `None` if that was blank and made no row.
     fn retract(&mut self, start: usize, framer: &mut Framer) -> Result<Option<Block>> {
         let text = self.buffer[start..self.loaded_end()].to_vec();
         self.framed = start;
@@ -221,11 +224,11 @@ impl Scanner {
         Ok(Some(Block { text, records, is_retracted: true, ..self.block(Vec::new(), false) }))
     }
 
-    /// The loaded part ends within the record that was just framed, which begins at `start`.
+    /// Resumes when the loaded part ends inside the record just framed, which begins at `start`.
     fn resume_within(&mut self, start: usize, framer: &mut Framer) {
         let end = self.loaded_end();
         let (loaded, whole) = (&self.buffer[start..end], &self.buffer[start..self.framed]);
-        // The start of an object was taken for a bad record and made no row, so it is read again.
+        // An unfinished object was rejected and made no row, so it is read again from its start.
         let is_completed = matches!(framer, Framer::Json(_))
             && !is_object(loaded)
             && (!ends_line(loaded) || is_object(whole));
@@ -234,12 +237,12 @@ impl Scanner {
         framer.restart();
     }
 
-    /// Where a place in the buffer that is not yet taken is in the input.
+    /// Converts an index in the unconsumed part of the buffer to an offset in the input.
     fn offset_of(&self, index: usize) -> u64 {
         self.before.bytes() + (index - self.taken) as u64
     }
 
-    /// Where in the buffer the loaded part ends, or else what is not yet taken begins.
+    /// Returns the buffer index at which the loaded part ends, or `taken` if it has already ended.
     fn loaded_end(&self) -> usize {
         self.taken + self.start.offset.saturating_sub(self.before.bytes()) as usize
     }
@@ -256,7 +259,7 @@ impl Scanner {
                 }
                 Frame::Filler(_) => {}
                 Frame::Incomplete if self.at_end => return Ok(true),
-                // The next read may wait for long, and must not keep these records waiting too.
+                // The next read may block for a long time, and must not delay these records.
                 Frame::Incomplete if is_stream && !records.is_empty() => break,
                 Frame::Incomplete => self.fill()?,
             }
@@ -293,7 +296,8 @@ impl Scanner {
         }
     }
 
-    /// The text that was just taken. An oversized one gets the buffer itself, and not a copy.
+    /// Returns the text that was just consumed. An oversized text takes the buffer itself, to avoid
+    /// a copy.
     fn extract(&mut self, span: Range<usize>) -> Vec<u8> {
         if !self.is_oversized(&self.buffer[span.clone()]) {
             return self.buffer[span].to_vec();
@@ -328,7 +332,7 @@ impl Scanner {
         Ok(frame)
     }
 
-    /// Ends the input before what is left to frame, if that is still being written.
+    /// Cuts the input off before the unframed rest, if that is still being written.
     fn judge_last_line(&mut self, framer: &Framer) -> Result<()> {
         let (tail, rest) = (self.tail.take(), &self.buffer[self.framed..self.filled]);
         let is_json = matches!(framer, Framer::Json(_));
@@ -379,7 +383,7 @@ impl Scanner {
         self.taken = self.framed;
     }
 
-    /// Reads once.
+    /// Reads once from the input into the buffer.
     fn fill(&mut self) -> Result<()> {
         if self.at_end {
             return Ok(());
@@ -403,7 +407,8 @@ impl Scanner {
         self.check_loaded(count)
     }
 
-    /// Fails if the loaded part, with the `count` bytes just read, is not what it was a while ago.
+    /// Hashes the `count` bytes just read, and fails if the loaded part has changed since it was
+    /// compared with its position.
     fn check_loaded(&mut self, count: usize) -> Result<()> {
         let Some(loaded) = &mut self.loaded else { return Ok(()) };
         let wanted = (self.start.offset - loaded.bytes()).min(count as u64) as usize;

@@ -15,13 +15,13 @@ use crate::names;
 use crate::names::{Names, quoted};
 use crate::record::record_error::RecordError;
 
-/// Each `{}` in a list of wide structs takes a slot in every field, so a small record can be huge
-/// as arrays. No record within the limit gets this far in any other way.
+/// The limit on decoded size. Each `{}` in a list of wide structs takes a slot in every field, so a
+/// small record can become huge arrays. Nothing else within the record limit can reach this.
 const DECODED_BYTES_MAX: usize = 16 * RECORD_BYTES_MAX;
 
 pub(crate) struct ColumnBuilder {
     field: FieldRef,
-    /// What a row takes, apart from text and children.
+    /// The bytes that each row takes, apart from its text and its children.
     slot_bytes: usize,
     nulls: NullBufferBuilder,
     body: Body,
@@ -263,7 +263,7 @@ fn push_entries(
     check_distinct_keys(keys, first)
 }
 
-/// Refuses a map whose keys, which are those from `first` on, have one twice.
+/// Fails if the keys from `first` on, which belong to one map, contain a duplicate.
 fn check_distinct_keys(keys: &ColumnBuilder, first: usize) -> Result<(), RecordError> {
     let Body::Flat(Values::String(ends, bytes)) = &keys.body else {
         return Ok(());
@@ -343,7 +343,8 @@ impl StructBuilder {
         self.end_row(0, cx)
     }
 
-    /// The column at `index` with its name, unless this row has a value for it under another `key`.
+    /// Returns the column at `index` and its name. Fails if the current row already has a value for
+    /// it, so that `key` is a duplicate.
     fn unfilled(
         &mut self,
         index: usize,
@@ -356,7 +357,7 @@ impl StructBuilder {
         Ok((column, name))
     }
 
-    /// Passes over the value of a `key` that is no field, if nothing is lost by that.
+    /// Skips the value of an unknown `key`, or fails if skipping it would lose data.
     fn skip_unknown(
         &self,
         key: &str,

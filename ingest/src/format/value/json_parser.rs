@@ -1,7 +1,7 @@
 //! A pull parser for one JSON value.
 //!
-//! Unlike `serde_json`, it hands numbers over as they were written, so that no digit is lost on
-//! the way to a decimal, and it takes the `NaN` and `Infinity` that Python and Spark write.
+//! Unlike `serde_json`, it hands numbers over as they were written, so that no digit is lost on the
+//! way to a decimal, and it accepts the `NaN` and `Infinity` that Python and Spark write.
 
 use std::borrow::Cow;
 
@@ -38,7 +38,7 @@ impl<'a> JsonParser<'a> {
         Self { text, at: 0, depth: 0, is_first: false, scratch: String::new() }
     }
 
-    /// For a record, which must be an object.
+    /// Creates a parser for a record. Fails unless the record starts as an object.
     pub(crate) fn of_record(text: &'a str) -> Result<Self, RecordError> {
         let mut parser = Self::new(text);
         match parser.peek() {
@@ -58,14 +58,14 @@ impl<'a> JsonParser<'a> {
         }
     }
 
-    /// Takes the value that comes next if it is written exactly as `known`, an object.
+    /// Skips the next value if its text is exactly the object `known`, and returns whether it did.
     pub(crate) fn skip(&mut self, known: &str) -> bool {
         let is_next = self.peek() == Next::Object && self.text[self.at..].starts_with(known);
         self.at += if is_next { known.len() } else { 0 };
         is_next && !known.is_empty()
     }
 
-    /// Takes the object that comes next, and returns its keys with their values as written.
+    /// Consumes the next object, and returns its keys with their unparsed values.
     pub(crate) fn members(&mut self) -> Result<Vec<(Cow<'a, str>, &'a str)>, RecordError> {
         if self.peek() != Next::Object {
             return Err(self.expected("an object"));
@@ -98,7 +98,7 @@ impl<'a> JsonParser<'a> {
         Ok(())
     }
 
-    /// Moves on to the next element, or out of the array.
+    /// Moves to the next element and returns true, or leaves the array and returns false.
     pub(crate) fn has_element(&mut self) -> Result<bool, RecordError> {
         self.has_item(b']', "`,` or `]`")
     }
@@ -108,8 +108,8 @@ impl<'a> JsonParser<'a> {
         Ok(self.key()?.map(|key| key.unwrap_or(&self.scratch)))
     }
 
-    /// Moves on to the next member's value if its key is `name`, which needs no escapes, and
-    /// stands as programs write it.
+    /// Moves to the next member's value if its key is `name`, and returns whether it did. This fast
+    /// path matches only keys without escapes and with the usual spacing.
     #[inline]
     pub(crate) fn skip_key(&mut self, name: &str) -> bool {
         let rest = match (&self.text.as_bytes()[self.at..], self.is_first) {
@@ -124,8 +124,8 @@ impl<'a> JsonParser<'a> {
         true
     }
 
-    /// Takes a short number with no exponent, if one comes next and `accept` takes its digits and
-    /// the count of those after the point.
+    /// Consumes the next value if it is a short number with no exponent, and `accept` returns true
+    /// for its digits and its number of decimal places. Returns whether it did.
     #[inline]
     pub(crate) fn take_plain_number(&mut self, mut accept: impl FnMut(i64, u32) -> bool) -> bool {
         const BYTES_MAX: usize = 18;
@@ -153,7 +153,7 @@ impl<'a> JsonParser<'a> {
         false
     }
 
-    /// As [`Self::next_key`], with the key as [`Self::string`] returns it.
+    /// Works like [`Self::next_key`], but returns the key as [`Self::string`] does.
     #[inline]
     fn key(&mut self) -> Result<Option<Option<&'a str>>, RecordError> {
         if !self.has_item(b'}', "`,` or `}`")? {
@@ -170,7 +170,7 @@ impl<'a> JsonParser<'a> {
         Ok(Some(key))
     }
 
-    /// Takes the scalar that comes next; `None` is `null`.
+    /// Consumes the next scalar. Returns `None` for `null`.
     pub(crate) fn scalar(&mut self) -> Result<Option<Scalar<'_>>, RecordError> {
         if self.next_mark() == Some(b'"') {
             let text = self.string()?.unwrap_or(&self.scratch);
@@ -191,7 +191,7 @@ impl<'a> JsonParser<'a> {
         Ok((text != "null").then_some(Scalar { text, form }))
     }
 
-    /// Takes the value that comes next, and returns it as it was written.
+    /// Consumes the next value, and returns its unparsed text.
     pub(crate) fn raw(&mut self) -> Result<&'a str, RecordError> {
         self.next_mark();
         let start = self.at;
@@ -199,7 +199,7 @@ impl<'a> JsonParser<'a> {
         Ok(&self.text[start..self.at])
     }
 
-    /// Takes the value that comes next, and says whether it holds any scalar but `null`.
+    /// Consumes the next value, and returns whether it holds any scalar other than `null`.
     pub(crate) fn skip_value(&mut self) -> Result<bool, RecordError> {
         let mut has_scalar = false;
         match self.peek() {
@@ -242,7 +242,7 @@ impl<'a> JsonParser<'a> {
         Ok(true)
     }
 
-    /// Passes over white space, and shows the byte after it.
+    /// Skips white space, and returns the next byte without consuming it.
     fn next_mark(&mut self) -> Option<u8> {
         let bytes = self.text.as_bytes();
         while bytes.get(self.at)?.is_ascii_whitespace() {
@@ -251,7 +251,8 @@ impl<'a> JsonParser<'a> {
         Some(bytes[self.at])
     }
 
-    /// Takes the string that starts here. `None` says that it is in `scratch`.
+    /// Consumes the string that starts here. Returns `None` if it had escapes, and so is in
+    /// `scratch`.
     fn string(&mut self) -> Result<Option<&'a str>, RecordError> {
         self.at += 1;
         self.scratch.clear();
@@ -293,7 +294,7 @@ impl<'a> JsonParser<'a> {
     }
 }
 
-/// The character that the text after a backslash stands for, and how many bytes that took.
+/// Decodes the escape after a backslash, and returns its character and its length in bytes.
 fn unescape(text: &str) -> Option<(char, usize)> {
     let unit = |at: usize| {
         let digits = text.get(at..at + 5)?.strip_prefix('u')?;

@@ -17,7 +17,7 @@ pub(crate) enum Unfit {
 }
 
 pub(crate) trait Float: Copy + FromStr + LowerExp + Neg<Output = Self> + Into<f64> {
-    /// Any number of this many digits survives the type.
+    /// The type holds any number with this many digits without loss.
     const SAFE_DIGITS: usize;
     /// No value of the type needs more digits than this.
     const DIGITS_MAX: usize;
@@ -45,7 +45,7 @@ pub(crate) struct Numeral<'a> {
 }
 
 impl<'a> Numeral<'a> {
-    /// `mark` is the decimal point or comma.
+    /// Parses `text`, in which `mark` is the decimal point or comma.
     pub(crate) fn parse(text: &'a str, mark: u8) -> Option<Self> {
         let (is_negative, has_plus, unsigned) = match text.as_bytes().first()? {
             b'-' => (true, false, &text[1..]),
@@ -74,22 +74,23 @@ impl<'a> Numeral<'a> {
         })
     }
 
-    /// Whether it is written with neither a decimal mark nor an exponent.
+    /// Returns whether it is written with neither a decimal mark nor an exponent.
     pub(crate) fn is_plain_whole(&self) -> bool {
         self.whole.len() == self.unsigned.len()
     }
 
-    /// Whether it has so few digits that a long holds them, whatever they are.
+    /// Returns whether it has so few digits that a long holds them, whatever they are.
     pub(crate) fn is_short(&self) -> bool {
         self.unsigned.len() <= 18
     }
 
-    /// Whether a number would lose part of it, as of a postcode `01234` or a phone `+4930123`.
+    /// Returns whether storing it as a number would lose something, as with the postcode `01234` or
+    /// the phone number `+4930123`.
     pub(crate) fn is_code(&self) -> bool {
         matches!(self.whole, [b'0', _, ..]) || (self.has_plus && self.is_plain_whole())
     }
 
-    /// The value times ten to the power of `scale`, if that is a whole number.
+    /// Returns the value times ten to the power of `scale`, if that is a whole number.
     pub(crate) fn scaled(&self, scale: i8) -> Result<i128, Unfit> {
         let (digits, count, trailing_zeros) = self.significant();
         if count == 0 {
@@ -107,7 +108,7 @@ impl<'a> Numeral<'a> {
         Ok(if self.is_negative { -value } else { value })
     }
 
-    /// The nearest float.
+    /// Returns the nearest float.
     pub(crate) fn to_float<F: Float>(&self, scratch: &mut String) -> Result<F, Unfit> {
         let text = if self.mark == b'.' {
             self.unsigned
@@ -124,7 +125,7 @@ impl<'a> Numeral<'a> {
         Ok(if self.is_negative { -value } else { value })
     }
 
-    /// Whether every digit can be had back from a float.
+    /// Returns whether every digit survives a round trip through the float type `F`.
     pub(crate) fn survives_as<F: Float>(&self, scratch: &mut String) -> bool {
         if self.whole.len() + self.fraction.len() <= F::SAFE_DIGITS && self.exponent == 0 {
             return true;
@@ -144,7 +145,8 @@ impl<'a> Numeral<'a> {
             || prints_alike(format_args!("{value:.*e}", count - 1))
     }
 
-    /// The digits without zeros at either end, their count, and the count of the zeros after them.
+    /// Returns the digits without zeros at either end, their count, and the count of the zeros
+    /// after them.
     fn significant(&self) -> (impl Iterator<Item = u8> + Clone, usize, usize) {
         let all = self.whole.iter().chain(self.fraction).copied();
         let is_zero = |digit: &u8| *digit == b'0';
@@ -159,14 +161,14 @@ fn split_digits(bytes: &[u8]) -> (&[u8], &[u8]) {
     bytes.split_at(bytes.iter().take_while(|it| it.is_ascii_digit()).count())
 }
 
-/// `NaN`, `inf` and `Infinity`, with any sign and in any letter case.
+/// Parses `NaN`, `inf` and `Infinity`, with any sign and in any letter case.
 pub(crate) fn non_finite<F: Float>(text: &str) -> Option<F> {
     let word = text.strip_prefix(['-', '+']).unwrap_or(text);
     (word.starts_with(['n', 'N', 'i', 'I']).then(|| text.parse().ok()))?
 }
 
-/// Whether text that is no [`Numeral`] is a number all the same, with the other decimal mark or
-/// with its thousands set apart.
+/// Returns whether text that is not a [`Numeral`] is a number with the other decimal mark or with
+/// thousands separators.
 pub(crate) fn is_formatted(text: &str, mark: u8) -> bool {
     let text = text.strip_prefix(['-', '\u{2212}']).unwrap_or(text);
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
@@ -179,14 +181,15 @@ pub(crate) fn is_formatted(text: &str, mark: u8) -> bool {
         let (whole, fraction) = text.split_once(mark).unwrap_or((text, "0"));
         is_digits(fraction) && (is_digits(whole) || is_grouped(whole, separators))
     };
-    // Groups set apart only by points or plain spaces are as likely an address or a phone number.
+    // Groups separated only by dots or plain spaces may just as well be an IP address or a phone
+    // number.
     text.starts_with(|c: char| c.is_ascii_digit())
         && (mark == b',' || text.contains([',', '\u{a0}', '\u{202f}']))
         && (is_number('.', &[',', '\u{a0}', '\u{202f}'])
             || is_number(',', &['.', ' ', '\u{a0}', '\u{202f}']))
 }
 
-/// What to do about a number that [`is_formatted`].
+/// Returns the advice for a number that [`is_formatted`].
 pub(crate) fn formatted_advice(mark: u8) -> Message {
     if mark == b'.' {
         message!(
@@ -203,8 +206,8 @@ pub(crate) fn formatted_advice(mark: u8) -> Message {
     }
 }
 
-/// Whether text that is no [`Numeral`] is an amount as people show one: with a currency or percent
-/// sign, in an accountant's parentheses, with apostrophes, or in full-width digits.
+/// Returns whether text that is not a [`Numeral`] is an amount formatted for display: with a
+/// currency or percent sign, in accounting parentheses, with apostrophes, or in full-width digits.
 pub(crate) fn is_decorated(text: &str) -> bool {
     let is_sign = |c: char| matches!(c, '$' | '%' | '£' | '¥' | '¢' | '\u{20a0}'..='\u{20c0}');
     let is_wide = |c: char| matches!(c, '０'..='９');
@@ -218,6 +221,6 @@ pub(crate) fn is_decorated(text: &str) -> bool {
         && (is_negative || text.contains(|c| is_sign(c) || is_wide(c) || "'’".contains(c)))
 }
 
-/// What to do about a number that [`is_decorated`].
+/// The advice for a number that [`is_decorated`].
 pub(crate) const DECORATED_ADVICE: &str = "is a number formatted for display, with a currency or \
     percent sign, parentheses, apostrophes or full-width digits. Export plain numbers.";

@@ -15,30 +15,31 @@ pub(crate) enum Form {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Scalar<'a> {
-    /// Without quotes and escapes.
+    /// The text without its quotes and escapes.
     pub(crate) text: &'a str,
     pub(crate) form: Form,
 }
 
 impl Scalar<'_> {
-    /// Whether this is null in a column of any type.
+    /// Returns whether this is null in a column of any type.
     pub(crate) fn is_null(self) -> bool {
         self.text.is_empty() && self.form == Form::Field
     }
 }
 
-/// Whether trimmed `text` is one of the ways to write "no value" in a column that is not text.
+/// Returns whether trimmed `text` is one of the ways to write "no value" in a column that is not
+/// text.
 pub(crate) fn means_missing(text: &str) -> bool {
     matches!(text, "" | "NA" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NULL" | "null" | "\\N")
 }
 
-/// Whether a spreadsheet's last row that begins with `text` is likely to hold sums.
+/// Returns whether a spreadsheet's last row that begins with `text` is likely to hold sums.
 pub(crate) fn labels_totals(text: &str) -> bool {
     let label = text.trim().trim_end_matches(':');
     ["total", "totals", "grand total", "sum"].iter().any(|it| it.eq_ignore_ascii_case(label))
 }
 
-/// Whether a CSV field needs quotes to be sure to load as this text, and not as a null or a label.
+/// Returns whether a CSV field needs quotes, so that it is not read as a null or as a totals label.
 pub fn needs_quotes(text: &str) -> bool {
     means_missing(text.trim()) || labels_totals(text)
 }
@@ -56,8 +57,8 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 pub(crate) struct TextStyle {
     pub(crate) decimal_comma: bool,
     pub(crate) date_order: Option<DateOrder>,
-    /// The types were guessed from a stream's first records. Nobody chose them, so a later value
-    /// that inference would have kept as a string, such as `007`, does not fit a number.
+    /// Whether the types were inferred from a stream's first records. If so, a later value that
+    /// inference would have kept as a string, such as `007`, is rejected for a numeric column.
     pub(crate) is_sampled: bool,
     pub(crate) keeps_zeros: bool,
 }

@@ -1,4 +1,4 @@
-//! Dates and timestamps in text inputs, read by the one parser of times.
+//! Parses dates and timestamps in text inputs, using weir's shared time parser.
 
 use weir_storage::message;
 use weir_storage::time_text::{self, Moment, NoMoment};
@@ -16,7 +16,7 @@ pub(crate) fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, NoMo
     time_text::parse(text, order)
 }
 
-/// What to do about a date that is [`NoMoment::Ambiguous`].
+/// Returns the advice for a date that is [`NoMoment::Ambiguous`].
 pub(crate) fn ambiguous_advice(order: Option<DateOrder>) -> Message {
     if order.is_some() {
         message!(

@@ -19,18 +19,19 @@ use crate::setting;
 
 const NULL_FIELDS_NOTED: usize = 64;
 
-/// What parsing carries from value to value.
+/// The state that parsing carries from value to value.
 pub(crate) struct ParseContext {
     pub(crate) style: TextStyle,
-    /// About how large the arrays have become.
+    /// The approximate size of the arrays so far.
     pub(crate) bytes: usize,
     pub(crate) scratch: String,
-    /// The zone of times that state none.
+    /// The time zone for timestamps that have no offset.
     pub(crate) zone: TimeZone,
     pub(crate) may_grow: bool,
     /// Fields that the table lacks, and that were null.
     pub(crate) only_null: Vec<String>,
-    /// One of them was not plainly null, but such as `[]`, which a column could have kept.
+    /// Whether such a field had an empty value other than null, such as `[]`, which a column could
+    /// have stored.
     pub(crate) has_dropped_empty: bool,
 }
 
@@ -40,7 +41,8 @@ impl ParseContext {
         Self { style, bytes, scratch, zone, may_grow, only_null, has_dropped_empty }
     }
 
-    /// A null tells no type and loses nothing, so a new field can wait for its first value.
+    /// Handles a field that the table lacks, and fails unless its value is null. A null has no type
+    /// and dropping it loses nothing, so the new column can wait for its first value.
     pub(crate) fn unknown(
         &mut self,
         name: &str,
@@ -58,7 +60,8 @@ impl ParseContext {
         Ok(())
     }
 
-    /// Says that `text` is what `predicate` says, and so does not fit its column.
+    /// Returns the error for `text` that does not fit its column. `predicate` gives the reason,
+    /// such as "is not a number".
     #[cold]
     pub(crate) fn misfit(&self, text: &str, predicate: &str) -> RecordError {
         let remedy = if self.style.is_sampled {
@@ -99,7 +102,7 @@ pub(crate) enum Values {
 }
 
 impl Values {
-    /// `None` for a type that no table has.
+    /// Creates empty buffers, or returns `None` for a type that tables do not support.
     pub(crate) fn new(data_type: &DataType) -> Option<Self> {
         Some(match data_type {
             DataType::Boolean => Self::Boolean(BooleanBufferBuilder::new(0)),
@@ -142,7 +145,8 @@ impl Values {
         }
     }
 
-    /// Adds `digits` with so many `places` if that plainly fits. [`Self::push`] judges all else.
+    /// Adds a number with these `digits` and decimal `places` if it clearly fits, and returns
+    /// whether it did. [`Self::push`] handles all other cases.
     #[inline]
     pub(crate) fn push_plain(&mut self, digits: i64, places: u32) -> bool {
         match self {
@@ -266,7 +270,7 @@ impl Values {
     }
 }
 
-/// Spare capacity is given back, as the writer may hold the array for long.
+/// Converts `values` to a buffer without spare capacity, as the writer may hold it for a long time.
 pub(crate) fn buffer<T: ArrowNativeType>(mut values: Vec<T>) -> Buffer {
     values.shrink_to_fit();
     Buffer::from_vec(values)
@@ -339,8 +343,8 @@ where
         .map_err(|why| unfit(text, why, type_name, cx))
 }
 
-/// A fraction becomes the nearest float, as it must. A whole number may be an id, so it has to
-/// keep every digit.
+/// Parses a float. A fraction is rounded to the nearest float, unless the type was sampled from a
+/// stream. A whole number may be an id, so it must keep every digit.
 fn float<F: Float>(
     text: &str,
     form: Form,
@@ -407,8 +411,8 @@ fn date(text: &str, cx: &ParseContext) -> Result<i32, RecordError> {
     Ok(moment.days)
 }
 
-/// A time in the column's unit. If it `is_on_clocks`, `micros` is what the clocks of the table's
-/// zone show. Messages call it `shown`.
+/// Converts `micros` to the column's unit. If `is_on_clocks`, it is wall-clock time in the table's
+/// zone. Errors quote it as `shown`.
 fn timestamp(
     shown: &dyn Display,
     mut micros: i64,

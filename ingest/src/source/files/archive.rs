@@ -17,11 +17,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const FOLDER: &str = ".hoodie/.weir/files";
 const PART_RECORDS: u64 = 1024;
-/// So many runs of about one size are merged into one.
+/// The number of runs of similar size that are merged into one.
 const RUNS_PER_LEVEL: u64 = 4;
 const READS_IN_FLIGHT: usize = 8;
 
-/// A key under its own hash with its value, or a key under some other hash with none.
+/// A hash, a key and a value. A main record is filed under the hash of its key and has the value.
+/// An index record is filed under a content hash and has `None`.
 type Record = (u64, String, Option<String>);
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +49,7 @@ impl Archive {
         self.runs.is_empty()
     }
 
-    /// The values of those of the `keys` that the archive has.
+    /// Returns the values of those `keys` that are in the archive.
     pub(crate) async fn get(
         &self,
         storage: &Storage,
@@ -65,7 +66,7 @@ impl Archive {
         Ok(values)
     }
 
-    /// The keys that were ever filed under one of the `hashes`.
+    /// Returns the keys that were ever filed under one of the `hashes`.
     pub(crate) async fn keys_under(
         &self,
         storage: &Storage,
@@ -77,7 +78,7 @@ impl Archive {
         Ok(keys)
     }
 
-    /// Passes on the records with one of the `hashes`, those of older runs first.
+    /// Calls `visit` for each record with one of the `hashes`, starting with the oldest run.
     async fn visit(
         &self,
         storage: &Storage,
@@ -95,8 +96,8 @@ impl Archive {
         Ok(())
     }
 
-    /// Writes a run with `values`, each also filed under the hash that `hash_of` finds in it. The
-    /// value `removed` hides older values of its key, and is dropped when there are none left.
+    /// Writes a run with `values`, and also indexes each under the hash that `hash_of` returns for
+    /// it. The value `removed` is a tombstone, which is dropped once no older run is left.
     pub(crate) async fn add(
         &mut self,
         storage: &Storage,
@@ -145,7 +146,8 @@ impl Archive {
         Ok(())
     }
 
-    /// How many of the oldest runs stay as they are, and how many records the new run may have.
+    /// Plans the merge for a run of new `records`. Returns how many of the oldest runs are kept as
+    /// they are, and the most records that the merged run can have.
     fn plan_merge(&self, mut records: u64) -> (usize, u64) {
         let level = |records: u64| records.max(1).ilog(RUNS_PER_LEVEL);
         let mut kept = self.runs.len();

@@ -1,7 +1,7 @@
-//! Files that repeat another file which still exists.
+//! Detects files that repeat another file which still exists.
 //!
-//! That is what a move between disks or a compression looks like until it deletes the original. So
-//! such a file is held back, and it is an error only if both stay.
+//! A move between disks, or a compression, looks like that until it deletes the original. So the
+//! copy is held back, and it is an error only if both files remain.
 
 use std::collections::HashMap;
 use std::fs;
@@ -19,18 +19,18 @@ use crate::source::files::position::LoadedPart;
 use crate::stream::content::content_of;
 use crate::stream::fingerprint::{Fingerprint, HEAD_BYTES_MAX, buffered};
 
-/// How long a copy may stay unchanged beside its original.
+/// How long a copy may stay unchanged beside its original before the run fails.
 const MOVE_TIME_MAX: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A file that is not loaded, because its rows are those of another.
+/// A file that is held back, because it repeats the rows of another.
 #[derive(Clone, Debug)]
 pub(crate) struct HeldCopy {
     pub(crate) name: Arc<str>,
     path: PathBuf,
     original: PathBuf,
     original_bytes: Option<u64>,
-    /// The original goes on beyond the copy.
+    /// Whether the original has more content than the copy.
     is_partial: bool,
 }
 
@@ -49,19 +49,21 @@ impl HeldCopy {
         }
     }
 
-    /// Whether the run must wait with `input`. Once its position has passed the end of this copy,
-    /// the copy would seem new if it stayed and the original were cut back.
+    /// Returns whether `input` must wait because it is the original of this partial copy. If its
+    /// position passed the end of the copy and it were then truncated, the copy would look new.
     pub(crate) fn blocks(&self, input: &InputFile) -> bool {
         self.is_partial && input.path() == self.original
     }
 
-    /// A log that is rotated by copying is cut back, and not deleted.
+    /// Returns whether both files still exist. An original that has shrunk counts as gone, since
+    /// rotation by copying truncates a log instead of deleting it.
     fn do_both_stay(&self) -> bool {
         let original_bytes = size(&self.original);
         self.path.exists() && original_bytes.is_some() && original_bytes >= self.original_bytes
     }
 
-    /// Waits until, of each copy and its original, one is gone. Fails if that does not happen.
+    /// Waits until each copy or its original is gone. Fails if both remain for [`MOVE_TIME_MAX`]
+    /// without progress.
     pub(crate) async fn wait_for_moves(mut copies: Vec<Self>) -> Result<()> {
         tracing::info!(
             "{} repeats another file, and is held back in case one of the two is being moved",
@@ -73,7 +75,7 @@ impl HeldCopy {
             let Some(Self { name, original, is_partial, .. }) = copies.first() else {
                 return Ok(());
             };
-            // Only a copy that has yet to catch up with its original is worth a longer wait.
+            // Only a copy that is still catching up with its original extends the wait.
             let now: Vec<_> =
                 copies.iter().map(|it| size(&it.path).min(it.original_bytes)).collect();
             if now != sizes {
@@ -101,7 +103,7 @@ impl HeldCopy {
     }
 }
 
-/// Whether all that can be read of the file `start` is also at the start of the file `whole`.
+/// Returns whether the readable content of the file `start` is a prefix of the file `whole`.
 pub(crate) fn is_start_of(start: &Path, whole: &Path) -> bool {
     let compare = || -> io::Result<bool> {
         let (mut start, mut whole) = (buffered(content_of(start)?), buffered(content_of(whole)?));
@@ -119,15 +121,16 @@ pub(crate) fn is_start_of(start: &Path, whole: &Path) -> bool {
     compare().unwrap_or(false)
 }
 
-/// The fingerprint of a file's first `bytes`, or of what can be read, and whether an error came.
+/// Returns the fingerprint of a file's first `bytes`, or of as much as is readable, and whether
+/// reading failed.
 fn readable_part(path: &Path, bytes: u64) -> (Fingerprint, bool) {
     let mut part = Fingerprint::default();
     let outcome = content_of(path).and_then(|content| part.read_to(bytes, &mut buffered(content)));
     (part, outcome.is_err())
 }
 
-/// Those of the `new` files that repeat another of them or a `loaded` one, each with that other.
-/// Both lists are ascending indices of `inputs`.
+/// Finds the `new` files that repeat another new file or a `loaded` one, and returns pairs of copy
+/// and original. Both lists are ascending indices into `inputs`.
 pub(crate) fn among(
     inputs: &[InputFile],
     (new, loaded): (&[usize], &[usize]),
@@ -148,7 +151,7 @@ pub(crate) fn among(
         group.push(index);
     }
     let mut copies = among_equal_starts(inputs, groups.into_values(), is_keyed);
-    // In a keyed table, a new file with fewer rows than another new one is an earlier export.
+    // In a keyed table, a new file that is a prefix of another new file is an earlier export.
     let longer = loaded.iter().chain(new.iter().filter(|_| !is_keyed));
     let has_new = !by_head.is_empty();
     for &original in longer.filter(|_| has_new) {
@@ -169,7 +172,7 @@ pub(crate) fn among(
     copies
 }
 
-/// The copies within each group of files whose first [`HEAD_BYTES_MAX`] are equal.
+/// Finds the copies within each group of files whose first [`HEAD_BYTES_MAX`] bytes are equal.
 fn among_equal_starts(
     inputs: &[InputFile],
     groups: impl Iterator<Item = Vec<usize>>,
@@ -177,8 +180,9 @@ fn among_equal_starts(
 ) -> Vec<(usize, usize)> {
     let mut copies = Vec::new();
     for group in groups.filter(|group| group.len() > 1) {
-        // Of each content, the first file. In a keyed table, a whole file with fewer rows is an
-        // earlier export and no copy.
+        // `firsts` has the first file with each content, and `starts` those that may be partial
+        // copies. In a keyed table, a complete file with fewer rows is an earlier export and not a
+        // copy.
         let (mut firsts, mut starts) = (HashMap::new(), HashMap::new());
         for &index in &group {
             let (part, is_cut) = readable_part(inputs[index].path(), u64::MAX);
@@ -195,7 +199,7 @@ fn among_equal_starts(
         lengths.dedup();
         for (&(bytes, _), &index) in &firsts {
             let shorter = lengths.iter().copied().take_while(|length| *length < bytes);
-            // A file that cannot be read says so when it is loaded.
+            // A read error is reported when the file is loaded.
             let _ = LoadedPart::scan(inputs[index].path(), shorter, |prefix| {
                 let start = starts.remove(&(prefix.bytes(), prefix.digest()));
                 copies.extend(start.map(|start| (start, index)));

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::config::format::FormatKind;
 use crate::record::dead_letter::LETTERS_SUFFIX;
 
-/// The format that a file's name promises.
+/// Returns the format that a file's name implies, if any.
 pub(crate) fn format_of(path: &Path) -> Option<FormatKind> {
     let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
     let name = split_rotation(&name).map_or(without_compression(&name), |(base, _)| base);
@@ -24,8 +24,8 @@ pub(crate) fn without_compression(name: &str) -> &str {
     suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
 }
 
-/// The log's own name and the counter or date, of a name such as `app.jsonl.2.gz` or
-/// `app.jsonl-20310304`.
+/// Splits a name such as `app.jsonl.2.gz` or `app.jsonl-20310304` into the log's name and the
+/// counter or date. Returns `None` if it is not the name of a rotated log.
 pub(crate) fn split_rotation(name: &str) -> Option<(&str, &str)> {
     let name = without_compression(name);
     let base = name.trim_end_matches(|c: char| c.is_ascii_digit() || ".-_".contains(c));
@@ -36,7 +36,7 @@ pub(crate) fn split_rotation(name: &str) -> Option<(&str, &str)> {
         .then_some((base, suffix))
 }
 
-/// The number of a rotation, unless its `suffix` is a date.
+/// Parses a rotation's `suffix` as a counter. Returns `None` if it is a date.
 pub(crate) fn counter(suffix: &str) -> Option<u16> {
     suffix.parse().ok().filter(|_| suffix.len() <= 3)
 }

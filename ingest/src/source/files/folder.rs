@@ -13,15 +13,15 @@ use crate::record::dead_letter::LETTERS_SUFFIX;
 use crate::setting;
 use crate::source::files::file_name::{counter, split_rotation};
 
-/// The run's own table and dead letters, which are no input even if they lie within one.
+/// The run's own table and dead-letter folders, which are skipped even inside an input folder.
 #[derive(Default)]
 pub(crate) struct OwnFolders {
     pub(crate) table: Option<PathBuf>,
     pub(crate) letters: Option<PathBuf>,
 }
 
-/// The files in `folder` and below it, without hidden ones and markers such as `_SUCCESS`. The
-/// first subfolder that cannot be listed is noted in `nested_fault`.
+/// Lists the files in and below `folder`, except hidden ones and markers such as `_SUCCESS`. The
+/// first error in listing a subfolder is stored in `nested_fault`.
 pub(crate) fn files_of(
     folder: &Path,
     own: &OwnFolders,
@@ -66,8 +66,8 @@ fn is_of_a_table(folder: &Path) -> bool {
 
 struct Walk<'a> {
     files: Vec<PathBuf>,
-    /// The canonical paths of the run's own table and dead letters, and of the folders that the
-    /// walk is in, to which a link may lead back.
+    /// The canonical paths to skip: the run's own table and dead letters, and the folders that the
+    /// walk is inside, to which a symlink could lead back.
     left_out: HashSet<PathBuf>,
     nested_fault: &'a mut Option<Error>,
 }
@@ -80,7 +80,7 @@ impl Walk<'_> {
             paths.push(entry.map_err(failed)?.path());
         }
         paths.retain(|path| match name_of(path) {
-            // A column's name may start with an underscore.
+            // A Hive-style folder is kept, since a column's name may start with an underscore.
             name @ [b'_', ..] => name.contains(&b'=') && path.is_dir(),
             name => !name.starts_with(b"."),
         });
@@ -103,7 +103,7 @@ impl Walk<'_> {
     }
 }
 
-/// Dead letters are read only from a folder that is itself named as an input.
+/// Returns whether `path` names a dead-letter file. Those are skipped in subfolders of an input.
 fn holds_letters(path: &Path) -> bool {
     memchr::memmem::find(name_of(path), LETTERS_SUFFIX.as_bytes()).is_some()
 }
@@ -112,8 +112,8 @@ fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_encoded_bytes()
 }
 
-/// `paths` in their order, except that a log and its rotations are sorted as in their folder. A
-/// pattern such as `app.jsonl*` names the newest first.
+/// Returns `paths` in their order, except that a log and its rotations are sorted oldest first. A
+/// shell pattern such as `app.jsonl*` lists the newest first.
 pub(crate) fn with_rotations_first(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     let mut places_by_log = HashMap::<_, Vec<_>>::new();
     for (place, path) in paths.iter().enumerate() {
@@ -138,10 +138,11 @@ pub(crate) fn sort(paths: &mut [PathBuf]) {
         let rotation = path.file_name().and_then(|name| name.to_str()).and_then(split_rotation);
         let name = NaturalOrder(name_of(path).to_vec());
         match rotation {
-            // A counter rises with age, and a date falls.
+            // A higher counter is older, but a higher date is newer.
             Some((base, suffix)) => {
                 let counter = counter(suffix);
-                // Without the log, the counters may as well number a series, so the times decide.
+                // Without the log itself, the counters may just number a series, so modification
+                // times decide.
                 let has_no_log = counter.is_some() && !names.contains(base.as_bytes());
                 let modified = has_no_log.then(|| fs::metadata(path).ok()?.modified().ok());
                 let age = counter.filter(|_| !has_no_log);
@@ -157,7 +158,7 @@ pub(crate) fn sort(paths: &mut [PathBuf]) {
 struct NaturalOrder(Vec<u8>);
 
 impl NaturalOrder {
-    /// Each number and each other byte, in a form that compares as it should.
+    /// Splits the name into numbers and single other bytes, as keys that sort in natural order.
     fn pieces(&self) -> impl Iterator<Item = (u8, usize, &[u8])> {
         let pieces = self.0.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
         pieces.map(|piece| match piece[0] {

@@ -1,4 +1,4 @@
-//! Tells, by their content, which of a run's files the table has loaded under this or another name.
+//! Identifies, by content, the input files that the table has loaded under any name.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, BufRead};
@@ -20,25 +20,27 @@ use crate::source::files::position::{
 use crate::stream::content::content_of;
 use crate::stream::fingerprint::{Digest, Fingerprint, HEAD_BYTES_MAX, buffered};
 
-/// So many files are looked up in the archive at once.
+/// The number of files that are looked up in the archive at once.
 const BATCH_FILES: usize = 8192;
 
-/// What a file is to the table.
+/// How a file relates to what the table has loaded.
 pub(crate) enum Identity {
     New,
-    /// It starts with what the table loaded from it, under the key `moved_from` if it has moved.
+    /// The file starts with what the table loaded from it. If it has moved, `moved_from` is the key
+    /// of its old position.
     Loaded {
         part: Box<LoadedPart>,
         moved_from: Option<String>,
     },
-    /// The table loaded something else from its path, and that has not turned up elsewhere.
+    /// The table loaded different content from this path, and that content has not turned up
+    /// elsewhere.
     Changed,
     Copy(HeldCopy),
 }
 
-/// What a run's files are, and the positions that say so.
+/// The identities of a run's files, and the position updates that record them.
 pub(crate) struct Identified {
-    /// One for each source. A stream is new.
+    /// There is one for each input. A stream is always new.
     pub(crate) identities: Vec<Identity>,
     pub(crate) updates: Positions,
 }
@@ -47,7 +49,8 @@ pub(crate) struct Identified {
 #[derive(Default)]
 struct Candidates {
     by_hash: HashMap<u64, Vec<(String, Position)>>,
-    /// By their length, those that format 1 stored without a head. Any file may be one of them.
+    /// The positions that stored format 1 wrote without a head hash, by length and hash. Any file
+    /// may match one of them.
     headless: BTreeMap<u64, HashMap<Digest, Vec<(String, Position)>>>,
 }
 
@@ -55,14 +58,15 @@ struct Identifier<'a> {
     inputs: &'a [InputFile],
     matching: Matching,
     identities: Vec<Identity>,
-    /// For each file, the position under its path if the file no longer starts with that content.
+    /// For each file that no longer starts with the content loaded from its path, that path's
+    /// position.
     displaced: HashMap<usize, Position>,
     /// The file that each position belongs to, by the position's key.
     owners: HashMap<String, usize>,
     updates: Positions,
 }
 
-/// Blocks while it reads the files.
+/// Identifies each of the `inputs`. It blocks while it reads the files.
 pub(crate) async fn identify(
     inputs: &[InputFile],
     loaded: &LoadedFiles,
@@ -97,13 +101,15 @@ pub(crate) async fn identify(
 }
 
 impl Identifier<'_> {
-    /// Compares a file with the position under its path. Says whether that settles what it is.
+    /// Compares a file with the position stored for its path, and returns whether that identifies
+    /// it.
     fn match_own(&mut self, index: usize, key: &str, position: &Position) -> Result<bool> {
         let input = &self.inputs[index];
         let part = LoadedPart::find(input.path(), position);
         match part.map_err(|error| unreadable(&input.name, error))? {
             Some(_) if position.deletes != self.matching.deletes => return Ok(true),
-            // A file without rows tells nothing of the one that has taken its name.
+            // A position without rows matches too easily, so it counts only if the file has not
+            // grown.
             Some(mut part) if position.rows > 0 || part.next_byte.is_none() => {
                 if position.is_away && !is_same_file(input, (key, &part), self.matching)? {
                     self.updates.insert(key.to_owned(), REMOVED.to_owned());
@@ -129,7 +135,8 @@ impl Identifier<'_> {
             let (key, position) = entry?;
             known.add(key.to_owned(), position);
         }
-        // A log that was rotated since format 1 has grown, so its whole hash would not find it.
+        // A log that was rotated since stored format 1 may have grown, so the hash of the whole
+        // file would not find it.
         for (index, position) in self.displaced.iter().filter(|(_, it)| it.head.is_none()) {
             known.add(self.inputs[*index].position_key().unwrap_or_default(), position.clone());
         }
@@ -147,7 +154,8 @@ impl Identifier<'_> {
             for (&index, hashes) in batch.iter().zip(&hashes) {
                 let under =
                     |hash| known.by_hash.get(hash).into_iter().chain(archived.by_hash.get(hash));
-                // A file whose only row has grown has lost its head, but a rename keeps its inode.
+                // If a file's only row has grown, its head hash has changed, but a rename keeps its
+                // inode.
                 let signature = self.inputs[index].signature();
                 let same_inode = (known.by_hash.iter().filter(|(hash, _)| !hashes.contains(hash)))
                     .flat_map(|(_, positions)| positions)
@@ -161,7 +169,8 @@ impl Identifier<'_> {
         Ok(())
     }
 
-    /// Whether the file would be the one of this position, if its content matched.
+    /// Returns whether `position` could belong to the file at `index`, provided that the content
+    /// matches.
     fn may_be(&self, index: usize, key: &str, position: &Position) -> bool {
         let input = &self.inputs[index];
         // A file that is changed back to an earlier content has changed, and has not moved.
@@ -187,7 +196,7 @@ impl Identifier<'_> {
         lengths.sort_unstable();
         lengths.dedup();
         let (mut found, mut longest) = (Vec::new(), 0);
-        // A file that cannot be read says so when it is loaded.
+        // A read error is reported when the file is loaded.
         let _ = LoadedPart::scan(input.path(), lengths, |prefix| {
             let (bytes, digest) = (prefix.bytes(), prefix.digest());
             let headless = known.headless.get(&bytes).and_then(|by_digest| by_digest.get(&digest));
@@ -200,8 +209,8 @@ impl Identifier<'_> {
         });
         let (mut same_operation, other_operation): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|(_, it)| it.position.deletes == self.matching.deletes);
-        // A file that was moved and is now given for the other operation has one position, as it
-        // would have had under its old name.
+        // If a moved file is now deleted instead of loaded, or the reverse, its old position is
+        // dropped, just as it would have been replaced under the old name.
         for (key, part) in other_operation {
             if self.holder(key, &part.position, input).is_none() {
                 self.updates.entry(key.clone()).or_insert_with(|| REMOVED.to_owned());
@@ -209,7 +218,7 @@ impl Identifier<'_> {
         }
         let best = same_operation.last().map(|(_, part)| part.position.bytes);
         same_operation.retain(|(_, part)| Some(part.position.bytes) == best);
-        // A replay leaves a former position beside the present one, and a copy must not take that.
+        // A replay leaves a former position beside the current one, and a copy must not claim it.
         same_operation.sort_by_key(|(key, _)| key.starts_with(FORMER_FILE));
         let (mut original, mut doubt) = (None, Ok(()));
         for (key, part) in same_operation {
@@ -225,7 +234,8 @@ impl Identifier<'_> {
                 },
             }
         }
-        // In a keyed table, a file that goes beyond the original is a later export of the same rows.
+        // In a keyed table, a file that is longer than the original is a later export and not a
+        // copy.
         let is_copy = |holder: &Path| copies::is_start_of(input.path(), holder);
         let original = original.filter(|holder| !self.matching.is_keyed || is_copy(holder));
         // A copy that is still being made ends before the loaded part does.
@@ -242,7 +252,8 @@ impl Identifier<'_> {
         doubt
     }
 
-    /// The file other than `input` that still has the content of a position.
+    /// Returns the file other than `input` that still has the content of `position`, if there is
+    /// one.
     fn holder(&self, key: &str, position: &Position, input: &InputFile) -> Option<Box<Path>> {
         if let Some(&owner) = self.owners.get(key) {
             return Some(self.inputs[owner].path().into());
@@ -254,7 +265,7 @@ impl Identifier<'_> {
         (!key.starts_with(FORMER_FILE) && is_other && holds()).then(|| path.into())
     }
 
-    /// Moves the position under `key` to the file.
+    /// Moves the position under `key` to the file at `index`.
     fn take_over(&mut self, index: usize, key: &str, mut part: LoadedPart) {
         let input = &self.inputs[index];
         part.position.folders.clone_from(&input.folders.values);
@@ -281,7 +292,7 @@ impl Identifier<'_> {
         Ok(())
     }
 
-    /// Tells the files that have changed from those that are new under the name of a moved one.
+    /// Marks displaced files as changed, unless they are new and took the name of a moved file.
     fn settle_displaced(&mut self) {
         for (index, position) in std::mem::take(&mut self.displaced) {
             let input = &self.inputs[index];
@@ -291,7 +302,7 @@ impl Identifier<'_> {
                 // The old content may come back under another name.
                 self.updates.insert(former_key(&key, &position), position.to_json());
             }
-            // A file that was edited after a backup was made still starts as it did.
+            // A file that was edited after a backup was made still has the same head.
             let is_edited = || {
                 position.head.is_some_and(|head| index_hashes(input.path(), 0).contains(&head.0))
             };
@@ -317,8 +328,8 @@ impl Candidates {
     }
 }
 
-/// The hashes under which a file's position may be filed: its heads and, if it has at most
-/// `whole_bytes_max`, the hash of all of it. A file that cannot be read says so when it is loaded.
+/// Returns the hashes under which a file's position may be indexed: its heads, and the hash of all
+/// of it if it has at most `whole_bytes_max`. Read errors are reported when the file is loaded.
 fn index_hashes(path: &Path, whole_bytes_max: u64) -> HashSet<u64> {
     let mut start = Fingerprint::default();
     let mut is_whole = || -> io::Result<bool> {

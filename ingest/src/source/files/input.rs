@@ -31,24 +31,25 @@ use crate::stream::tail::Tail;
 
 /// One file or stream.
 pub(crate) struct InputFile {
-    /// What messages call it.
+    /// The name that messages use.
     pub(crate) name: Arc<str>,
     pub(crate) kind: InputKind,
-    /// Known for a file once [`Self::check_format`] has passed.
+    /// This is always set for a file once [`Self::check_format`] has passed.
     pub(crate) format: Option<FormatKind>,
     pub(crate) start: StartPosition,
-    /// The canonical path of the input folder that it was found in, and whether in a subfolder.
+    /// The canonical path of the input folder in which the file was found. `is_nested` says whether
+    /// it is in a subfolder.
     pub(crate) folder: Option<Arc<Path>>,
     pub(crate) is_nested: bool,
     pub(crate) folders: Arc<Folders>,
-    /// Its rows delete their keys, which its position says.
+    /// Whether its rows delete their keys. This is recorded in its position.
     pub(crate) deletes: bool,
     pub(crate) unfinished: Unfinished,
-    /// A stream cannot be opened twice, so what inference has opened waits here.
+    /// A stream cannot be opened twice, so the reader that inference opened is kept here.
     pub(crate) kept: Option<Box<Opened>>,
 }
 
-/// Tells a file from one that has taken its name.
+/// Distinguishes a file from another that has since taken its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct FileIdentity {
     device: u64,
@@ -67,7 +68,7 @@ impl FileIdentity {
 
 #[derive(Clone)]
 pub(crate) enum InputKind {
-    /// As it was at the time `listed`.
+    /// A regular file, as it was at the time `listed`.
     File {
         canonical: PathBuf,
         bytes: u64,
@@ -100,7 +101,7 @@ impl InputFile {
         }
     }
 
-    /// A file once more, from the same start.
+    /// Returns a copy that reads the same file from the same start, or `None` for a stream.
     pub(crate) fn again(&self) -> Option<Self> {
         let again =
             Self { start: self.start, ..Self::new(&self.name, self.kind.clone(), self.format) };
@@ -122,7 +123,7 @@ impl InputFile {
         }
     }
 
-    /// The canonical path of a file.
+    /// Returns the input's path, which is canonical for a regular file.
     pub(crate) fn path(&self) -> &Path {
         match &self.kind {
             InputKind::File { canonical: path, .. } | InputKind::Pipe(path) => path,
@@ -144,17 +145,18 @@ impl InputFile {
         }
     }
 
-    /// The key under which the table stores how far this file was loaded.
+    /// Returns the key of this file's position, or `None` for a stream.
     pub(crate) fn position_key(&self) -> Option<String> {
         (!self.is_stream()).then(|| path_key(FILE, self.path()))
     }
 
-    /// A file whose new name does not tell its format has that of its old name, in `key`.
+    /// Takes the format from the old name in `key`, if the file's new name implies none.
     pub(crate) fn take_format_of(&mut self, key: &str) {
         self.format = self.format.or_else(|| format_of(path_of(key)));
     }
 
-    /// Only a file that is to be read needs a format. A loaded one may have any name.
+    /// Fails if a file's format is unknown. Only files that will be read need this check, since a
+    /// loaded file may have any name.
     pub(crate) fn check_format(&self) -> Result<()> {
         if self.format.is_none() && !self.is_stream() {
             bail_usage!(
@@ -172,17 +174,17 @@ impl InputFile {
         Ok(())
     }
 
-    /// Whether a file has a record, as far as can be told.
+    /// Returns whether a file has a record. It is false for a stream or an unreadable file.
     pub(crate) fn has_rows(&self, options: &ReadOptions) -> bool {
         match self.again().map(|mut file| file.open(options)) {
             Some(Ok(Opened::Text(text))) => text.has_records(),
             Some(Ok(Opened::Columnar(file))) => file.has_rows(),
-            // It says what is wrong with it when it is loaded.
+            // Any error is reported when the file is loaded.
             _ => false,
         }
     }
 
-    /// Whether this is a CSV file whose last column is one of `columns`.
+    /// Returns whether this is a CSV file whose last column is one of `columns`.
     pub(crate) fn ends_in_one_of(&self, columns: &[String], options: &ReadOptions) -> bool {
         let Some(Ok(Opened::Text(text))) = self.again().map(|mut file| file.open(options)) else {
             return false;
@@ -208,8 +210,8 @@ impl InputFile {
             (named, found) => named.or(found),
         };
         let is_empty = stream.content.peek(0).map_err(|error| unreadable(name, error))?.is_none();
-        // A producer with nothing to say may write nothing at all, but an empty Parquet or Arrow
-        // file is a failed export.
+        // A producer with no rows may write nothing to a pipe, but an empty Parquet or Arrow file
+        // is a failed export.
         let is_silent = is_empty && self.is_stream();
         Ok(match format {
             Some(format) if !format.is_text() && !is_silent => {
@@ -239,7 +241,8 @@ impl InputFile {
         Ok(ByteStream { name: self.name.clone(), content, start: self.start, file })
     }
 
-    /// Opens the file that had this `identity` and so many `bytes` when it was `listed`.
+    /// Opens the file, which must still have this `identity`. `bytes` is its size when it was
+    /// `listed`.
     fn open_file(
         &self,
         identity: FileIdentity,

@@ -22,7 +22,7 @@ use crate::workers::Chunks;
 pub(crate) struct InputFiles {
     pub(crate) inputs: Vec<InputFile>,
     pub(crate) folders: Vec<InputFolder>,
-    /// The files that resuming has left out because they repeat another.
+    /// The files that were held back on resuming, because they repeat another.
     pub(crate) held: Vec<HeldCopy>,
     pub(crate) config: FileConfig,
     pub(crate) options: ReadOptions,
@@ -45,12 +45,12 @@ impl InputFiles {
         })
     }
 
-    /// The bytes on disk that are still to read, unless one of the inputs is a stream.
+    /// Returns the bytes on disk that are still to read, unless one of the inputs is a stream.
     pub(crate) fn total_bytes(&self) -> Option<u64> {
         self.inputs.iter().map(InputFile::bytes_left).sum()
     }
 
-    /// Whether any input is standard input or a pipe.
+    /// Returns whether any input is standard input or a pipe.
     pub(crate) fn is_stream(&self) -> bool {
         self.inputs.iter().any(InputFile::is_stream)
     }
@@ -59,7 +59,8 @@ impl InputFiles {
         self.inputs.iter().any(InputFile::holds_letters)
     }
 
-    /// What is left to read of the dead letters, once more, unless they come as a stream.
+    /// Returns a second reader of the dead letters that are left to load, or `None` if any are a
+    /// stream.
     pub(crate) fn letters_again(&self) -> Option<Self> {
         let letters = self.inputs.iter().filter(|it| it.holds_letters()).map(InputFile::again);
         let (config, options) = (self.config.clone(), self.options.lenient());
@@ -72,17 +73,18 @@ impl InputFiles {
         })
     }
 
-    /// The keys of the files' positions.
+    /// Returns the keys of the files' positions.
     pub(crate) fn position_keys(&self) -> Vec<String> {
         self.inputs.iter().filter_map(InputFile::position_key).collect()
     }
 
-    /// Lets any Hive-style folder in a file's path give its value to one of these `columns`.
+    /// Lets any Hive-style folder in a file's path supply the value of one of these `columns`.
     pub(crate) fn fill_from_folders(&mut self, columns: &[String]) {
         self.inputs.iter_mut().for_each(|input| input.folders = input.folders.filling(columns));
     }
 
-    /// Blocks while it reads text files through, and until a stream's first record has come.
+    /// Infers the schema. It blocks while it reads all text files, and until a stream's first
+    /// record arrives.
     pub(crate) fn infer_schema(&mut self) -> Result<InferredSchema> {
         let (mut union, mut inference) = (SchemaUnion::default(), Inference::new(&self.options));
         if self.config.subfolders == Some(Subfolders::Skip) {
@@ -124,7 +126,7 @@ impl InputFiles {
         })
     }
 
-    /// The columns that the files' folders give, other than the `known` ones.
+    /// Returns the columns that the files' folders give, other than the `known` ones.
     fn folder_fields(&self, known: &[FieldRef]) -> Result<Vec<Field>> {
         let files = self.inputs.iter().map(|input| (&input.name, &*input.folders));
         hive::infer(files, known, &self.options)

@@ -22,7 +22,8 @@ use crate::source::files::inputs::InputFiles;
 use crate::target::Rules;
 use crate::workers::Chunks;
 
-/// Stops unless the table has never had the keys of the letters among the `inputs`.
+/// Fails if the dead letters among the `inputs` could replace newer rows, because the table has or
+/// may have had one of their keys.
 pub(crate) async fn check(
     inputs: &InputFiles,
     dry_run: &DryRun,
@@ -75,7 +76,8 @@ async fn has_a_key_of(mut letters: Chunks, dry_run: &DryRun, table: TableBuilder
     Ok(false)
 }
 
-/// Nothing for a batch that lacks a key field, since its rows are refused.
+/// Hashes each row's key. Returns no hashes if the batch lacks a key field, since its rows will be
+/// rejected.
 fn key_hashes(batch: &RecordBatch, key: &Fields) -> Result<Vec<u64>> {
     let mut columns = Vec::new();
     for field in key {

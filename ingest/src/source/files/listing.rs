@@ -21,11 +21,11 @@ use crate::source::files::signature::StatSignature;
 /// A folder that is named as an input.
 pub(crate) struct InputFolder {
     pub(crate) canonical: Arc<Path>,
-    /// What could not be listed in its subfolders, which is no fault if they are left out.
+    /// The first error in listing its subfolders, which is ignored if subfolders are skipped.
     pub(crate) nested_fault: Option<Error>,
 }
 
-/// The inputs that `paths` name, each of them once, and the folders among `paths`.
+/// Returns the inputs that `paths` name, without duplicates, and the folders among `paths`.
 pub(crate) fn list(
     paths: &[PathBuf],
     format: Option<FormatKind>,
@@ -58,7 +58,7 @@ pub(crate) fn list(
             inputs.push(input);
         }
     }
-    // Change events state whole rows, and a dead letter has kept the folders of its record.
+    // Change events carry whole rows, and a dead letter stores its record's own folder values.
     let takes_no_columns = |it: &&mut InputFile| {
         matches!(it.format, Some(FormatKind::DebeziumJson | FormatKind::DeadLetters))
     };
@@ -66,7 +66,7 @@ pub(crate) fn list(
     Ok((without_repeats(inputs)?, folders))
 }
 
-/// A file has one position, so it cannot be loaded twice in one run.
+/// Removes repeated files. A file has one position, so it cannot be loaded twice in one run.
 fn without_repeats(inputs: Vec<InputFile>) -> Result<Vec<InputFile>> {
     let (mut distinct, mut places) =
         (Vec::<InputFile>::with_capacity(inputs.len()), HashMap::new());
@@ -93,7 +93,7 @@ fn without_repeats(inputs: Vec<InputFile>) -> Result<Vec<InputFile>> {
     Ok(distinct)
 }
 
-/// The files in and below the `folder` that was given as `path`.
+/// Lists the files in and below `folder`, which was given as `path`.
 fn in_folder(
     path: &Path,
     folder: &mut InputFolder,
@@ -117,7 +117,7 @@ fn in_folder(
             input => inputs.push(input?),
         }
     }
-    // A pipe or a socket that nobody has asked for would keep the run waiting.
+    // A pipe or a socket in a subfolder would block the run, and the user did not ask for it.
     inputs.retain(|input| !(input.is_nested && input.is_stream()));
     Ok(inputs)
 }

@@ -19,9 +19,9 @@ use crate::stored;
 
 /// The key of the position that lists the archive's runs.
 const ARCHIVE: &str = "files";
-/// More positions than this go into the archive.
+/// When there are more recent positions than this, they move into the archive.
 const RECENT_MAX: usize = 256;
-/// Stands for no position, and so hides an older one in the archive.
+/// A tombstone for a position, which hides an older one in the archive.
 pub(crate) const REMOVED: &str = r#"{"v":2,"removed":true}"#;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -29,8 +29,8 @@ pub(crate) struct Manifest {
     v: u32,
     #[serde(flatten)]
     archive: Archive,
-    /// The size of the largest archived file that has no head, because format 1 stored none. Such
-    /// a file is found by the hash of all of its content.
+    /// The size of the largest archived file without a head hash, which stored format 1 did not
+    /// have. Such a file is found by the hash of its whole content.
     pub(crate) headless_bytes: u64,
 }
 
@@ -45,13 +45,13 @@ fn is_ours(key: &str) -> bool {
     [FILE, FORMER_FILE, FOLDER].iter().any(|prefix| key.starts_with(prefix))
 }
 
-/// Whether a position says nothing about how far one of today's inputs is loaded.
+/// Returns whether a position is internal bookkeeping, and not the progress of a current input.
 pub fn is_bookkeeping(key: &str, value: &str) -> bool {
     key == ARCHIVE || key.starts_with(FORMER_FILE) || value == REMOVED || value.is_empty()
 }
 
 impl LoadedFiles {
-    /// `stored` are the positions of the table in `storage`.
+    /// Reads the files' state from the `stored` positions of the table in `storage`.
     pub(crate) fn new(storage: &Storage, stored: &Positions) -> Result<Self> {
         let manifest = stored::get(stored, ARCHIVE, VERSION)?
             .unwrap_or_else(|| Manifest { v: VERSION, ..Manifest::default() });
@@ -64,7 +64,7 @@ impl LoadedFiles {
         self.recent.is_empty() && self.manifest.archive.is_empty()
     }
 
-    /// The values of those of the `keys` that have one.
+    /// Returns the stored values of those `keys` that have one.
     pub(crate) async fn get<'a>(
         &self,
         keys: impl Iterator<Item = &'a str>,
@@ -76,7 +76,7 @@ impl LoadedFiles {
         Ok(values)
     }
 
-    /// The positions of those of the `keys` that have one.
+    /// Returns the parsed positions of those `keys` that have one.
     pub(crate) async fn positions<'a>(
         &self,
         keys: impl Iterator<Item = &'a str>,
@@ -86,14 +86,15 @@ impl LoadedFiles {
         self.get(keys).await?.into_iter().map(parsed).collect()
     }
 
-    /// The positions of files that are not in the archive.
+    /// Returns the positions of files that are not in the archive.
     pub(crate) fn recent_positions(&self) -> impl Iterator<Item = Result<(&str, Position)>> {
         (self.recent.iter())
             .filter(|(key, json)| !key.starts_with(FOLDER) && *json != REMOVED)
             .map(|(key, json)| Ok((key.as_str(), Position::parse(key, json)?)))
     }
 
-    /// The archived positions whose [`Position::index_hash`] is, or once was, one of the `hashes`.
+    /// Returns the archived positions whose [`Position::index_hash`] is, or once was, one of the
+    /// `hashes`.
     pub(crate) async fn archived_under(
         &self,
         hashes: &HashSet<u64>,
@@ -106,8 +107,9 @@ impl LoadedFiles {
 
 #[async_trait(?Send)]
 impl CheckpointListener for LoadedFiles {
-    /// Takes note of the `positions` that a checkpoint is about to store. If too many would then
-    /// be recent, it archives them, and changes `positions` so that the commit says so.
+    /// Records the `positions` that a checkpoint is about to store. If that makes too many recent
+    /// ones, it archives them, and changes `positions` so that the commit switches to the new
+    /// archive.
     async fn before_checkpoint(&mut self, positions: &mut Positions) -> Result<()> {
         let moved: Vec<_> = positions.keys().filter(|key| is_ours(key)).cloned().collect();
         let added = moved.iter().filter(|key| !self.recent.contains_key(*key)).count();

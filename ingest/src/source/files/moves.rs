@@ -1,8 +1,8 @@
-//! Tells a file that has moved from a new one that only starts with the rows of one that is gone.
+//! Distinguishes a moved file from a new file that starts with the rows of one that is gone.
 //!
-//! A small export can well repeat an earlier one. To skip its rows would lose them, and to load a
-//! moved file again would repeat rows or put old ones over newer. So where no sign tells which it
-//! is, the run stops and asks.
+//! A small export can easily repeat an earlier one. Skipping its rows would lose them, while
+//! loading a moved file again would duplicate rows or overwrite newer ones. So if neither the
+//! signature nor the name decides, the run stops and asks.
 
 use std::path::Path;
 
@@ -19,15 +19,15 @@ use crate::source::files::position::{FORMER_FILE, LoadedPart, path_of};
 #[derive(Clone, Copy)]
 pub(crate) struct Matching {
     pub(crate) is_keyed: bool,
-    /// The run deletes its files' keys, which is not the same as loading them.
+    /// Whether the run deletes the keys in its files, which does not count as loading them.
     pub(crate) deletes: bool,
-    /// A file is compared only with what was loaded from its own path.
+    /// Whether a file is compared only with what was loaded from its own path.
     pub(crate) by_path_only: bool,
     pub(crate) same_content: Option<SameContent>,
 }
 
-/// Whether `input` is the file of the position under `key`, whose loaded `part` it starts with,
-/// and which is nowhere else.
+/// Returns whether `input` is the file that the position under `key` was stored for. `input` starts
+/// with that position's loaded `part`, and no other file has it. Fails if this cannot be decided.
 pub(crate) fn is_same_file(
     input: &InputFile,
     (key, part): (&str, &LoadedPart),
@@ -37,7 +37,7 @@ pub(crate) fn is_same_file(
     if input.signature().are_shared_with(part.position.signature) || is_named_after(new, old) {
         return Ok(true);
     }
-    // A file that moves is under its new name by the first run that misses it under the old one.
+    // A moved file shows up under its new name in the first run that misses its old name.
     let was_away = part.position.is_away || key.starts_with(FORMER_FILE);
     let is_in_its_place = !was_away && (new.file_name() == old.file_name() || old.exists());
     let is_equal = part.next_byte.is_none() && !(matching.is_keyed && was_away);
@@ -59,7 +59,7 @@ pub(crate) fn is_same_file(
     })
 }
 
-/// Whether `new` is a name that compression or rotation gives to the file `old`.
+/// Returns whether `new` is a name that compression or rotation gives to the file `old`.
 fn is_named_after(new: &Path, old: &Path) -> bool {
     let [new, old] = [new, old].map(|path| path.file_name().unwrap_or_default().to_string_lossy());
     let (plain_new, plain_old) = (without_compression(&new), without_compression(&old));

@@ -17,12 +17,12 @@ use crate::stream::fingerprint::{Digest, Fingerprint, buffered};
 use crate::stream::shared_file::SharedFile;
 
 pub(crate) const VERSION: u32 = 2;
-/// Starts the key of the position of the file that was last seen at a path.
+/// The key prefix for the position of the file that was last seen at a path.
 pub(crate) const FILE: &str = "file:";
-/// Starts the key of the position of a file whose path another file has taken.
+/// The key prefix for the position of a file whose path another file has taken.
 pub(crate) const FORMER_FILE: &str = "former-file:";
 
-/// Starts the key of the answer whether a folder's subfolders are read.
+/// The key prefix for the stored setting of whether a folder's subfolders are read.
 pub(crate) const FOLDER: &str = "folder:";
 
 /// What a table stores about a file. Tables outlive releases, so the JSON form is fixed.
@@ -31,32 +31,32 @@ pub(crate) struct Position {
     pub(crate) v: u32,
     /// The rows loaded, counted from the start of the file.
     pub(crate) rows: u64,
-    /// How many bytes the hash covers, after decompression: of text, the loaded part; of Parquet
-    /// and Arrow, the whole file. Version 1 hashed those two before decompression.
+    /// How many bytes the hash covers, after decompression. For text that is the loaded part, and
+    /// for Parquet and Arrow the whole file. Version 1 hashed those two before decompression.
     pub(crate) bytes: u64,
     pub(crate) xxh3: Digest,
     /// Whether the file had no more rows.
     pub(crate) whole: bool,
-    /// [`Fingerprint::head`] of those bytes. Version 1 has none.
+    /// The [`Fingerprint::head`] of those bytes. It is `None` in version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) head: Option<Digest>,
-    /// The columns that its folders gave.
+    /// The column values that the file's folders gave.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) folders: FolderValues,
-    /// The rows' keys were deleted, which is not the same as loaded.
+    /// Whether the rows' keys were deleted, which does not count as loading them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) deletes: bool,
     #[serde(flatten)]
     pub(crate) signature: StatSignature,
-    /// A later run into a keyed table has found no file at this path.
+    /// Whether a later run into a keyed table found no file at this path.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_away: bool,
 }
 
 impl Position {
-    /// Reads the value that is stored under `key`, of any version so far.
+    /// Parses the position stored under `key`, in any known version.
     pub(crate) fn parse(key: &str, json: &str) -> Result<Self> {
-        /// How version 1 said that a file's keys were deleted.
+        /// The wrapper with which version 1 recorded that a file's keys were deleted.
         #[derive(Deserialize)]
         struct Deleted {
             deleted: String,
@@ -81,33 +81,33 @@ impl Position {
         serde_json::to_string(self).expect("numbers and text always serialise")
     }
 
-    /// The hash by which a file that has moved finds this position.
+    /// Returns the hash under which this position is indexed, so that a moved file can find it.
     pub(crate) fn index_hash(&self) -> u64 {
         self.head.unwrap_or(self.xxh3).0
     }
 }
 
-/// The key of a file or a folder, whose kind `prefix` tells.
+/// Returns the position key for a path. `prefix` says whether it is a file or a folder.
 pub(crate) fn path_key(prefix: &str, canonical: &Path) -> String {
     match canonical.to_str() {
         Some(path) => format!("{prefix}{path}"),
-        // Escaped, as replacement characters could give two files one key.
+        // The path is escaped, as replacement characters could give two files the same key.
         None => format!("{prefix}{canonical:?}"),
     }
 }
 
-/// The key to which the position under `key` goes when another file takes that path.
+/// Returns the key to which the position under `key` moves when another file takes its path.
 pub(crate) fn former_key(key: &str, position: &Position) -> String {
     format!("{FORMER_FILE}{}:{}", String::from(position.xxh3), path_of(key).display())
 }
 
-/// Where the file of the position under `key` was last seen.
+/// Returns the path at which the file with this position `key` was last seen.
 pub(crate) fn path_of(key: &str) -> &Path {
     let former = key.strip_prefix(FORMER_FILE).and_then(|rest| rest.split_once(':'));
     Path::new(former.map_or(key.trim_start_matches(FILE), |(_, path)| path))
 }
 
-/// What all positions of one file have in common.
+/// The fields that all positions of one file have in common.
 pub(crate) struct FileBookmark {
     pub(crate) key: String,
     pub(crate) folders: FolderValues,
@@ -133,13 +133,13 @@ impl Bookmark for FileBookmark {
     }
 }
 
-/// How much of a file, as it is now, the table has.
+/// How much of a file's current content the table has loaded.
 pub(crate) enum Progress {
     Part(StartPosition),
     Whole,
     /// The loaded part is no longer the same.
     Changed,
-    /// What was loaded as the last record of a CSV file was only the start of one.
+    /// The last record loaded from a CSV file has grown, so it was incomplete.
     LastLineGrown(StartPosition),
 }
 
@@ -159,7 +159,7 @@ impl Prefix<'_> {
         self.fingerprint.digest()
     }
 
-    /// These bytes as the part that `position` has loaded.
+    /// Returns these bytes as the loaded part of `position`.
     pub(crate) fn part(&self, position: &Position) -> LoadedPart {
         let Self { fingerprint, next_byte, disk_bytes } = *self;
         let position = Position {
@@ -173,18 +173,18 @@ impl Prefix<'_> {
     }
 }
 
-/// The start of a file, which is known to be what a position has loaded.
+/// A prefix of a file that is known to match what a position has loaded.
 pub(crate) struct LoadedPart {
-    /// That position, in the present version.
+    /// The position, upgraded to the current version.
     pub(crate) position: Position,
     last_byte: Option<u8>,
-    /// `None` if the file ends there.
+    /// The byte after the loaded part, or `None` if the file ends there.
     pub(crate) next_byte: Option<u8>,
     disk_bytes: u64,
 }
 
 impl LoadedPart {
-    /// Reads a file once, and pauses at those of the ascending `lengths` that it reaches.
+    /// Reads a file once, and calls `visit` at each of the ascending `lengths` that it reaches.
     pub(crate) fn scan(
         path: &Path,
         lengths: impl IntoIterator<Item = u64>,
@@ -204,7 +204,7 @@ impl LoadedPart {
         Ok(())
     }
 
-    /// The part that `position` has loaded, if the file starts with it.
+    /// Returns the part that `position` has loaded, or `None` if the file does not start with it.
     pub(crate) fn find(path: &Path, position: &Position) -> io::Result<Option<Self>> {
         let mut part = None;
         Self::scan(path, [position.bytes], |prefix| {
@@ -216,7 +216,7 @@ impl LoadedPart {
         Ok(part)
     }
 
-    /// For a position of version 1, whose hash is of a Parquet or Arrow file as it is on disk.
+    /// Matches a version 1 position, which hashed a Parquet or Arrow file before decompression.
     fn find_compressed(path: &Path, position: &Position) -> io::Result<Option<Self>> {
         if Fingerprint::of(std::fs::File::open(path)?)?.digest() != position.xxh3 {
             return Ok(None);
@@ -225,7 +225,7 @@ impl LoadedPart {
         Ok(Some(Prefix { fingerprint, next_byte: None, disk_bytes: 0 }.part(position)))
     }
 
-    /// What is left to read of the file at `path`, which starts with this part.
+    /// Returns what is left to read of the file at `path`, which starts with this part.
     pub(crate) fn progress(&self, path: &Path, format: Option<FormatKind>) -> io::Result<Progress> {
         let Position { rows, bytes, xxh3, whole, .. } = self.position;
         let is_line_end = |byte| matches!(byte, b'\n' | b'\r');

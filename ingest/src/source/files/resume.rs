@@ -1,4 +1,4 @@
-//! Leaves out of a run's inputs what the table has loaded.
+//! Removes what the table has already loaded from a run's inputs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,45 +22,46 @@ use crate::stream::byte_stream::Unfinished;
 /// What a run does with the files that the table has loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Mode {
-    /// Leaves them out.
+    /// Skips them.
     #[default]
     Resume,
-    /// Loads them again, and every copy too.
+    /// Loads them again, and also loads copies.
     Replay,
-    /// Goes on with a replay that was cut short. Only if that was asked for does it load a file
-    /// again that has changed since.
+    /// Continues an interrupted replay. A file that has changed since is reloaded without further
+    /// checks only if this run also asks for a replay.
     FinishReplay { is_asked: bool },
 }
 
-/// The table and the run, as far as they decide what is read.
+/// The properties of the table and the run that decide what is read.
 #[derive(Clone, Default)]
 pub(crate) struct ResumeOptions {
     pub(crate) mode: Mode,
-    /// Reading a row twice is then harmless.
+    /// Whether the table has a key, which makes reading a row twice harmless.
     pub(crate) is_keyed: bool,
     /// The key, partition and ordering columns.
     pub(crate) deciding_columns: Vec<String>,
     pub(crate) deletes: bool,
-    /// An overwrite reads everything, since it would delete what it left out.
+    /// Whether the run overwrites. It then reads everything, since it would delete any rows it
+    /// skipped.
     pub(crate) overwrites: bool,
 }
 
-/// What became of the files that the table knew, by the names that the user gave.
+/// What resuming decided for the files that the table knew, listed by their input names.
 #[derive(Debug, Default)]
 pub(crate) struct Resume {
     pub(crate) skipped: Vec<Arc<str>>,
     pub(crate) continued: Vec<Arc<str>>,
     pub(crate) reloaded: Vec<Arc<str>>,
-    /// Those of them that the table knew by another name.
+    /// The files that the table knew by another name.
     pub(crate) moved: Vec<Arc<str>>,
-    /// To be stored with the run's first commit.
+    /// The positions to store with the run's first commit.
     pub(crate) updates: Positions,
-    /// Whether they are worth a commit even if there is nothing to load.
+    /// Whether the `updates` need a commit even if there is nothing to load.
     pub(crate) must_commit: bool,
 }
 
 impl InputFiles {
-    /// Leaves out what the table has `loaded`, and holds copies back. Blocks while it compares.
+    /// Skips what the table has `loaded`, and holds back copies. It blocks while it compares files.
     pub(crate) async fn resume(
         &mut self,
         loaded: &LoadedFiles,
@@ -104,7 +105,8 @@ impl InputFiles {
         Ok(resume)
     }
 
-    /// Forgets how far each file was loaded, so that a replay that is cut short can go on.
+    /// Treats every file as new and removes its position, so that an interrupted replay can be
+    /// resumed.
     async fn all_as_new(&self, loaded: &LoadedFiles) -> Result<Identified> {
         let keys = self.position_keys();
         let mut updates = Positions::new();
@@ -134,7 +136,7 @@ impl InputFiles {
         }
     }
 
-    /// Keeps the sources that have something left to read, each with its start.
+    /// Keeps the inputs that have something left to read, and sets where each starts.
     fn apply(
         &mut self,
         identities: Vec<Identity>,
@@ -142,7 +144,7 @@ impl InputFiles {
         resume: &mut Resume,
     ) -> Result<()> {
         let mut left = Vec::new();
-        // The files that go on under a new name, by the key of their old one.
+        // This maps the old key of each renamed file that is continued to its index in `left`.
         let mut rotated = HashMap::new();
         for (mut input, identity) in std::mem::take(&mut self.inputs).into_iter().zip(identities) {
             input.deletes = how.deletes;
@@ -203,7 +205,7 @@ impl InputFiles {
         Ok(())
     }
 
-    /// Stops unless reading a changed file from its start gives the right rows.
+    /// Fails unless reading a changed file from its start gives the right rows.
     fn check_reload(
         &self,
         input: &InputFile,

@@ -1,4 +1,4 @@
-//! A log that is named as an input without its rotations, which must not take unloaded rows away.
+//! Guards against losing rows when a log is named as an input without its rotated files.
 
 use std::collections::HashSet;
 use std::fs;
@@ -15,8 +15,8 @@ use crate::source::files::position::{LoadedPart, Position};
 use crate::source::files::signature::StatSignature;
 use crate::stream::content::content_of;
 
-/// Stops if a log has been rotated with rows that are not loaded. One that was rotated after its
-/// last row was loaded has not changed, but is a new file.
+/// Fails if a log was rotated with rows that are not loaded. If all its rows were loaded before the
+/// rotation, the file now under its name is marked as new, and not as changed.
 pub(crate) async fn check(
     inputs: &[InputFile],
     identities: &mut [Identity],
@@ -44,7 +44,7 @@ pub(crate) async fn check(
     Ok(())
 }
 
-/// The files beside `log` whose names start as its own does, with its rotations oldest first.
+/// Lists the files beside `log` whose names start with its stem, with rotations oldest first.
 fn siblings_of(log: &Path) -> Vec<PathBuf> {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let own = name(log);
@@ -59,7 +59,8 @@ fn siblings_of(log: &Path) -> Vec<PathBuf> {
     siblings
 }
 
-/// Whether one of the `siblings` is a rotation of the log that has just its loaded rows.
+/// Returns whether one of the `siblings` is a rotation of the log with exactly its loaded rows.
+/// Fails if a rotation has rows that are not loaded.
 fn is_rotated_whole(log: &InputFile, position: &Position, siblings: &[PathBuf]) -> Result<bool> {
     let mut is_found = false;
     for path in siblings {
@@ -67,7 +68,8 @@ fn is_rotated_whole(log: &InputFile, position: &Position, siblings: &[PathBuf]) 
         let is_rotation = (name.and_then(split_rotation))
             .is_some_and(|(base, _)| Some(base.as_ref()) == log.path().file_name());
         let signature = fs::metadata(path).map(|it| StatSignature::of(&it)).unwrap_or_default();
-        // As in `app-20310304.jsonl`. Another name that only starts alike is another file's.
+        // A name such as `app-20310304.jsonl` may be a rotation. Other similar names are unrelated
+        // files.
         let has_date =
             name.is_some_and(|name| name.bytes().filter(u8::is_ascii_digit).count() >= 8);
         if !(is_rotation || has_date || signature.are_shared_with(position.signature)) {
@@ -75,7 +77,7 @@ fn is_rotated_whole(log: &InputFile, position: &Position, siblings: &[PathBuf]) 
         }
         let part = LoadedPart::find(path, position).ok().flatten().filter(|_| position.rows > 0);
         let is_later = || {
-            // Without rows, a position is not found by its content, and only the times can tell.
+            // A position without rows cannot be matched by content, so modification times decide.
             (is_found
                 || position.rows == 0 && signature.is_later_than(position.signature) == Some(true))
                 && content_of(path).and_then(|mut it| it.peek(0)).is_ok_and(|byte| byte.is_some())

@@ -1,4 +1,4 @@
-//! What the file system says about a file, by which it is known again after a move.
+//! The file system metadata by which a file is recognised after a move.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -6,13 +6,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-/// What a file keeps beside its content when it is renamed, moved or compressed.
+/// The metadata that a file keeps when it is renamed, moved or compressed.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StatSignature {
-    /// Its inode and when that was made, since a deleted file's inode is soon used again.
+    /// The inode number and its creation time, since a deleted file's inode is soon reused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     inode: Option<(u64, u64)>,
-    /// `mv`, `gzip` and `zstd` keep this also where they make a new file.
+    /// The modification time, which `mv`, `gzip` and `zstd` preserve even when they create a new
+    /// file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     modified: Option<u64>,
 }
@@ -32,7 +33,8 @@ impl StatSignature {
             || self.modified.is_some() && self.modified == other.modified
     }
 
-    /// Whether this file was written to after the `other` signature was taken, if both tell.
+    /// Returns whether this file was modified later than `other`, or `None` if either time is
+    /// unknown.
     pub(crate) fn is_later_than(self, other: Self) -> Option<bool> {
         Some(self.modified? > other.modified?)
     }

@@ -24,7 +24,7 @@ use crate::source::record_source::{
 use crate::target::Rules;
 use crate::workers::Chunks;
 
-/// The position that names the files of a replay, from its first commit to its last.
+/// The key of the position that identifies a replay's files, from its first commit until its last.
 const REPLAY: &str = "replay";
 
 pub(crate) struct FileSource {
@@ -52,14 +52,14 @@ impl FileSource {
         })
     }
 
-    /// Leaves out what the table has loaded, also of a replay that was cut short.
+    /// Skips what the table has loaded, including what an interrupted replay has already reloaded.
     async fn skip_loaded(&mut self, stored: &Positions, table: &DryRun) -> Result<Resumed> {
         let name = |files: &[String]| {
             format!(r#"{{"v":1,"files":"{:016x}"}}"#, xxh3_64(files.join("\0").as_bytes()))
         };
         let mut keys = self.files.position_keys();
         let as_given = name(&keys);
-        // Format 1 listed a folder in this order, and may have begun the replay.
+        // Stored format 1 listed a folder in sorted order, and the replay may have begun under it.
         keys.sort_unstable();
         let is_cut_short =
             stored.get(REPLAY).is_some_and(|it| *it == as_given || *it == name(&keys));
@@ -99,8 +99,9 @@ impl FileSource {
         Ok(resumed)
     }
 
-    /// The copies that are held back in case they are being moved. An overwrite waits for all of
-    /// them, and any run for one of a part of a file that it would read.
+    /// Returns the wait for copies that are held back in case they are being moved, if there are
+    /// any. An overwrite writes nothing until then, nor does a run that would read a partial copy's
+    /// original.
     fn held_copies(&self, overwrites: bool) -> Option<Deferred> {
         let InputFiles { inputs, held, config, .. } = &self.files;
         let blocks_all =
@@ -109,7 +110,7 @@ impl FileSource {
             (held.clone(), config.paths.clone(), self.files.is_stream());
         let ready = async move {
             HeldCopy::wait_for_moves(copies).await?;
-            // A stream cannot be read twice, and a named file that has gone would fail another pass.
+            // Another pass is impossible if an input is a stream, or a named file no longer exists.
             Ok(blocks_all || !is_stream && paths.iter().all(|path| path.exists()))
         };
         (!held.is_empty()).then(|| Deferred { blocks_all, ready: ready.boxed_local() })

@@ -1,8 +1,8 @@
-//! Whether the subfolders of an input folder are read.
+//! Decides whether the subfolders of an input folder are read.
 //!
-//! They are, unless the table says otherwise. Format 1 left them out, and a job may rely on that,
-//! as one does that moves its loaded files to `done/`. So for a folder that format 1 has loaded
-//! from, the user is asked once, and the table keeps the answer.
+//! They are, unless the table says otherwise. Releases that wrote stored format 1 skipped them, and
+//! a job may rely on that, for example by moving its loaded files to `done/`. So for a folder that
+//! such a release has loaded from, the user is asked once, and the table keeps the answer.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -26,7 +26,7 @@ use crate::{setting, stored};
 enum Answer {
     Read,
     Skip,
-    /// Format 1 has loaded files of the folder, and the user has yet to answer.
+    /// The folder's files were loaded under stored format 1, and the user has yet to answer.
     Ask,
 }
 
@@ -40,10 +40,10 @@ fn to_json(subfolders: Answer) -> String {
     serde_json::to_string(&StoredAnswer { v: VERSION, subfolders }).expect("plain values serialise")
 }
 
-/// The answers for a run's folders.
+/// The answers for a run's input folders.
 pub(crate) struct Answers {
     by_folder: HashMap<Arc<Path>, Answer>,
-    /// What the table has yet to store.
+    /// The answers that the table has yet to store.
     pub(crate) updates: Positions,
     /// Whether the user has given an answer that the table does not have.
     pub(crate) is_answered: bool,
@@ -57,7 +57,8 @@ impl Answers {
     ) -> Result<Self> {
         let mut answers =
             Self { by_folder: HashMap::new(), updates: Positions::new(), is_answered: false };
-        // Positions of format 1 are about to be replaced or archived, so their folders are marked.
+        // Positions of stored format 1 are about to be replaced or archived, so record now that
+        // their folders need an answer.
         for entry in loaded.recent_positions() {
             let (key, position) = entry?;
             if let Some(folder) = path_of(key).parent().filter(|_| key.starts_with(FILE))
@@ -82,7 +83,7 @@ impl Answers {
         Ok(answers)
     }
 
-    /// The answers that the table has for `folders`, by their keys.
+    /// Returns the stored or pending answers for `folders`, by position key.
     async fn stored(
         &self,
         folders: impl Iterator<Item = &Path>,
@@ -104,7 +105,8 @@ impl Answers {
         self.updates.insert(path_key(FOLDER, folder), to_json(answer));
     }
 
-    /// The answer that decides on a file, if it is in a subfolder.
+    /// Returns the answer that applies to `input`, or `None` if it has none or is not in a
+    /// subfolder.
     fn about(&self, input: &InputFile) -> Option<Answer> {
         self.by_folder.get(input.folder.as_ref().filter(|_| input.is_nested)?).copied()
     }
@@ -138,7 +140,7 @@ impl Answers {
         Ok(())
     }
 
-    /// Stops if subfolders that are not left out could not be listed.
+    /// Fails if a subfolder could not be listed, unless subfolders are skipped.
     pub(crate) fn check_listed(&self, folders: &[InputFolder]) -> Result<()> {
         for InputFolder { canonical, nested_fault } in folders {
             if let Some(fault) = nested_fault
@@ -155,7 +157,7 @@ impl Answers {
         Ok(())
     }
 
-    /// Stops if a folder without an answer has files in subfolders that its job has left out.
+    /// Fails if a folder without an answer has files in subfolders that earlier runs skipped.
     pub(crate) fn ask(&mut self, inputs: &[InputFile], identities: &[Identity]) -> Result<()> {
         for (input, identity) in inputs.iter().zip(identities) {
             if self.about(input) == Some(Answer::Ask)
@@ -174,7 +176,7 @@ impl Answers {
                 );
             }
         }
-        // These have nothing that was left out, so there is nothing to ask.
+        // The remaining folders have no skipped files, so there is nothing to ask.
         let unasked = self.by_folder.iter().filter(|(_, answer)| **answer == Answer::Ask);
         for folder in unasked.map(|(folder, _)| folder.clone()).collect::<Vec<_>>() {
             self.set(&folder, Answer::Read);

@@ -1,4 +1,4 @@
-//! A connection to the cluster, and the questions that weir asks it.
+//! A Kafka client, and the metadata requests that weir makes with it.
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, Range};
@@ -21,15 +21,15 @@ use crate::source::kafka::client_settings::ClientSettings;
 
 pub(crate) const ANSWER_TIME: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// A topic that was just created takes a moment to be known to every broker.
+/// How long to retry an unknown topic. A new topic takes a moment to reach every broker.
 const UNKNOWN_TOPIC_PATIENCE: Duration = Duration::from_secs(3);
-/// A broker that has just started knows no topic.
+/// How long to retry a topic that was seen before. A broker that has just started knows no topics.
 const MISSING_TOPIC_PATIENCE: Duration = Duration::from_secs(30);
 const WARNING_PAUSE: Duration = Duration::from_secs(30);
 const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
 const HEALTH_CHECK: &str = "kafka";
 
-/// The offsets that each partition has, up to its first open transaction.
+/// Each partition's range of offsets, up to its first open transaction.
 pub(crate) type Watermarks = BTreeMap<i32, Range<i64>>;
 
 #[derive(Default)]
@@ -63,12 +63,13 @@ impl ClientContext for ClientEvents {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        // Whatever breaks a SASL handshake is reported as a refusal.
+        // librdkafka reports a broken connection during the SASL handshake as an authentication
+        // failure.
         let is_cut_off = ["Local: Broker transport failure", "Local: Timed out"]
             .iter()
             .any(|cause| reason.contains(cause));
         let code = error.rdkafka_error_code().filter(|_| !is_cut_off);
-        // Every client looks for its group, which reading does not need.
+        // Every client looks up its group, but reading works without access to it.
         if !matches!(
             code,
             Some(Code::AllBrokersDown | Code::PartitionEOF | Code::GroupAuthorizationFailed)
@@ -93,7 +94,7 @@ pub(crate) fn unreported(cause: &dyn std::fmt::Display) -> String {
 }
 
 pub(crate) struct Client {
-    /// Gone only once the client is dropped.
+    /// This is `None` only while the client is being dropped.
     consumer: Option<BaseConsumer<ClientEvents>>,
     pub(crate) settings: ClientSettings,
 }
@@ -107,7 +108,7 @@ impl Deref for Client {
 }
 
 impl Drop for Client {
-    /// Closing waits for brokers that may be gone.
+    /// Closes the consumer on another thread, because closing waits for brokers that may be gone.
     fn drop(&mut self) {
         let consumer = self.consumer.take();
         thread::spawn(move || drop(consumer));
@@ -137,7 +138,7 @@ impl Client {
         Ok(Self { consumer: Some(consumer), settings: settings.clone() })
     }
 
-    /// One that can tell [`Self::has_other_topic`].
+    /// Creates a client with topic debug logging, which [`Self::has_other_topic`] depends on.
     pub(crate) fn reader(settings: &ClientSettings) -> Result<Self> {
         let mut settings = settings.clone();
         let debug = settings
@@ -148,14 +149,15 @@ impl Client {
         Self::new(&settings)
     }
 
-    /// Whether the topic was created anew. librdkafka then reads on at the same offsets, and says
-    /// so only in its debug log, which is in one queue with the messages and ahead of the new ones.
+    /// Returns whether the topic was recreated. librdkafka then continues at the same offsets, and
+    /// reports the change only in its debug log. That log shares a queue with the messages, so the
+    /// report arrives before any message of the new topic.
     pub(crate) fn has_other_topic(&self) -> bool {
         self.context().has_other_topic.load(Ordering::Relaxed)
     }
 
-    /// The id that the cluster gave the topic at its creation. Brokers before Kafka 2.8 have none.
-    /// It is for a new [`Self::reader`], as `rdkafka` tells the id only in that same log.
+    /// Returns the topic's id, or `None` for brokers before Kafka 2.8. Call it on a new
+    /// [`Self::reader`], because `rdkafka` reveals the id only in its debug log.
     pub(crate) fn topic_id(&self) -> KafkaResult<Option<String>> {
         self.logs()?;
         let asked = Instant::now();
@@ -192,7 +194,7 @@ impl Client {
         logs.ok_or(KafkaError::MetadataFetch(Code::LeaderNotAvailable))
     }
 
-    /// The first offset at or after each time, for the partitions that have one.
+    /// Returns the first offset at or after each time, for the partitions that have one.
     pub(crate) fn offsets_at(
         &self,
         times: impl IntoIterator<Item = (i32, Offset)>,
@@ -200,7 +202,8 @@ impl Client {
         known(&self.offsets_for_times(self.list(times)?, ANSWER_TIME)?)
     }
 
-    /// Asks until the cluster answers or refuses, or `patience` is spent. Health shows the wait.
+    /// Retries `question` until it succeeds, fails permanently, or `patience` runs out. The health
+    /// check fails while it waits.
     pub(crate) fn ask<T>(
         &self,
         patience: Option<Duration>,
@@ -248,7 +251,8 @@ impl Client {
         }
     }
 
-    /// A request only says that it has failed, and the client's events say why.
+    /// Returns the code and the reason for `error`. A request often only says that it failed, and
+    /// the client's error events say why.
     pub(crate) fn cause_of(&self, error: &KafkaError) -> (Option<Code>, String) {
         self.serve_events();
         let own = (error.rdkafka_error_code(), error.to_string());
@@ -262,7 +266,7 @@ impl Client {
         self.context().last_error.lock().clone()
     }
 
-    /// For a client that is assigned no partition.
+    /// Runs the client's pending callbacks. It discards messages, so no partition may be assigned.
     pub(crate) fn serve_events(&self) {
         while self.poll(Duration::from_millis(10)).is_some() {}
     }
@@ -293,7 +297,7 @@ impl Client {
     }
 }
 
-/// Those of a list's offsets that are numbers.
+/// Returns the numeric offsets in `list`, and omits logical ones such as `Offset::End`.
 pub(crate) fn known(list: &TopicPartitionList) -> KafkaResult<Offsets> {
     let mut offsets = Offsets::new();
     for element in list.elements() {
@@ -305,7 +309,7 @@ pub(crate) fn known(list: &TopicPartitionList) -> KafkaResult<Offsets> {
     Ok(offsets)
 }
 
-/// Whether asking again is of no use.
+/// Returns whether the error is permanent, so that retrying is useless.
 fn is_refusal(code: Code) -> bool {
     matches!(
         code,

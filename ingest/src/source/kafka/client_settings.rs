@@ -13,11 +13,11 @@ use crate::setting;
 
 const SCHEME: &str = "kafka://";
 
-/// What librdkafka keeps beside each fetched message's bytes, with room to spare.
+/// The memory that librdkafka uses for each fetched message besides its bytes, with a margin.
 const MESSAGE_OVERHEAD_BYTES: usize = 1024;
 
-/// The settings that keep records from being lost or read twice, each with its value and with what
-/// to tell a user who sets another.
+/// Returns the settings that keep records from being lost or read twice. Each has its name, its
+/// value, and the message for a user who tries to change it.
 fn fixed_settings() -> [(&'static str, &'static str, Message); 6] {
     const REPORTED: &str = "offsets are reported to the group after each commit";
     let seeking =
@@ -41,7 +41,8 @@ pub(crate) struct ClientSettings {
 }
 
 impl ClientSettings {
-    /// `group` is told the offsets, unless the properties name another.
+    /// Builds the settings. Offsets are reported to `group`, unless the properties name another
+    /// group.
     pub(crate) fn new(
         KafkaConfig { url, properties: given, .. }: &KafkaConfig,
         group: &str,
@@ -58,7 +59,8 @@ impl ClientSettings {
             .set("queued.min.messages", (ahead_bytes / MESSAGE_OVERHEAD_BYTES).to_string())
             .set("fetch.max.bytes", fetch_bytes.to_string())
             .set("message.max.bytes", fetch_bytes.to_string())
-            // A full queue is small here, so the default of a second would leave the reader idle.
+            // The queue is small and fills often, so the default backoff of a second would leave
+            // the reader idle.
             .set("fetch.queue.backoff.ms", "5")
             .set("fetch.wait.max.ms", "100")
             .set("reconnect.backoff.max.ms", "2000")
@@ -69,7 +71,7 @@ impl ClientSettings {
             config.set("ssl.ca.location", "probe");
         }
         for (name, value) in given {
-            // librdkafka takes a topic's settings under both names.
+            // librdkafka accepts a topic setting with or without the `topic.` prefix.
             let bare = name.strip_prefix("topic.").unwrap_or(name);
             let instead = match fixed_settings().into_iter().find(|fixed| fixed.0 == bare) {
                 Some((_, fixed, instead)) => {
@@ -96,7 +98,7 @@ impl ClientSettings {
     }
 }
 
-/// The URL is not repeated in a refusal, since it may hold a password.
+/// Splits `url` into brokers and topic. The error does not quote it, since it may hold a password.
 fn address(url: &str) -> Result<(&str, &str)> {
     let is_name = |text: &str, others: &str| {
         !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || others.contains(it))

@@ -1,4 +1,4 @@
-//! How far a partition is read, as a table stores it.
+//! The position in a partition, in the form that a table stores.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +17,14 @@ pub(crate) type Cursors = BTreeMap<i32, Cursor>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Cursor {
     v: u32,
-    /// The next to read.
+    /// The offset of the next record to read.
     pub(crate) offset: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last: Option<LastRecord>,
 }
 
-/// The record that was read last. Another in its place shows that the topic was created anew.
+/// Identifies the record that was read last. A different record at its offset shows that the topic
+/// was recreated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LastRecord {
     pub(crate) offset: i64,
@@ -61,7 +62,7 @@ impl Cursor {
     }
 }
 
-/// Which topic of that name the cursors are of.
+/// The id of the topic that the cursors belong to, which changes if the topic is recreated.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TopicId {
     v: u32,
@@ -82,7 +83,7 @@ impl TopicId {
     }
 }
 
-/// The cursors of `topic` among a table's positions.
+/// Returns the cursors of `topic` from a table's positions.
 pub(crate) fn of_topic(topic: &str, positions: &Positions) -> Result<Cursors> {
     let prefix = format!("kafka:{topic}:");
     let cursor = |partition: &str, value: &str| {
@@ -97,7 +98,7 @@ pub(crate) fn of_topic(topic: &str, positions: &Positions) -> Result<Cursors> {
     of_topic.map(|(partition, value)| cursor(partition, value)).collect()
 }
 
-/// A topic that the table has read, if it has read any.
+/// Returns the name of some topic that the table has read, or `None` if it has read none.
 pub(crate) fn any_topic(positions: &Positions) -> Option<&str> {
     positions.keys().find_map(|key| Some(key.strip_prefix("kafka:")?.split_once(':')?.0))
 }

@@ -19,12 +19,12 @@ use crate::source::kafka::topic::Topic;
 
 const POLL_TIME: Duration = Duration::from_millis(100);
 
-/// What a check has found.
+/// The result of [`Topic::check_for_loss`].
 pub(crate) struct Checked {
     pub(crate) logs: Watermarks,
-    /// A mark was moved, as its loss is accepted.
+    /// Whether a cursor was moved because its loss was accepted.
     pub(crate) has_moved: bool,
-    /// The topic was created anew or cut back, so offsets that were read will come again.
+    /// Whether the topic was recreated or truncated, so that offsets already read will be reused.
     pub(crate) is_new_log: bool,
 }
 
@@ -34,8 +34,9 @@ impl Topic {
         Ok(reader.ask(self.patience(), &self.cancellation, Client::topic_id)?.map(TopicId::new))
     }
 
-    /// Gives new partitions a mark, and moves those whose loss is accepted. The marks of the
-    /// `doubted` partitions are from a topic with another id.
+    /// Fails with [`DataLoss`] if records after a cursor are gone, unless that loss is accepted,
+    /// which moves the cursor. It also gives new partitions a cursor. The cursors of the `doubted`
+    /// partitions come from a topic with a different id.
     pub(crate) fn check_for_loss(
         &self,
         cursors: &mut Cursors,
@@ -47,7 +48,8 @@ impl Topic {
                 break (logs, is_same);
             }
         };
-        // A copy of the topic on another cluster has another id, but the same records at the same offsets.
+        // A copy of the topic on another cluster has another id, but the same records at the same
+        // offsets.
         let is_other_topic = !doubted.is_empty() && !is_same.values().any(|is_same| *is_same);
         let mut is_new_log = is_other_topic;
         for partition in logs.keys() {
@@ -113,9 +115,9 @@ impl Topic {
         Ok(Checked { logs, has_moved, is_new_log })
     }
 
-    /// For each partition that has a record where the last one was read, whether it is that record.
-    /// Nothing if the logs have changed meanwhile. That the record is gone says nothing: compaction
-    /// and retention do that.
+    /// Returns, for each partition that still has a record at the offset last read, whether it is
+    /// the same record. Returns `None` if the logs changed meanwhile or the fetch timed out. A
+    /// missing record proves nothing, since compaction and retention remove records.
     fn compare_last_records(
         &self,
         cursors: &Cursors,
@@ -159,8 +161,9 @@ impl Topic {
     }
 }
 
-/// Whether an error means that the log may no longer have what is to be read. One that the client
-/// recovers from does not. Any other ends the run, as the client may have skipped records.
+/// Returns whether `error` means that the log may have lost the records to be read. It is false for
+/// errors that the client recovers from. Any other error is returned, as the client may have
+/// skipped records.
 pub(crate) fn may_be_loss(reader: &Client, error: &KafkaError) -> Result<bool> {
     match error.rdkafka_error_code() {
         Some(

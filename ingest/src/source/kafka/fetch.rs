@@ -1,4 +1,4 @@
-//! Takes a topic's messages in order, a stretch at a time.
+//! Fetches a topic's messages in order, in batches.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -19,27 +19,28 @@ use crate::source::kafka::messages::Messages;
 use crate::source::kafka::topic::Topic;
 use crate::target::Rules;
 
-/// How long a stretch waits for more messages.
+/// How long a batch waits for more messages.
 const LINGER: Duration = Duration::from_millis(50);
-/// A partition that ends early has lost its last records to compaction, or is served by a follower
-/// or a new leader, which has them within this time.
+/// How long to wait when a partition ends before its known end offset. Either compaction removed
+/// its last records, or a follower or a new leader serves it and will catch up within this time.
 const REPLICA_LAG_MAX: Duration = Duration::from_secs(10);
 
 pub(crate) struct Fetcher<'a> {
     topic: &'a Topic,
-    /// Nothing before the first stretch, and once the logs have to be checked again.
+    /// `None` before the first batch, and whenever the logs have to be checked again.
     reader: Option<Client>,
     is_checked: bool,
     cursors: Cursors,
     assigned: BTreeSet<i32>,
-    /// The ends of the logs from before the reader was assigned, for those that it has yet to reach.
+    /// The end offsets from before the reader was assigned, for partitions that have yet to reach
+    /// them.
     ends: Offsets,
-    /// Since when the broker has had nothing more.
+    /// For each partition at its end, the time at which the broker reported that.
     exhausted: BTreeMap<i32, Instant>,
     is_replaced: bool,
-    /// Set if nothing else orders a key's messages in different partitions.
+    /// This is set if no stamps order a key's messages across partitions.
     interleaver: Option<Interleaver>,
-    /// Set if, beside that, the table has no ordering field.
+    /// This is set if there is an interleaver and the table has no ordering field.
     key_order: Option<KeyOrder<'a>>,
 }
 
@@ -59,8 +60,8 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    /// Keeps a key's messages in order although the topic has gained partitions. Messages that wait
-    /// for that take about `bytes`.
+    /// Makes the fetcher keep a key's messages in order even if the topic has gained partitions. It
+    /// buffers up to about `bytes` of messages for that.
     pub(crate) fn interleaved(self, table: &'a Rules, bytes: usize) -> Self {
         let key_order = table.ordering.is_empty().then(|| KeyOrder::new(&table.key));
         let mut interleaver = Interleaver::new(bytes);
@@ -70,12 +71,13 @@ impl<'a> Fetcher<'a> {
         Self { interleaver: Some(interleaver), key_order, ..self }
     }
 
-    /// Every partition that has been assigned, and so those of all messages so far.
+    /// Returns every partition that has a cursor, which includes those of all messages so far.
     pub(crate) fn partitions(&self) -> impl Iterator<Item = i32> {
         self.cursors.keys().copied()
     }
 
-    /// What has come within a moment, up to about `bytes`. Nothing once a finite run has caught up.
+    /// Returns the messages that arrive within [`LINGER`], up to about `bytes`. Returns `None` once
+    /// a bounded run has caught up.
     pub(crate) fn next(&mut self, bytes: usize) -> Result<Option<Messages>> {
         check_cancelled(&self.topic.cancellation)?;
         let mut messages = Messages::new(self.topic.name.clone());
@@ -85,7 +87,7 @@ impl<'a> Fetcher<'a> {
         if self.is_finite() && self.ends.is_empty() {
             return Ok(None);
         }
-        // The horizon moves first, so that the reader is assigned every partition that it has.
+        // The horizon is updated first, so that the reader is assigned every partition in it.
         if let Some(horizon) = self.interleaver.as_mut().and_then(|it| it.horizon.as_mut()) {
             *horizon = self.topic.monitor.ends();
         }
@@ -143,13 +145,14 @@ impl<'a> Fetcher<'a> {
         Ok(())
     }
 
-    /// Whether messages of the partition have been fetched, and wait for their turn.
+    /// Returns whether messages of the partition have been fetched, and wait for their turn.
     fn is_waiting(&self, partition: i32) -> bool {
         self.interleaver.as_ref().is_some_and(|it| it.holds(partition))
     }
 
     fn pass_over_holes(&mut self, reader: &Client, messages: &mut Messages) -> Result<()> {
-        // Markers of transactions and aborted records move the client on, and are no messages.
+        // Transaction markers and aborted records advance the client's position without yielding
+        // messages.
         for (partition, offset) in known(&reader.position()?)? {
             if self.is_waiting(partition) {
                 continue;
@@ -177,7 +180,8 @@ impl<'a> Fetcher<'a> {
         self.is_finite() && self.ends.get(&partition).is_none_or(|end| offset >= *end)
     }
 
-    /// The client, with every partition assigned that is to be read.
+    /// Returns the client, with every partition to be read assigned. If the logs may have changed,
+    /// it first checks them for lost records.
     fn reader(&mut self, messages: &mut Messages) -> Result<Client> {
         if !self.is_checked {
             let before = self.cursors.clone();

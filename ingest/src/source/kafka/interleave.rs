@@ -1,9 +1,9 @@
-//! Puts the messages of different partitions in the order of their timestamps, where that matters.
+//! Merges the messages of different partitions by timestamp, where their order matters.
 //!
-//! A topic that gains partitions moves keys between all of them, so a key's later messages can be
-//! fetched before its earlier ones. Keys last moved before the newest partition got its first record.
-//! So where producers partition by key, the order matters only until every partition has given a
-//! record.
+//! When a topic gains partitions, keys move between all of them, so a key's later messages can be
+//! fetched before its earlier ones. The last such move happened before the newest partition got its
+//! first record. So if producers partition by key, the order matters only until every partition has
+//! yielded a record.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -17,40 +17,42 @@ use rdkafka::{Message, Offset};
 use crate::config::kafka::Offsets;
 use crate::source::kafka::client::Client;
 
-/// A fetch of drained partitions alone waits at the broker, and holds up those that are resumed
-/// meanwhile. So beside a backlog, drained partitions are suspended too, for this long at a time.
+/// How long drained partitions are suspended while others have a backlog. A fetch of only drained
+/// partitions waits at the broker, and would delay any partition that is resumed meanwhile.
 const REST_TIME: Duration = Duration::from_secs(1);
 
 /// The partitions of one reader, with the messages that wait for those of other partitions.
 pub(crate) struct Interleaver {
     partitions: BTreeMap<i32, Partition>,
-    /// What all waiting messages may take, apart from one of each partition.
+    /// The memory limit for all waiting messages, not counting one for each partition.
     bytes_max: usize,
     bytes: usize,
-    /// Since when drained partitions have been suspended.
+    /// The time at which the drained partitions were suspended.
     resting_since: Option<Instant>,
-    /// The ends of the logs when the partitions were last listed. If set, and there are several
-    /// partitions, a message at or past its partition's end waits.
+    /// The end offsets when the partitions were last listed. If this is set and there are several
+    /// partitions, a message at or past its partition's end offset waits.
     pub(crate) horizon: Option<Offsets>,
 }
 
 #[derive(Default)]
 struct Partition {
-    /// `None` stands for the end of the log.
+    /// The fetched messages that wait for their turn. `None` marks the end of the partition.
     waiting: VecDeque<Option<OwnedMessage>>,
     bytes: usize,
-    /// The offset after the last message that came.
+    /// The offset after the last message received.
     next: i64,
-    /// The broker has had nothing more, so no other partition waits for this one.
+    /// Whether the broker has reported its end, so that no other partition waits for this one.
     is_drained: bool,
-    /// The horizon when it was last assigned. Once it is drained, it is fetched at least to there.
+    /// The horizon when the partition was last assigned. Once it is drained, it has been fetched at
+    /// least that far.
     assigned_below: i64,
-    /// It is not fetched until its waiting messages have gone.
+    /// Whether it is unassigned until its waiting messages have been delivered.
     is_suspended: bool,
 }
 
 impl Partition {
-    /// Unlike a partition that was paused, one that is assigned again reports its end again.
+    /// Stops fetching the partition by unassigning it. Unlike a paused partition, a reassigned one
+    /// reports its end again.
     fn suspend(&mut self, number: i32, reader: &Client) -> Result<()> {
         self.is_suspended = true;
         Ok(reader.incremental_unassign(&reader.list([(number, Offset::Invalid)])?)?)
@@ -81,7 +83,7 @@ impl Interleaver {
         }
     }
 
-    /// Forgets everything, for a new reader.
+    /// Forgets everything but the horizon, for use with a new reader.
     pub(crate) fn clear(&mut self) {
         *self = Self { horizon: self.horizon.take(), ..Self::new(self.bytes_max) };
     }
@@ -95,12 +97,12 @@ impl Interleaver {
         self.bytes -= self.partitions.remove(&partition).map_or(0, |it| it.bytes);
     }
 
-    /// Whether the reader has come further in the partition than the messages given out so far.
+    /// Returns whether the partition has fetched messages that have not been delivered yet.
     pub(crate) fn holds(&self, partition: i32) -> bool {
         self.partitions.get(&partition).is_some_and(|it| !it.waiting.is_empty())
     }
 
-    /// Whether the reader can be polled directly.
+    /// Returns whether nothing is being held back, so that the reader can be polled directly.
     pub(crate) fn is_idle(&self) -> bool {
         self.horizon().is_none()
             && self.partitions.values().all(|it| it.waiting.is_empty() && !it.is_suspended)
@@ -110,8 +112,8 @@ impl Interleaver {
         self.horizon.as_ref().filter(|_| self.partitions.len() > 1)
     }
 
-    /// Notes an event of the reader, and says whether it is new. What was on its way when a
-    /// partition was suspended may come a second time.
+    /// Records an event from the reader, and returns whether it is new. Messages that were in
+    /// flight when a partition was suspended may arrive twice.
     pub(crate) fn lets_pass(&mut self, event: &KafkaResult<impl Message>) -> bool {
         match event {
             Ok(message) => {
@@ -129,8 +131,9 @@ impl Interleaver {
         true
     }
 
-    /// The next event, as the reader's own `poll` gives it. With `is_strict`, a message is given
-    /// only once no partition can have an earlier one. Without, those that wait are given up.
+    /// Returns the next event, like the reader's own `poll`. With `is_strict`, a message is
+    /// delivered only once no partition can have an earlier one. Without it, messages do not wait
+    /// for other partitions.
     pub(crate) fn poll(
         &mut self,
         reader: &Client,
@@ -152,7 +155,7 @@ impl Interleaver {
             }
             match reader.poll(timeout.saturating_sub(began.elapsed())) {
                 None => return Ok(None),
-                // The fetcher checks the log before it takes another message.
+                // The topic was recreated, so return at once and let the fetcher check the log.
                 Some(event) if reader.has_other_topic() => {
                     return Ok(Some(event.map(|message| message.detach())));
                 }
@@ -166,15 +169,17 @@ impl Interleaver {
         }
     }
 
-    /// Whether the partition has been drained, but perhaps before messages below the horizon came.
+    /// Returns whether the partition reported its end, but may have received messages below the
+    /// horizon since.
     fn may_be_behind(&self, number: i32, partition: &Partition) -> bool {
         let end = self.horizon().and_then(|horizon| horizon.get(&number));
         partition.is_drained
             && end.is_some_and(|end| partition.next.max(partition.assigned_below) < *end)
     }
 
-    /// Assigns such partitions again, so that each gives those messages or reports its end anew. The
-    /// offsets below the horizon may also hold no message, as a transaction's marker does.
+    /// Reassigns the partitions that may be behind, so that each delivers its messages below the
+    /// horizon or reports its end again. Those offsets may hold no message, as with a transaction
+    /// marker.
     fn refetch_up_to_horizon(&mut self, reader: &Client) -> Result<()> {
         let is_behind = |(number, it): &(&i32, &Partition)| {
             it.waiting.is_empty() && self.may_be_behind(**number, it)
@@ -193,7 +198,9 @@ impl Interleaver {
         Ok(())
     }
 
-    /// On a tie the lower number goes first, since new partitions have the highest.
+    /// Returns the partition to deliver from next, or `None` if all must wait. The earliest
+    /// timestamp goes first, and on a tie the lower number, since new partitions have the highest
+    /// numbers.
     fn whose_turn(&self, is_strict: bool) -> Option<i32> {
         let mut first = None;
         for (number, partition) in &self.partitions {

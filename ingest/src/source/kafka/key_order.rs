@@ -1,9 +1,9 @@
-//! Decides how carefully partitions must be merged, for a table in which the later message wins.
+//! Decides how strictly partitions must be merged, for a table in which the later message wins.
 //!
 //! If producers partition by the table's key, one partition has all of a key's messages in order,
-//! until the topic gains partitions. So a message is given out only once the topic's partitions
-//! have been listed after it was sent. If producers partition in any other way, only timestamps
-//! order a key's messages, and the partitions are merged by them throughout.
+//! until the topic gains partitions. So a message is delivered only after the partitions have been
+//! listed since it was sent. If producers partition in any other way, only timestamps order a key's
+//! messages, and the partitions are always merged by timestamp.
 
 use crate::format::debezium::key::MessageKey;
 use crate::record::records::{Provenance, Records};
@@ -12,7 +12,8 @@ use crate::source::kafka::tombstone::{is_column, is_value_of};
 
 pub(crate) struct KeyOrder<'a> {
     key: &'a [String],
-    /// Whether every message key that was sampled follows from the table's key. Unknown at first.
+    /// Whether every sampled message key is derived from the table's key. It is `None` until the
+    /// first sample.
     is_partitioned_by_key: Option<bool>,
 }
 
@@ -21,7 +22,7 @@ impl<'a> KeyOrder<'a> {
         Self { key, is_partitioned_by_key: None }
     }
 
-    /// Whether a key's messages may be spread over the partitions.
+    /// Returns whether a key's messages may be spread over the partitions.
     pub(crate) fn may_be_spread(&self) -> bool {
         self.is_partitioned_by_key != Some(true)
     }

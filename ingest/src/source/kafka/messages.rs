@@ -11,21 +11,21 @@ use crate::source::kafka::cursor::{Cursor, Cursors};
 
 pub(crate) struct Messages {
     topic: Arc<str>,
-    /// Keys and values.
+    /// The keys and values of all messages.
     bytes: Vec<u8>,
     entries: Vec<Entry>,
-    /// Positions to store with any of the messages.
+    /// Extra positions to store with any commit that includes one of these messages.
     pub(crate) notes: Vec<(String, String)>,
-    /// The topic was created anew or cut back since the messages before these.
+    /// Whether the topic was recreated or truncated since the previous messages.
     pub(crate) is_new_log: bool,
 }
 
 struct Entry {
     partition: i32,
-    /// Where the partition stands after it.
+    /// The partition's cursor after this entry.
     cursor: Cursor,
     key: Range<usize>,
-    /// Empty for a tombstone, and for offsets that hold no record.
+    /// This is empty for a tombstone, and for an entry that only moves the cursor.
     value: Range<usize>,
     is_tombstone: bool,
 }

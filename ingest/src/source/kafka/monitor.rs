@@ -1,4 +1,5 @@
-//! Watches the topic's ends for lag and health, and tells the consumer group what is committed.
+//! Monitors the topic's end offsets for lag and health, and reports committed offsets to the
+//! consumer group.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Once};
@@ -20,13 +21,14 @@ use crate::source::kafka::cursor::Cursors;
 use crate::source::record_source::CheckpointListener;
 
 const PAUSE: Duration = Duration::from_secs(1);
-/// A broker forgets offsets that are not told again, and a report may have failed.
+/// How often unchanged offsets are reported again. A broker expires offsets that are not refreshed,
+/// and a report may have failed.
 const REPORT_PAUSE: Duration = Duration::from_secs(30);
-/// How long the reader may ask in vain for records that the log has.
+/// How long fetches may return nothing from a partition that has records, before health fails.
 const STARVING_MAX: Duration = Duration::from_secs(15);
 const HEALTH_CHECK: &str = "fetch";
 
-/// Shared by the reader, the writer and the watching thread.
+/// The lag state that the reader, the pipeline and the monitor's thread share.
 pub(crate) struct LagMonitor {
     client: Arc<Client>,
     state: Mutex<State>,
@@ -38,11 +40,11 @@ struct State {
     logs: Watermarks,
     fetched: Cursors,
     committed: Cursors,
-    /// Only the run that has the table tells the group anything.
+    /// Whether this run owns the table. Only then does it report offsets to the group.
     is_writing: bool,
-    /// All the time that the reader has waited for records, as opposed to for the sink.
+    /// The total time that the reader has waited for records, not counting waits for the sink.
     waited: Duration,
-    /// For each partition that is behind, its offset and `waited` when it came to that.
+    /// For each partition that is behind, its offset and the value of `waited` when it reached it.
     behind: BTreeMap<i32, (i64, Duration)>,
 }
 
@@ -64,7 +66,7 @@ impl LagMonitor {
         self.state().logs.keys().copied().collect()
     }
 
-    /// Where each partition's log ended when the partitions were last listed.
+    /// Returns each partition's end offset, as of the last listing.
     pub(crate) fn ends(&self) -> Offsets {
         self.state().logs.iter().map(|(partition, log)| (*partition, log.end)).collect()
     }
@@ -75,7 +77,7 @@ impl LagMonitor {
         state.waited += waited;
     }
 
-    /// Watches until the last other owner is gone, unless that has begun.
+    /// Starts the monitor's thread, unless it is running. It ends when the monitor is dropped.
     pub(crate) fn start(self: &Arc<Self>, table: &str) {
         let (monitor, table) = (Arc::downgrade(self), table.to_owned());
         let (mut reported, mut reported_at) = (Cursors::new(), Instant::now());
@@ -110,7 +112,7 @@ impl LagMonitor {
         self.client.commit(&list, mode)
     }
 
-    /// Says whether the cluster has answered.
+    /// Refreshes the end offsets and the health checks. Returns whether the cluster answered.
     fn look(&self) -> bool {
         self.client.serve_events();
         let logs = match self.client.logs() {
@@ -163,7 +165,7 @@ impl LagMonitor {
             of_behind.extend(millis.filter(|_| lag > 0));
             of_all.extend(millis);
         }
-        // A partition that has nothing more to give does not hold the watermark back.
+        // A partition that has caught up does not hold the watermark back.
         if let Some(millis) = of_behind.into_iter().min().or(of_all.into_iter().max()) {
             gauge!("weir_source_watermark_timestamp_seconds", "table" => table.to_owned())
                 .set(millis as f64 / 1e3);
@@ -180,7 +182,7 @@ impl CheckpointListener for Arc<LagMonitor> {
         state.is_writing = true;
     }
 
-    /// Tells the group the last offsets, without waiting long for a cluster that is down.
+    /// Reports the final offsets to the group, without waiting long for a cluster that is down.
     async fn close(&mut self) {
         let monitor = self.clone();
         let (done, outcome) = tokio::sync::oneshot::channel();

@@ -1,5 +1,5 @@
-//! A Kafka topic as a source. Its offsets live in the table's commits: weir joins no consumer group,
-//! and only tells one how far it has come.
+//! A Kafka topic as a source. Its offsets are stored in the table's commits. weir joins no consumer
+//! group, and only reports its progress to one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -43,11 +43,11 @@ pub(crate) struct KafkaSource {
     format: Arc<dyn Format>,
     has_events: bool,
     options: ReadOptions,
-    /// The table, beside which the first offsets are kept, unless this is a dry run.
+    /// The table's storage, where the starting offsets are pinned unless this is a dry run.
     storage: Storage,
     is_dry_run: bool,
     plain_keys: PlainKeys,
-    /// The table's types were inferred from the topic's first records.
+    /// Whether the table's types were inferred from the topic's first records.
     is_sampled: bool,
 }
 
@@ -131,7 +131,8 @@ impl KafkaSource {
             fetcher = fetcher.interleaved(rules, memory.fetch_bytes().0 / 2);
         }
         while let Some(mut messages) = fetcher.next(memory.block_bytes())? {
-            // The messages before a tombstone that stops the run come first, and may have a fault too.
+            // The messages before a fatal tombstone are still submitted, so that any error in them
+            // is reported first.
             let outcome = tombstones.as_mut().map_or(Ok(()), |it| it.make_deletes(&mut messages));
             if messages.count() > 0 {
                 let (bytes, is_new_log) = (messages.memory_bytes(), messages.is_new_log);
@@ -158,7 +159,7 @@ impl Source for KafkaSource {
         }
     }
 
-    /// Blocks until records have named a column. They are read again later.
+    /// Blocks until a record has given a column. The sampled records are read again when loading.
     async fn infer_schema(&mut self) -> Result<InferredSchema> {
         self.seek(&Positions::new()).await?;
         self.is_sampled = !self.has_events;
@@ -194,7 +195,7 @@ impl Source for KafkaSource {
         table: &DryRun,
         rules: &Rules,
     ) -> Result<Resumed> {
-        // What an overwrite skipped, it would delete.
+        // An overwrite ignores the stored offsets, since it would delete any rows that it skipped.
         let stored = if table.overwrites() { &Positions::new() } else { stored };
         let Beginning { mut positions, is_moved, is_new_log, is_rewound_unevenly } =
             self.seek(stored).await?;

@@ -18,8 +18,9 @@ use crate::source::kafka::data_loss::Checked;
 use crate::source::kafka::topic::Topic;
 use crate::{setting, stored};
 
-/// What `--start` came to at first. It is kept beside the table, which may get its first commit
-/// only in a later run, when `latest` would be past the records in between.
+/// The offsets that `KafkaConfig::start` first resolved to. They are stored beside the table,
+/// because its first commit may come only in a later run, when `latest` would skip the records in
+/// between.
 #[derive(Serialize, Deserialize)]
 struct Pin {
     v: u32,
@@ -27,20 +28,22 @@ struct Pin {
     offsets: Offsets,
 }
 
-/// What a run stores before any record.
+/// How a run begins, including the positions to store before any record.
 #[derive(Default)]
 pub(crate) struct Beginning {
     pub(crate) positions: Positions,
-    /// The operator has moved the position, which should not wait for the first interval.
+    /// Whether the user has moved the position, which is then committed at once.
     pub(crate) is_moved: bool,
-    /// The topic was created anew or cut back since the table last read it.
+    /// Whether the topic was created anew or cut back since the table last read it.
     pub(crate) is_new_log: bool,
-    /// Some records are read again, but perhaps not the later ones of their keys in other partitions.
+    /// Whether some records are read again, but perhaps not the later records for their keys in
+    /// other partitions.
     pub(crate) is_rewound_unevenly: bool,
 }
 
 impl Topic {
-    /// Begins where the `stored` positions say. Blocks until the cluster answers.
+    /// Sets the cursors from the `stored` positions and the configuration. It blocks until the
+    /// cluster answers.
     pub(crate) async fn resume(
         &mut self,
         stored: &Positions,
@@ -80,7 +83,8 @@ impl Topic {
         let has_other_id = id.is_some() && stored_id.is_some() && id != stored_id;
         let mut doubted: BTreeSet<_> = before.keys().copied().filter(|_| has_other_id).collect();
 
-        // The flag stays in a command that is run again after a crash, and must not move twice.
+        // `move_to` is still set when a job restarts after a crash, so the move is stored to apply
+        // it only once.
         let (key, moved) = (format!("kafka:{}", self.name), self.config.move_to.as_ref());
         let note =
             moved.map(|to| serde_json::json!({"v": VERSION, "moved_to": to.text}).to_string());
@@ -148,7 +152,7 @@ impl Topic {
         Ok(offsets)
     }
 
-    /// The offsets of the partitions about which `start` says something.
+    /// Resolves `start` to offsets, for the partitions that it covers.
     fn offsets_of(&self, start: &StartingOffsets) -> Result<Offsets> {
         let logs = self.ask(Client::logs)?;
         let each = |offset| logs.keys().map(move |partition| (*partition, offset));

@@ -1,4 +1,5 @@
-//! Turns the tombstones of a topic of plain rows into deletes, where their key is the table's.
+//! Turns the tombstones in a topic of plain rows into deletes, if the message key is the table's
+//! key.
 
 use std::sync::Arc;
 
@@ -21,12 +22,12 @@ use crate::source::kafka::topic::Topic;
 use crate::target::Rules;
 use crate::{setting, stored};
 
-/// What the rows so far say about message keys that name no field, such as `17`.
+/// What the rows so far show about plain message keys, which name no field, such as `17`.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum PlainKeys {
     Unseen,
-    /// Each was its row's value of the table's key.
+    /// Each plain key has equalled the value of the table's key in its row.
     Equal,
     Different,
 }
@@ -52,12 +53,12 @@ pub(crate) struct Tombstones<'a> {
     topic: Arc<str>,
     table: &'a Rules,
     plain_keys: PlainKeys,
-    /// The user vouches for the plain keys.
+    /// Whether the user has declared that plain keys are the table's key.
     trusts_plain_keys: bool,
 }
 
 impl<'a> Tombstones<'a> {
-    /// Nothing if they are skipped, as for a table without a key, which deletes no rows.
+    /// Returns `None` if tombstones are skipped, by configuration or because the table has no key.
     pub(crate) fn new(topic: &Topic, table: &'a Rules, plain_keys: PlainKeys) -> Option<Self> {
         let flag = topic.config.tombstones;
         (!table.key.is_empty() && flag != Some(OnTombstone::Skip)).then(|| Self {
@@ -68,8 +69,8 @@ impl<'a> Tombstones<'a> {
         })
     }
 
-    /// Gives each tombstone the value that deletes its row. After an error, the messages end before
-    /// the tombstone that caused it.
+    /// Gives each tombstone a JSON value that deletes its row. On an error, `messages` is truncated
+    /// before the tombstone that caused it.
     pub(crate) fn make_deletes(&mut self, messages: &mut Messages) -> Result<()> {
         self.observe(messages)?;
         for record in 0..messages.count() {
@@ -118,7 +119,7 @@ impl<'a> Tombstones<'a> {
         Ok(())
     }
 
-    /// The record that deletes the row with this message key, or why there is none.
+    /// Returns the JSON record that deletes the row with this message key, or why there is none.
     fn delete(&self, key: Option<&[u8]>) -> Result<String, Message> {
         let Rules { key: columns, partition, is_global, .. } = self.table;
         let table_key = || quoted(&columns.join(","));
@@ -179,12 +180,14 @@ impl<'a> Tombstones<'a> {
     }
 }
 
-/// Saves parsing the most common keys, which are objects with no schema around them.
+/// Returns whether `key` is an object with no schema envelope. This saves parsing the most common
+/// keys.
 fn is_surely_named(key: &[u8]) -> bool {
     key.starts_with(b"{") && memchr::memmem::find(key, b"\"payload\"").is_none()
 }
 
-/// Whether `text` is the value of `column` in a JSON `row`. Nothing if the row lacks that column.
+/// Returns whether `text` is the value of `column` in a JSON `row`, or `None` if the row lacks that
+/// column.
 pub(crate) fn is_value_of(text: &str, column: &str, row: &[u8]) -> Option<bool> {
     let row = members(str::from_utf8(row).ok()?)?;
     let (_, value) = row.iter().find(|(name, _)| is_column(name, column))?;

@@ -15,7 +15,7 @@ use crate::source::kafka::client_settings::ClientSettings;
 use crate::source::kafka::cursor::Cursors;
 use crate::source::kafka::monitor::LagMonitor;
 
-/// How long a run that is meant to end waits at its start for a cluster that does not answer.
+/// How long a bounded run waits at its start for a cluster that does not answer.
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Topic {
@@ -24,7 +24,7 @@ pub(crate) struct Topic {
     pub(crate) client: Arc<Client>,
     pub(crate) config: KafkaConfig,
     pub(crate) cancellation: CancellationToken,
-    /// Where the run begins, and what the logs had then.
+    /// The cursors at which the run begins. `logs` has the offsets that the partitions had then.
     pub(crate) cursors: Cursors,
     pub(crate) logs: Watermarks,
 }
