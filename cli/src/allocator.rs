@@ -1,14 +1,14 @@
-//! The allocator, set so that what it keeps for reuse fits the memory ceiling.
+//! The allocator, configured so that the memory it keeps for reuse fits under the ceiling.
 
-// Built without huge pages, each of which would stay resident for its last used byte.
+// It is built without huge pages, since one used byte would keep a whole huge page resident.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A busy task frees up to about this much in a millisecond.
 const FREED_BYTES_PER_MS: usize = 1 << 20;
 
-/// Has freed memory go back to the system before it exceeds the sixteenth of a task that the
-/// budget leaves for it. Giving it back at once would cost a fifth of the speed.
+/// Sets the purge delay so that freed memory goes back to the system before it exceeds its budget,
+/// which is a sixteenth of a task. Returning it at once would cost a fifth of the throughput.
 pub(crate) fn fit(task_bytes: usize) {
     let delay_ms = (task_bytes / 16 / FREED_BYTES_PER_MS).min(1000);
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, delay_ms as _);

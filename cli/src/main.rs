@@ -21,7 +21,7 @@ use weir_writer::ErrorKind;
 use maintain::{adopt, clean, cluster, compact, repair, status, verify};
 use usage::UsageError;
 
-/// Threads that wait for local files. Each has an allocator's cache, which counts as memory.
+/// The most threads for blocking file I/O. Each has an allocator cache, which counts as memory.
 const BLOCKING_THREADS_MAX: usize = 16;
 const IO_THREADS_MAX: usize = 4;
 
@@ -118,7 +118,7 @@ fn run(command: Command) -> Result<()> {
     outcome
 }
 
-/// Whoever read the output has had enough, as `head` does.
+/// Returns whether the reader of the output has closed the pipe, as `head` does.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

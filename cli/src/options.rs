@@ -30,7 +30,8 @@ pub(crate) struct OptionFlags {
 }
 
 impl OptionFlags {
-    /// The options of the file, overridden by `-o` and by the flags that are `shorthands` for some.
+    /// Returns the options from the `--config` file, overridden by `-o` and by the `shorthands`
+    /// flags.
     pub(crate) fn gather(&self, shorthands: &[(&str, &str, Option<String>)]) -> Result<Options> {
         let mut given = Given::default();
         for (number, option) in (1..).zip(&self.options) {
@@ -61,7 +62,8 @@ impl OptionFlags {
     }
 }
 
-/// The options of one source, under their main names, each with the words that tell where it is.
+/// The options from the command line or from one file, under their main names. Each has a
+/// description of where it was given, and its value.
 #[derive(Default)]
 struct Given(BTreeMap<String, (String, String)>);
 

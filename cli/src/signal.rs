@@ -9,7 +9,8 @@ use tokio::sync::oneshot;
 /// Completes once the process has been asked to stop.
 pub(crate) type Stop = Shared<BoxFuture<'static, ()>>;
 
-/// Completes at the first signal. A second one ends the process at once, as a crash would.
+/// Returns a future that completes at the first signal, which also calls `on_stop`. A second signal
+/// ends the process at once, as a crash would.
 pub(crate) fn stop_signal(on_stop: impl FnOnce() + Send + 'static) -> Result<Stop> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

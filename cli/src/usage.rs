@@ -1,8 +1,8 @@
-//! Faults of the command line itself, as opposed to those of the data.
+//! Errors in the command line itself, as opposed to errors in the data.
 
 use std::fmt;
 
-/// The command ends with status 2.
+/// An error that makes the command exit with status 2.
 #[derive(Debug)]
 pub(crate) struct UsageError(pub(crate) String);
 

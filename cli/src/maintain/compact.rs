@@ -115,7 +115,8 @@ macro_rules! shorthands {
     ($($field:ident $flag:literal => $option:literal,)+) => {
         #[derive(clap::Args)]
         struct Shorthands {
-            /// Clean and archive after each round: clean.async.enabled, which is off here by default
+            /// Clean and archive after each round: clean.async.enabled, which is off here by
+            /// default
             #[arg(long)]
             clean_async_enabled: bool,
 
@@ -148,10 +149,10 @@ shorthands! {
 }
 
 impl CompactArgs {
-    /// The options, with the defaults of Hudi's compactor, and whether they set a trigger.
+    /// Returns the options, with the defaults of Hudi's compactor, and whether they set a trigger.
     fn options(&self) -> Result<(Options, bool)> {
         let mut given = self.shorthands.given();
-        // To Hudi that means as many as there is work for.
+        // To Hudi, -1 tasks means as many as there is work for, so the option is left unset.
         given.retain(|(_, option, value)| {
             (*option, value.as_deref()) != ("compaction.tasks", Some("-1"))
         });
@@ -172,7 +173,7 @@ impl CompactArgs {
         Ok((options, has_trigger))
     }
 
-    /// How many plans a round may run.
+    /// Returns how many plans a round may run, or `None` for no limit.
     fn plans_max(&self) -> Result<Option<usize>> {
         match (self.plan_select_strategy, self.max_num_plans, self.target_instants.is_empty()) {
             (None | Some(Selection::All), None, true) | (None | Some(Selection::Instants), None, false) => Ok(None),
@@ -198,7 +199,7 @@ pub(crate) async fn run(args: CompactArgs) -> Result<()> {
     args.metrics.serve().await?;
     let table = args.table.as_ref().or(args.path.as_ref()).map_or("", String::as_str);
     let (schedules, is_service) = (args.schedule, args.service);
-    // A service says nothing of a round in which it has done nothing.
+    // A service prints nothing for a round that did nothing.
     let builder = builder(table, options).on_event(move |event| match event {
         Event::NothingToCompact { has_logs } if !is_service => {
             say(nothing_to_do(schedules, has_logs))
@@ -223,7 +224,7 @@ pub(crate) async fn run(args: CompactArgs) -> Result<()> {
         )?;
         return dry_run.clean.as_ref().map_or(Ok(()), clean::print_dry_run);
     }
-    // What is wrong from the start ends the command, and is not tried again.
+    // An error at start-up ends the command, and is not retried.
     maintenance.refresh().await?;
     if args.service {
         tracing::info!("compacting {table} until stopped; memory stays under {ceiling}");

@@ -37,7 +37,7 @@ impl fmt::Display for RunningPlan {
     }
 }
 
-/// The maintenance of a table, whose events are printed.
+/// Returns a maintenance builder for `table` that prints its events.
 pub(crate) fn builder(table: &str, options: Options) -> MaintenanceBuilder {
     let builder = Maintenance::builder(table).on_event(show);
     options.into_iter().fold(builder, |builder, (key, value)| builder.option(key, value))
@@ -81,7 +81,7 @@ fn clear_check_bar() {
     CHECK_BAR.lock().take();
 }
 
-/// Fits the allocator to the workers, and returns what the whole process stays under.
+/// Tunes the allocator for the workers, and returns the memory ceiling of the whole process.
 fn fit_memory(builder: &MaintenanceBuilder) -> Result<HumanBytes> {
     let budget = builder.budget()?;
     crate::allocator::fit(budget.worker_bytes);
@@ -90,7 +90,7 @@ fn fit_memory(builder: &MaintenanceBuilder) -> Result<HumanBytes> {
     Ok(HumanBytes(ceiling as u64))
 }
 
-/// `3 files, 1.20 MiB`.
+/// Formats a size, such as `3 files, 1.20 MiB`.
 fn amount(size: Size) -> String {
     format!("{}, {}", counted(size.files, "file"), HumanBytes(size.bytes))
 }
@@ -109,7 +109,7 @@ fn print_plans(
     Ok(writeln!(stdout(), "{text}")?)
 }
 
-/// Does `work` under a progress bar, unless a signal comes first. Its plan then stays pending.
+/// Runs `work` under a progress bar. If a signal comes first, it fails and the plan stays pending.
 async fn unless_stopped<T>(
     table: &mut Maintenance,
     stop: &Stop,

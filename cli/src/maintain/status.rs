@@ -124,7 +124,8 @@ fn sections(table: &str, status: &Status) -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
-/// A position of weir's own inputs, less what only serves to resume. A host's stays as it is.
+/// Summarises a position of weir's own sources for display. Any other position is returned
+/// unchanged.
 fn in_words(position: &str) -> String {
     let fields = serde_json::from_str::<Value>(position).unwrap_or_default();
     let time = fields["last"]["millis"].as_i64().and_then(DateTime::from_timestamp_millis);

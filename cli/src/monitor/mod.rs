@@ -15,12 +15,12 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::net::TcpListener;
 use weir_ingest::Health;
 
-/// What `/healthz` answers.
+/// The health checks that `/healthz` reports.
 pub(crate) static HEALTH: LazyLock<Health> = LazyLock::new(Health::default);
 
 const BUCKET_SECONDS: [f64; 12] =
     [0.005, 0.025, 0.1, 0.25, 0.5, 1., 2.5, 5., 15., 60., 300., 1800.];
-/// Samples pile up until they are put into their buckets, also if nobody asks for them.
+/// How often histogram samples are put into their buckets. They would pile up if nobody scraped.
 const UPKEEP_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -31,7 +31,8 @@ pub(crate) struct MetricsFlag {
 }
 
 impl MetricsFlag {
-    /// Comes before anything is measured, which would otherwise go nowhere.
+    /// Starts the metrics server, if the flag is given. Call it first, since earlier measurements
+    /// are lost.
     pub(crate) async fn serve(&self) -> Result<()> {
         let Some(address) = &self.metrics else { return Ok(()) };
         let listener = TcpListener::bind(address).await;

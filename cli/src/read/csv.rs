@@ -54,7 +54,7 @@ pub(super) fn append_rows(mut out: Vec<u8>, batch: &RecordBatch) -> Result<Vec<u
         }
         out.pop();
         out.push(b'\n');
-        // Quotes tell a row from a header that is repeated.
+        // A row that equals the header is quoted, so that it is not read back as a repeated header.
         if out[start..] == header {
             out.insert(start + schema.field(0).name().len(), b'"');
             out.insert(start, b'"');
@@ -63,8 +63,8 @@ pub(super) fn append_rows(mut out: Vec<u8>, batch: &RecordBatch) -> Result<Vec<u
     Ok(out)
 }
 
-/// Readers skip a line of only separators, so such a row needs another spelling: `""` in a column
-/// where that is null, or else `\N` in every column.
+/// Returns the line for a row of only nulls. Readers skip a line of only separators, so this has
+/// `""` in a column where that means null, or else `\N` in every column.
 fn row_of_nulls(schema: &Schema) -> Vec<u8> {
     let can_be_empty = |it: &DataType| matches!(it, DataType::Utf8 | DataType::Binary);
     let mut fields = vec![""; schema.fields().len()];
@@ -90,6 +90,7 @@ fn needs_quotes(field: &[u8], is_alone: bool) -> bool {
     field.iter().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r'))
         || str::from_utf8(field).is_ok_and(weir_ingest::needs_quotes)
         || field.starts_with("\u{feff}".as_bytes())
-        // A header of one name shows no separator, so any of these could be taken for it.
+        // A header with one column has no separator, so a reader could mistake any of these for
+        // one.
         || is_alone && field.iter().any(|byte| matches!(byte, b';' | b'\t' | b'|'))
 }

@@ -14,7 +14,8 @@ use weir_writer::{Changes, Error, ErrorKind};
 use super::printer::{Format, Printer};
 use crate::report::{rows_stdout, rows_to, say};
 
-/// After a signal, a commit has this long to end, since the next run would repeat its rows.
+/// How long the current commit may take to finish printing after a signal. If it does not finish,
+/// the next run repeats its rows.
 const ENDING_TIME: Duration = Duration::from_secs(2);
 
 /// How far the output has got.
@@ -24,7 +25,7 @@ struct Progress {
     is_in_commit: bool,
 }
 
-/// Prints until a signal, the limit or an error, and then says where the next run goes on.
+/// Prints changes until a signal, the limit or an error, and then says how to resume.
 pub(super) async fn print(
     changes: Changes,
     format: Format,
@@ -36,7 +37,7 @@ pub(super) async fn print(
     let error = outcome.as_ref().err().and_then(|error| error.downcast_ref::<Error>());
     let again = if progress.is_in_commit { " It prints the unfinished commit again." } else { "" };
     match progress.printed {
-        // The table that the time belongs to is gone, and the error says what to do.
+        // The table that this time refers to is gone, and the error says what to do.
         _ if error.is_some_and(|error| error.kind() == ErrorKind::Fenced) => {}
         Some(time) => say(format_args!("--since {time} goes on from here.{again}")),
         None => say("The snapshot is unfinished. -o read.start-commit=earliest begins again."),
@@ -44,7 +45,7 @@ pub(super) async fn print(
     outcome
 }
 
-/// Each commit is flushed as it ends.
+/// Prints the changes, and flushes the output at the end of each commit.
 async fn print_changes(
     changes: Changes,
     format: Format,

@@ -64,8 +64,8 @@ pub(crate) struct ReadArgs {
     #[arg(long, value_name = "INSTANT")]
     since: Option<String>,
 
-    /// Keep printing changes as they are committed, with _hoodie_is_deleted last. They begin with the
-    /// next commit, after --since, or at -o read.start-commit=earliest|INSTANT
+    /// Keep printing changes as they are committed, with _hoodie_is_deleted last. They begin with
+    /// the next commit, after --since, or at -o read.start-commit=earliest|INSTANT
     #[arg(long, conflicts_with_all = ["as_of", "read_optimized"])]
     follow: bool,
 

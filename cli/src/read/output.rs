@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::printer::Format;
 use crate::usage::UsageError;
 
-/// The format that a file's name asks for, if it asks for one.
+/// Returns the format that a file's extension implies, or `None` if it implies none.
 pub(super) fn format_of(path: &Path) -> Result<Option<Format>> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     match extension.as_str() {
@@ -21,7 +21,7 @@ pub(super) fn format_of(path: &Path) -> Result<Option<Format>> {
     }
 }
 
-/// Has `fill` write the file. A regular one is replaced only once all rows are there.
+/// Writes the file with `fill`. A regular file is replaced only once all rows are written.
 pub(super) async fn write(path: &Path, fill: impl AsyncFnOnce(&File) -> Result<()>) -> Result<()> {
     let written = async {
         let old = path.symlink_metadata().ok();

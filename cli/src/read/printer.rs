@@ -16,7 +16,7 @@ use weir_writer::GREGORIAN_FOOTER_ENTRY;
 use super::csv;
 use crate::report::escaped;
 
-/// A table's columns are as wide as a page of this many rows needs.
+/// The table format sizes its columns to fit a page of this many rows.
 const PAGE_ROWS: usize = 1000;
 const ROW_GROUP_BYTES: usize = 64 << 20;
 
@@ -86,7 +86,7 @@ impl Printer {
         }
     }
 
-    /// The rows that a table has held back to size its columns.
+    /// Returns the rows that the table format has buffered to size its columns.
     pub(super) fn flush(&mut self) -> Result<Vec<u8>> {
         match self {
             Self::Table { schema, page, .. } if page.iter().any(|it| it.num_rows() > 0) => {
@@ -108,7 +108,8 @@ impl Printer {
     }
 }
 
-/// Arrow prints its error in place of a date that it cannot spell.
+/// Returns whether Arrow can format every date and timestamp in `data`. For one that is out of
+/// range, it would print its error message as the value.
 fn is_printable(data: &ArrayData) -> bool {
     const DAYS_MAX: u64 = 95_000_000;
     let mut rows = (0..data.len()).filter(|row| data.is_valid(*row));
@@ -125,7 +126,7 @@ fn is_printable(data: &ArrayData) -> bool {
     }
 }
 
-/// Values are escaped before they are laid out, so that the columns line up.
+/// Lays out a page as a table. Values are escaped first, so that the columns line up.
 fn table(schema: &SchemaRef, page: &[RecordBatch]) -> Result<Vec<u8>> {
     let as_text = |field: &FieldRef| Field::new(field.name(), DataType::Utf8, true);
     let schema = Arc::new(Schema::new(schema.fields().iter().map(as_text).collect::<Fields>()));

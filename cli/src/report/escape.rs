@@ -1,11 +1,11 @@
-//! Shows control characters as text, so that no name or value can give a terminal commands.
+//! Escapes control characters, so that no name or value can send commands to a terminal.
 
 use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
 
-/// `text` with each control character but line feed and tab as `\u001b`. That spelling keeps JSON
-/// valid, and its meaning unchanged.
+/// Escapes each control character other than line feed and tab, in the form `\u001b`. That form
+/// keeps JSON valid, and its meaning unchanged.
 pub(crate) fn escaped(text: &str) -> Cow<'_, str> {
     if !text.contains(is_command) {
         return text.into();
@@ -46,18 +46,18 @@ impl<W: Write> Write for Escaping<W> {
     }
 }
 
-/// Standard output for reports, which are escaped wherever they go.
+/// Returns standard output for reports, which are always escaped.
 pub(crate) fn stdout() -> Escaping<io::Stdout> {
     Escaping { is_on: true, ..rows_stdout() }
 }
 
-/// Standard output for a table's rows. See [`rows_to`].
+/// Returns standard output for a table's rows. See [`rows_to`].
 #[expect(clippy::disallowed_methods, reason = "this is the one way to standard output")]
 pub(crate) fn rows_stdout() -> Escaping<io::Stdout> {
     rows_to(io::stdout())
 }
 
-/// Rows are escaped on a terminal, and reach a file or a pipe exactly as they are.
+/// Wraps `out` so that rows are escaped on a terminal, and reach a file or a pipe unchanged.
 pub(crate) fn rows_to<W: IsTerminal>(out: W) -> Escaping<W> {
     Escaping { is_on: out.is_terminal(), out }
 }

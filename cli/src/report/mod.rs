@@ -23,10 +23,10 @@ pub(crate) use self::spelling::{describe, spell};
 
 const TICK: Duration = Duration::from_millis(200);
 
-/// Draws only on a terminal.
+/// The progress bars, which are drawn only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Standard error, with the progress bar out of the way.
+/// Writes to standard error, and hides the progress bar while it does.
 struct AboveBar;
 
 impl Write for AboveBar {
@@ -55,13 +55,13 @@ pub(crate) fn start_logging(is_verbose: bool) {
     tracing_subscriber::registry().with(lines).with(ours).init();
 }
 
-/// Prints a line that is an answer rather than a log.
+/// Prints a line to standard error without log formatting.
 pub(crate) fn say(line: impl Display) {
     // If standard error is closed, there is nobody to tell.
     let _ = AboveBar.write_all(format!("{line}\n").as_bytes());
 }
 
-/// A bar over so many bytes, or a spinner if that is not known.
+/// Creates a progress bar over `total_bytes`, or a spinner if that is `None`.
 pub(crate) fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match total_bytes {
         Some(total) => (ProgressBar::new(total), "{wide_bar} {percent:>3}%  {msg}, {eta} left"),
@@ -98,7 +98,7 @@ pub(crate) async fn with_plan_bar<T>(
     }
 }
 
-/// A count with its noun: `1 row`, `26,115 rows`.
+/// Formats a count with its noun, such as `1 row` or `26,115 rows`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }

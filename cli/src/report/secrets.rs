@@ -1,5 +1,5 @@
-//! Keeps the secrets of the command line out of messages, also where a slip has made them look
-//! like a file's name or a stray argument.
+//! Keeps secrets on the command line out of messages, even if a typo has made them look like a file
+//! name or a stray argument.
 
 use std::sync::LazyLock;
 
@@ -22,7 +22,8 @@ const SECRET_NAMES: [&str; 9] = [
 
 const OPTION_FLAGS: [&str; 3] = ["-o", "--option", "--hoodie-conf"];
 
-/// Replacing a shorter argument wherever it occurs would garble messages.
+/// The shortest stray argument that is hidden. Replacing a shorter one everywhere would garble
+/// messages.
 const STRAY_BYTES_MIN: usize = 4;
 
 static ARGUMENTS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
@@ -30,14 +31,14 @@ static ARGUMENTS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
     secret_arguments(&arguments.collect::<Vec<_>>())
 });
 
-/// `message` without the secrets of this process's arguments, or of any URL.
+/// Returns `message` without the secrets of this process's arguments, or of any URL.
 pub(super) fn redacted(message: &str) -> String {
     let replace =
         |message: String, (secret, shown): &(String, String)| message.replace(secret, shown);
     redact_urls(&ARGUMENTS.iter().fold(message.to_owned(), replace)).into_owned()
 }
 
-/// Each argument that holds a secret, and what is shown in its place.
+/// Returns each argument that holds a secret, and what is shown in its place.
 fn secret_arguments(arguments: &[String]) -> Vec<(String, String)> {
     let mut found = Vec::new();
     for (index, argument) in arguments.iter().enumerate() {
@@ -57,7 +58,7 @@ fn secret_arguments(arguments: &[String]) -> Vec<(String, String)> {
         if is_secret && rest.len() > 1 && has_value {
             found.push((after.to_owned(), format!("{name}={HIDDEN}")));
         } else if is_secret && is_option && (rest == "=" || has_value) {
-            // As in `-o name= value`, where a space has cut the value off.
+            // A space may have cut the value off, as in `-o name= value`.
             let stray = arguments.get(index + 1);
             let stray = stray.filter(|it| it.len() >= STRAY_BYTES_MIN && !it.starts_with("--"));
             found.extend(stray.map(|it| (it.clone(), HIDDEN.to_owned())));
@@ -65,7 +66,7 @@ fn secret_arguments(arguments: &[String]) -> Vec<(String, String)> {
             let url = &argument[scheme_end..];
             found.extend(Some((url.to_owned(), redact_url(url))).filter(|it| it.0.contains(' ')));
         } else if let Some((user, _)) = argument.rsplit_once('@').filter(|_| !is_option) {
-            // As in `user:password@host/file`, a URL without its scheme.
+            // This may be a URL without its scheme, as in `user:password@host/file`.
             let has_password = user.split_once(':').is_some_and(|(name, _)| !name.contains('/'));
             found.extend(has_password.then(|| (format!("{user}@"), format!("{HIDDEN}@"))));
         }

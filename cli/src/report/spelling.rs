@@ -8,7 +8,7 @@ use tracing_subscriber::fmt::FormatFields;
 use tracing_subscriber::fmt::format::{DefaultVisitor, Writer};
 use weir_writer::{Error, Message, Term};
 
-/// The flag or the command that stands for a term.
+/// Returns the flag or the command that stands for `term`, if there is one.
 pub(crate) fn spell(term: &Term) -> Option<String> {
     let spelling = match term {
         Term::Option(key) => match &**key {
@@ -48,7 +48,8 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
     Some(spelling.to_owned())
 }
 
-/// An error with its causes. One of the library's ends the chain, since its message has its causes.
+/// Formats an error with its causes. A library error ends the chain, since its message already
+/// includes its causes.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
     let mut texts = Vec::new();
     for cause in error.chain() {

@@ -38,7 +38,7 @@ Examples:
 A row whose _hoodie_is_deleted is true deletes its key. After a crash, run the same command again.";
 
 const KAFKA_SCHEME: &str = "kafka://";
-/// Starts the options that are settings of the Kafka client.
+/// The prefix of the options that are passed to the Kafka client.
 const CLIENT_PREFIX: &str = "properties.";
 
 const TABLE: &str = "The table (stored by the first run)";
@@ -54,7 +54,8 @@ pub(crate) struct WriteArgs {
     #[arg(value_name = "INPUT")]
     inputs: Vec<String>,
 
-    /// Commit this often, and at the end of input [default: 30s; an overwrite or bulk_insert is one commit]
+    /// Commit this often, and at the end of input [default: 30s; an overwrite or bulk_insert is one
+    /// commit]
     #[arg(long, value_name = "TIME", value_parser = parse_interval)]
     commit_every: Option<Duration>,
 
@@ -101,7 +102,8 @@ pub(crate) struct WriteArgs {
     #[arg(long, value_name = "A,B", help_heading = TABLE)]
     partition_by: Option<String>,
 
-    /// The zone of times that state none, and of partitions by time, such as Europe/Paris [default: UTC]
+    /// The zone of times that state none, and of partitions by time, such as Europe/Paris [default:
+    /// UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true, help_heading = TABLE)]
     time_zone: Option<String>,
 
@@ -127,7 +129,7 @@ pub(crate) struct WriteArgs {
 }
 
 impl WriteArgs {
-    /// The pipeline that the arguments describe, and the memory that it may take.
+    /// Returns the pipeline that the arguments describe, and its memory budget.
     pub(super) fn pipeline(&self) -> Result<(Pipeline, Budget)> {
         let mut options = self.options()?;
         let source = self.source(&mut options)?;
@@ -148,7 +150,8 @@ impl WriteArgs {
         Ok((pipeline, budget))
     }
 
-    /// The inputs. A topic takes its client's settings out of the `options`.
+    /// Builds the source from the inputs. For a topic, it moves the client's settings out of
+    /// `options`.
     fn source(&self, options: &mut Options) -> Result<SourceConfig> {
         let refuse = |message: &str| Err(UsageError(message.to_owned()).into());
         if let [url] = &self.inputs[..]
@@ -185,7 +188,7 @@ impl WriteArgs {
         Ok(Some(json.trim_start_matches('\u{FEFF}').to_owned()))
     }
 
-    /// All options, with those that the flags stand for.
+    /// Returns all options, including those that the shorthand flags set.
     fn options(&self) -> Result<Options> {
         self.options.gather(&[
             ("--type", "table.type", self.table_type.clone()),

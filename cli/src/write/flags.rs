@@ -11,7 +11,8 @@ pub(super) struct InputFlags {
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<FormatKind>,
 
-    /// Whether the subfolders of an input folder are read. The table keeps the answer for that folder [default: read]
+    /// Whether the subfolders of an input folder are read. The table keeps the answer for that
+    /// folder [default: read]
     #[arg(
         long,
         value_enum,
@@ -32,7 +33,8 @@ pub(super) struct InputFlags {
     )]
     same_content: Option<SameContent>,
 
-    /// Load dead letters into a keyed table without an ordering field, though they may replace newer rows
+    /// Load dead letters into a keyed table without an ordering field, though they may replace
+    /// newer rows
     #[arg(long)]
     letters_win: bool,
 
@@ -98,8 +100,8 @@ pub(super) struct KafkaFlags {
     #[arg(long, value_name = "PARTITION:OFFSET,..")]
     accept_loss: Option<PartitionOffsets>,
 
-    /// What a message with no value does to a keyed table, where weir cannot tell that the message's
-    /// key is the table's [default: it stops the run]
+    /// What a message with no value does to a keyed table, where weir cannot tell that the
+    /// message's key is the table's [default: it stops the run]
     #[arg(long, value_enum, value_name = "WHAT", ignore_case = true)]
     tombstones: Option<OnTombstone>,
 
@@ -119,7 +121,7 @@ impl KafkaFlags {
         config
     }
 
-    /// A flag that is given, if any is.
+    /// Returns the name of a Kafka flag that was given, or `None` if there is none.
     pub(super) fn any(&self) -> Option<&'static str> {
         let flags = [
             ("--start", self.start.is_some()),

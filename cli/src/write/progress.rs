@@ -11,7 +11,7 @@ use super::args::WriteArgs;
 use super::summary;
 use crate::report::{counted, progress_bar, say, stdout};
 
-/// From this size of its input on, a run logs how much memory it may take.
+/// A run logs its memory ceiling if its input is at least this large.
 const LONG_RUN_BYTES: u64 = 256 << 20;
 
 pub(super) struct Progress {
@@ -24,13 +24,13 @@ pub(super) struct Progress {
 
 #[derive(Default)]
 struct State {
-    /// The bar that shows, with what it measures.
+    /// The visible bar, with the name of its phase.
     bar: Option<(&'static str, ProgressBar)>,
     ceiling_bytes: usize,
 }
 
 impl State {
-    /// The bar for `phase`, which takes the place of any other.
+    /// Returns the bar for `phase`, which replaces any other.
     fn bar(&mut self, phase: &'static str, total: Option<u64>) -> &ProgressBar {
         self.bar.take_if(|(shown, _)| *shown != phase);
         &self.bar.get_or_insert_with(|| (phase, progress_bar(total).with_message(phase))).1
@@ -124,8 +124,8 @@ impl Progress {
     }
 }
 
-/// A dry run's findings are its output.
+/// Prints a dry run's findings, which go to standard output.
 fn print(text: &str) {
-    // Whoever reads the output may have had enough, as `head` does.
+    // The reader of the output may have closed the pipe, as `head` does.
     let _ = writeln!(stdout(), "{text}");
 }

@@ -1,4 +1,4 @@
-//! The words that open and close a write.
+//! The text that is printed at the start and at the end of a write.
 
 use indicatif::{HumanBytes, HumanCount};
 use weir_ingest::Summary;
@@ -6,10 +6,10 @@ use weir_writer::{DryRun, type_name};
 
 use crate::report::{counted, say};
 
-/// A longer name pushes its own type to the right, and no other.
+/// The widest that the column of names gets. A longer name shifts only its own type to the right.
 const NAME_WIDTH_MAX: usize = 60;
 
-/// What a table is, with its columns and the names that they had in the input.
+/// Describes a table, with its columns and the names that they had in the input.
 pub(super) fn table(heading: &str, table: &DryRun, renamed: &[(String, String)]) -> String {
     let schema = table.schema();
     let lengths = schema.fields().iter().map(|field| field.name().len());
