@@ -32,7 +32,8 @@ Examples:
   weir status ./lake/readings
 
 TABLE is a local path, or an s3://, s3a://, gs:// or az:// URL. Credentials and endpoints come from
-the environment: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL, AWS_ALLOW_HTTP.";
+the environment: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL, \
+AWS_ALLOW_HTTP.";
 
 /// Writes Apache Hudi tables from Kafka, files and streams, exactly once
 #[derive(Parser)]

@@ -71,7 +71,8 @@ impl Target {
             if announced.len() < COLUMNS_MAX && announced.insert(name.clone()) {
                 let name = quoted(&name);
                 tracing::info!(
-                    "the new field {name} is null so far. It is added with its first value, which tells its type"
+                    "the new field {name} is null so far. It is added with its first value, \
+                     which tells its type"
                 );
             }
         }

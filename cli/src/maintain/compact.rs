@@ -176,11 +176,15 @@ impl CompactArgs {
     /// Returns how many plans a round may run, or `None` for no limit.
     fn plans_max(&self) -> Result<Option<usize>> {
         match (self.plan_select_strategy, self.max_num_plans, self.target_instants.is_empty()) {
-            (None | Some(Selection::All), None, true) | (None | Some(Selection::Instants), None, false) => Ok(None),
+            (None | Some(Selection::All), None, true)
+            | (None | Some(Selection::Instants), None, false) => Ok(None),
             (None | Some(Selection::NumInstants), count, true) => Ok(count.or(Some(1))),
             _ => Err(UsageError(
-                "--plan-select-strategy num_instants goes with --max-num-plans, `instants` needs --target-instants, and `all` takes neither".to_owned(),
-            ).into()),
+                "--plan-select-strategy num_instants goes with --max-num-plans, `instants` \
+                 needs --target-instants, and `all` takes neither"
+                    .to_owned(),
+            )
+            .into()),
         }
     }
 }

@@ -26,8 +26,8 @@ pub(crate) async fn run(args: VerifyArgs) -> Result<()> {
     let report = report?;
     if report.files_without_checksums > 0 {
         say(format_args!(
-            "There are no checksums in {}, which another engine or an earlier weir wrote. A changed \
-             value there would go unnoticed.",
+            "There are no checksums in {}, which another engine or an earlier weir wrote. A \
+             changed value there would go unnoticed.",
             counted(report.files_without_checksums, "file")
         ));
     }

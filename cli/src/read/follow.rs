@@ -78,7 +78,8 @@ async fn print_changes(
         {
             if format == Format::Csv && schema.fields().len() != rows.num_columns() {
                 bail!(
-                    "the table has new columns, which the CSV header lacks. Use --format jsonl or --columns to follow such changes"
+                    "the table has new columns, which the CSV header lacks. Use --format jsonl \
+                     or --columns to follow such changes"
                 );
             }
             printing = printing.filter(|_| format != Format::Table);

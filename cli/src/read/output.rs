@@ -17,7 +17,11 @@ pub(super) fn format_of(path: &Path) -> Result<Option<Format>> {
         "parquet" => Ok(Some(Format::Parquet)),
         "jsonl" | "ndjson" | "json" => Ok(Some(Format::Jsonl)),
         "" | "txt" => Ok(None),
-        other => Err(UsageError(format!("weir does not write .{other} files. Name a .csv, .jsonl or .parquet file, or give --format")).into()),
+        other => Err(UsageError(format!(
+            "weir does not write .{other} files. Name a .csv, .jsonl or .parquet file, or give \
+             --format"
+        ))
+        .into()),
     }
 }
 

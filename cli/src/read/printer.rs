@@ -60,7 +60,8 @@ impl Printer {
             for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
                 ensure!(
                     is_printable(&column.to_data()),
-                    "column `{}` holds a date or time beyond the year 262,000, which has no text. Use --format parquet",
+                    "column `{}` holds a date or time beyond the year 262,000, which has no \
+                     text. Use --format parquet",
                     field.name()
                 );
             }

@@ -172,7 +172,8 @@ impl WriteArgs {
         }
         if self.inputs.is_empty() && io::stdin().is_terminal() {
             return refuse(
-                "there is no input. Name a file or a folder, pipe records in, or pass `-` to type them.",
+                "there is no input. Name a file or a folder, pipe records in, or pass `-` to \
+                 type them.",
             );
         }
         let paths = if self.inputs.is_empty() { &["-".to_owned()][..] } else { &self.inputs };

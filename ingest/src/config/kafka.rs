@@ -104,8 +104,8 @@ impl FromStr for StartingOffsets {
                 }),
         };
         let point = point.ok_or(
-            "give earliest, latest, a time such as 2031-03-04T05:06Z, offsets such as 0:120,1:87, or \
-             group:NAME",
+            "give earliest, latest, a time such as 2031-03-04T05:06Z, offsets such as \
+             0:120,1:87, or group:NAME",
         )?;
         Ok(Self { text: text.to_owned(), point })
     }

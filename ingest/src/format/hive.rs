@@ -83,7 +83,8 @@ impl Folders {
             match folders.values.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
                 Some((_, known)) if *known == value => {}
                 Some(_) => bail!(
-                    "{}: two of its folders give the column {} different values. Rename one of them.",
+                    "{}: two of its folders give the column {} different values. Rename one of \
+                     them.",
                     shown.display(),
                     quoted(&name)
                 ),

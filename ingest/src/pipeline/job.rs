@@ -119,7 +119,8 @@ impl<'a> Job<'a> {
             Ok(table) if table.positions().is_none() && table.is_keyed() && needs_position => {
                 if self.settings.avro_schema.is_none() {
                     bail_usage!(
-                        "a new mirror takes its source's types from `Pipeline::avro_schema`, and not from the sink's builder"
+                        "a new mirror takes its source's types from `Pipeline::avro_schema`, \
+                         and not from the sink's builder"
                     );
                 }
                 self.use_given_schema(true);

@@ -83,9 +83,9 @@ pub(crate) async fn plan(
     }
     bail_input!(
         chunk.origin(0),
-        ": this line has grown since it was loaded, and the table has no row that equals its start. \
-         Run this with the settings that loaded it. Or move the file out of the inputs, and put its \
-         new rows in a file of their own."
+        ": this line has grown since it was loaded, and the table has no row that equals its \
+         start. Run this with the settings that loaded it. Or move the file out of the inputs, \
+         and put its new rows in a file of their own."
     )
 }
 

@@ -153,8 +153,8 @@ impl Header {
         })?;
         match label.filter(|_| numbers > 0 && others == 0) {
             Some((index, label)) => Err(RecordError::new(format!(
-                "{label} seems to label a row of totals, which is not a record. Remove the row; if it \
-                 is data, put the label in quotes."
+                "{label} seems to label a row of totals, which is not a record. Remove the row; \
+                 if it is data, put the label in quotes."
             ))
             .within(self.names.get(index).and_then(Option::as_deref).unwrap_or_default())),
             None => Ok(()),

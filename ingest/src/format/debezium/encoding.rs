@@ -164,7 +164,8 @@ fn decode_decimal(raw: &str, scale: i16) -> Result<Value<'static>, RecordError> 
     let mut wide = [if bytes.first().is_some_and(|it| *it >= 0x80) { 0xFF } else { 0 }; 32];
     let Some(start) = wide.len().checked_sub(bytes.len()).filter(|_| !bytes.is_empty()) else {
         return Err(RecordError::new(
-            "the decimal is empty, or has over 76 digits. Set decimal.handling.mode=string, and make the column a string.",
+            "the decimal is empty, or has over 76 digits. Set decimal.handling.mode=string, and \
+             make the column a string.",
         ));
     };
     wide[start..].copy_from_slice(&bytes);
@@ -236,7 +237,8 @@ fn decode_count(raw: &str, unit: Unit) -> Result<Value<'_>, RecordError> {
         Ok(micros @ (TIMESTAMP_MIN | TIMESTAMP_MAX)) => Ok(Value::Instant(micros)),
         Ok(micros) => Ok(Value::LocalTimestamp(micros)),
         Err(_) => Err(RecordError::new(message!(
-            "{raw} is out of range for a timestamp. Correct the value, or give a new table a long for it with ",
+            "{raw} is out of range for a timestamp. Correct the value, or give a new table a \
+             long for it with ",
             setting::SCHEMA,
             "."
         ))),

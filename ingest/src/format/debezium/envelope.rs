@@ -91,7 +91,9 @@ impl<'a> Envelope<'a> {
             Some("t") => {
                 return refuse(
                     "op",
-                    "the source table was truncated, which weir does not mirror. Write a new snapshot to a new table.".into(),
+                    "the source table was truncated, which weir does not mirror. Write a new \
+                     snapshot to a new table."
+                        .into(),
                 );
             }
             Some(other) => {

@@ -89,11 +89,15 @@ impl<'a> Translator<'a> {
         for (guess, typed) in typed.into_iter().enumerate() {
             if let Some(index) = self.names.find(typed.field.name(), guess) {
                 let (given, stored) = (typed.field.data_type(), self.table[index].data_type());
-                columns[index].encoding = types::encoding_into(stored, given, typed.encoding).ok_or_else(|| {
-                    let (given, stored) = (type_name(given), type_name(stored));
-                    let problem = format!("the source now sends {given}, and the table has {stored}. Write a new snapshot to a new table.");
-                    RecordError::new(problem).within(typed.field.name())
-                })?;
+                columns[index].encoding = types::encoding_into(stored, given, typed.encoding)
+                    .ok_or_else(|| {
+                        let (given, stored) = (type_name(given), type_name(stored));
+                        let problem = format!(
+                            "the source now sends {given}, and the table has {stored}. Write a \
+                             new snapshot to a new table."
+                        );
+                        RecordError::new(problem).within(typed.field.name())
+                    })?;
                 columns[index].default = typed.default;
             }
         }

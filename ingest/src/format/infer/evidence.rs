@@ -191,8 +191,8 @@ impl Evidence {
                 let cause = if self.text_values == 1 && scalar::labels_totals(&self.words[0]) {
                     "seems to label a row of totals, which is not a record. Remove the row."
                 } else {
-                    "is text among numbers, dates or Booleans. Remove the line if it holds units or \
-                     labels; otherwise correct the value, or leave it empty."
+                    "is text among numbers, dates or Booleans. Remove the line if it holds \
+                     units or labels; otherwise correct the value, or leave it empty."
                 };
                 Some((example, message!("{cause} ", as_text)))
             }

@@ -45,7 +45,8 @@ fn is_ours(key: &str) -> bool {
     [FILE, FORMER_FILE, FOLDER].iter().any(|prefix| key.starts_with(prefix))
 }
 
-/// Returns whether a position is internal bookkeeping, and not the progress of a current input.
+/// Returns whether a position is only the file source's bookkeeping: the index of its archive, a
+/// file whose path another has taken, or a removed position.
 pub fn is_bookkeeping(key: &str, value: &str) -> bool {
     key == ARCHIVE || key.starts_with(FORMER_FILE) || value == REMOVED || value.is_empty()
 }

@@ -89,7 +89,8 @@ impl ConsumerContext for ClientEvents {
 
 pub(crate) fn unreported(cause: &dyn std::fmt::Display) -> String {
     format!(
-        "the consumer group was not told the offsets, so its lag is stale. The table has them: {cause}"
+        "the consumer group was not told the offsets, so its lag is stale. The table has them: \
+         {cause}"
     )
 }
 
@@ -289,11 +290,14 @@ impl Client {
     }
 
     pub(crate) fn refusal(&self, reason: &str) -> Error {
-        error!(Unavailable,
-            "topic {} at {} cannot be read: {reason}. Check the properties.* options, and the topic's access rights",
+        error!(
+            Unavailable,
+            "topic {} at {} cannot be read: {reason}. Check the properties.* options, and the \
+             topic's access rights",
             self.settings.topic,
             self.settings.brokers
-        ).into()
+        )
+        .into()
     }
 }
 

@@ -63,16 +63,19 @@ impl Topic {
             is_new_log |= offset > log.end || is_replaced;
             let problem = if offset > log.end {
                 format!(
-                    "partition {partition} was read up to offset {offset} and now ends at {}, {anew}",
+                    "partition {partition} was read up to offset {offset} and now ends at {}, \
+                     {anew}",
                     log.end
                 )
             } else if is_replaced {
                 format!(
-                    "partition {partition} no longer has the record that was read before offset {offset}, but another, {anew}"
+                    "partition {partition} no longer has the record that was read before offset \
+                     {offset}, but another, {anew}"
                 )
             } else if is_other_topic && doubted.contains(partition) && offset > 0 {
                 format!(
-                    "partition {partition} was read up to offset {offset} of a topic with another id, so the topic was created anew"
+                    "partition {partition} was read up to offset {offset} of a topic with \
+                     another id, so the topic was created anew"
                 )
             } else if offset < log.start {
                 format!(

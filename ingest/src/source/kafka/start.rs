@@ -62,8 +62,8 @@ impl Topic {
             if let Some(other) = cursor::any_topic(stored).filter(|_| self.config.start.is_none()) {
                 bail_usage!(
                     format!(
-                        "the table is filled from topic {other}, and has never read {}. To load that \
-                 into it too, say from where, such as ",
+                        "the table is filled from topic {other}, and has never read {}. To load \
+                         that into it too, say from where, such as ",
                         self.name
                     ),
                     setting::START,

@@ -148,7 +148,8 @@ impl<'a> Tombstones<'a> {
                 if let Some(doubt) = doubt {
                     return Err(message!(
                         format!(
-                            "its key {} names no field, and {doubt} the value of {}. If it is, pass ",
+                            "its key {} names no field, and {doubt} the value of {}. If it is, \
+                             pass ",
                             quoted(&text),
                             table_key()
                         ),
