@@ -266,3 +266,17 @@ def test_a_grown_line_waits_for_the_flags_that_loaded_it(weir, table, folder):
     assert "--decimal-comma" in weir.start("write", table, folder).ends_with(1).stderr
     weir.run("write", table, folder, "--decimal-comma")
     assert weir.values(table, "n") == [1.5, 2.55]
+
+
+def test_a_new_file_with_the_time_of_a_gone_one_is_not_taken_for_it(weir, table, folder):
+    """An archive may give all of its files one time."""
+    for name, numbers in [("a.csv", [1]), ("b.csv", [1, 2])]:
+        (folder.parent / name).write_text(csv(*numbers))
+        os.utime(folder.parent / name, (10**9, 10**9))
+    (folder.parent / "a.csv").rename(folder / "a.csv")
+    weir.run("write", table, folder)
+    (folder.parent / "b.csv").rename(folder / "b.csv")
+    (folder / "a.csv").unlink()
+    assert "--same-content" in weir.start("write", table, folder).ends_with(1).stderr
+    weir.run("write", table, folder, "--same-content", "new")
+    assert weir.values(table, "n") == [1, 1, 2]

@@ -119,7 +119,7 @@ pub(crate) fn check_column_types(types: &[ColumnType], table: &Fields, is_new: b
                 setting::COLUMN_TYPE,
                 " makes {name} {given}, but the table, its ",
                 setting::SCHEMA,
-                " or a typed input has {found}. Leave the flag out, or write text to a new \
+                " or a typed input has {found}. Leave it out, or write text to a new \
                  table"
             ),
             None if is_new => bail_usage!(

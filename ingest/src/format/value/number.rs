@@ -201,7 +201,7 @@ pub(crate) fn formatted_advice(mark: u8) -> Message {
         message!(
             "has a decimal point or a thousands separator, although ",
             setting::DECIMAL_COMMA,
-            " is given. Remove thousands separators, or leave out the flag."
+            " is given. Remove thousands separators, or leave that out."
         )
     }
 }

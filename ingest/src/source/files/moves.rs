@@ -34,7 +34,13 @@ pub(crate) fn is_same_file(
     matching: Matching,
 ) -> Result<bool> {
     let (old, new) = (path_of(key), input.path());
-    if input.signature().are_shared_with(part.position.signature) || is_named_after(new, old) {
+    // Archives give many files one time. A file that had been loaded whole cannot have grown since
+    // and kept its time.
+    let (signature, stored) = (input.signature(), part.position.signature);
+    let has_its_time = signature.are_shared_with(stored)
+        && !(part.position.whole && part.next_byte.is_some())
+        && matching.same_content != Some(SameContent::New);
+    if signature.has_inode_of(stored) || has_its_time || is_named_after(new, old) {
         return Ok(true);
     }
     // A moved file shows up under its new name in the first run that misses its old name.

@@ -29,8 +29,11 @@ impl StatSignature {
     }
 
     pub(crate) fn are_shared_with(self, other: Self) -> bool {
+        self.has_inode_of(other) || self.modified.is_some() && self.modified == other.modified
+    }
+
+    pub(crate) fn has_inode_of(self, other: Self) -> bool {
         self.inode.is_some() && self.inode == other.inode
-            || self.modified.is_some() && self.modified == other.modified
     }
 
     /// Returns whether this file was modified later than `other`, or `None` if either time is
