@@ -22,7 +22,7 @@ pub use choose::Size;
 pub use execute::Outcome;
 pub use services::{Services, When};
 pub use settings::{Clustering, Compaction, Settings};
-pub use signals::Signals;
+pub use signals::{FlushGuard, Signals};
 pub use status::{PendingInstant, Skew, Status};
 pub use threads::Threads;
 pub use verify::{CheckedFiles, check_files, check_rows};

@@ -167,7 +167,18 @@ impl Services {
         let (mut plans, mut io_bytes) = (Vec::new(), self.settings.compaction.target_io_bytes);
         while !plans.is_empty() || self.is_compaction_due(when) {
             let mut busy = self.busy().await?;
-            let Some(reserved) = self.compaction_time(when, &busy) else { break };
+            let reserved = self.meta_client.reserved_time();
+            let usable = reserved.filter(|time| {
+                self.meta_client.timeline().get(*time).is_none()
+                    && !compaction::slices(self.meta_client.view(), &busy, 1, Some(*time))
+                        .is_empty()
+            });
+            // A new instant time can make the write in progress fail, so only a plan that cannot
+            // wait takes one in place of the time that the write has reserved.
+            if reserved.is_some() && usable.is_none() && when != When::Now {
+                break;
+            }
+            let reserved = usable;
             busy.extend(self.meta_client.marked_base_files(reserved).await?);
             let slices = compaction::slices(self.meta_client.view(), &busy, io_bytes, reserved);
             let (planned, left) = slices.split_at(compaction::plan_length(&slices));
@@ -186,20 +197,6 @@ impl Services {
             }
         }
         Ok(plans)
-    }
-
-    /// The time of the next compaction: the one that a write under way has reserved, or else
-    /// `Some(None)` for a new one. A new one can make that write fail, so beside a write it is only
-    /// taken for a plan that cannot wait.
-    fn compaction_time(&self, when: When, busy: &Busy) -> Option<Option<InstantTime>> {
-        let Some(reserved) = self.meta_client.reserved_time() else { return Some(None) };
-        let view = self.meta_client.view();
-        if self.meta_client.timeline().get(reserved).is_none()
-            && !compaction::slices(view, busy, 1, Some(reserved)).is_empty()
-        {
-            return Some(Some(reserved));
-        }
-        (when == When::Now).then_some(None)
     }
 
     /// What clustering all small files would read, and how many files it would write.

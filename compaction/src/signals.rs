@@ -25,8 +25,8 @@ pub struct Signals {
     backlog_bytes: Option<u64>,
     /// When the bytes that have passed are paid for.
     paid: Mutex<Option<Instant>>,
-    /// Has one more owner for each checkpoint that is being flushed.
-    flushes: Arc<()>,
+    /// How many checkpoints are being flushed.
+    flushes: AtomicU64,
     is_behind: AtomicBool,
     is_compacting: AtomicBool,
     relieved: Notify,
@@ -66,8 +66,9 @@ impl Signals {
     }
 
     /// Services yield for as long as the result is held.
-    pub fn flushing(&self) -> impl Send + use<> {
-        self.flushes.clone()
+    pub fn flushing(self: &Arc<Self>) -> FlushGuard {
+        self.flushes.fetch_add(1, Relaxed);
+        FlushGuard(self.clone())
     }
 
     /// Whether rows must wait: the backlog is over its limit, and a compaction is at work on it.
@@ -114,7 +115,7 @@ impl Signals {
 
     /// Waits until so many more bytes may pass.
     pub(crate) async fn pace(&self, bytes: u64) {
-        let yields = Arc::strong_count(&self.flushes) > 1 && !self.is_behind.load(Relaxed);
+        let yields = self.flushes.load(Relaxed) > 0 && !self.is_behind.load(Relaxed);
         let limits = [self.bytes_per_second, if yields { YIELDING_BYTES_PER_SECOND } else { 0 }];
         let Some(limit) = limits.into_iter().filter(|limit| *limit > 0).min() else { return };
         let until = {
@@ -131,6 +132,16 @@ impl Meter for Signals {
     async fn read(&self, bytes: u64) {
         self.pace(bytes).await;
         self.bytes_read.fetch_add(bytes, Relaxed);
+    }
+}
+
+/// Marks a checkpoint as being flushed, until it is dropped.
+#[derive(Debug)]
+pub struct FlushGuard(Arc<Signals>);
+
+impl Drop for FlushGuard {
+    fn drop(&mut self) {
+        self.0.flushes.fetch_sub(1, Relaxed);
     }
 }
 

@@ -7,8 +7,8 @@ use weir_storage::Result;
 
 use crate::history::{History, Row};
 use crate::rollback::Rollback;
-use crate::view::snapshot;
-use crate::{Action, Instant, InstantTime, MetaClient, Retention, State, attempt, markers};
+
+use crate::{Action, Instant, InstantTime, MetaClient, Retention, State, View, attempt, markers};
 
 /// The most metadata that one new file of the history takes in.
 const BATCH_BYTES: usize = 8 << 20;
@@ -79,7 +79,7 @@ impl MetaClient {
         let (due, _) = self.archivable(self.retention(), is_compacted);
         if let Some(last) = due.last() {
             self.sweep_before_archival(last.time).await?;
-            snapshot::write(self.storage(), last.time).await?;
+            View::store_snapshot(self.storage(), last.time).await?;
         }
         let through = due.last().map(|last| last.time).or(self.view.archived_through());
         let files: Vec<_> =

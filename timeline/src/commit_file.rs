@@ -11,7 +11,7 @@ use apache_avro::{Reader, Schema, Writer};
 use serde_json::Value;
 use weir_storage::{Error, Result};
 
-use crate::records::{Failed, from_avro, from_json, to_value};
+use crate::avro::{Failed, from_avro, from_json, to_value};
 use crate::{CommitMetadata, WriteStat, record_schemas};
 
 const STATS_FIELD: &str = "partitionToWriteStats";
@@ -21,8 +21,11 @@ const MARKER_BYTES: usize = 16;
 
 type Stats = BTreeMap<String, Vec<WriteStat>>;
 
-pub(crate) fn encode(metadata: &CommitMetadata) -> Vec<u8> {
-    try_encode(metadata).expect("a commit fits its schema")
+impl CommitMetadata {
+    /// The content of the completed file.
+    pub fn to_file(&self) -> Vec<u8> {
+        try_encode(self).expect("a commit fits its schema")
+    }
 }
 
 fn try_encode(metadata: &CommitMetadata) -> Result<Vec<u8>, Failed> {
@@ -146,7 +149,7 @@ fn stat_schema(field: &Schema) -> Option<&Schema> {
 mod tests {
     use super::*;
     use crate::CommitNote;
-    use crate::records::to_avro;
+    use crate::avro::to_avro;
 
     #[test]
     fn a_commit_is_what_the_avro_library_writes_and_reads() {
@@ -165,7 +168,7 @@ mod tests {
         };
         let commit =
             CommitMetadata::new("UPSERT", "{}", &note, vec![file("p"), file("p"), file("q")]);
-        let ours = encode(&commit);
+        let ours = commit.to_file();
 
         assert_eq!(from_avro::<CommitMetadata>("f", &ours).unwrap(), commit);
         assert_eq!(decode("f", &to_avro(&record_schemas::COMMIT, &commit)).unwrap(), commit);

@@ -62,7 +62,7 @@ pub struct DataFileName {
 impl DataFileName {
     /// Reads the last segment of a path, if it names a data file.
     pub fn parse(path: &str) -> Option<Self> {
-        let name = path.rsplit('/').next()?;
+        let name = name_of(path);
         let (file_id, instant, log_version, write_token) = match name.strip_prefix('.') {
             // Hadoop's checksums, and Hudi's change logs, are named after a log.
             Some(log) if log.ends_with(".crc") || log.ends_with(".cdc") => return None,
@@ -101,6 +101,11 @@ pub fn file_path(partition: &str, name: impl fmt::Display) -> String {
 /// The partition of a file in the table.
 pub fn partition_of(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(partition, _)| partition)
+}
+
+/// The last segment of a path.
+pub(crate) fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
 }
 
 pub(crate) const PARTITION_FILE: &str = ".hoodie_partition_metadata";

@@ -12,10 +12,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use weir_storage::{Created, ErrorKind, Result, Storage};
+use weir_storage::{Created, Error, ErrorKind, Result, Storage, error};
 
-use crate::fence::table_replaced;
-use crate::records::{from_versioned, to_versioned};
+use crate::versioned::{from_versioned, to_versioned};
 use crate::{CommitMetadata, Instant, InstantTime, Retention};
 
 const FOLDER: &str = ".hoodie/.weir/log";
@@ -331,4 +330,14 @@ impl DecisionLog {
 
 fn path(number: u64) -> String {
     format!("{FOLDER}/{number:020}.json")
+}
+
+/// The error of a run whose table has gone from its path.
+pub(crate) fn table_replaced(storage: &Storage) -> Error {
+    error!(
+        Fenced,
+        "this run is fenced: the table that it began with at {} has been deleted, or replaced by \
+         another. It commits nothing there, and this process must stop",
+        storage.location()
+    )
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use uuid::Uuid;
 use weir_storage::{Error, ErrorKind, Result, Storage, error};
 
-use crate::decisions::{DecisionLog, Owner};
+use crate::decisions::{DecisionLog, Owner, table_replaced};
 
 /// How long the check may delay an error, which it does in full when the store is down.
 const CHECK_TIME_MAX: Duration = Duration::from_secs(5);
@@ -52,16 +52,6 @@ impl Fence {
             _ => error,
         }
     }
-}
-
-/// The error of a run whose table has gone from its path.
-pub(crate) fn table_replaced(storage: &Storage) -> Error {
-    error!(
-        Fenced,
-        "this run is fenced: the table that it began with at {} has been deleted, or replaced by \
-         another. It commits nothing there, and this process must stop",
-        storage.location()
-    )
 }
 
 /// The error of a run whose table has another owner.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use object_store::ObjectStore;
-use weir_storage::{Result, Storage};
+use weir_storage::{Listed, Result, Storage};
 
 use crate::InstantTime;
 
@@ -24,4 +24,16 @@ pub(crate) async fn instant_folders(
 ) -> Result<BTreeSet<InstantTime>> {
     let files = storage.list_deep(folder).await?;
     Ok(files.iter().filter_map(|file| file.path.split_once('/')?.0.parse().ok()).collect())
+}
+
+/// The files outside `.hoodie`, but for those of other tables that were put into the folder.
+pub(crate) async fn own_files(storage: &Storage) -> Result<Vec<Listed>> {
+    let mut files = storage.list_deep("").await?;
+    let inner = files.iter().filter_map(|file| file.path.split_once("/.hoodie/"));
+    let inner: BTreeSet<_> = inner.map(|(folder, _)| folder.to_owned()).collect();
+    files.retain(|Listed { path, .. }| {
+        let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+        !folders.any(|folder| folder == ".hoodie" || inner.contains(folder))
+    });
+    Ok(files)
 }

@@ -6,7 +6,9 @@
 mod adoption;
 mod archival;
 mod attempt;
+mod avro;
 mod commit_file;
+mod commit_metadata;
 mod committer;
 mod data_file;
 mod decisions;
@@ -23,16 +25,17 @@ mod plan_time;
 mod plans;
 mod properties;
 mod record_schemas;
-mod records;
 mod repair;
 mod retention;
 mod rollback;
 mod time;
 mod upsert_guard;
+mod versioned;
 mod view;
 
 pub use archival::Hold;
 pub use attempt::{Attempt, LEASE_RENEWAL, Runner};
+pub use commit_metadata::{CommitMetadata, CommitNote, KeptDeletes, Positions, WriteStat};
 pub use committer::{Claim, Committer, CommitterSettings, PreparedCommit};
 pub use data_file::{DataFileName, FileId, create_partition, file_path, partition_of};
 pub use feed::{CommitReader, Feed, GroupChange};
@@ -45,10 +48,8 @@ pub use markers::{Marker, MarkerStore, MarkerType};
 pub use meta_client::{MetaClient, TableContext};
 pub use plans::{CleanPlan, PlannedSlice, RewritePlan, Slice};
 pub use properties::{Properties, Property, read_properties};
-pub use records::{
-    CommitMetadata, CommitNote, KeptDeletes, Positions, WriteStat, from_versioned, to_versioned,
-};
 pub use repair::{Fault, check_timeline};
 pub use retention::{CleanPolicy, Retention};
 pub use time::{InstantTime, Zone};
+pub use versioned::{from_versioned, to_versioned};
 pub use view::{FileSlice, LiveFile, OldFile, Scope, Totals, View};

@@ -9,15 +9,14 @@ use std::time::{Duration, SystemTime};
 
 use futures::future::{OptionFuture, join};
 use uuid::Uuid;
-use weir_storage::{Clock, Ids, Result, Storage, fail, new_uuid};
+use weir_storage::{Clock, Ids, Message, Result, Storage, Term, fail, message, new_uuid};
 
-use crate::decisions::{Decision, DecisionLog, Standing};
-use crate::fence::table_replaced;
-use crate::repair::lost_commit_message;
+use crate::decisions::{Decision, DecisionLog, Standing, table_replaced};
+
 use crate::rollback::Rollback;
 use crate::{
-    Action, Instant, InstantTime, Properties, Retention, Scope, State, Timeline, View, commit_file,
-    misdated, plans,
+    Action, Instant, InstantTime, Properties, Retention, Scope, State, Timeline, View, misdated,
+    plans,
 };
 
 /// Another process may win the race for an entry, but hardly this often in a row.
@@ -225,7 +224,7 @@ impl MetaClient {
     async fn finish(&mut self) -> Result<()> {
         if let Some(instant) = self.unfinished_instant() {
             let content = match &self.log.unfinished {
-                Some(Decision::Commit { metadata, .. }) => commit_file::encode(metadata),
+                Some(Decision::Commit { metadata, .. }) => metadata.to_file(),
                 Some(Decision::Publish { content, .. }) => content.clone(),
                 _ if instant.action == Action::ReplaceCommit => plans::overwrite(),
                 _ => Vec::new(),
@@ -320,4 +319,12 @@ impl MetaClient {
         };
         Instant { time, action, state }
     }
+}
+
+pub(crate) fn lost_commit_message(file: &str) -> Message {
+    message![
+        "{file} was committed, and its completed file is missing. Restore that from a backup. To \
+         give its rows up, delete the instant's other files and run ",
+        Term::Repair
+    ]
 }

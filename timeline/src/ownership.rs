@@ -9,7 +9,7 @@ use weir_storage::{Clock, Result, Storage, Term, fail};
 
 use crate::InstantTime;
 use crate::decisions::{Owner, Standing};
-use crate::records::{from_versioned, to_versioned};
+use crate::versioned::{from_versioned, to_versioned};
 
 const ALIVE_FOLDER: &str = ".hoodie/.weir/alive";
 const HEARTBEAT_FOLDER: &str = ".hoodie/.heartbeat";

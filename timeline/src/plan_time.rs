@@ -10,7 +10,7 @@
 
 use weir_storage::{Result, fail};
 
-use crate::{Action, DataFileName, InstantTime, MetaClient, PreparedCommit, RewritePlan, markers};
+use crate::{Action, CommitMetadata, DataFileName, InstantTime, MetaClient, RewritePlan, markers};
 
 impl MetaClient {
     /// Whether a delta commit of this table may replace a base file.
@@ -38,24 +38,28 @@ impl MetaClient {
     }
 
     /// Fails if a compaction with a later time than the commit's would hide one of its base files.
-    pub(crate) async fn check_base_files(&self, commit: &PreparedCommit) -> Result<()> {
+    pub(crate) async fn check_base_files(
+        &self,
+        instant: InstantTime,
+        metadata: &CommitMetadata,
+    ) -> Result<()> {
         if !self.writes_reserve_times() {
             return Ok(());
         }
         let mut groups = Vec::new();
-        for file in commit.metadata.files().filter(|file| file.log_version.is_none()) {
+        for file in metadata.files().filter(|file| file.log_version.is_none()) {
             let id = file.file_id.as_str().into();
             let slice = self.view.slice(&file.partition_path, &id);
             groups.extend(slice.map(|slice| (file, id, slice)));
         }
         let mut planned = Vec::new();
         for plan in self.timeline.pending().filter(|_| !groups.is_empty()) {
-            if plan.action == Action::Compaction && plan.time > commit.instant {
+            if plan.action == Action::Compaction && plan.time > instant {
                 planned.extend(RewritePlan::read(self.storage(), plan).await?.outputs.concat());
             }
         }
         for (file, id, slice) in groups {
-            if slice.base.as_ref().is_some_and(|base| base.instant > commit.instant)
+            if slice.base.as_ref().is_some_and(|base| base.instant > instant)
                 || planned.iter().any(|it| it.file_id == id && it.partition == file.partition_path)
             {
                 fail!(
@@ -63,7 +67,7 @@ impl MetaClient {
                     "a compaction was planned for the file group of {} while instant {} was \
                      rewriting it, so that instant cannot be committed. Run again",
                     file.path,
-                    commit.instant
+                    instant
                 );
             }
         }

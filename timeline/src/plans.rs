@@ -1,12 +1,13 @@
 //! The plans of compaction, clustering and cleaning, in Hudi's own forms.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_storage::{Error, Result, Storage, Term, error};
 
-use crate::records::{from_avro, to_avro};
+use crate::avro::{from_avro, to_avro};
+use crate::data_file::name_of;
 use crate::{
     Action, CleanPolicy, FileId, FileSlice, Instant, InstantTime, State, file_path, record_schemas,
 };
@@ -41,10 +42,6 @@ impl PlannedSlice {
         let files = self.data_file_path.iter().chain(&self.delta_file_paths);
         files.filter(|file| !file.is_empty()).map(|file| file_path(&self.partition, name_of(file)))
     }
-}
-
-fn name_of(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
 }
 
 /// The plan of a compaction or a clustering.
@@ -328,31 +325,4 @@ impl CleanPlan {
 
 fn text(time: Option<InstantTime>) -> String {
     time.map(String::from).unwrap_or_default()
-}
-
-/// The completed file of a clean.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct CleanRecord {
-    partition_metadata: BTreeMap<String, CleanedPartition>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct CleanedPartition {
-    success_delete_files: Vec<String>,
-}
-
-impl CleanRecord {
-    /// The names of the deleted files, by partition.
-    pub(crate) fn deleted_files(
-        file: &str,
-        content: &[u8],
-    ) -> Result<Vec<(String, BTreeSet<String>)>> {
-        let partitions = from_avro::<Self>(file, content)?.partition_metadata.into_iter();
-        let names = |it: CleanedPartition| {
-            it.success_delete_files.iter().map(|path| name_of(path).to_owned()).collect()
-        };
-        Ok(partitions.map(|(partition, cleaned)| (partition, names(cleaned))).collect())
-    }
 }

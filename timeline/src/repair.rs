@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
-use weir_storage::{ErrorKind, Listed, Message, Result, Storage, Term, fail, message};
+use weir_storage::{ErrorKind, Message, Result, Storage, fail, message};
 
+use crate::avro::from_avro;
 use crate::data_file::PARTITION_FILE;
+use crate::folder::own_files;
 use crate::history::History;
-use crate::records::from_avro;
+use crate::meta_client::lost_commit_message;
 use crate::{
     Action, CleanPlan, DataFileName, Instant, InstantTime, MetaClient, RewritePlan, Runner, State,
     TableContext, Timeline, View, create_partition, file_path, misdated, plans,
@@ -16,14 +18,6 @@ use crate::{
 
 /// Where stray files are kept, in case one was wanted after all.
 const ASIDE_FOLDER: &str = ".hoodie/.weir/strays";
-
-pub(crate) fn lost_commit_message(file: &str) -> Message {
-    message![
-        "{file} was committed, and its completed file is missing. Restore that from a backup. To \
-         give its rows up, delete the instant's other files and run ",
-        Term::Repair
-    ]
-}
 
 /// Fails if another engine has left the timeline in a state that cannot be written on.
 pub async fn check_timeline(storage: &Storage, timeline: &Timeline, view: &View) -> Result<()> {
@@ -131,18 +125,6 @@ impl Fault {
             }
         }
     }
-}
-
-/// The files outside `.hoodie`, but for those of other tables that were put into the folder.
-pub(crate) async fn own_files(storage: &Storage) -> Result<Vec<Listed>> {
-    let mut files = storage.list_deep("").await?;
-    let inner = files.iter().filter_map(|file| file.path.split_once("/.hoodie/"));
-    let inner: BTreeSet<_> = inner.map(|(folder, _)| folder.to_owned()).collect();
-    files.retain(|Listed { path, .. }| {
-        let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
-        !folders.any(|folder| folder == ".hoodie" || inner.contains(folder))
-    });
-    Ok(files)
 }
 
 impl MetaClient {

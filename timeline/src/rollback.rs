@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weir_storage::{Result, Storage};
 
-use crate::records::{from_avro, to_avro};
+use crate::avro::{from_avro, to_avro};
 use crate::{
     Action, DataFileName, Instant, InstantTime, State, file_path, markers, ownership, partition_of,
     record_schemas,
@@ -148,7 +148,7 @@ pub(crate) async fn files_by_listing(
     storage: &Storage,
     instant: InstantTime,
 ) -> Result<Vec<String>> {
-    let paths = crate::repair::own_files(storage).await?.into_iter().map(|file| file.path);
+    let paths = crate::folder::own_files(storage).await?.into_iter().map(|file| file.path);
     let is_of_instant =
         |path: &String| DataFileName::parse(path).is_some_and(|name| name.instant == instant);
     Ok(paths.filter(is_of_instant).collect())

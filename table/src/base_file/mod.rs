@@ -17,7 +17,7 @@ use weir_storage::{Error, Result, Storage};
 use weir_timeline::KeptDeletes;
 
 use self::section::SectionWriter;
-use crate::parquet_file::reader::Footer;
+use crate::parquet_file::metadata::Footer;
 use crate::region::Region;
 use crate::{EncodedRows, Encoding, Kind, Layout, ParquetWriter, Run, Stamp};
 

@@ -16,8 +16,8 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::chunk::Repeats;
+use super::encoding::Encoding;
 use super::flat::Flat;
-use super::writer::Encoding;
 use crate::schema::RECORD_KEY;
 
 /// How many values decide whether a column gets a dictionary.

@@ -16,8 +16,8 @@ use parquet::file::reader::ChunkReader;
 use weir_storage::{Result, error};
 
 use super::calendar::Calendar;
+use super::metadata::{Footer, sizes, wanted_chunks};
 use super::pages;
-use super::reader::{Footer, sizes, wanted_chunks};
 use crate::merge::BATCH_ROWS;
 use crate::region::Region;
 use crate::{DiskClaim, Run, Scratch};

@@ -19,7 +19,7 @@ use parquet::file::metadata::{
 use parquet::file::writer::SerializedFileWriter;
 use weir_storage::Result;
 
-use super::writer::ROOT_NAME;
+use super::encoding::ROOT_NAME;
 use crate::region::Region;
 use crate::region::checksums::{Checksums, crc32};
 

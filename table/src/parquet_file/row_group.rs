@@ -9,8 +9,8 @@ use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::writer::SerializedRowGroupWriter;
 use weir_storage::Result;
 
-use super::reader::{Footer, sizes};
-use super::writer::{Encoding, KEY_COLUMN};
+use super::encoding::{Encoding, KEY_COLUMN};
+use super::metadata::{Footer, sizes};
 use crate::Scratch;
 use crate::region::Region;
 

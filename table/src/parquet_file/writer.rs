@@ -3,84 +3,26 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use bytes::Bytes;
-use parquet::basic::{Compression, GzipLevel, ZstdLevel};
+
 use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, RowGroupMetaData};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{Type, TypePtr};
-use serde::{Deserialize, Serialize};
+
 use weir_storage::{Error, Result};
 
+use super::encoding::{Encoding, KEY_COLUMN, LARGE_ROW_KEY};
 use super::row_group::EncodedRows;
 use super::{column, constant, footer};
 use crate::region::checksums::Checksums;
-use crate::schema::{META_COLUMNS, RECORD_KEY, parquet_type};
+use crate::schema::{META_COLUMNS, RECORD_KEY};
 use crate::size::large_row_bytes;
-use crate::{KEY, PAYLOAD, Stamp, TableSchema, batch_bytes};
+use crate::{KEY, PAYLOAD, Stamp, batch_bytes};
 
-pub(super) const ROOT_NAME: &str = "hoodie_record";
-pub(super) const KEY_COLUMN: usize = 2;
 const FILE_NAME_COLUMN: usize = 4;
 
-/// The footer's entry for the bytes of the largest row, which no size of a chunk gives away.
-pub(super) const LARGE_ROW_KEY: &str = "weir.large.row.bytes.v1";
 const USUAL_ROW_BYTES_MAX: usize = 256 << 10;
-
-/// How pages are compressed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "these are Parquet's names")]
-pub enum Codec {
-    Zstd,
-    Snappy,
-    Gzip,
-    Uncompressed,
-}
-
-/// How one table's rows are encoded.
-#[derive(Clone, Debug)]
-pub struct Encoding {
-    pub(crate) fields: Fields,
-    pub(crate) avro_with_meta: Arc<str>,
-    pub(super) root: TypePtr,
-    pub(super) compression: Compression,
-    pub(super) page_bytes: usize,
-    pub(super) row_group_bytes: usize,
-}
-
-impl Encoding {
-    /// A row group is encoded once its rows take `row_group_bytes` of memory.
-    pub fn new(
-        schema: &TableSchema,
-        codec: Codec,
-        row_group_bytes: usize,
-        page_bytes: usize,
-    ) -> Result<Self> {
-        let (fields, with_ids) = (schema.fields_with_meta(), schema.fields_with_ids());
-        let columns =
-            with_ids.iter().map(parquet_type).collect::<Result<_, _>>().map_err(Error::internal)?;
-        let root = Type::group_type_builder(ROOT_NAME)
-            .with_fields(columns)
-            .build()
-            .map_err(Error::internal)?;
-        let compression = match codec {
-            Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(1).map_err(Error::internal)?),
-            Codec::Snappy => Compression::SNAPPY,
-            Codec::Gzip => Compression::GZIP(GzipLevel::default()),
-            Codec::Uncompressed => Compression::UNCOMPRESSED,
-        };
-        let avro_with_meta = schema.avro_with_meta().into();
-        Ok(Self {
-            fields,
-            avro_with_meta,
-            root: Arc::new(root),
-            compression,
-            page_bytes,
-            row_group_bytes,
-        })
-    }
-}
 
 /// One file. Its batches carry the table's columns, and after them each row's commit time and
 /// sequence number if those are not the stamp's.

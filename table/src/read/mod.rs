@@ -20,7 +20,8 @@ use crate::log::block::{self, Block, BlockType};
 use crate::log::{avro, deletes};
 use crate::merge::BATCH_ROWS;
 use crate::merge::spill::sort_run;
-use crate::parquet_file::reader::{self, Footer};
+use crate::parquet_file::metadata::Footer;
+use crate::parquet_file::reader;
 use crate::region::Region;
 use crate::schema::OPERATION;
 use crate::{

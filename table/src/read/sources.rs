@@ -11,7 +11,7 @@ use super::{EXTRA_COLUMNS, SliceReader};
 use crate::log::avro;
 use crate::log::block::{self, Block, BlockType};
 use crate::merge::spill::{QUICK_BATCH_BYTES, sort_run};
-use crate::parquet_file::reader::Footer;
+use crate::parquet_file::metadata::Footer;
 use crate::region::Region;
 use crate::{Kind, Reduce, Run, TableSchema};
 
@@ -23,10 +23,17 @@ const SORTING_FACTOR: usize = 32;
 /// With less, an Avro block is fetched in many small requests.
 const AVRO_BYTES: usize = 4 << 20;
 
-/// Blocks that are read one after another, each with the kind of its rows and whether weir wrote it.
+/// Log blocks that are read one after another, as one input of a merge.
 pub(super) struct Source {
-    blocks: Vec<(Block, Kind, bool)>,
+    blocks: Vec<SourceBlock>,
     is_sorted: bool,
+}
+
+struct SourceBlock {
+    block: Block,
+    /// The kind that its rows get.
+    kind: Kind,
+    is_weirs: bool,
 }
 
 /// What tells an input's need.
@@ -42,20 +49,19 @@ impl Gauge {
     }
 
     fn of_source(Source { blocks, is_sorted }: &Source) -> Self {
-        let stored: usize = blocks.iter().map(|(block, ..)| block.content.length() as usize).sum();
+        let blocks = || blocks.iter().map(|it| &it.block);
+        let stored: usize = blocks().map(|block| block.content.length() as usize).sum();
         let to_sort = stored.saturating_mul(SORTING_FACTOR);
-        let working = match blocks.first() {
-            Some((first, ..)) if *is_sorted && first.block_type == BlockType::Parquet => {
-                return Self::SortedBlocks(
-                    blocks.iter().map(|(it, ..)| it.content.clone()).collect(),
-                );
+        let working = match blocks().next() {
+            Some(first) if *is_sorted && first.block_type == BlockType::Parquet => {
+                return Self::SortedBlocks(blocks().map(|it| it.content.clone()).collect());
             }
             // Nothing tells the largest record, which is held both as bytes and in its batch.
             _ if *is_sorted => to_sort.min(AVRO_BYTES.max(stored.saturating_mul(2))),
             _ => to_sort,
         };
-        let avro = blocks.iter().filter(|(block, ..)| block.block_type == BlockType::Avro);
-        let fixed = avro.map(|(block, ..)| avro::open_bytes(&block.schema)).max().unwrap_or(0);
+        let avro = blocks().filter(|block| block.block_type == BlockType::Avro);
+        let fixed = avro.map(|block| avro::open_bytes(&block.schema)).max().unwrap_or(0);
         Self::Known(Need { fixed, working })
     }
 }
@@ -124,15 +130,16 @@ impl SliceReader {
                 } else {
                     Kind::UPSERT
                 };
-                let block = (block, kind, is_sorted);
+                let block = SourceBlock { block, kind, is_weirs: is_sorted };
                 match sources.last_mut() {
                     Some(last) if !last.is_sorted => last.blocks.push(block),
                     _ => sources.push(Source { blocks: vec![block], is_sorted: false }),
                 }
             }
             if !sorted.is_empty() {
+                let own = |block| SourceBlock { block, kind: Kind::UPSERT, is_weirs: true };
                 sources.push(Source {
-                    blocks: sorted.into_iter().map(|block| (block, Kind::UPSERT, true)).collect(),
+                    blocks: sorted.into_iter().map(own).collect(),
                     is_sorted: true,
                 });
             }
@@ -168,7 +175,7 @@ impl SliceReader {
     ) -> Run<'static> {
         let reader = if is_sorted { self.clone() } else { self.share(2) };
         let scratch = reader.scratch.clone();
-        let read = move |(block, kind, is_weirs)| reader.block(block, kind, is_weirs);
+        let read = move |SourceBlock { block, kind, is_weirs }| reader.block(block, kind, is_weirs);
         let rows = stream::iter(blocks).flat_map(read).boxed();
         if is_sorted { rows } else { sort_run(rows, &scratch, &self.layout, reduce) }
     }

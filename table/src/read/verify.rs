@@ -5,7 +5,7 @@ use weir_timeline::LiveFile;
 
 use super::SliceReader;
 use crate::log::block::{self, BlockType};
-use crate::parquet_file::reader::Footer;
+use crate::parquet_file::metadata::Footer;
 use crate::region::Region;
 
 impl SliceReader {

@@ -13,7 +13,7 @@ use weir_storage::{Error, Result, Storage, error, fail, log_warning, new_uuid};
 
 use crate::decisions::{Decision, DecisionLog, Owner, Standing};
 use crate::fence::taken_over;
-use crate::records::{from_versioned, to_versioned};
+use crate::versioned::{from_versioned, to_versioned};
 use crate::{
     CommitMetadata, DataFileName, Fence, InstantTime, MetaClient, Properties, Retention, State,
     TableContext, View, Zone, markers, ownership,
@@ -208,7 +208,7 @@ impl Committer {
 
     /// Fails if a compaction that was planned since the instant began would hide one of its files.
     pub async fn check_base_files(&self, commit: &PreparedCommit) -> Result<()> {
-        self.meta_client.check_base_files(commit).await
+        self.meta_client.check_base_files(commit.instant, &commit.metadata).await
     }
 
     /// Whether the instant is committed, as of the last listing.
@@ -257,7 +257,7 @@ impl Committer {
             self.check_base_files(commit).await?;
             let (completed, mut metadata) =
                 (self.meta_client.next_time().await, commit.metadata.clone());
-            metadata.replace_overwritten(self.view());
+            replace_overwritten(&mut metadata, self.view());
             if self.try_decide(Decision::Commit { instant, completed, metadata }).await? {
                 break;
             }
@@ -336,5 +336,21 @@ impl Committer {
             }
             successor => taken_over(self.storage(), &self.owner, successor.as_ref()),
         }
+    }
+}
+
+/// Lists the file groups that an overwrite replaces: all, or those of the written partitions.
+fn replace_overwritten(metadata: &mut CommitMetadata, view: &View) {
+    metadata.partition_to_replace_file_ids.clear();
+    match metadata.operation_type.as_str() {
+        "INSERT_OVERWRITE_TABLE" => {
+            view.slices().for_each(|(partition, id, _)| metadata.replace(partition, id));
+        }
+        "INSERT_OVERWRITE" => {
+            for partition in metadata.partition_to_write_stats.keys().cloned().collect::<Vec<_>>() {
+                view.groups_of(&partition).for_each(|id| metadata.replace(&partition, id));
+            }
+        }
+        _ => {}
     }
 }

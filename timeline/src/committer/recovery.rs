@@ -3,8 +3,7 @@
 use weir_storage::{Result, fail, new_uuid};
 
 use super::{Claim, Committer, CommitterSettings, PreparedCommit};
-use crate::decisions::{Decision, DecisionLog};
-use crate::fence::table_replaced;
+use crate::decisions::{Decision, DecisionLog, table_replaced};
 use crate::rollback::{self, Rollback};
 use crate::{
     Instant, InstantTime, MarkerStore, MetaClient, Properties, TableContext, Timeline, View,

@@ -8,21 +8,12 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, Result, Storage, fail};
 
-use super::{View, snapshot};
+use super::{Scope, View, snapshot};
 use crate::history::History;
-use crate::{CommitMetadata, Instant, InstantTime, Timeline};
+use crate::{CommitMetadata, Instant, InstantTime, Timeline, to_versioned};
 
 const READS_IN_FLIGHT: usize = 16;
 const ATTEMPTS: usize = 10;
-
-/// What a view holds.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Scope {
-    /// Only the instants requested up to this time.
-    pub as_of: Option<InstantTime>,
-    /// Also the files that wait for the cleaner.
-    pub has_old_files: bool,
-}
 
 impl View {
     /// The table as `timeline` lists it. That is listed again if archival has outdated it.
@@ -38,6 +29,20 @@ impl View {
             (missing, *timeline) = (storage.absolute(&gone), Timeline::load(storage).await?);
         }
         fail!(Corrupt, "{missing} is missing. Restore it from a backup")
+    }
+
+    /// Stores a snapshot as of `through`, unless a later one exists. No instant up to that time may
+    /// be pending.
+    pub(crate) async fn store_snapshot(storage: &Storage, through: InstantTime) -> Result<()> {
+        let earlier = snapshot::times(storage).await?;
+        if earlier.last() >= Some(&through) {
+            return Ok(());
+        }
+        let scope = Scope { as_of: Some(through), has_old_files: true };
+        let mut view = Self::load(storage, &mut Timeline::load(storage).await?, scope).await?;
+        view.forget_through(through);
+        storage.create(&snapshot::path(through), to_versioned(&view)).await?;
+        storage.delete(&earlier.into_iter().map(snapshot::path).collect::<Vec<_>>()).await
     }
 
     fn check_whole(&self, storage: &Storage) -> Result<()> {

@@ -3,9 +3,10 @@
 //! Folders are never listed. So a stray file is never data, a missing one is noticed, and the
 //! cost of a commit does not grow with the number of partitions.
 
+mod cleaned;
 mod load;
 mod slice;
-pub(crate) mod snapshot;
+mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,13 +14,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Result, error};
 
-use crate::plans::CleanRecord;
 use crate::{
     Action, CommitMetadata, CommitNote, DataFileName, FileId, Instant, InstantTime, Positions,
     commit_file,
 };
 
-pub use load::Scope;
 pub use slice::{FileSlice, LiveFile, OldFile};
 
 type ByGroup<T> = BTreeMap<String, BTreeMap<FileId, T>>;
@@ -57,6 +56,15 @@ pub struct View {
     /// The oldest instant that could still add files, at the last update.
     #[serde(skip)]
     oldest_pending: Option<InstantTime>,
+}
+
+/// What a view holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scope {
+    /// Only the instants requested up to this time.
+    pub as_of: Option<InstantTime>,
+    /// Also the files that wait for the cleaner.
+    pub has_old_files: bool,
 }
 
 /// Sums over a table's life.
@@ -111,7 +119,7 @@ impl View {
         }
         self.cleans.insert(instant.time);
         // With a record that cannot be read, the next clean deletes those files once more.
-        for (partition, names) in CleanRecord::deleted_files(name, content).unwrap_or_default() {
+        for (partition, names) in cleaned::deleted_files(name, content).unwrap_or_default() {
             let Some(groups) = self.old_files.get_mut(&partition) else { continue };
             for files in groups.values_mut() {
                 for cleaned in files.extract_if(.., |old| names.contains(old.file.name())) {

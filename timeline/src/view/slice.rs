@@ -45,7 +45,7 @@ impl LiveFile {
 
     /// The last segment of its path.
     pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
+        crate::data_file::name_of(&self.path)
     }
 }
 

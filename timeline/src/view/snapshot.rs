@@ -3,16 +3,15 @@
 use weir_storage::{ErrorKind, Result, Storage};
 
 use super::{Scope, View};
-use crate::records::{from_versioned, to_versioned};
-use crate::{InstantTime, Timeline};
+use crate::{InstantTime, from_versioned};
 
 const FOLDER: &str = ".hoodie/.weir/snapshots";
 
-fn path(through: InstantTime) -> String {
+pub(super) fn path(through: InstantTime) -> String {
     format!("{FOLDER}/{through}.json")
 }
 
-async fn times(storage: &Storage) -> Result<Vec<InstantTime>> {
+pub(super) async fn times(storage: &Storage) -> Result<Vec<InstantTime>> {
     let files = storage.list(FOLDER).await?;
     Ok(files.iter().filter_map(|file| file.path.strip_suffix(".json")?.parse().ok()).collect())
 }
@@ -35,17 +34,4 @@ pub(super) async fn read(storage: &Storage, scope: Scope) -> Result<View> {
         }
     }
     Ok(View::default())
-}
-
-/// Stores the table as of `through`, up to which no instant is pending, unless a later one is stored.
-pub(crate) async fn write(storage: &Storage, through: InstantTime) -> Result<()> {
-    let earlier = times(storage).await?;
-    if earlier.last() >= Some(&through) {
-        return Ok(());
-    }
-    let scope = Scope { as_of: Some(through), has_old_files: true };
-    let mut view = View::load(storage, &mut Timeline::load(storage).await?, scope).await?;
-    view.forget_through(through);
-    storage.create(&path(through), to_versioned(&view)).await?;
-    storage.delete(&earlier.into_iter().map(path).collect::<Vec<_>>()).await
 }

@@ -14,8 +14,8 @@ use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::chunk::{Chunk, Repeats, put_indexes, put_levels};
+use super::encoding::Encoding;
 use super::value::{Text, Value, Values};
-use super::writer::Encoding;
 
 const PAGE_ROWS_MAX: usize = 20_480;
 

@@ -1,19 +1,11 @@
-//! What the timeline's files hold, and the version check of what weir stores beside them.
+//! The metadata of a completed commit: Hudi's `HoodieCommitMetadata`, and the note that weir adds.
 
 use std::collections::BTreeMap;
 
-use apache_avro::Schema;
-use apache_avro::types::Value as Avro;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use weir_storage::{Error, Result, fail};
+use weir_storage::Result;
 
-use crate::{FileId, InstantTime, View, commit_file};
-
-/// The version of all that weir stores in its own forms: notes, decisions, snapshots and handles.
-/// Version 2 adds fields to version 1, and a field that is absent takes its default.
-pub(crate) const FORMAT_VERSION: u32 = 2;
+use crate::{FileId, InstantTime, from_versioned, to_versioned};
 
 const NOTE_KEY: &str = "weir";
 const SCHEMA_KEY: &str = "schema";
@@ -72,7 +64,7 @@ pub struct CommitMetadata {
     pub(crate) partition_to_write_stats: BTreeMap<String, Vec<WriteStat>>,
     compacted: bool,
     extra_metadata: BTreeMap<String, String>,
-    operation_type: String,
+    pub(crate) operation_type: String,
     pub(crate) partition_to_replace_file_ids: BTreeMap<String, Vec<String>>,
 }
 
@@ -159,27 +151,6 @@ impl CommitMetadata {
         ids.push(id.to_string());
     }
 
-    /// Has an overwrite replace the groups that `view` has: all, or those of the written partitions.
-    pub(crate) fn replace_overwritten(&mut self, view: &View) {
-        self.partition_to_replace_file_ids.clear();
-        match self.operation_type.as_str() {
-            "INSERT_OVERWRITE_TABLE" => {
-                view.slices().for_each(|(partition, id, _)| self.replace(partition, id));
-            }
-            "INSERT_OVERWRITE" => {
-                for partition in self.partition_to_write_stats.keys().cloned().collect::<Vec<_>>() {
-                    view.groups_of(&partition).for_each(|id| self.replace(&partition, id));
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// The content of the completed file.
-    pub fn to_file(&self) -> Vec<u8> {
-        commit_file::encode(self)
-    }
-
     /// Whether it takes the place of partitions, or of the table.
     pub fn is_overwrite(&self) -> bool {
         self.operation_type.starts_with("INSERT_OVERWRITE")
@@ -219,93 +190,5 @@ impl CommitMetadata {
             operation_type: self.operation_type.clone(),
             partition_to_replace_file_ids: self.partition_to_replace_file_ids.clone(),
         }
-    }
-}
-
-pub(crate) type Failed = Box<dyn std::error::Error>;
-
-pub(crate) fn to_value(schema: &Schema, record: &impl Serialize) -> Result<Avro, Failed> {
-    Ok(Avro::try_from(serde_json::to_value(record)?)?.resolve(schema)?)
-}
-
-pub(crate) fn from_json<T: DeserializeOwned>(mut record: Value) -> Result<T, Failed> {
-    drop_nulls(&mut record);
-    Ok(serde_json::from_value(record)?)
-}
-
-/// An Avro container with one record. Fields that `record` lacks take the schema's defaults.
-pub(crate) fn to_avro(schema: &Schema, record: &impl Serialize) -> Vec<u8> {
-    let encode = || -> Result<_, Failed> {
-        let record = to_value(schema, record)?;
-        let mut writer = apache_avro::Writer::new(schema, Vec::new())?;
-        writer.append_value(record)?;
-        Ok(writer.into_inner()?)
-    };
-    encode().expect("the timeline's records fit their schemas")
-}
-
-/// Reads a timeline file: an Avro container, or the JSON that an upgraded table keeps.
-pub(crate) fn from_avro<T: DeserializeOwned>(file: &str, content: &[u8]) -> Result<T> {
-    let decode = || -> Result<T, Failed> {
-        let record = match content.first() {
-            None => return Err("it is empty".into()),
-            Some(b'{') => serde_json::from_slice(content)?,
-            Some(_) => {
-                let first = apache_avro::Reader::new(content)?.next();
-                Value::try_from(first.ok_or("it holds no record")??)?
-            }
-        };
-        from_json(record)
-    };
-    decode().map_err(|cause| Error::damaged(file, cause))
-}
-
-// Nearly every field of Hudi's records may be null, which means the same as its default.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
-}
-
-/// JSON with a version field.
-pub fn to_versioned(content: &impl Serialize) -> String {
-    #[derive(Serialize)]
-    struct Versioned<T> {
-        version: u32,
-        #[serde(flatten)]
-        content: T,
-    }
-    serde_json::to_string(&Versioned { version: FORMAT_VERSION, content })
-        .expect("weir's records have string keys")
-}
-
-/// Reads what [`to_versioned`] wrote, and refuses a later version. Errors name `file`.
-pub fn from_versioned<T: DeserializeOwned>(file: &str, json: &[u8]) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let damaged = |cause| Error::damaged(file, cause);
-    let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
-    if version > FORMAT_VERSION {
-        fail!(Unsupported, "{file} was written by a newer weir (format {version}). Upgrade weir");
-    }
-    serde_json::from_slice(json).map_err(damaged)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use weir_storage::ErrorKind;
-
-    #[test]
-    fn a_later_format_is_refused_and_not_misread() {
-        let error = from_versioned::<CommitNote>("f", br#"{"version":3}"#).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unsupported);
     }
 }

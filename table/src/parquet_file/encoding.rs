@@ -1,0 +1,72 @@
+//! The settings with which a table's Parquet files are written, and the names that readers rely on.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+use parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use parquet::schema::types::{Type, TypePtr};
+use serde::{Deserialize, Serialize};
+use weir_storage::{Error, Result};
+
+use crate::TableSchema;
+use crate::schema::parquet_type;
+
+pub(super) const ROOT_NAME: &str = "hoodie_record";
+pub(super) const KEY_COLUMN: usize = 2;
+
+/// The footer's entry for the bytes of the largest row, which no size of a chunk gives away.
+pub(super) const LARGE_ROW_KEY: &str = "weir.large.row.bytes.v1";
+
+/// How pages are compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "these are Parquet's names")]
+pub enum Codec {
+    Zstd,
+    Snappy,
+    Gzip,
+    Uncompressed,
+}
+
+/// How one table's rows are encoded.
+#[derive(Clone, Debug)]
+pub struct Encoding {
+    pub(crate) fields: Fields,
+    pub(crate) avro_with_meta: Arc<str>,
+    pub(super) root: TypePtr,
+    pub(super) compression: Compression,
+    pub(super) page_bytes: usize,
+    pub(super) row_group_bytes: usize,
+}
+
+impl Encoding {
+    /// A row group is encoded once its rows take `row_group_bytes` of memory.
+    pub fn new(
+        schema: &TableSchema,
+        codec: Codec,
+        row_group_bytes: usize,
+        page_bytes: usize,
+    ) -> Result<Self> {
+        let (fields, with_ids) = (schema.fields_with_meta(), schema.fields_with_ids());
+        let columns =
+            with_ids.iter().map(parquet_type).collect::<Result<_, _>>().map_err(Error::internal)?;
+        let root = Type::group_type_builder(ROOT_NAME)
+            .with_fields(columns)
+            .build()
+            .map_err(Error::internal)?;
+        let compression = match codec {
+            Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(1).map_err(Error::internal)?),
+            Codec::Snappy => Compression::SNAPPY,
+            Codec::Gzip => Compression::GZIP(GzipLevel::default()),
+            Codec::Uncompressed => Compression::UNCOMPRESSED,
+        };
+        let avro_with_meta = schema.avro_with_meta().into();
+        Ok(Self {
+            fields,
+            avro_with_meta,
+            root: Arc::new(root),
+            compression,
+            page_bytes,
+            row_group_bytes,
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! The decoded footer of a Parquet file, and the sizes that it gives for a row group.
+
+use std::sync::Arc;
+
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use weir_storage::Result;
+
+use super::footer;
+use crate::region::Region;
+
+/// What a value takes in memory at least, however well it was encoded.
+const VALUE_BYTES: i64 = 16;
+
+/// A file whose metadata is read.
+#[derive(Clone)]
+pub(crate) struct Footer {
+    /// The bytes before the metadata. Reads of them are checked, if the file has checksums.
+    pub(crate) region: Region,
+    pub(super) metadata: ArrowReaderMetadata,
+}
+
+impl Footer {
+    pub(crate) async fn read(region: Region) -> Result<Self> {
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let (metadata, region) = footer::read(region).await?;
+        let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options)
+            .map_err(|cause| region.damaged(cause))?;
+        if !metadata.metadata().row_groups().iter().all(|it| lies_within(it, region.length())) {
+            return Err(region.damaged("its footer points to bytes that it does not have"));
+        }
+        Ok(Self { region, metadata })
+    }
+
+    pub(crate) fn row_count(&self) -> u64 {
+        self.metadata.metadata().file_metadata().num_rows() as u64
+    }
+
+    /// The value that the footer has for a key.
+    pub(crate) fn entry(&self, key: &str) -> Option<&str> {
+        let entries = self.metadata.metadata().file_metadata().key_value_metadata()?;
+        entries.iter().find(|entry| entry.key == key)?.value.as_deref()
+    }
+}
+
+/// The library panics on a negative figure.
+fn lies_within(group: &RowGroupMetaData, length: u64) -> bool {
+    group.columns().iter().all(|column| {
+        let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
+        [start, column.compressed_size()].iter().all(|it| (0..=length as i64).contains(it))
+    })
+}
+
+/// Each with the number of its leaf column.
+pub(super) fn wanted_chunks<'a>(
+    group: &'a RowGroupMetaData,
+    mask: &ProjectionMask,
+) -> impl Iterator<Item = (usize, &'a ColumnChunkMetaData)> {
+    group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf))
+}
+
+/// The bytes that a row group's wanted columns take in the file, and about those in memory.
+pub(super) fn sizes(group: &RowGroupMetaData, mask: &ProjectionMask) -> (i64, i64) {
+    wanted_chunks(group, mask).fold((0, 0), |(stored, decoded), (_, column)| {
+        let bytes = column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size());
+        let bytes = bytes.max(column.num_values().saturating_mul(VALUE_BYTES));
+        (stored + column.compressed_size(), bytes.saturating_add(decoded))
+    })
+}

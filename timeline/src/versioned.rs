@@ -1,0 +1,47 @@
+//! The JSON of weir's own files, which has a version field so that a later format is never misread.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use weir_storage::{Error, Result, fail};
+
+/// The version of all that weir stores in its own forms: notes, decisions, snapshots and handles.
+/// Version 2 adds fields to version 1, and a field that is absent takes its default.
+const FORMAT_VERSION: u32 = 2;
+
+/// JSON with a version field.
+pub fn to_versioned(content: &impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        version: u32,
+        #[serde(flatten)]
+        content: T,
+    }
+    serde_json::to_string(&Versioned { version: FORMAT_VERSION, content })
+        .expect("weir's records have string keys")
+}
+
+/// Reads what [`to_versioned`] wrote, and refuses a later version. Errors name `file`.
+pub fn from_versioned<T: DeserializeOwned>(file: &str, json: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |cause| Error::damaged(file, cause);
+    let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
+    if version > FORMAT_VERSION {
+        fail!(Unsupported, "{file} was written by a newer weir (format {version}). Upgrade weir");
+    }
+    serde_json::from_slice(json).map_err(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use weir_storage::ErrorKind;
+
+    #[test]
+    fn a_later_format_is_refused_and_not_misread() {
+        let error = from_versioned::<serde::de::IgnoredAny>("f", br#"{"version":3}"#).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+    }
+}
