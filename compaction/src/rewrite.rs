@@ -142,7 +142,7 @@ impl Rewriter {
         let (path, instant) = (path.to_owned(), self.attempt.time());
         let file = LiveFile { path, size, instant, ..LiveFile::default() };
         let reader = self.reader(&META_COLUMNS, &self.scratch);
-        let rows = reader.unmerged(file.clone(), false).await?;
+        let rows = reader.unmerged(file.clone()).await?;
         match rows.try_for_each(async |_| Ok(())).await {
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 self.attempt.discard(file.path).await.map(|()| false)

@@ -82,7 +82,7 @@ impl Services {
 
     /// Shows the backlog as it is known.
     pub(crate) fn report(&self) {
-        let plans = [self.pending(Action::Compaction), self.pending(Action::Clustering)].concat();
+        let plans = self.pending_rewrites();
         let labels = || self.meta_client.storage().labels(None);
         gauge!("weir_pending_plans", labels()).set(plans.len() as f64);
         gauge!("weir_log_bytes", labels()).set(self.meta_client.view().totals().log_bytes as f64);
@@ -100,6 +100,11 @@ impl Services {
     /// The pending plans of one kind, oldest first.
     pub fn pending(&self, action: Action) -> Vec<Instant> {
         self.meta_client.timeline().pending().filter(|it| it.action == action).copied().collect()
+    }
+
+    /// The pending compactions, and then the pending clusterings.
+    pub(crate) fn pending_rewrites(&self) -> Vec<Instant> {
+        [self.pending(Action::Compaction), self.pending(Action::Clustering)].concat()
     }
 
     /// The last commit that is no clustering or overwrite.
@@ -140,7 +145,7 @@ impl Services {
 
     pub(crate) async fn busy(&mut self) -> Result<Busy> {
         let mut busy = Busy::new();
-        for plan in [self.pending(Action::Compaction), self.pending(Action::Clustering)].concat() {
+        for plan in self.pending_rewrites() {
             let content = self.read_plan(&plan).await?;
             busy.extend(content.outputs.iter().flatten().flat_map(|slice| slice.paths()));
         }
@@ -297,7 +302,7 @@ impl Services {
                 storage.absolute(&live)
             );
         }
-        let old_files = view.old_files().flat_map(|(_, _, files)| files).map(|old| &old.file);
+        let old_files = view.all_old_files().map(|old| &old.file);
         let size = old_files.filter(|file| paths.contains(&file.path)).collect();
         self.meta_client.begin(instant).await?;
         storage.delete(&plan.paths().collect::<Vec<_>>()).await?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant as Moment;
 use weir_storage::Result;
-use weir_timeline::{Action, Attempt, Instant, InstantTime, RewritePlan, Runner};
+use weir_timeline::{Attempt, Instant, InstantTime, RewritePlan, Runner};
 
 use crate::Services;
 use crate::rewrite::Job;
@@ -52,7 +52,7 @@ impl Services {
     pub async fn assist(&mut self, assisted: &mut BTreeSet<InstantTime>) -> Result<()> {
         self.look().await?;
         assisted.retain(|time| self.meta_client.timeline().is_pending(*time));
-        for plan in [self.pending(Action::Compaction), self.pending(Action::Clustering)].concat() {
+        for plan in self.pending_rewrites() {
             let runner = self.meta_client.runner(&plan, self.settings.timeout).await?;
             if !matches!(runner, Runner::Weir(_)) || !assisted.insert(plan.time) {
                 continue;

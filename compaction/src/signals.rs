@@ -3,17 +3,30 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use metrics::{Gauge, Histogram, gauge};
-use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use weir_storage::rate::RateLimit;
 use weir_storage::{Meter, Stall, Storage};
 
 /// What services may read and write while a checkpoint is flushed.
 const YIELDING_BYTES_PER_SECOND: u64 = 64 << 20;
+
+/// A limit on bytes a second. It counts in units of several bytes if the rate is high, because
+/// `governor` rounds the time of one unit to whole nanoseconds.
+#[derive(Debug)]
+struct Throttle {
+    limit: RateLimit,
+    unit_bytes: u64,
+}
+
+impl Throttle {
+    fn new(bytes_per_second: u64) -> Option<Self> {
+        let unit_bytes = bytes_per_second.div_ceil(1 << 20);
+        Some(Self { limit: RateLimit::new((bytes_per_second / unit_bytes) as u32)?, unit_bytes })
+    }
+}
 
 /// Shared by a sink and its services.
 #[derive(Debug, Default)]
@@ -21,10 +34,10 @@ pub struct Signals {
     /// The backlog, and where waits for it are recorded.
     figures: Option<(Gauge, Histogram)>,
     pub(crate) woken: Notify,
-    bytes_per_second: u64,
+    throttle: Option<Throttle>,
+    /// Applies in place of `throttle` while a checkpoint is being flushed.
+    yielding_throttle: Option<Throttle>,
     backlog_bytes: Option<u64>,
-    /// When the bytes that have passed are paid for.
-    paid: Mutex<Option<Instant>>,
     /// How many checkpoints are being flushed.
     flushes: AtomicU64,
     is_behind: AtomicBool,
@@ -38,9 +51,13 @@ impl Signals {
     /// For a table's services with these settings, or for a sink without any.
     pub fn new(settings: Option<&crate::Settings>, storage: &Storage) -> Arc<Self> {
         let log_bytes = gauge!("weir_log_bytes", storage.labels(None));
+        let rate = settings.map(|settings| settings.bytes_per_second).filter(|rate| *rate > 0);
         Arc::new(Self {
             figures: Some((log_bytes, Stall::of(storage, "compaction"))),
-            bytes_per_second: settings.map_or(0, |settings| settings.bytes_per_second),
+            throttle: rate.and_then(Throttle::new),
+            yielding_throttle: Throttle::new(
+                rate.unwrap_or(u64::MAX).min(YIELDING_BYTES_PER_SECOND),
+            ),
             backlog_bytes: settings.map(|settings| settings.compaction.backlog_bytes),
             ..Self::default()
         })
@@ -116,14 +133,9 @@ impl Signals {
     /// Waits until so many more bytes may pass.
     pub(crate) async fn pace(&self, bytes: u64) {
         let yields = self.flushes.load(Relaxed) > 0 && !self.is_behind.load(Relaxed);
-        let limits = [self.bytes_per_second, if yields { YIELDING_BYTES_PER_SECOND } else { 0 }];
-        let Some(limit) = limits.into_iter().filter(|limit| *limit > 0).min() else { return };
-        let until = {
-            let mut paid = self.paid.lock();
-            let start = paid.unwrap_or_else(Instant::now).max(Instant::now());
-            *paid.insert(start + Duration::from_secs_f64(bytes as f64 / limit as f64))
-        };
-        tokio::time::sleep_until(until).await;
+        if let Some(throttle) = if yields { &self.yielding_throttle } else { &self.throttle } {
+            throttle.limit.admit(bytes.div_ceil(throttle.unit_bytes) as usize).await;
+        }
     }
 }
 

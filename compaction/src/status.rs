@@ -162,11 +162,7 @@ impl Status {
             },
             log_files: slices().flat_map(|slice| &slice.logs).collect(),
             most_logs_in_a_group: slices().map(|slice| slice.logs.len() as u64).max().unwrap_or(0),
-            old_files: view
-                .old_files()
-                .flat_map(|(_, _, files)| files)
-                .map(|old| &old.file)
-                .collect(),
+            old_files: view.all_old_files().map(|old| &old.file).collect(),
             active_instants: timeline.instants().count(),
             last_commit: last_commit.map(|(_, time)| time),
             last_commit_age_seconds: last_commit

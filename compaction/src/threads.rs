@@ -1,4 +1,7 @@
-//! Threads for work that computes, apart from those that wait for storage.
+//! Threads for CPU-heavy work, kept apart from the threads that wait for storage.
+//!
+//! They are a tokio runtime rather than a `rayon` pool, because the work is async: a merge awaits
+//! its reads and uploads. A host can lend its own runtime, as the simulation does.
 
 use tokio::runtime::{Builder, Handle, Runtime};
 use weir_storage::{Result, error};

@@ -40,14 +40,13 @@ pub async fn check_files(
     let reader = SliceReader::new(storage.clone(), Layout::new([], &[]), scratch, 0);
     let mut checked = CheckedFiles::default();
     for (_, _, slice) in meta_client.view().slices() {
-        let files = slice.base.iter().map(|base| (base, false));
-        for (file, is_log) in files.chain(slice.logs.iter().map(|log| (log, true))) {
+        for file in slice.files() {
             on_file(file.size);
             let path = storage.absolute(&file.path);
             if lost(&path) {
                 continue;
             }
-            match reader.check_file(file, is_log).await {
+            match reader.check_file(file).await {
                 Ok(has_checksums) => checked.without_checksums += u64::from(!has_checksums),
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 Err(fault) => drop(checked.damaged.insert(path, fault.to_string())),

@@ -9,6 +9,7 @@ mod faults;
 mod gauges;
 mod local;
 mod message;
+pub mod rate;
 mod retry;
 mod s3;
 mod secrets;

@@ -1,4 +1,9 @@
-//! When a failed request is sent again, on top of the store's own retries.
+//! Decides when a failed request is sent again.
+//!
+//! `object_store` retries single HTTP requests, which is not enough. A store that the caller passes
+//! in may not retry at all, and no store repeats a create-only write that has timed out, since only
+//! reading the file back tells whether it landed. Its retries cannot be turned off in favour of these
+//! either: only they can repeat the request that completes a multipart upload.
 
 use std::time::Duration;
 

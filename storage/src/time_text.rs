@@ -1,7 +1,8 @@
-//! The one parser of dates and times as text: values in inputs, and times in flags and options.
+//! Parses dates and times, both in input values and in options.
 //!
-//! One pass tells all the spellings apart, where trying `chrono`'s formats in turn would cost a
-//! pass each.
+//! `chrono` does the calendar, but its format strings would accept wrong values: `%Y` takes any
+//! number of digits, so `1/2/24` would be a date in the year 1 or 24, and `%S` takes 60. `%.f` also
+//! drops excess digits unnoticed. So this module scans the fields itself, in one pass.
 
 use std::ops::RangeInclusive;
 

@@ -3,38 +3,26 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use weir_storage::{Result, fail};
 
 /// The bytes that this process has in each folder with a limit. The parts of a job in one Flink
 /// TaskManager each parse the options for themselves, and meet only here.
 static USED: Mutex<BTreeMap<PathBuf, Weak<AtomicU64>>> = Mutex::new(BTreeMap::new());
 
-/// A limit on the bytes that the whole process may have in a folder.
-#[derive(Clone, Debug)]
-pub struct Quota {
-    limit: u64,
-}
-
-impl Quota {
-    /// A limit of so many bytes.
-    pub fn new(limit: u64) -> Self {
-        Self { limit }
-    }
-}
-
 /// A local folder.
 #[derive(Clone, Debug)]
 pub struct Disk {
     folder: Arc<Path>,
     /// With the count that all disks on the folder share.
-    quota: Option<(Quota, Arc<AtomicU64>)>,
+    quota: Option<(u64, Arc<AtomicU64>)>,
 }
 
 impl Disk {
     /// The folder is made when it is first needed.
-    pub fn new(folder: PathBuf, quota: Option<Quota>) -> Self {
+    pub fn new(folder: PathBuf, quota: Option<u64>) -> Self {
         let quota = quota.map(|quota| (quota, used_of(&folder)));
         Self { folder: folder.into(), quota }
     }
@@ -51,7 +39,7 @@ impl Disk {
 }
 
 fn used_of(folder: &Path) -> Arc<AtomicU64> {
-    let mut folders = USED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut folders = USED.lock();
     folders.retain(|_, used| used.strong_count() > 0);
     let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
     let used = folders.get(&folder).and_then(Weak::upgrade).unwrap_or_default();
@@ -75,7 +63,7 @@ impl DiskClaim {
     /// Notes what the files take. Fails if they have grown, and all claims are past the limit.
     pub fn set(&mut self, bytes: u64) -> Result<()> {
         let before = std::mem::replace(&mut self.bytes, bytes);
-        let Some((Quota { limit }, used)) = &self.disk.quota else { return Ok(()) };
+        let Some((limit, used)) = &self.disk.quota else { return Ok(()) };
         let change = bytes.wrapping_sub(before);
         if used.fetch_add(change, Relaxed).wrapping_add(change) > *limit && bytes > before {
             fail!(
@@ -101,7 +89,7 @@ mod tests {
 
     #[test]
     fn disks_that_were_made_apart_share_the_limit_of_their_folder() {
-        let claim = |folder: &str| Disk::new(folder.into(), Some(Quota::new(100))).claim();
+        let claim = |folder: &str| Disk::new(folder.into(), Some(100)).claim();
         let (mut first, mut second) = (claim("/quota/a"), claim("/quota/a/"));
         first.set(60).unwrap();
         assert!(second.set(60).is_err());

@@ -36,7 +36,7 @@ pub use config::properties::{fixed_columns, recorded_index, set_recorded_index};
 pub use config::stored::{StoredTable, stored_schema};
 pub use config::table_config::{TableConfig, table_name};
 pub use conform::{Origin, conform_columns};
-pub use disk::{Disk, DiskClaim, Quota};
+pub use disk::{Disk, DiskClaim};
 pub use keys::derived::{DerivedColumn, Deriver, TimePart};
 pub use keys::parse::{key_part, partition_value};
 pub use keys::partition::{DEFAULT_PARTITION, PartitionStyle, Partitioner, Partitions};

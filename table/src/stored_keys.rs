@@ -17,7 +17,6 @@ struct Sample<'a> {
     partition: &'a str,
     bucket: Option<u32>,
     file: &'a LiveFile,
-    is_log: bool,
 }
 
 /// Fails unless weir would put the stored rows where they are. Settles how a key of one field is spelt.
@@ -35,18 +34,8 @@ pub async fn check_stored_keys(
     let mut samples = Vec::new();
     for (partition, id, slice) in view.slices() {
         // weir's own files count too, lest a later run settle on another spelling than they have.
-        let files = slice
-            .base
-            .iter()
-            .map(|file| (file, false))
-            .chain(slice.logs.iter().map(|file| (file, true)));
-        let files = files.filter(|(file, _)| !file.is_sorted || config.is_key_named);
-        samples.extend(files.map(|(file, is_log)| Sample {
-            partition,
-            bucket: id.bucket(),
-            file,
-            is_log,
-        }));
+        let files = slice.files().filter(|file| !file.is_sorted || config.is_key_named);
+        samples.extend(files.map(|file| Sample { partition, bucket: id.bucket(), file }));
     }
     if samples.iter().any(|sample| !sample.file.is_sorted)
         && storage.has_files(".hoodie/.bucket_index").await?
@@ -66,9 +55,7 @@ pub async fn check_stored_keys(
 
     let mut spellings = if config.is_key_named { vec![true, false] } else { vec![false] };
     for sample in samples.iter().step_by(step).chain(samples.last()) {
-        let Some(rows) =
-            reader.unmerged(sample.file.clone(), sample.is_log).await?.try_next().await?
-        else {
+        let Some(rows) = reader.unmerged(sample.file.clone()).await?.try_next().await? else {
             continue;
         };
         let column = |field: &arrow::datatypes::FieldRef| match layout.payload().find(field.name())

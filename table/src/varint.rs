@@ -1,4 +1,7 @@
-//! Avro's numbers and byte strings, for delete blocks, which have no schema to give a library.
+//! Avro's variable-length numbers and byte strings, for delete blocks and Parquet's run lengths.
+//!
+//! They are written by hand because a delete block stores no schema that an Avro library could use,
+//! and the `parquet` crate does not publish its own.
 
 use bytes::{Buf, Bytes};
 

@@ -43,7 +43,7 @@ impl MetaClient {
         if commits.len() <= max {
             return (Vec::new(), None);
         }
-        let replaced = self.view.old_files().flat_map(|(_, _, files)| files);
+        let replaced = self.view.all_old_files();
         let replaced = replaced.filter(|old| old.is_replaced).map(|old| old.by).min();
         let waits_for_logs = is_compacted && commits.len() <= max + HELD_BY_LOGS_MAX;
         let holds = [
@@ -69,8 +69,8 @@ impl MetaClient {
     /// The first commit on the active timeline that has a log in storage, be that live or old.
     fn oldest_active_log(&self) -> Option<InstantTime> {
         let live = self.view.slices().flat_map(|(_, _, slice)| &slice.logs);
-        let old = self.view.old_files().flat_map(|(_, _, files)| files).map(|old| &old.file);
-        let logs = live.chain(old.filter(|file| file.name().starts_with('.')));
+        let old = self.view.all_old_files().map(|old| &old.file);
+        let logs = live.chain(old.filter(|file| file.is_log()));
         logs.map(|log| log.instant).filter(|time| self.timeline.get(*time).is_some()).min()
     }
 

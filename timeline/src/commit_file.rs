@@ -1,6 +1,7 @@
-//! A completed commit's Avro file, written and read one write stat at a time.
+//! Writes and reads the Avro file of a completed commit, one write stat at a time.
 //!
-//! As one tree of Avro values, a commit would take 20 KiB of memory for each file that it lists.
+//! The container's one block is framed by hand. `apache_avro`'s writer and reader hold a whole
+//! record as a tree of values, which would take 20 KiB of memory for each file that a commit lists.
 
 use std::collections::BTreeMap;
 

@@ -76,7 +76,6 @@ pub struct CommitNote {
     /// The number of buckets, which a table that Java created does not record.
     pub buckets: Option<u32>,
     /// The table's first commit, by which a reader notices that its history is lost.
-    #[serde(default)]
     pub first_commit: Option<InstantTime>,
     /// The commit's files are sorted by the bytes of their record keys, which `buckets` says too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -108,6 +108,11 @@ pub(crate) fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
+/// Whether the data file at `path` is a log file, whose name begins with a dot.
+pub(crate) fn is_log(path: &str) -> bool {
+    name_of(path).starts_with('.')
+}
+
 pub(crate) const PARTITION_FILE: &str = ".hoodie_partition_metadata";
 
 /// Writes the file by which Java finds a partition, unless it is there.

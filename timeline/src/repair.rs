@@ -149,18 +149,18 @@ impl MetaClient {
                 (kind @ (Kind::Stray | Kind::Unaccounted), Some(_)) => kind,
                 _ => continue,
             };
-            faults.push(Fault { file: meta_client.storage().absolute(&path), path, kind });
+            faults.push(meta_client.fault(path, kind));
         }
         for instant in meta_client.timeline.pending() {
             if !is_readable(meta_client.storage(), instant).await? {
-                let (path, kind) = (instant.path(State::Requested), Kind::UnreadablePlan(*instant));
-                faults.push(Fault { file: meta_client.storage().absolute(&path), path, kind });
+                let path = instant.path(State::Requested);
+                faults.push(meta_client.fault(path, Kind::UnreadablePlan(*instant)));
             }
         }
         let lost = meta_client.lost_commit().await?.map(|path| (path, Kind::LostCommit));
         let damaged = History::damaged_files(meta_client.storage()).await?;
         for (path, kind) in damaged.into_iter().map(|it| (it, Kind::DamagedHistory)).chain(lost) {
-            faults.push(Fault { file: meta_client.storage().absolute(&path), path, kind });
+            faults.push(meta_client.fault(path, kind));
         }
         // Services may have removed a file or a plan since.
         meta_client.refresh().await?;
@@ -170,6 +170,10 @@ impl MetaClient {
             _ => true,
         });
         Ok((meta_client, faults))
+    }
+
+    fn fault(&self, path: String, kind: Kind) -> Fault {
+        Fault { file: self.storage().absolute(&path), path, kind }
     }
 
     fn suspects(&self, sizes: &BTreeMap<String, u64>) -> BTreeMap<String, Kind> {

@@ -67,7 +67,7 @@ fn earliest_retained(meta_client: &MetaClient, retention: Retention) -> Option<I
         CleanPolicy::FileVersions => return None,
     };
     // A long compaction is as young as its completion, for the readers who began before that.
-    let old_files = meta_client.view().old_files().flat_map(|(_, _, files)| files);
+    let old_files = meta_client.view().all_old_files();
     let young = old_files.filter(|old| Some(old.at) > retained.completed()).map(|old| old.by);
     let writes = timeline.pending().filter(|it| it.action.is_commit()).map(|it| it.time);
     let earliest = young.chain(writes).min().filter(|time| *time < retained.time);

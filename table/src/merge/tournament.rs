@@ -1,4 +1,7 @@
-//! Which of several runs has the least next row, mostly told by numbers that stand for the keys.
+//! A loser tree, which finds the run with the smallest next row.
+//!
+//! It compares fixed-size ranks and seldom whole keys, once on each level. A `BinaryHeap` would need
+//! up to twice the comparisons, and could not borrow the batches that hold the keys.
 
 use std::cmp::Ordering;
 use std::hint::select_unpredictable;

@@ -6,7 +6,7 @@ use weir_timeline::CleanPolicy;
 
 use super::values::*;
 use super::{Declaration, Parser};
-use crate::{BlockFormat, Codec, Quota, TimeZone};
+use crate::{BlockFormat, Codec, TimeZone};
 
 macro_rules! options {
     ($($section:literal {
@@ -125,7 +125,7 @@ options! {
         /// The folder for spill files and the index's cache; by default the system's temporary folder.
         local_dir: Option<String>, ["state.local-dir"];
         /// What one process may take of that folder; by default any amount.
-        disk_quota: Option<Quota>, ["state.local-dir.max-size"];
+        disk_quota: Option<Mebibytes>, ["state.local-dir.max-size"];
     }
     "Buffers" {
         /// How batches reach a task's buffer: directly, through a queue, or through a ring with its own thread. The rows are the same.

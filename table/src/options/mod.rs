@@ -7,6 +7,7 @@ mod reference;
 mod values;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -110,6 +111,9 @@ impl Parser<'_> {
             );
         }
         let ring_size = settings.ring_size.get();
+        let too_many = |name, tasks: Option<NonZeroUsize>| {
+            (tasks.is_some_and(|it| it.get() > TASKS_MAX), name, format!("at most {TASKS_MAX}"))
+        };
         for (is_wrong, name, limit) in [
             (
                 !ring_size.is_power_of_two() || ring_size > RING_SLOTS_MAX,
@@ -121,26 +125,10 @@ impl Parser<'_> {
                 "write.memory.segment.page.size",
                 format!("at most {MEMORY_PAGE_BYTES_MAX}"),
             ),
-            (
-                settings.tasks.is_some_and(|tasks| tasks.get() > TASKS_MAX),
-                "write.tasks",
-                format!("at most {TASKS_MAX}"),
-            ),
-            (
-                settings.assigners.is_some_and(|it| it.get() > TASKS_MAX),
-                "write.bucket_assign.tasks",
-                format!("at most {TASKS_MAX}"),
-            ),
-            (
-                settings.loaders.is_some_and(|it| it.get() > TASKS_MAX),
-                "write.index_bootstrap.tasks",
-                format!("at most {TASKS_MAX}"),
-            ),
-            (
-                settings.workers.is_some_and(|tasks| tasks.get() > TASKS_MAX),
-                "compaction.tasks",
-                format!("at most {TASKS_MAX}"),
-            ),
+            too_many("write.tasks", settings.tasks),
+            too_many("write.bucket_assign.tasks", settings.assigners),
+            too_many("write.index_bootstrap.tasks", settings.loaders),
+            too_many("compaction.tasks", settings.workers),
             (
                 settings.worker_memory.is_some_and(|size| size.bytes < WORKER_BYTES_MIN),
                 "compaction.max_memory",
@@ -207,7 +195,7 @@ impl Settings {
     pub fn disk(&self) -> Disk {
         Disk::new(
             self.local_dir.as_ref().map_or_else(std::env::temp_dir, PathBuf::from),
-            self.disk_quota.clone(),
+            self.disk_quota.map(|size| size.bytes as u64),
         )
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_timeline::CleanPolicy;
 
-use crate::{BlockFormat, Codec, Quota, TimeZone};
+use crate::{BlockFormat, Codec, TimeZone};
 
 pub(crate) trait Value: Sized {
     /// What a value looks like, for the reference page and for errors.
@@ -73,16 +73,6 @@ impl Value for Mebibytes {
     fn parse(text: &str) -> Option<Self> {
         let bytes = text.parse::<f64>().ok()? * f64::from(1 << 20);
         (1.0..=(1u64 << 44) as f64).contains(&bytes).then_some(Self { bytes: bytes as usize })
-    }
-}
-
-impl Value for Quota {
-    fn expected() -> String {
-        Mebibytes::expected()
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        Mebibytes::parse(text).map(|size| Self::new(size.bytes as u64))
     }
 }
 

@@ -1,4 +1,7 @@
-//! A column chunk that is put together from pages, without the library's writer.
+//! Builds a column chunk from encoded pages.
+//!
+//! The `parquet` crate's column writer takes only values, so it cannot write a constant column as
+//! one run without visiting each row, and it does not let a caller tune zstd.
 
 use std::cell::RefCell;
 

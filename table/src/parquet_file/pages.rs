@@ -1,4 +1,7 @@
-//! The pages of a column chunk, for the library's decoders.
+//! Feeds the pages of a column chunk to the `parquet` crate's decoders.
+//!
+//! weir decompresses its own zstd pages, with one context for each thread. The crate would keep a
+//! context for each column of each open file, which takes more memory than the pages themselves.
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -92,9 +92,11 @@ impl ParquetWriter {
 
     fn take_bytes(&mut self) -> Result<Bytes> {
         self.file.flush().map_err(Error::internal)?;
-        let bytes = std::mem::take(self.file.inner_mut());
+        let mut bytes = std::mem::take(self.file.inner_mut());
         self.add_checksums(&bytes);
-        Ok(exact(bytes))
+        // Spare capacity would stay in memory until the upload ends.
+        bytes.shrink_to_fit();
+        Ok(bytes.into())
     }
 
     /// Each column chunk in the file's next `bytes` gets checksums of its own, so that a reader of
@@ -190,10 +192,4 @@ impl ParquetWriter {
         }
         group.close().map(drop)
     }
-}
-
-/// The bytes without the spare capacity that would wait for the upload with them.
-pub(crate) fn exact(mut bytes: Vec<u8>) -> Bytes {
-    bytes.shrink_to_fit();
-    bytes.into()
 }

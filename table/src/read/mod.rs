@@ -115,8 +115,8 @@ impl SliceReader {
     }
 
     /// The rows of any file, in its own order and without its deletes.
-    pub async fn unmerged(&self, file: LiveFile, is_log: bool) -> Result<Run<'static>> {
-        if !is_log {
+    pub async fn unmerged(&self, file: LiveFile) -> Result<Run<'static>> {
+        if !file.is_log() {
             return Ok(self.base_file(file, true));
         }
         let blocks = block::scan(&Region::of_file(&self.storage, &file).await?).await?;

@@ -11,9 +11,9 @@ use crate::region::Region;
 impl SliceReader {
     /// Fails if a base file or a log file has changed since it was written, and says whether it
     /// has checksums by which to tell. A read of its rows checks only the columns that it needs.
-    pub async fn check_file(&self, file: &LiveFile, is_log: bool) -> Result<bool> {
+    pub async fn check_file(&self, file: &LiveFile) -> Result<bool> {
         let region = Region::of_file(&self.storage, file).await?;
-        if !is_log {
+        if !file.is_log() {
             return Footer::read(region).await?.region.check_all().await;
         }
         let mut has_checksums = true;

@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_storage::{Error, Result, Storage, error, fail, log_warning, new_uuid};
 
+use crate::data_file::is_log;
 use crate::decisions::{Decision, DecisionLog, Owner, Standing};
 use crate::fence::taken_over;
 use crate::versioned::{from_versioned, to_versioned};
 use crate::{
-    CommitMetadata, DataFileName, Fence, InstantTime, MetaClient, Properties, Retention, State,
-    TableContext, View, Zone, markers, ownership,
+    CommitMetadata, Fence, InstantTime, MetaClient, Properties, Retention, State, TableContext,
+    View, Zone, markers, ownership,
 };
 
 /// Who commits, and to what.
@@ -246,8 +247,6 @@ impl Committer {
     /// Commits an instant. The caller has just refreshed, and checked it against the table.
     pub async fn commit(&mut self, commit: &PreparedCommit) -> Result<()> {
         let instant = commit.instant;
-        let is_log =
-            |path: &str| DataFileName::parse(path).is_some_and(|it| it.log_version.is_some());
         let adds_logs = commit.metadata.files().any(|file| is_log(&file.path));
         loop {
             let has_logs = adds_logs || self.view().totals().log_bytes > 0;

@@ -30,7 +30,6 @@ pub struct View {
     /// Empty unless the scope asks for them.
     old_files: ByGroup<Vec<OldFile>>,
     schema: Option<(InstantTime, Arc<str>)>,
-    #[serde(default)]
     field_ids: Option<String>,
     positions: Positions,
     buckets: Option<u32>,
@@ -216,8 +215,7 @@ impl View {
         self.totals.log_bytes -= slice.log_bytes();
         let written = (!is_log && !is_compaction).then_some(file.completed);
         let displaced = slice.add(file, is_log);
-        let is_log = |file: &&LiveFile| file.name().starts_with('.');
-        let merged = displaced.iter().map(|old| &old.file).filter(is_log).map(|log| log.completed);
+        let merged = displaced.iter().filter(|old| old.file.is_log()).map(|old| old.file.completed);
         slice.base_as_of = merged.chain(written).fold(slice.base_as_of, Ord::max);
         self.totals.log_bytes += slice.log_bytes();
         self.retire(partition, id, displaced);
@@ -278,6 +276,11 @@ impl View {
     /// The files of each group that later ones have taken the place of.
     pub fn old_files(&self) -> impl Iterator<Item = (&str, &FileId, &Vec<OldFile>)> {
         each_group(&self.old_files)
+    }
+
+    /// The old files of all groups.
+    pub fn all_old_files(&self) -> impl Iterator<Item = &OldFile> {
+        self.old_files.values().flat_map(BTreeMap::values).flatten()
     }
 
     /// The current files of a group.

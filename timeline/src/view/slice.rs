@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::data_file::{is_log, name_of};
 use crate::{DataFileName, InstantTime, KeptDeletes, WriteStat};
 
 /// A committed data file.
@@ -30,7 +31,6 @@ pub struct LiveFile {
 impl LiveFile {
     /// The file that `stat` describes, which `instant` has written.
     pub fn of(stat: &WriteStat, instant: InstantTime, completed: InstantTime) -> Self {
-        let is_log = DataFileName::parse(&stat.path).is_some_and(|it| it.log_version.is_some());
         Self {
             path: stat.path.clone(),
             size: stat.file_size_in_bytes,
@@ -38,14 +38,19 @@ impl LiveFile {
             instant,
             completed,
             is_sorted: false,
-            logged_deletes: is_log.then_some(stat.num_deletes),
+            logged_deletes: is_log(&stat.path).then_some(stat.num_deletes),
             kept_deletes: stat.kept_deletes,
         }
     }
 
+    /// Whether it is a log file rather than a base file.
+    pub fn is_log(&self) -> bool {
+        is_log(&self.path)
+    }
+
     /// The last segment of its path.
     pub fn name(&self) -> &str {
-        crate::data_file::name_of(&self.path)
+        name_of(&self.path)
     }
 }
 
