@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tokio::time::Instant as Moment;
+use tokio::time;
 use weir_storage::{Error, ErrorKind, Result, log_warning, message};
 use weir_timeline::{Action, Fence, Instant, InstantTime, TableContext};
 
-use crate::choose::{clustering, compaction};
+use crate::strategy::{clustering, compaction};
 use crate::{Outcome, Services, Settings, Signals, When};
 
 /// A quiet job looks this often for plans of other processes, and for files that have aged.
@@ -38,7 +38,7 @@ impl Background {
     ) -> Self {
         let (last_pass, is_last) = oneshot::channel();
         let runtime = context.storage.io().clone();
-        let task = runtime.spawn(keep_up(context, Arc::new(settings), signals, fence, is_last));
+        let task = runtime.spawn(run_loop(context, Arc::new(settings), signals, fence, is_last));
         Self { last_pass: Some(last_pass), task }
     }
 
@@ -55,62 +55,64 @@ impl Drop for Background {
     }
 }
 
-async fn keep_up(
+async fn run_loop(
     context: TableContext,
     settings: Arc<Settings>,
     signals: Arc<Signals>,
     fence: Option<Fence>,
     mut last_pass: oneshot::Receiver<()>,
 ) -> Result<()> {
-    let (mut services, mut tries) = (None, Tries { fence, ..Tries::default() });
+    let (mut services, mut retries) = (None, StepRetries { fence, ..StepRetries::default() });
     loop {
-        if services.is_none() && tries.may(Step::Look) {
+        if services.is_none() && retries.may(Step::Refresh) {
             match Services::open_with(context.clone(), settings.clone(), signals.clone()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                opened => services = tries.note(Step::Look, opened).await,
+                opened => services = retries.note(Step::Refresh, opened).await,
             }
         }
         let mut pause = QUIET_PAUSE;
         if let Some(services) = &mut services {
-            pause = pause.min(pass(services, &mut tries).await.unwrap_or(pause));
+            pause = pause.min(pass(services, &mut retries).await.unwrap_or(pause));
         }
-        if tries.is_last || tries.is_fenced {
-            return tries.lasting_fault.map_or(Ok(()), Err);
+        if retries.is_last || retries.is_fenced {
+            return retries.permanent_error.map_or(Ok(()), Err);
         }
-        let pause = pause.min(tries.next_retry().unwrap_or(pause)).max(SHORTEST_PAUSE);
+        let pause = pause.min(retries.next_retry().unwrap_or(pause)).max(SHORTEST_PAUSE);
         tokio::select! {
             biased;
-            _ = &mut last_pass => tries = Tries { is_last: true, fence: tries.fence, ..Tries::default() },
+            _ = &mut last_pass => retries = StepRetries { is_last: true, fence: retries.fence, ..StepRetries::default() },
             () = signals.woken.notified() => {}
-            () = tokio::time::sleep(pause) => {}
+            () = time::sleep(pause) => {}
         }
     }
 }
 
 /// Plans what is due, runs what is pending, cleans and archives. Returns when more will be due.
-async fn pass(services: &mut Services, tries: &mut Tries) -> Option<Duration> {
-    tries.step(Step::Look, services.look()).await?;
+async fn pass(services: &mut Services, retries: &mut StepRetries) -> Option<Duration> {
+    retries.step(Step::Refresh, services.look()).await?;
     let (settings, table) = (services.settings.clone(), services.table().ok()??);
     if table.config.has_logs() && settings.compaction.is_planned {
-        tries.step(Step::PlanCompaction, services.plan_compaction(When::Due)).await;
+        retries.step(Step::PlanCompaction, services.plan_compaction(When::Due)).await;
     }
     if settings.compaction.is_run {
         for plan in services.pending(Action::Compaction) {
-            run(services, tries, &plan).await;
+            run(services, retries, &plan).await;
         }
     }
-    if tries.is_last {
-        tries.step(Step::LiftGuard, services.lift_upsert_guard()).await;
+    if retries.is_last {
+        retries.step(Step::LiftGuard, services.lift_upsert_guard()).await;
     }
     if !table.config.is_keyed() {
-        cluster(services, tries).await;
+        cluster(services, retries).await;
     }
     if settings.cleans {
-        tries.step(Step::Clean, services.clean()).await;
+        retries.step(Step::Clean, services.clean()).await;
     }
-    tries.step(Step::Archive, services.archive()).await;
+    retries.step(Step::Archive, services.archive()).await;
     let timeline = services.meta_client.timeline();
-    tries.failed.retain(|step, _| !matches!(step, Step::Run(plan) if !timeline.is_pending(*plan)));
+    retries
+        .failed
+        .retain(|step, _| !matches!(step, Step::Run(plan) if !timeline.is_pending(*plan)));
     let due_in = compaction::due_in(&services.meta_client, &settings.compaction);
     // What is due and still not planned is in a pending plan, or has to wait for one.
     due_in.filter(|wait| {
@@ -119,34 +121,34 @@ async fn pass(services: &mut Services, tries: &mut Tries) -> Option<Duration> {
     })
 }
 
-async fn cluster(services: &mut Services, tries: &mut Tries) {
+async fn cluster(services: &mut Services, retries: &mut StepRetries) {
     let settings = services.settings.clustering.clone();
     let is_due = settings.is_planned && clustering::is_due(&services.meta_client, &settings);
     if settings.is_run {
         for plan in services.pending(Action::Clustering) {
-            run(services, tries, &plan).await;
+            run(services, retries, &plan).await;
         }
     }
     // A merge can fill the next tier. Commits that come meanwhile end the round, so that it ends.
     let start = services.newest_write();
     while is_due
         && let Some(Some(plan)) =
-            tries.step(Step::PlanClustering, services.plan_clustering(When::Due)).await
-        && (!settings.is_run || run(services, tries, &plan).await)
+            retries.step(Step::PlanClustering, services.plan_clustering(When::Due)).await
+        && (!settings.is_run || run(services, retries, &plan).await)
         && services.newest_write() == start
     {}
 }
 
 /// Says whether the plan is done.
-async fn run(services: &mut Services, tries: &mut Tries, plan: &Instant) -> bool {
-    let waits = tries.is_last;
-    let outcome = tries.step(Step::Run(plan.time), services.run(plan, waits)).await;
+async fn run(services: &mut Services, retries: &mut StepRetries, plan: &Instant) -> bool {
+    let waits = retries.is_last;
+    let outcome = retries.step(Step::Run(plan.time), services.run(plan, waits)).await;
     outcome.is_some_and(|outcome| outcome != Outcome::RunsElsewhere)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
-    Look,
+    Refresh,
     PlanCompaction,
     PlanClustering,
     Run(InstantTime),
@@ -158,7 +160,7 @@ enum Step {
 impl Step {
     fn name(self) -> String {
         match self {
-            Self::Look => "reading the table for its services".to_owned(),
+            Self::Refresh => "reading the table for its services".to_owned(),
             Self::PlanCompaction => "planning a compaction".to_owned(),
             Self::PlanClustering => "planning a clustering".to_owned(),
             Self::Run(plan) => format!("running plan {plan}"),
@@ -171,19 +173,20 @@ impl Step {
 
 /// The steps that have failed. Each waits by itself, and holds up no other.
 #[derive(Default)]
-struct Tries {
+struct StepRetries {
     /// When each may be tried again, and how long it has then waited.
-    failed: BTreeMap<Step, (Moment, Duration)>,
+    failed: BTreeMap<Step, (time::Instant, Duration)>,
     is_last: bool,
-    lasting_fault: Option<Error>,
+    permanent_error: Option<Error>,
     fence: Option<Fence>,
     /// Another run has the table, and with it the services.
     is_fenced: bool,
 }
 
-impl Tries {
+impl StepRetries {
     fn may(&self, step: Step) -> bool {
-        !self.is_fenced && self.failed.get(&step).is_none_or(|(retry, _)| *retry <= Moment::now())
+        !self.is_fenced
+            && self.failed.get(&step).is_none_or(|(retry, _)| *retry <= time::Instant::now())
     }
 
     async fn step<T>(&mut self, step: Step, work: impl Future<Output = Result<T>>) -> Option<T> {
@@ -206,7 +209,7 @@ impl Tries {
             return None;
         }
         let backoff = waited.map_or(FIRST_BACKOFF, |waited| LONGEST_BACKOFF.min(waited * 2));
-        self.failed.insert(step, (Moment::now() + backoff, backoff));
+        self.failed.insert(step, (time::Instant::now() + backoff, backoff));
         if self.is_last && error.kind() != ErrorKind::Unavailable {
             let message = message![
                 "all rows are committed, but ",
@@ -214,7 +217,8 @@ impl Tries {
                 " has failed: ",
                 error.message()
             ];
-            self.lasting_fault.get_or_insert(Error::new(error.kind(), message).with_source(&error));
+            self.permanent_error
+                .get_or_insert(Error::new(error.kind(), message).with_source(&error));
         } else {
             let again =
                 if self.is_last { "by the next run".to_owned() } else { format!("in {backoff:?}") };
@@ -224,6 +228,9 @@ impl Tries {
     }
 
     fn next_retry(&self) -> Option<Duration> {
-        self.failed.values().map(|(retry, _)| retry.saturating_duration_since(Moment::now())).min()
+        self.failed
+            .values()
+            .map(|(retry, _)| retry.saturating_duration_since(time::Instant::now()))
+            .min()
     }
 }

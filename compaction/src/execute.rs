@@ -38,14 +38,15 @@ impl Services {
     /// Runs a pending plan, unless another process does. If `waits`, another weir's lease is
     /// watched until it is renewed or has run out, and no assistant is counted on.
     pub async fn run(&mut self, plan: &Instant, waits: bool) -> Result<Outcome> {
-        let mut first_sign = None;
+        let mut first_heartbeat = None;
         let plan = loop {
             let pending =
                 self.meta_client.timeline().get(plan.time).filter(|it| it.completed().is_none());
             let Some(&plan) = pending else { return Ok(Outcome::DoneElsewhere) };
             match self.meta_client.runner(&plan, self.settings.timeout).await? {
                 Runner::Nobody => break plan,
-                Runner::Weir(sign) if waits && *first_sign.get_or_insert(sign) == sign => {}
+                Runner::Weir(heartbeat)
+                    if waits && *first_heartbeat.get_or_insert(heartbeat) == heartbeat => {}
                 _ => return Ok(Outcome::RunsElsewhere),
             }
             tokio::time::sleep(LEASE_POLL).await;
@@ -84,7 +85,7 @@ impl Services {
             return outcome.map(|_| Outcome::DoneElsewhere);
         }
         self.attempt = None;
-        self.tidy_after(&plan, &content, &attempt).await?;
+        self.cleanup_after(&plan, &content, &attempt).await?;
         let written = outcome.unwrap_or_default();
         if let Some(damage) = left_out.filter(|_| written.is_some()) {
             fail!(Corrupt, "plan {} is completed without a file group: {damage}", plan.time);
@@ -92,7 +93,7 @@ impl Services {
         Ok(written.map_or(Outcome::DoneElsewhere, |written| Outcome::Done { read, written }))
     }
 
-    pub(crate) async fn tidy_after(
+    pub(crate) async fn cleanup_after(
         &self,
         plan: &Instant,
         content: &RewritePlan,
@@ -101,7 +102,7 @@ impl Services {
         let outputs = (0..).zip(&content.outputs).map(|(number, inputs)| {
             attempt.output(&inputs[0].partition, &output_id(plan, number, inputs))
         });
-        self.meta_client.tidy_after(plan.time, outputs.collect()).await
+        self.meta_client.cleanup_after(plan.time, outputs.collect()).await
     }
 
     /// After a run that failed or was cancelled, lets the next process go on at once.

@@ -4,7 +4,6 @@
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
 
 mod background;
-mod choose;
 mod execute;
 mod removal;
 mod rewrite;
@@ -13,17 +12,18 @@ mod settings;
 mod sharing;
 mod signals;
 mod status;
+mod strategy;
 mod threads;
 mod verify;
 mod workers;
 
 pub use background::Background;
-pub use choose::Size;
 pub use execute::Outcome;
 pub use services::{Services, When};
 pub use settings::{Clustering, Compaction, Settings};
 pub use signals::{FlushGuard, Signals};
 pub use status::{PendingInstant, Skew, Status};
+pub use strategy::Size;
 pub use threads::Threads;
 pub use verify::{CheckedFiles, check_files, check_rows};
 pub use workers::lower_priority;

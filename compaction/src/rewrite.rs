@@ -240,7 +240,7 @@ struct Output<'a> {
 impl Output<'_> {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         for bytes in self.writer.write(batch)?.into_iter().filter(|bytes| !bytes.is_empty()) {
-            self.signals.pace(bytes.len() as u64).await;
+            self.signals.throttle_io(bytes.len() as u64).await;
             self.upload.write(bytes).await;
         }
         self.uploads.check()
@@ -248,7 +248,7 @@ impl Output<'_> {
 
     async fn finish(mut self) -> Result<()> {
         for bytes in self.writer.finish()?.0 {
-            self.signals.pace(bytes.len() as u64).await;
+            self.signals.throttle_io(bytes.len() as u64).await;
             self.upload.write(bytes).await;
         }
         self.upload.finish().await;

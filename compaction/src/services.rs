@@ -12,8 +12,8 @@ use weir_timeline::{
     TableContext,
 };
 
-use crate::choose::{Busy, cleaning, clustering, compaction};
 use crate::rewrite::sort_columns;
+use crate::strategy::{PlannedFiles, cleaning, clustering, compaction};
 use crate::{Settings, Signals, Size};
 
 /// What a plan waits for.
@@ -91,8 +91,8 @@ impl Services {
 
     /// Stores what is set of the table's retention.
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
-        if let Some(idle) = given.idle_limit(self.meta_client.retention()) {
-            fail!(InvalidOptions, "{idle}");
+        if let Some(reason) = given.idle_limit(self.meta_client.retention()) {
+            fail!(InvalidOptions, "{reason}");
         }
         self.meta_client.retain(given).await
     }
@@ -122,12 +122,12 @@ impl Services {
             return Ok(known.clone());
         }
         let content = RewritePlan::read(self.meta_client.storage(), plan).await;
-        let content = Arc::new(self.unless_overtaken(plan, content).await?);
+        let content = Arc::new(self.unless_completed(plan, content).await?);
         Ok(self.plans.entry(plan.time).or_insert(content).clone())
     }
 
     /// A plan that seems to be missing may have been completed and archived since the last look.
-    async fn unless_overtaken<T>(&self, plan: &Instant, read: Result<T>) -> Result<T> {
+    async fn unless_completed<T>(&self, plan: &Instant, read: Result<T>) -> Result<T> {
         let storage = self.meta_client.storage();
         if read.is_err() && !weir_timeline::Timeline::load(storage).await?.is_pending(plan.time) {
             fail!(Unavailable, "another process has finished plan {}. Run again", plan.time);
@@ -143,8 +143,8 @@ impl Services {
         Ok(slices.flat_map(|it| it.files()).filter(|file| file.completed < plan.time).collect())
     }
 
-    pub(crate) async fn busy(&mut self) -> Result<Busy> {
-        let mut busy = Busy::new();
+    pub(crate) async fn busy(&mut self) -> Result<PlannedFiles> {
+        let mut busy = PlannedFiles::new();
         for plan in self.pending_rewrites() {
             let content = self.read_plan(&plan).await?;
             busy.extend(content.outputs.iter().flatten().flat_map(|slice| slice.paths()));
@@ -292,8 +292,8 @@ impl Services {
 
     async fn run_clean(&mut self, instant: &Instant) -> Result<Size> {
         let storage = self.meta_client.storage().clone();
-        let plan = self.unless_overtaken(instant, CleanPlan::read(&storage, instant).await).await?;
-        let (paths, view): (Busy, _) = (plan.paths().collect(), self.meta_client.view());
+        let plan = self.unless_completed(instant, CleanPlan::read(&storage, instant).await).await?;
+        let (paths, view): (PlannedFiles, _) = (plan.paths().collect(), self.meta_client.view());
         if let Some(live) = plan.paths().find(|path| view.is_live(path)) {
             fail!(
                 Corrupt,

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tokio::time::Instant as Moment;
+use tokio::time;
 use weir_storage::Result;
 use weir_timeline::{Attempt, Instant, InstantTime, RewritePlan, Runner};
 
@@ -13,7 +13,7 @@ use crate::rewrite::Job;
 use crate::workers::Written;
 
 /// The leader waits this long for an assistant's next file, and as long as its own share took.
-const PATIENCE: Duration = Duration::from_secs(5);
+const ASSISTANT_WAIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(250);
 
 impl Services {
@@ -30,17 +30,17 @@ impl Services {
     ) -> Result<Written> {
         let (own, others): (Vec<_>, Vec<_>) =
             self.jobs(plan, content)?.into_iter().partition(|job| self.is_own(job));
-        let started = Moment::now();
+        let started = time::Instant::now();
         let mut written = self.write(plan, content, attempt, own).await?;
-        let patience = PATIENCE + started.elapsed();
+        let wait_max = ASSISTANT_WAIT + started.elapsed();
         'waiting: for job in &others {
             let (path, deadline) =
-                (attempt.output(&job.partition, &job.file_id), Moment::now() + patience);
+                (attempt.output(&job.partition, &job.file_id), time::Instant::now() + wait_max);
             while self.meta_client.storage().size(&path).await?.is_none() {
-                if Moment::now() >= deadline {
+                if time::Instant::now() >= deadline {
                     break 'waiting;
                 }
-                tokio::time::sleep(POLL).await;
+                time::sleep(POLL).await;
             }
         }
         let rest = self.write(plan, content, attempt, others).await?;
@@ -63,7 +63,7 @@ impl Services {
             let written = self.write(&plan, &content, &attempt, jobs).await;
             self.look().await?;
             if !self.meta_client.timeline().is_pending(plan.time) {
-                return self.tidy_after(&plan, &content, &attempt).await;
+                return self.cleanup_after(&plan, &content, &attempt).await;
             }
             let files = written?.files.len();
             let labels = self.meta_client.storage().labels(None);

@@ -32,7 +32,7 @@ impl Throttle {
 #[derive(Debug, Default)]
 pub struct Signals {
     /// The backlog, and where waits for it are recorded.
-    figures: Option<(Gauge, Histogram)>,
+    metrics: Option<(Gauge, Histogram)>,
     pub(crate) woken: Notify,
     throttle: Option<Throttle>,
     /// Applies in place of `throttle` while a checkpoint is being flushed.
@@ -53,7 +53,7 @@ impl Signals {
         let log_bytes = gauge!("weir_log_bytes", storage.labels(None));
         let rate = settings.map(|settings| settings.bytes_per_second).filter(|rate| *rate > 0);
         Arc::new(Self {
-            figures: Some((log_bytes, Stall::of(storage, "compaction"))),
+            metrics: Some((log_bytes, Stall::of(storage, "compaction"))),
             throttle: rate.and_then(Throttle::new),
             yielding_throttle: Throttle::new(
                 rate.unwrap_or(u64::MAX).min(YIELDING_BYTES_PER_SECOND),
@@ -70,7 +70,7 @@ impl Signals {
     }
 
     pub(crate) fn set_backlog(&self, log_bytes: u64) {
-        self.figures.iter().for_each(|(shown, _)| shown.set(log_bytes as f64));
+        self.metrics.iter().for_each(|(shown, _)| shown.set(log_bytes as f64));
         let is_behind = self.backlog_bytes.is_some_and(|limit| log_bytes > limit);
         if !self.is_behind.swap(is_behind, Relaxed) && is_behind {
             tracing::warn!(
@@ -111,7 +111,7 @@ impl Signals {
             if !self.pushes_back() {
                 return;
             }
-            _stall = _stall.or_else(|| self.figures.as_ref().map(|(_, it)| Stall::begin(it)));
+            _stall = _stall.or_else(|| self.metrics.as_ref().map(|(_, it)| Stall::begin(it)));
             relieved.await;
         }
     }
@@ -131,7 +131,7 @@ impl Signals {
     }
 
     /// Waits until so many more bytes may pass.
-    pub(crate) async fn pace(&self, bytes: u64) {
+    pub(crate) async fn throttle_io(&self, bytes: u64) {
         let yields = self.flushes.load(Relaxed) > 0 && !self.is_behind.load(Relaxed);
         if let Some(throttle) = if yields { &self.yielding_throttle } else { &self.throttle } {
             throttle.limit.admit(bytes.div_ceil(throttle.unit_bytes) as usize).await;
@@ -142,7 +142,7 @@ impl Signals {
 #[async_trait]
 impl Meter for Signals {
     async fn read(&self, bytes: u64) {
-        self.pace(bytes).await;
+        self.throttle_io(bytes).await;
         self.bytes_read.fetch_add(bytes, Relaxed);
     }
 }

@@ -7,10 +7,11 @@ use weir_storage::{Message, Result, Term, message};
 use weir_table::StoredTable;
 use weir_table::options::TableType;
 use weir_timeline::{
-    Action, Hold, InstantTime, KeptDeletes, MetaClient, Positions, RewritePlan, Runner, State,
+    Action, ArchivalBlocker, InstantTime, KeptDeletes, MetaClient, Positions, RewritePlan, Runner,
+    State,
 };
 
-use crate::choose::{Busy, cleaning, clustering, compaction};
+use crate::strategy::{PlannedFiles, cleaning, clustering, compaction};
 use crate::{Services, Settings, Size};
 
 const OLD_PLAN_SECONDS: u64 = 600;
@@ -178,7 +179,7 @@ impl Status {
             advice: Vec::new(),
         };
         let busy = status.advise_on_plans(meta_client, settings).await?;
-        status.advise_on_upkeep(meta_client, settings, &busy);
+        status.advise_on_cleaning(meta_client, settings, &busy);
         if let Some(table) = table {
             status.advise_on_layout(meta_client, table, settings, &busy);
         }
@@ -189,8 +190,8 @@ impl Status {
         &mut self,
         meta_client: &MetaClient,
         settings: &Settings,
-    ) -> Result<Busy> {
-        let mut busy = Busy::new();
+    ) -> Result<PlannedFiles> {
+        let mut busy = PlannedFiles::new();
         for plan in meta_client.timeline().pending() {
             let (action, time) = (plan.action.name(), plan.time);
             let command = match plan.action {
@@ -217,14 +218,21 @@ impl Status {
         Ok(busy)
     }
 
-    fn advise_on_upkeep(&mut self, meta_client: &MetaClient, settings: &Settings, busy: &Busy) {
+    fn advise_on_cleaning(
+        &mut self,
+        meta_client: &MetaClient,
+        settings: &Settings,
+        busy: &PlannedFiles,
+    ) {
         let cleanable = cleaning::files(meta_client, meta_client.retention(), busy).0.len();
         let is_compacted = compaction::is_expected(meta_client, &settings.compaction);
         let (archivable, hold) = meta_client.archivable(meta_client.retention(), is_compacted);
         // That is the normal state of a table with frequent commits, and needs no advice.
-        let is_normal = |hold: &Hold| match hold {
-            Hold::Log(_) => true,
-            Hold::Uncleaned(time) => meta_client.age(*time) < meta_client.retention().least_age(),
+        let is_normal = |hold: &ArchivalBlocker| match hold {
+            ArchivalBlocker::Log(_) => true,
+            ArchivalBlocker::Uncleaned(time) => {
+                meta_client.age(*time) < meta_client.retention().min_age()
+            }
             _ => false,
         };
         let hold = hold.filter(|hold| !is_normal(hold));
@@ -242,18 +250,18 @@ impl Status {
             ]);
         }
         self.advice.extend(hold.map(|hold| match hold {
-            Hold::Pending(write) if write.action.is_commit() => message![
+            ArchivalBlocker::Pending(write) if write.action.is_commit() => message![
                 format!("the unfinished write {} holds archival back. The next ", write.time),
                 Term::Write,
                 " commits or undoes it"
             ],
-            Hold::Pending(plan) => {
+            ArchivalBlocker::Pending(plan) => {
                 format!("{} {} holds archival back", plan.action.name(), plan.time).into()
             }
-            Hold::Savepoint(time) => message![
+            ArchivalBlocker::Savepoint(time) => message![
                 "savepoint {time} holds archival back. Delete it with Hudi when it has served"
             ],
-            Hold::Uncleaned(time) | Hold::Log(time) => message![
+            ArchivalBlocker::Uncleaned(time) | ArchivalBlocker::Log(time) => message![
                 "the files that {time} replaced hold archival back until they are cleaned. Lower \
                  clean.retain_hours or clean.retain_commits for a shorter timeline"
             ],
@@ -265,7 +273,7 @@ impl Status {
         meta_client: &MetaClient,
         table: &StoredTable,
         settings: &Settings,
-        busy: &Busy,
+        busy: &PlannedFiles,
     ) {
         let (view, mut advise) = (meta_client.view(), |is_due: bool, advice: Message| {
             self.advice.extend(is_due.then_some(advice))

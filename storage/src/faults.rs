@@ -21,7 +21,7 @@ use crate::message::{Message, Term};
 const RETRIES: &str = "weir_store_retries_total";
 
 /// Requests that fail for less than this are no outage.
-const GRACE: Duration = Duration::from_secs(5);
+const OUTAGE_THRESHOLD: Duration = Duration::from_secs(5);
 
 /// Since when all requests have failed, and why, once that is an outage.
 static FAILING: Mutex<Option<(Instant, Option<String>)>> = Mutex::new(None);
@@ -31,16 +31,16 @@ pub fn store_outage() -> Option<String> {
     FAILING.lock().as_ref()?.1.clone()
 }
 
-fn note_failure(cause: String) {
+fn record_failure(cause: String) {
     counter!(RETRIES).increment(1);
     let mut failing = FAILING.lock();
     let (since, outage) = failing.get_or_insert_with(|| (Instant::now(), None));
-    if since.elapsed() >= GRACE && outage.replace(cause.clone()).is_none() {
+    if since.elapsed() >= OUTAGE_THRESHOLD && outage.replace(cause.clone()).is_none() {
         tracing::warn!("every request to the store fails: {cause}");
     }
 }
 
-fn note_answer() {
+fn record_success() {
     if let Some((_, Some(_))) = FAILING.lock().take() {
         tracing::info!("the store answers again");
     }
@@ -48,26 +48,26 @@ fn note_answer() {
 
 /// Sees the failures that `object_store` retries without telling.
 #[derive(Debug)]
-pub(crate) struct Watching;
+pub(crate) struct MonitoringConnector;
 
-impl HttpConnector for Watching {
+impl HttpConnector for MonitoringConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         counter!(RETRIES).increment(0);
-        Ok(HttpClient::new(Watched(ReqwestConnector::default().connect(options)?)))
+        Ok(HttpClient::new(MonitoredClient(ReqwestConnector::default().connect(options)?)))
     }
 }
 
 #[derive(Debug)]
-struct Watched(HttpClient);
+struct MonitoredClient(HttpClient);
 
 #[async_trait]
-impl HttpService for Watched {
+impl HttpService for MonitoredClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let response = self.0.execute(request).await;
         match response.as_ref().map(HttpResponse::status) {
-            Err(error) => note_failure(root_cause(error)),
-            Ok(status) if is_passing(status.as_u16()) => note_failure(status.to_string()),
-            Ok(_) => note_answer(),
+            Err(error) => record_failure(root_cause(error)),
+            Ok(status) if is_transient(status.as_u16()) => record_failure(status.to_string()),
+            Ok(_) => record_success(),
         }
         match response {
             // `object_store` would drop the header that says where the bucket is.
@@ -82,7 +82,7 @@ impl HttpService for Watched {
 }
 
 /// Whether a status means that the store is down or busy, rather than that the request is wrong.
-fn is_passing(status: u16) -> bool {
+fn is_transient(status: u16) -> bool {
     matches!(status, 408 | 429 | 500 | 502..)
 }
 
@@ -111,7 +111,7 @@ fn status(error: &dyn Error) -> Option<u16> {
 }
 
 /// Whether the request may succeed if it is sent again.
-pub(crate) fn may_pass(error: &object_store::Error) -> bool {
+pub(crate) fn is_retryable(error: &object_store::Error) -> bool {
     matches!(error, object_store::Error::Generic { .. })
         && wrong_region(error).is_none()
         && !lacks_feature(error)
@@ -119,7 +119,7 @@ pub(crate) fn may_pass(error: &object_store::Error) -> bool {
 
 /// Whether the store cannot be reached, is down, or throttles.
 pub(crate) fn is_outage(error: &object_store::Error) -> bool {
-    may_pass(error) && status(error).is_none_or(is_passing)
+    is_retryable(error) && status(error).is_none_or(is_transient)
 }
 
 /// Whether the store, or its client, says that it cannot do such a thing at all.
@@ -136,13 +136,13 @@ fn root_cause(error: &dyn Error) -> String {
 /// The body of a store's refusal, which `object_store` only has in its message.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Refusal {
+struct ErrorBody {
     code: String,
     #[serde(default)]
     message: String,
 }
 
-impl Refusal {
+impl ErrorBody {
     fn within(text: &str) -> Option<Self> {
         quick_xml::de::from_str(&text[text.find("<Error>")?..]).ok()
     }
@@ -150,7 +150,7 @@ impl Refusal {
 
 /// A store has one status for a missing file and a missing bucket.
 pub(crate) fn lacks_bucket(error: &object_store::Error) -> bool {
-    Refusal::within(&error.to_string()).is_some_and(|refusal| refusal.code == "NoSuchBucket")
+    ErrorBody::within(&error.to_string()).is_some_and(|refusal| refusal.code == "NoSuchBucket")
 }
 
 /// What the store said, or else the error with its deepest cause, which its message leaves out.
@@ -159,8 +159,8 @@ pub(crate) fn explain(error: &(dyn Error + 'static)) -> String {
         return wrong.to_string();
     }
     let (text, root) = (error.to_string(), root_cause(error));
-    match Refusal::within(&text) {
-        Some(Refusal { code, message }) => format!("{code}: {}", message.trim_end_matches('.')),
+    match ErrorBody::within(&text) {
+        Some(ErrorBody { code, message }) => format!("{code}: {}", message.trim_end_matches('.')),
         None if text.contains(&root) => text,
         None => format!("{text}: {root}"),
     }
@@ -169,7 +169,7 @@ pub(crate) fn explain(error: &(dyn Error + 'static)) -> String {
 /// What to do about an object store's error.
 pub(crate) fn advice(error: &(dyn Error + 'static)) -> Message {
     const REGION: &str = "Set AWS_REGION to the bucket's region";
-    let code = Refusal::within(&error.to_string()).map(|refusal| refusal.code);
+    let code = ErrorBody::within(&error.to_string()).map(|refusal| refusal.code);
     match (code.as_deref(), status(error)) {
         _ if wrong_region(error).is_some() => REGION.into(),
         (Some("AuthorizationHeaderMalformed" | "IllegalLocationConstraintException"), _) => {

@@ -14,16 +14,16 @@ const TICK: Duration = Duration::from_secs(1);
 
 /// A gauge of seconds that keeps rising by itself, also while its owner is stuck.
 #[derive(Clone, Debug)]
-pub struct Age(Arc<Aging>);
+pub struct Age(Arc<AgeState>);
 
 #[derive(Debug)]
-struct Aging {
+struct AgeState {
     gauge: Gauge,
     /// The age at some moment.
     known: Mutex<Option<(Duration, Instant)>>,
 }
 
-impl Aging {
+impl AgeState {
     fn show(&self) {
         let known = self.known.lock();
         self.gauge.set(known.map(|(age, at)| age + at.elapsed()).unwrap_or_default());
@@ -33,7 +33,7 @@ impl Aging {
 impl Age {
     /// It shows 0 until it is set.
     pub fn new(runtime: &Handle, gauge: Gauge) -> Self {
-        let aging = Arc::new(Aging { gauge, known: Mutex::default() });
+        let aging = Arc::new(AgeState { gauge, known: Mutex::default() });
         let shown = Arc::downgrade(&aging);
         runtime.spawn(async move {
             while shown.upgrade().map(|aging| aging.show()).is_some() {

@@ -67,9 +67,9 @@ pub(crate) async fn names(folder: PathBuf) -> Result<Vec<String>> {
 
 /// A file that is deleted when dropped, unless it was finished.
 #[derive(Debug)]
-struct Unfinished(NamedTempFile);
+struct UnfinishedFile(NamedTempFile);
 
-impl Unfinished {
+impl UnfinishedFile {
     fn begin(folder: &std::path::Path) -> io::Result<Self> {
         create_durably(folder)?;
         let as_umask_allows = Permissions::from_mode(0o666);
@@ -120,19 +120,19 @@ async fn blocking<T: Send + 'static>(
 }
 
 #[derive(Debug)]
-struct Parts {
-    unfinished: Option<Unfinished>,
+struct LocalUpload {
+    unfinished: Option<UnfinishedFile>,
     file: Arc<File>,
     path: PathBuf,
     size: u64,
 }
 
 #[async_trait]
-impl MultipartUpload for Parts {
+impl MultipartUpload for LocalUpload {
     fn put_part(&mut self, content: PutPayload) -> UploadPart {
         let (file, offset) = (self.file.clone(), self.size);
         self.size += content.content_length() as u64;
-        Box::pin(blocking(move || Unfinished::write(&file, &content, offset)))
+        Box::pin(blocking(move || UnfinishedFile::write(&file, &content, offset)))
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
@@ -151,8 +151,8 @@ impl ObjectStore for LocalFolder {
     async fn put_opts(&self, at: &Path, content: PutPayload, how: PutOptions) -> Result<PutResult> {
         let (folder, path) = (self.folder.clone(), self.disk.path_to_filesystem(at)?);
         blocking(move || {
-            let file = Unfinished::begin(&folder)?;
-            Unfinished::write(file.0.as_file(), &content, 0)?;
+            let file = UnfinishedFile::begin(&folder)?;
+            UnfinishedFile::write(file.0.as_file(), &content, 0)?;
             file.finish(&path, &how.mode)
         })
         .await
@@ -165,9 +165,9 @@ impl ObjectStore for LocalFolder {
     ) -> Result<Box<dyn MultipartUpload>> {
         let (folder, path) = (self.folder.clone(), self.disk.path_to_filesystem(at)?);
         blocking(move || {
-            let unfinished = Unfinished::begin(&folder)?;
+            let unfinished = UnfinishedFile::begin(&folder)?;
             let file = Arc::new(unfinished.0.as_file().try_clone()?);
-            Ok(Box::new(Parts { unfinished: Some(unfinished), file, path, size: 0 }) as _)
+            Ok(Box::new(LocalUpload { unfinished: Some(unfinished), file, path, size: 0 }) as _)
         })
         .await
     }

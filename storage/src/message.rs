@@ -102,10 +102,10 @@ pub type Spelling = fn(&Term) -> Option<String>;
 /// A warning that may name a term is logged with one as its `message` field. A subscriber gets that
 /// in `Visit::record_error`, which is why this type implements [`std::error::Error`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Message(Vec<Part>);
+pub struct Message(Vec<Segment>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Part {
+enum Segment {
     Text(String),
     Term(Term),
 }
@@ -125,9 +125,9 @@ impl Message {
 
     /// The text, with each term in a host's spelling.
     pub fn spelled(&self, spelling: Spelling) -> String {
-        let text = |part: &Part| match part {
-            Part::Text(text) => text.clone(),
-            Part::Term(term) => spelling(term).unwrap_or_else(|| term.to_string()),
+        let text = |segment: &Segment| match segment {
+            Segment::Text(text) => text.clone(),
+            Segment::Term(term) => spelling(term).unwrap_or_else(|| term.to_string()),
         };
         self.0.iter().map(text).collect()
     }
@@ -143,7 +143,7 @@ impl std::error::Error for Message {}
 
 impl From<&str> for Message {
     fn from(text: &str) -> Self {
-        Self(vec![Part::Text(redact_urls(text).into_owned())])
+        Self(vec![Segment::Text(redact_urls(text).into_owned())])
     }
 }
 
@@ -155,7 +155,7 @@ impl From<String> for Message {
 
 impl From<Term> for Message {
     fn from(term: Term) -> Self {
-        Self(vec![Part::Term(term)])
+        Self(vec![Segment::Term(term)])
     }
 }
 

@@ -18,20 +18,20 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
 /// Waits for the next attempt, if there is to be one.
 pub(crate) async fn wait(attempts: usize, elapsed: Duration) -> bool {
-    let goes_on = attempts < ATTEMPTS_MIN || elapsed < RETRY_TIME;
-    if goes_on {
+    let should_retry = attempts < ATTEMPTS_MIN || elapsed < RETRY_TIME;
+    if should_retry {
         tokio::time::sleep(LONGEST_BACKOFF.min(FIRST_BACKOFF * (1 << (attempts - 1).min(16))))
             .await;
     }
-    goes_on
+    should_retry
 }
 
 /// The same for the parts of an upload.
 #[derive(Debug)]
-pub(crate) struct Parts;
+pub(crate) struct PartRetryPolicy;
 
 #[async_trait]
-impl RetryPolicy for Parts {
+impl RetryPolicy for PartRetryPolicy {
     async fn retry(&self, context: RetryContext) -> bool {
         // S3 answers a slow upload with 400.
         let is_final = matches!(context.failure, RetryFailure::Status(status) if (401..=404).contains(&status.as_u16()));

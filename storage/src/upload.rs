@@ -31,7 +31,7 @@ pub struct Uploads {
 /// One file being written. It appears whole once finished, and never if it is dropped before.
 #[derive(Debug)]
 pub struct Upload {
-    parts: mpsc::UnboundedSender<Part>,
+    parts: mpsc::UnboundedSender<QueuedPart>,
     room: Arc<Semaphore>,
     request_bytes: usize,
     filling: Vec<Bytes>,
@@ -39,7 +39,7 @@ pub struct Upload {
 }
 
 #[derive(Debug)]
-struct Part {
+struct QueuedPart {
     content: PutPayload,
     is_last: bool,
     _room: OwnedSemaphorePermit,
@@ -53,10 +53,14 @@ impl Uploads {
         Self { storage, room, request_bytes: bytes / REQUESTS_MAX, running: JoinSet::new() }
     }
 
-    /// Begins a file. Nothing of it is stored until `marked` has succeeded.
-    pub fn start(&mut self, path: String, marked: BoxFuture<'static, Result<()>>) -> Upload {
+    /// Begins a file. Nothing of it is stored until `marker_created` has succeeded.
+    pub fn start(
+        &mut self,
+        path: String,
+        marker_created: BoxFuture<'static, Result<()>>,
+    ) -> Upload {
         self.start_with(move |storage, queue| async move {
-            marked.await?;
+            marker_created.await?;
             send(&storage, &path, queue).await
         })
     }
@@ -82,7 +86,7 @@ impl Uploads {
 
     fn start_with<F: Future<Output = Result<()>> + Send + 'static>(
         &mut self,
-        send: impl FnOnce(Storage, mpsc::UnboundedReceiver<Part>) -> F,
+        send: impl FnOnce(Storage, mpsc::UnboundedReceiver<QueuedPart>) -> F,
     ) -> Upload {
         let (parts, queue) = mpsc::unbounded_channel();
         let upload = send(self.storage.clone(), queue);
@@ -143,7 +147,7 @@ impl Upload {
         let content = PutPayload::from_iter(std::mem::take(&mut self.filling));
         let charge = content.content_length().max(self.request_bytes) as u32;
         if let Ok(room) = self.room.clone().acquire_many_owned(charge).await {
-            let _upload_failed = self.parts.send(Part { content, is_last, _room: room });
+            let _upload_failed = self.parts.send(QueuedPart { content, is_last, _room: room });
         }
     }
 }
@@ -156,7 +160,7 @@ fn stopped(cause: tokio::task::JoinError) -> Error {
 async fn send(
     storage: &Storage,
     path: &str,
-    mut queue: mpsc::UnboundedReceiver<Part>,
+    mut queue: mpsc::UnboundedReceiver<QueuedPart>,
 ) -> Result<()> {
     let Some(first) = queue.recv().await else { return Ok(()) };
     if first.is_last {
@@ -169,12 +173,13 @@ async fn send(
 async fn send_multipart(
     storage: &Storage,
     path: &str,
-    first: Part,
-    queue: mpsc::UnboundedReceiver<Part>,
+    first: QueuedPart,
+    queue: mpsc::UnboundedReceiver<QueuedPart>,
 ) -> Result<bool> {
     let mut multipart = storage
         .request("write", path, |store, key| async move {
-            let options = PutMultipartOptions::default().with_retry_policy(Arc::new(retry::Parts));
+            let options =
+                PutMultipartOptions::default().with_retry_policy(Arc::new(retry::PartRetryPolicy));
             store.put_multipart_opts(&key, options).await
         })
         .await?;
@@ -200,13 +205,13 @@ async fn send_multipart(
 /// Returns the file's size, or nothing if its writer gave it up.
 async fn send_parts(
     multipart: &mut dyn MultipartUpload,
-    first: Part,
-    mut queue: mpsc::UnboundedReceiver<Part>,
+    first: QueuedPart,
+    mut queue: mpsc::UnboundedReceiver<QueuedPart>,
 ) -> object_store::Result<Option<u64>> {
     let mut in_flight = JoinSet::new();
     let (mut size, mut is_whole) = (0, false);
     let mut next = Some(first);
-    while let Some(Part { content, is_last, _room }) = next {
+    while let Some(QueuedPart { content, is_last, _room }) = next {
         size += content.content_length() as u64;
         is_whole = is_last;
         let request = multipart.put_part(content);

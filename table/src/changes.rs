@@ -51,8 +51,8 @@ impl Kind {
     }
 
     /// An upsert that sets only the columns of the layout's shape with this index.
-    pub fn partial(shape: usize) -> Option<Self> {
-        u16::try_from((shape + 1) << Self::FLAG_BITS).ok().map(Self)
+    pub fn partial(column_mask: usize) -> Option<Self> {
+        u16::try_from((column_mask + 1) << Self::FLAG_BITS).ok().map(Self)
     }
 
     /// The index of its shape, if it is partial.
@@ -91,7 +91,7 @@ pub struct Layout {
     payload: Fields,
     ordering: Arc<[usize]>,
     /// For each kind of partial row, whether it sets each payload column.
-    shapes: Arc<[Vec<bool>]>,
+    column_masks: Arc<[Vec<bool>]>,
 }
 
 impl Layout {
@@ -112,7 +112,7 @@ impl Layout {
                 .iter()
                 .filter_map(|name| Some(PAYLOAD + payload.find(name)?.0))
                 .collect(),
-            shapes: Arc::default(),
+            column_masks: Arc::default(),
             payload,
         }
     }
@@ -140,12 +140,12 @@ impl Layout {
         Self::new(fields, &names)
     }
 
-    pub(crate) fn shapes(&self) -> &[Vec<bool>] {
-        &self.shapes
+    pub(crate) fn column_masks(&self) -> &[Vec<bool>] {
+        &self.column_masks
     }
 
-    pub(crate) fn with_shapes(&self, shapes: Vec<Vec<bool>>) -> Self {
-        Self { shapes: shapes.into(), ..self.clone() }
+    pub(crate) fn with_column_masks(&self, column_masks: Vec<Vec<bool>>) -> Self {
+        Self { column_masks: column_masks.into(), ..self.clone() }
     }
 
     /// A batch of groups, keys, kinds and the payload.

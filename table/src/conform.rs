@@ -30,14 +30,14 @@ pub enum Origin {
     Stored,
 }
 
-struct Misfit {
+struct ConversionError {
     /// The field, from the innermost name outwards.
     path: Vec<String>,
     row: Option<usize>,
     complaint: String,
 }
 
-impl Misfit {
+impl ConversionError {
     fn new(row: Option<usize>, complaint: impl Into<String>) -> Self {
         Self { path: Vec::new(), row, complaint: complaint.into() }
     }
@@ -48,7 +48,7 @@ impl Misfit {
     }
 }
 
-impl From<ArrowError> for Misfit {
+impl From<ArrowError> for ConversionError {
     fn from(cause: ArrowError) -> Self {
         Self::new(None, format!("cannot be converted: {cause}"))
     }
@@ -71,7 +71,7 @@ pub fn conform_columns(
         fields,
         origin,
     )
-    .map_err(|Misfit { mut path, row, complaint }| {
+    .map_err(|ConversionError { mut path, row, complaint }| {
         path.reverse();
         let error = error!(InvalidInput, "field `{}` {complaint}", path.join("."));
         row.map_or(error.clone(), |row| error.at_row(row))
@@ -83,7 +83,7 @@ fn children<'a>(
     rows: usize,
     fields: &Fields,
     origin: Origin,
-) -> Result<Vec<ArrayRef>, Misfit> {
+) -> Result<Vec<ArrayRef>, ConversionError> {
     let mut columns = vec![None; fields.len()];
     let mut by_name = None;
     for (position, (name, column)) in given.enumerate() {
@@ -98,7 +98,7 @@ fn children<'a>(
         let complaint = match at {
             Some(at) if columns[at].is_none() => {
                 let conformed = conform(column, fields[at].data_type(), origin);
-                columns[at] = Some(conformed.map_err(|misfit| misfit.inside(name))?);
+                columns[at] = Some(conformed.map_err(|error| error.inside(name))?);
                 continue;
             }
             None if origin == Origin::Stored || !has_known_type(column) => continue,
@@ -107,7 +107,7 @@ fn children<'a>(
                 "is not in the table's schema, which is frozen. Remove it, or add it with a wider schema"
             }
         };
-        return Err(Misfit::new(None, complaint).inside(name));
+        return Err(ConversionError::new(None, complaint).inside(name));
     }
     let filled = columns.into_iter().zip(fields);
     Ok(filled
@@ -120,7 +120,7 @@ fn has_known_type(column: &ArrayRef) -> bool {
     typed_part(&Arc::new(Field::new("", column.data_type().clone(), true))).is_some()
 }
 
-fn conform(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Misfit> {
+fn conform(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, ConversionError> {
     use DataType::*;
     match (array.data_type(), to) {
         (Dictionary(..), _) => {
@@ -163,7 +163,7 @@ fn conform(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, 
             let columns = children(given, record.len(), fields, origin)?;
             for (column, field) in columns.iter().zip(fields) {
                 check_required(column, field, record.nulls())
-                    .map_err(|misfit| misfit.inside(field.name()))?;
+                    .map_err(|error| error.inside(field.name()))?;
             }
             Ok(Arc::new(StructArray::try_new(fields.clone(), columns, record.nulls().cloned())?))
         }
@@ -177,7 +177,7 @@ fn nested(
     values: &ArrayRef,
     field: &Field,
     origin: Origin,
-) -> Result<(OffsetBuffer<i32>, ArrayRef), Misfit> {
+) -> Result<(OffsetBuffer<i32>, ArrayRef), ConversionError> {
     let (start, end) = (offsets[0], offsets[offsets.len() - 1]);
     let offsets =
         if start == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
@@ -185,11 +185,11 @@ fn nested(
         conform(&values.slice(start as usize, (end - start) as usize), field.data_type(), origin);
     match values.and_then(|values| check_required(&values, field, None).map(|()| values)) {
         Ok(values) => Ok((offsets, values)),
-        Err(misfit) => {
-            let row = misfit
+        Err(error) => {
+            let row = error
                 .row
                 .map(|value| offsets.partition_point(|offset| *offset as usize <= value) - 1);
-            Err(Misfit { row, ..misfit })
+            Err(ConversionError { row, ..error })
         }
     }
 }
@@ -198,14 +198,14 @@ fn check_required(
     column: &ArrayRef,
     field: &Field,
     parent: Option<&NullBuffer>,
-) -> Result<(), Misfit> {
+) -> Result<(), ConversionError> {
     if field.is_nullable() || column.null_count() == 0 {
         return Ok(());
     }
     match (0..column.len())
         .find(|row| column.is_null(*row) && parent.is_none_or(|parent| parent.is_valid(*row)))
     {
-        Some(row) => Err(Misfit::new(
+        Some(row) => Err(ConversionError::new(
             Some(row),
             "holds a null, which the table's schema forbids. Give it a value",
         )),
@@ -236,7 +236,7 @@ fn family(data_type: &DataType) -> Family {
     }
 }
 
-fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Misfit> {
+fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, ConversionError> {
     let from = array.data_type();
     let converted = match (from, to) {
         _ if from == to => array.clone(),
@@ -263,7 +263,7 @@ fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Mis
         _ if family(from) == family(to) && family(to) != Family::Other => cast_exactly(array, to)?,
         _ => {
             let (from, to) = (type_name(from), type_name(to));
-            return Err(Misfit::new(
+            return Err(ConversionError::new(
                 None,
                 format!("has type {from}, but the table's is {to}. Convert it"),
             ));
@@ -283,7 +283,11 @@ fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Mis
 }
 
 /// Turns local times in `zone` into instants if `counts` has a zone, and otherwise the reverse.
-fn shift_times(given: &ArrayRef, counts: &ArrayRef, zone: TimeZone) -> Result<ArrayRef, Misfit> {
+fn shift_times(
+    given: &ArrayRef,
+    counts: &ArrayRef,
+    zone: TimeZone,
+) -> Result<ArrayRef, ConversionError> {
     let to = counts.data_type();
     let micros_per_unit =
         if matches!(to, DataType::Timestamp(TimeUnit::Millisecond, _)) { 1000 } else { 1 };
@@ -295,7 +299,10 @@ fn shift_times(given: &ArrayRef, counts: &ArrayRef, zone: TimeZone) -> Result<Ar
         };
         shifted.map(|micros| micros / micros_per_unit).map_err(|why| {
             let value = array_value_to_string(given, row).unwrap_or_default();
-            Misfit::new(Some(row), format!("holds {value}, which {why}. Give the times a zone"))
+            ConversionError::new(
+                Some(row),
+                format!("holds {value}, which {why}. Give the times a zone"),
+            )
         })
     };
     let counts = cast(counts, &DataType::Int64)?;
@@ -306,7 +313,7 @@ fn shift_times(given: &ArrayRef, counts: &ArrayRef, zone: TimeZone) -> Result<Ar
 }
 
 /// Casts, and proves by casting back that no value has changed.
-fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
+fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ConversionError> {
     if array.data_type() == to {
         return Ok(array.clone());
     }
@@ -327,7 +334,7 @@ fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
     }
 }
 
-fn does_not_fit(array: &ArrayRef, row: usize, to: &DataType) -> Misfit {
+fn does_not_fit(array: &ArrayRef, row: usize, to: &DataType) -> ConversionError {
     let value: String =
         array_value_to_string(array, row).unwrap_or_default().chars().take(SHOWN_CHARS).collect();
     let unit = if let DataType::Timestamp(unit, _) = to {
@@ -336,7 +343,7 @@ fn does_not_fit(array: &ArrayRef, row: usize, to: &DataType) -> Misfit {
         String::new()
     };
     let to = type_name(to);
-    Misfit::new(
+    ConversionError::new(
         Some(row),
         format!(
             "holds {value}, which does not fit its type, {to}{unit}. Round or mend the value, or give a new table a wider type"

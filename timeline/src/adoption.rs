@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weir_storage::{Result, Term, fail};
 
-use crate::{MetaClient, Properties, ownership};
+use crate::{MetaClient, Properties, heartbeat};
 
 const METADATA_TABLE: &str = ".hoodie/metadata";
 
@@ -16,10 +16,10 @@ impl MetaClient {
     pub async fn check_no_writer(&self, trusts_heartbeats: bool) -> Result<()> {
         let (storage, clock) = (self.storage(), &*self.context.clock);
         let table = storage.location();
-        if let Some((job, _)) = ownership::living_owner(storage, clock, self.standing()).await? {
+        if let Some((job, _)) = heartbeat::live_owner(storage, clock, self.log_state()).await? {
             fail!(Owned, "the job `{job}` is writing {table}. Stop it first");
         }
-        if let Some(instant) = ownership::beating(storage, clock).await?.first() {
+        if let Some(instant) = heartbeat::live_instants(storage, clock).await?.first() {
             fail!(
                 Owned,
                 "another writer of {table} is alive: instant {instant} has a heartbeat. Stop it, and wait 2 minutes"

@@ -18,7 +18,7 @@ const HELD_BY_LOGS_MAX: usize = 5000;
 
 /// What keeps instants on the active timeline that would otherwise be archived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
+pub enum ArchivalBlocker {
     /// An instant that is not completed.
     Pending(Instant),
     /// The first savepoint.
@@ -37,7 +37,7 @@ impl MetaClient {
         &self,
         retention: Retention,
         is_compacted: bool,
-    ) -> (Vec<Instant>, Option<Hold>) {
+    ) -> (Vec<Instant>, Option<ArchivalBlocker>) {
         let (min, max) = retention.active_commits();
         let commits: Vec<_> = self.timeline.commits().map(|commit| commit.time).collect();
         if commits.len() <= max {
@@ -50,10 +50,10 @@ impl MetaClient {
             waits_for_logs
                 .then(|| self.oldest_active_log())
                 .flatten()
-                .map(|it| (it, Hold::Log(it))),
-            self.timeline.pending().next().map(|it| (it.time, Hold::Pending(*it))),
-            self.timeline.savepoints().next().map(|time| (time, Hold::Savepoint(time))),
-            replaced.map(|time| (time, Hold::Uncleaned(time))),
+                .map(|it| (it, ArchivalBlocker::Log(it))),
+            self.timeline.pending().next().map(|it| (it.time, ArchivalBlocker::Pending(*it))),
+            self.timeline.savepoints().next().map(|time| (time, ArchivalBlocker::Savepoint(time))),
+            replaced.map(|time| (time, ArchivalBlocker::Uncleaned(time))),
         ];
         let due = commits[commits.len() - min];
         let hold = holds.into_iter().flatten().filter(|it| it.0 < due).min_by_key(|it| it.0);
@@ -159,7 +159,7 @@ impl MetaClient {
         let mut left = markers::instants(storage).await?;
         left.extend(attempt::instants(storage).await?);
         for time in left.into_iter().filter(|time| is_passed(*time)) {
-            self.tidy_after(time, Vec::new()).await?;
+            self.cleanup_after(time, Vec::new()).await?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use weir_storage::{Result, Storage, fail, new_uuid};
 use crate::meta_client::TableContext;
 use crate::{
     DataFileName, FileId, Instant, InstantTime, Marker, MarkerStore, MarkerType, MetaClient, State,
-    Timeline, file_path, markers, ownership,
+    Timeline, file_path, heartbeat, markers,
 };
 
 const FOLDER: &str = ".hoodie/.weir/plans";
@@ -92,14 +92,14 @@ impl Attempt {
     /// Shows weir and Java that the attempt is alive.
     pub async fn renew(&self) -> Result<()> {
         let TableContext { storage, clock, .. } = &self.context;
-        ownership::write_sign(storage, &lease_path(self.plan), Some(&**clock)).await?;
-        ownership::beat(storage, self.plan).await
+        heartbeat::write(storage, &lease_path(self.plan), Some(&**clock)).await?;
+        heartbeat::renew_instant(storage, self.plan).await
     }
 
     /// Lets the next attempt begin at once. It adopts the files that this one has finished.
     pub async fn give_up(&self) -> Result<()> {
-        ownership::write_sign(&self.context.storage, &lease_path(self.plan), None).await?;
-        ownership::stop_beating(&self.context.storage, self.plan).await
+        heartbeat::write(&self.context.storage, &lease_path(self.plan), None).await?;
+        heartbeat::delete_instant(&self.context.storage, self.plan).await
     }
 }
 
@@ -107,9 +107,9 @@ impl MetaClient {
     /// Who runs a pending plan. Another engine has it for `timeout`, and while its heart beats.
     pub async fn runner(&self, plan: &Instant, timeout: Duration) -> Result<Runner> {
         let TableContext { storage, clock, .. } = &self.context;
-        let lease = ownership::read_sign(storage, &lease_path(plan.time)).await?;
-        if let Some(sign) = lease.filter(|sign| sign.age(&**clock) < LEASE_LIFETIME) {
-            return Ok(Runner::Weir(sign.unix_seconds));
+        let lease = heartbeat::read(storage, &lease_path(plan.time)).await?;
+        if let Some(lease) = lease.filter(|lease| lease.age(&**clock) < LEASE_LIFETIME) {
+            return Ok(Runner::Weir(lease.unix_seconds));
         }
         if plan.state == State::Requested
             || lease.is_some() && self.foreign_files(plan.time).await?.is_empty()
@@ -118,7 +118,7 @@ impl MetaClient {
         }
         let begun = storage.modified(&plan.path(State::Inflight)).await?;
         let is_alive = begun.is_some_and(|begun| begun + timeout > clock.now())
-            || ownership::beating(storage, &**clock).await?.contains(&plan.time);
+            || heartbeat::live_instants(storage, &**clock).await?.contains(&plan.time);
         Ok(if is_alive { Runner::Foreign } else { Runner::Nobody })
     }
 
@@ -156,13 +156,13 @@ impl MetaClient {
 
     /// Clears away after an instant that is no longer pending: the marked files and the `written`
     /// ones that no commit lists, then its markers, staged files and signs of life.
-    pub async fn tidy_after(&self, time: InstantTime, mut written: Vec<String>) -> Result<()> {
+    pub async fn cleanup_after(&self, time: InstantTime, mut written: Vec<String>) -> Result<()> {
         let storage = self.storage();
         written.extend(markers::marked_files(storage, time).await?);
         self.delete_unlisted(written).await?;
         markers::delete(storage, time).await?;
         storage.delete_folder(&folder(time)).await?;
-        ownership::stop_beating(storage, time).await
+        heartbeat::delete_instant(storage, time).await
     }
 
     pub(crate) async fn delete_unlisted(&self, mut paths: Vec<String>) -> Result<()> {

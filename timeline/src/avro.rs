@@ -7,20 +7,20 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use weir_storage::{Error, Result};
 
-pub(crate) type Failed = Box<dyn std::error::Error>;
+pub(crate) type AvroError = Box<dyn std::error::Error>;
 
-pub(crate) fn to_value(schema: &Schema, record: &impl Serialize) -> Result<Avro, Failed> {
+pub(crate) fn to_value(schema: &Schema, record: &impl Serialize) -> Result<Avro, AvroError> {
     Ok(Avro::try_from(serde_json::to_value(record)?)?.resolve(schema)?)
 }
 
-pub(crate) fn from_json<T: DeserializeOwned>(mut record: Value) -> Result<T, Failed> {
+pub(crate) fn from_json<T: DeserializeOwned>(mut record: Value) -> Result<T, AvroError> {
     drop_nulls(&mut record);
     Ok(serde_json::from_value(record)?)
 }
 
 /// An Avro container with one record. Fields that `record` lacks take the schema's defaults.
 pub(crate) fn to_avro(schema: &Schema, record: &impl Serialize) -> Vec<u8> {
-    let encode = || -> Result<_, Failed> {
+    let encode = || -> Result<_, AvroError> {
         let record = to_value(schema, record)?;
         let mut writer = apache_avro::Writer::new(schema, Vec::new())?;
         writer.append_value(record)?;
@@ -31,7 +31,7 @@ pub(crate) fn to_avro(schema: &Schema, record: &impl Serialize) -> Vec<u8> {
 
 /// Reads a timeline file: an Avro container, or the JSON that an upgraded table keeps.
 pub(crate) fn from_avro<T: DeserializeOwned>(file: &str, content: &[u8]) -> Result<T> {
-    let decode = || -> Result<T, Failed> {
+    let decode = || -> Result<T, AvroError> {
         let record = match content.first() {
             None => return Err("it is empty".into()),
             Some(b'{') => serde_json::from_slice(content)?,

@@ -12,7 +12,7 @@ use apache_avro::{Reader, Schema, Writer};
 use serde_json::Value;
 use weir_storage::{Error, Result};
 
-use crate::avro::{Failed, from_avro, from_json, to_value};
+use crate::avro::{AvroError, from_avro, from_json, to_value};
 use crate::{CommitMetadata, WriteStat, record_schemas};
 
 const STATS_FIELD: &str = "partitionToWriteStats";
@@ -29,7 +29,7 @@ impl CommitMetadata {
     }
 }
 
-fn try_encode(metadata: &CommitMetadata) -> Result<Vec<u8>, Failed> {
+fn try_encode(metadata: &CommitMetadata) -> Result<Vec<u8>, AvroError> {
     let schema =
         if metadata.is_replace() { &*record_schemas::REPLACE } else { &*record_schemas::COMMIT };
     let Schema::Record(record) = schema else { return Err("it is no record".into()) };
@@ -73,7 +73,7 @@ pub(crate) fn decode(name: &str, content: &[u8]) -> Result<CommitMetadata> {
     try_decode(content).map_err(|cause| Error::damaged(name, cause))
 }
 
-fn try_decode(mut input: &[u8]) -> Result<CommitMetadata, Failed> {
+fn try_decode(mut input: &[u8]) -> Result<CommitMetadata, AvroError> {
     let Schema::Record(record) = Reader::new(&mut input)?.writer_schema().clone() else {
         return Err("it holds no record".into());
     };
@@ -96,7 +96,7 @@ fn try_decode(mut input: &[u8]) -> Result<CommitMetadata, Failed> {
     Ok(metadata)
 }
 
-fn read_stats(schema: &Schema, input: &mut &[u8]) -> Result<Stats, Failed> {
+fn read_stats(schema: &Schema, input: &mut &[u8]) -> Result<Stats, AvroError> {
     let (reader, mut stats) = (GenericDatumReader::builder(schema).build()?, Stats::new());
     each_item(input, |input| {
         let Avro::String(partition) = read(&Schema::String, input)? else {
@@ -114,8 +114,8 @@ fn read_stats(schema: &Schema, input: &mut &[u8]) -> Result<Stats, Failed> {
 /// Walks the chunks of an array or a map.
 fn each_item(
     input: &mut &[u8],
-    mut item: impl FnMut(&mut &[u8]) -> Result<(), Failed>,
-) -> Result<(), Failed> {
+    mut item: impl FnMut(&mut &[u8]) -> Result<(), AvroError>,
+) -> Result<(), AvroError> {
     loop {
         let count = long(input)?;
         if count == 0 {
@@ -127,11 +127,11 @@ fn each_item(
     }
 }
 
-fn read(schema: &Schema, input: &mut &[u8]) -> Result<Avro, Failed> {
+fn read(schema: &Schema, input: &mut &[u8]) -> Result<Avro, AvroError> {
     Ok(GenericDatumReader::builder(schema).build()?.read_value(input)?)
 }
 
-fn long(input: &mut &[u8]) -> Result<i64, Failed> {
+fn long(input: &mut &[u8]) -> Result<i64, AvroError> {
     match read(&Schema::Long, input)? {
         Avro::Long(number) => Ok(number),
         _ => Err("it is cut short".into()),

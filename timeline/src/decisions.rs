@@ -50,7 +50,7 @@ pub(crate) struct OpenInstant {
 
 /// What all decisions so far add up to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct LogState {
     /// The table's identity: the id of its first entry, or of its first after format 1.
     #[serde(default)]
     pub(crate) table: Option<Uuid>,
@@ -125,7 +125,7 @@ mod as_base64 {
     }
 }
 
-impl Standing {
+impl LogState {
     pub(crate) fn is_open(&self, time: InstantTime) -> bool {
         self.open.iter().any(|open| open.time == time)
     }
@@ -180,7 +180,8 @@ struct Entry {
     /// Tells this write from an equal one of another process.
     id: Uuid,
     decision: Decision,
-    standing: Standing,
+    #[serde(rename = "standing")]
+    log_state: LogState,
 }
 
 /// The numbers of the stored entries, each with the entity tag that the listing gave it.
@@ -201,7 +202,7 @@ struct Head {
 pub(crate) struct DecisionLog {
     storage: Storage,
     head: Head,
-    standing: Standing,
+    log_state: LogState,
     /// The last decision, until it is known to be carried out.
     pub(crate) unfinished: Option<Decision>,
 }
@@ -211,7 +212,7 @@ impl DecisionLog {
         let mut log = Self {
             storage: storage.clone(),
             head: Head::default(),
-            standing: Standing::default(),
+            log_state: LogState::default(),
             unfinished: None,
         };
         log.reload().await.map(|()| log)
@@ -222,7 +223,7 @@ impl DecisionLog {
         // An entry that is gone was trimmed since the listing, so there are later ones.
         while let Some((number, e_tag)) = self.later_entry().await? {
             if let Some(entry) = self.read(number).await? {
-                if self.standing.table.is_some() && entry.standing.table != self.standing.table {
+                if self.log_state.table.is_some() && entry.log_state.table != self.log_state.table {
                     return Err(table_replaced(&self.storage));
                 }
                 self.advance(number, e_tag, entry);
@@ -233,7 +234,7 @@ impl DecisionLog {
     }
 
     fn advance(&mut self, number: u64, e_tag: Option<String>, entry: Entry) {
-        (self.head, self.standing) = (Head { number, id: entry.id, e_tag }, entry.standing);
+        (self.head, self.log_state) = (Head { number, id: entry.id, e_tag }, entry.log_state);
         self.unfinished = Some(entry.decision);
     }
 
@@ -242,13 +243,13 @@ impl DecisionLog {
         content.map(|it| from_versioned(&self.storage.absolute(&path(number)), &it)).transpose()
     }
 
-    pub(crate) fn standing(&self) -> &Standing {
-        &self.standing
+    pub(crate) fn log_state(&self) -> &LogState {
+        &self.log_state
     }
 
     /// Notes that the last decision, a commit, is void.
     pub(crate) fn forget_commit(&mut self, instant: InstantTime) {
-        self.standing.committed.retain(|time| *time != instant);
+        self.log_state.committed.retain(|time| *time != instant);
     }
 
     /// The log as it is now, if another process has appended since.
@@ -257,7 +258,7 @@ impl DecisionLog {
             return Ok(None);
         }
         let log = Self::load(&self.storage).await?;
-        if self.standing.table.is_some() && log.standing.table != self.standing.table {
+        if self.log_state.table.is_some() && log.log_state.table != self.log_state.table {
             return Err(table_replaced(&self.storage));
         }
         Ok(Some(log))
@@ -274,7 +275,7 @@ impl DecisionLog {
             return Ok(false);
         }
         let number = self.head.number + 1;
-        let entry = Entry { id, standing: self.standing.after(id, &decision), decision };
+        let entry = Entry { id, log_state: self.log_state.after(id, &decision), decision };
         if self.storage.create(&path(number), to_versioned(&entry)).await? == Created::Theirs {
             return Ok(false);
         }
@@ -307,14 +308,14 @@ impl DecisionLog {
             let listing: Listing = files
                 .filter_map(|it| Some((it.path.strip_suffix(".json")?.parse().ok()?, it.e_tag)))
                 .collect();
-            if self.goes_on_in(&listing).await? {
+            if self.continues_in(&listing).await? {
                 return Ok(listing);
             }
         }
         Err(table_replaced(&self.storage))
     }
 
-    async fn goes_on_in(&self, listing: &Listing) -> Result<bool> {
+    async fn continues_in(&self, listing: &Listing) -> Result<bool> {
         let Head { number, id, e_tag } = &self.head;
         // Once the entry may have been trimmed, the identity in the last one tells.
         if *number == 0 || listing.range(number + ENTRIES_KEPT..).next().is_some() {

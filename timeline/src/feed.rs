@@ -13,27 +13,32 @@ use crate::{
 
 /// Finds the commits that have completed since the last look.
 #[derive(Debug)]
-pub struct Feed {
+pub struct CommitFeed {
     storage: Storage,
     /// The completion time of the last commit that was found.
     cursor: InstantTime,
     /// No instant before this one is still to be found. While it is active, none after it is archived.
     oldest_open: Option<InstantTime>,
     /// A commit that was seen, and that this table so has for good.
-    witness: Option<InstantTime>,
+    known_commit: Option<InstantTime>,
 }
 
-impl Feed {
+impl CommitFeed {
     /// For the commits completed after `cursor`, of a table whose files were `view` just now.
     pub fn new(storage: Storage, cursor: InstantTime, view: &View) -> Self {
         let first_active = view.commits().keys().next().copied();
         let oldest_open = first_active.filter(|_| !view.has_archived_after(cursor));
-        Self { storage, cursor, oldest_open, witness: view.commits().keys().next_back().copied() }
+        Self {
+            storage,
+            cursor,
+            oldest_open,
+            known_commit: view.commits().keys().next_back().copied(),
+        }
     }
 
     /// Fails unless `timeline` goes on from the last one that was seen.
     async fn check_same_table(&mut self, timeline: &Timeline) -> Result<()> {
-        if let Some(time) = self.witness.filter(|time| timeline.get(*time).is_none())
+        if let Some(time) = self.known_commit.filter(|time| timeline.get(*time).is_none())
             && !View::archived_commits(&self.storage, Some(time), Some(time))
                 .await?
                 .contains_key(&time)
@@ -45,12 +50,13 @@ impl Feed {
                 self.storage.location()
             );
         }
-        self.witness = timeline.commits().next_back().map(|commit| commit.time).or(self.witness);
+        self.known_commit =
+            timeline.commits().next_back().map(|commit| commit.time).or(self.known_commit);
         Ok(())
     }
 
     /// The new commits, oldest first.
-    pub async fn look(&mut self) -> Result<Vec<Instant>> {
+    pub async fn poll(&mut self) -> Result<Vec<Instant>> {
         let timeline = Timeline::load(&self.storage).await?;
         self.check_same_table(&timeline).await?;
         let newest = timeline.commits().filter_map(Instant::completed).max();

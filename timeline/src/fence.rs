@@ -42,8 +42,8 @@ impl Fence {
         }
         let log = tokio::time::timeout(CHECK_TIME_MAX, DecisionLog::load(&self.storage)).await;
         let Ok(Ok(log)) = log else { return error };
-        match &log.standing().owner {
-            _ if self.table.is_some() && log.standing().table != self.table => {
+        match &log.log_state().owner {
+            _ if self.table.is_some() && log.log_state().table != self.table => {
                 table_replaced(&self.storage)
             }
             Some(other) if *other != self.owner && Some(other) != self.predecessor.as_ref() => {

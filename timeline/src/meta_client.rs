@@ -11,7 +11,7 @@ use futures::future::{OptionFuture, join};
 use uuid::Uuid;
 use weir_storage::{Clock, Ids, Message, Result, Storage, Term, fail, message, new_uuid};
 
-use crate::decisions::{Decision, DecisionLog, Standing, table_replaced};
+use crate::decisions::{Decision, DecisionLog, LogState, table_replaced};
 
 use crate::rollback::Rollback;
 use crate::{
@@ -100,11 +100,11 @@ impl MetaClient {
 
     /// The table's stored retention.
     pub fn retention(&self) -> Retention {
-        self.standing().retention
+        self.log_state().retention
     }
 
-    pub(crate) fn standing(&self) -> &Standing {
-        self.log.standing()
+    pub(crate) fn log_state(&self) -> &LogState {
+        self.log.log_state()
     }
 
     /// The instant time of so long ago.
@@ -151,7 +151,7 @@ impl MetaClient {
     pub(crate) async fn settle(&mut self) -> Result<()> {
         self.refresh().await?;
         if let Some(instant) = self.unfinished_instant() {
-            if self.can_reach(&instant).await? {
+            if self.can_finish(&instant).await? {
                 self.finish().await?;
                 self.refresh().await?;
             } else if self.timeline.is_pending(instant.time) {
@@ -169,7 +169,7 @@ impl MetaClient {
     pub(crate) async fn lost_commit(&self) -> Result<Option<String>> {
         let unfinished = self.unfinished_instant().map(|instant| instant.time);
         for instant in self.timeline.pending().filter(|it| Some(it.time) != unfinished) {
-            if self.standing().committed.contains(&instant.time)
+            if self.log_state().committed.contains(&instant.time)
                 && self.is_intact(instant.time).await?
             {
                 return Ok(Some(instant.path(State::Inflight)));
@@ -194,8 +194,8 @@ impl MetaClient {
     }
 
     /// A decision that Java has since rolled back or built past is void.
-    async fn can_reach(&self, instant: &Instant) -> Result<bool> {
-        let decided = instant.completed().unwrap_or(self.standing().latest_time);
+    async fn can_finish(&self, instant: &Instant) -> Result<bool> {
+        let decided = instant.completed().unwrap_or(self.log_state().latest_time);
         if self.view.commits().values().any(|other| *other > decided) {
             return Ok(false);
         }
@@ -301,7 +301,7 @@ impl MetaClient {
     }
 
     pub(crate) async fn next_time(&mut self) -> InstantTime {
-        let latest = self.latest_time.max(self.standing().latest_time);
+        let latest = self.latest_time.max(self.log_state().latest_time);
         self.latest_time = latest.next(&*self.context.clock, self.properties.zone()).await;
         self.latest_time
     }

@@ -22,13 +22,13 @@ impl MetaClient {
     /// The time that a write has reserved, if that write may still add files. A compaction may have
     /// taken it already.
     pub fn reserved_time(&self) -> Option<InstantTime> {
-        self.standing().open.iter().find(|open| !open.is_prepared)?.reserved
+        self.log_state().open.iter().find(|open| !open.is_prepared)?.reserved
     }
 
     /// The base files that are marked by the writes before `time`, or by all that are under way.
     pub async fn marked_base_files(&self, time: Option<InstantTime>) -> Result<Vec<String>> {
         let mut files = Vec::new();
-        for open in self.standing().open.iter().filter(|open| open.reserved.is_some()) {
+        for open in self.log_state().open.iter().filter(|open| open.reserved.is_some()) {
             if time.is_none_or(|time| open.time < time) {
                 files.extend(markers::marked_files(self.storage(), open.time).await?);
             }

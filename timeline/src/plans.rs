@@ -190,7 +190,7 @@ impl RewritePlan {
 
 fn metrics(slices: &[&FileSlice]) -> Value {
     let sum =
-        |figure: fn(&FileSlice) -> u64| slices.iter().map(|it| figure(it)).sum::<u64>() as f64;
+        |measure: fn(&FileSlice) -> u64| slices.iter().map(|it| measure(it)).sum::<u64>() as f64;
     let read = sum(FileSlice::bytes) / MIB;
     json!({
         "TOTAL_LOG_FILES": sum(|slice| slice.logs.len() as u64),

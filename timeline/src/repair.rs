@@ -231,7 +231,7 @@ impl MetaClient {
                 );
             }
             let written = crate::rollback::files_by_listing(storage, plan.time).await?;
-            self.tidy_after(plan.time, written).await?;
+            self.cleanup_after(plan.time, written).await?;
         }
         storage.delete(&[plan.path(State::Inflight)]).await?;
         storage.delete(&[plan.path(State::Requested)]).await

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// Thirty commits of a busy stream pass in less time than a query takes.
-const LEAST_AGE_DEFAULT: Duration = Duration::from_secs(15 * 60);
+const MIN_AGE_DEFAULT: Duration = Duration::from_secs(15 * 60);
 
 /// Which old files the cleaner keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,11 +62,12 @@ impl Retention {
                 "FILE_VERSIONS",
             ),
         ];
-        let (held, mut given) = (self.or(stored), limits.iter().filter(|it| it.1.is_some()));
-        let is_idle = self.policy.is_none() && given.clone().all(|it| it.0 != held.policy());
-        given.next().filter(|_| is_idle).map(|(_, _, limit, policy)| {
+        let (effective, mut given) = (self.or(stored), limits.iter().filter(|it| it.1.is_some()));
+        let is_ineffective =
+            self.policy.is_none() && given.clone().all(|it| it.0 != effective.policy());
+        given.next().filter(|_| is_ineffective).map(|(_, _, limit, policy)| {
             format!(
-                "clean.retain_{limit} does not count while the table keeps {held}. \
+                "clean.retain_{limit} does not count while the table keeps {effective}. \
                  Also set clean.policy=KEEP_LATEST_{policy}"
             )
         })
@@ -84,9 +85,9 @@ impl Retention {
 
     /// How long a file stays once it is replaced, however many commits follow. This holds only
     /// until the user sets a policy or a number of commits.
-    pub fn least_age(&self) -> Duration {
+    pub fn min_age(&self) -> Duration {
         let is_set = self.policy.is_some() || self.retain_commits.is_some();
-        if is_set { Duration::ZERO } else { LEAST_AGE_DEFAULT }
+        if is_set { Duration::ZERO } else { MIN_AGE_DEFAULT }
     }
 
     /// The time that [`CleanPolicy::Hours`] keeps readable.
@@ -115,8 +116,8 @@ impl Retention {
 impl fmt::Display for Retention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.policy() {
-            CleanPolicy::Commits if !self.least_age().is_zero() => {
-                let (commits, minutes) = (self.commits(), self.least_age().as_secs() / 60);
+            CleanPolicy::Commits if !self.min_age().is_zero() => {
+                let (commits, minutes) = (self.commits(), self.min_age().as_secs() / 60);
                 write!(f, "the last {commits} commits and the last {minutes} minutes")
             }
             CleanPolicy::Commits => write!(f, "the last {} commit(s)", self.commits()),

@@ -8,7 +8,7 @@ use weir_storage::{Result, Storage};
 
 use crate::avro::{from_avro, to_avro};
 use crate::{
-    Action, DataFileName, Instant, InstantTime, State, file_path, markers, ownership, partition_of,
+    Action, DataFileName, Instant, InstantTime, State, file_path, heartbeat, markers, partition_of,
     record_schemas,
 };
 
@@ -139,7 +139,7 @@ impl Rollback {
 pub(crate) async fn sweep(storage: &Storage, aborted: InstantTime) -> Result<()> {
     storage.delete(&markers::marked_files(storage, aborted).await?).await?;
     markers::delete(storage, aborted).await?;
-    ownership::stop_beating(storage, aborted).await
+    heartbeat::delete_instant(storage, aborted).await
 }
 
 /// The last resort for a write that has lost its markers: any file that it left would turn live

@@ -15,27 +15,28 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
-use crate::faults::Watching;
+use crate::faults::MonitoringConnector;
 use crate::{Result, error, fail};
 
 /// A credential does not tell when it expires, so this is well below any lifetime.
-const REUSE: Duration = Duration::from_secs(3);
+const CACHE_TIME: Duration = Duration::from_secs(3);
 
 /// Keeps a token service from being asked for every request. `object_store` renews a token ten
 /// times a second once it has under five minutes to live, which a short-lived one always has.
 #[derive(Debug)]
-struct Reused {
+struct CachedCredentials {
     source: AwsCredentialProvider,
     latest: Mutex<Option<(Instant, Arc<AwsCredential>)>>,
 }
 
 #[async_trait]
-impl CredentialProvider for Reused {
+impl CredentialProvider for CachedCredentials {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
         let mut latest = self.latest.lock().await;
-        if let Some((_, credential)) = latest.as_ref().filter(|(asked, _)| asked.elapsed() < REUSE)
+        if let Some((_, credential)) =
+            latest.as_ref().filter(|(asked, _)| asked.elapsed() < CACHE_TIME)
         {
             return Ok(credential.clone());
         }
@@ -88,11 +89,13 @@ fn check_settings(builder: &AmazonS3Builder) -> Result<()> {
 }
 
 fn build(builder: AmazonS3Builder) -> object_store::Result<AmazonS3> {
-    let mut builder = builder.with_http_connector(Watching);
+    let mut builder = builder.with_http_connector(MonitoringConnector);
     // That copy would not send the customer's key for its source.
     if builder.get_config_value(&"server_side_encryption".parse()?).as_deref() != Some("sse-c") {
         builder = builder.with_copy_if_not_exists(S3CopyIfNotExists::Multipart);
     }
     let source = builder.clone().build()?.credentials().clone();
-    builder.with_credentials(Arc::new(Reused { source, latest: Mutex::default() })).build()
+    builder
+        .with_credentials(Arc::new(CachedCredentials { source, latest: Mutex::default() }))
+        .build()
 }

@@ -26,7 +26,7 @@ use url::Url;
 
 pub use self::create::Created;
 pub use self::labels::SCOPE_LABEL;
-use crate::faults::{Watching, advice, explain, is_outage, lacks_bucket, may_pass};
+use crate::faults::{MonitoringConnector, advice, explain, is_outage, is_retryable, lacks_bucket};
 use crate::local::{self, LocalFolder};
 use crate::retry;
 use crate::s3::s3_store;
@@ -91,12 +91,12 @@ impl Storage {
             }
             "s3" | "s3a" => Ok(shared(s3_store(AmazonS3Builder::from_env().with_url(bucket))?)),
             "gs" => GoogleCloudStorageBuilder::from_env()
-                .with_http_connector(Watching)
+                .with_http_connector(MonitoringConnector)
                 .with_url(bucket)
                 .build()
                 .map(shared),
             "az" => MicrosoftAzureBuilder::from_env()
-                .with_http_connector(Watching)
+                .with_http_connector(MonitoringConnector)
                 .with_url(bucket)
                 .build()
                 .map(shared),
@@ -254,7 +254,7 @@ impl Storage {
                 loop {
                     let outcome = send(store.clone(), key.clone()).await;
                     attempts += 1;
-                    let is_retried = is_remote && outcome.as_ref().is_err_and(may_pass);
+                    let is_retried = is_remote && outcome.as_ref().is_err_and(is_retryable);
                     if !(is_retried && retry::wait(attempts, start.elapsed()).await) {
                         return (outcome, send);
                     }

@@ -9,7 +9,7 @@ use chrono::DateTime;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, error, fail};
 
-use super::text::{Spelling, Values, check_spellable};
+use super::text::{ValueFormatter, Values, check_formattable};
 
 /// The folder of null and empty values.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -61,7 +61,7 @@ impl Partitioner {
         let mut columns = Vec::new();
         for name in fields {
             let column = schema.index_of(name).map_err(Error::internal)?;
-            check_spellable(schema.field(column), "partition column")?;
+            check_formattable(schema.field(column), "partition column")?;
             columns.push((name.clone(), column));
         }
         let dates = style.date_format.as_deref().map(|pattern| {
@@ -95,8 +95,8 @@ impl Partitioner {
         if self.fields.is_empty() {
             return Ok(Partitions { paths: vec![String::new()], of_row: vec![0; rows] });
         }
-        let spellings: Vec<_> =
-            self.fields.iter().map(|(_, column)| Spelling::new(&columns[*column])).collect();
+        let formatters: Vec<_> =
+            self.fields.iter().map(|(_, column)| ValueFormatter::new(&columns[*column])).collect();
         let mut partitions = Partitions { paths: Vec::new(), of_row: Vec::with_capacity(rows) };
         // A path is spelt once for each distinct value, and several values may share one.
         let mut by_identity = HashMap::<Vec<u8>, u32>::new();
@@ -104,12 +104,13 @@ impl Partitioner {
         let (mut identity, mut previous, mut index) = (Vec::new(), Vec::new(), 0);
         for row in 0..rows {
             identity.clear();
-            spellings.iter().for_each(|spelling| self.identify(spelling, row, &mut identity));
+            formatters.iter().for_each(|formatter| self.identify(formatter, row, &mut identity));
             if identity != previous {
                 index = match by_identity.get(&identity) {
                     Some(known) => *known,
                     None => {
-                        let path = self.path(&spellings, row).map_err(|error| error.at_row(row))?;
+                        let path =
+                            self.path(&formatters, row).map_err(|error| error.at_row(row))?;
                         let index = *by_path.entry(path).or_insert_with_key(|path| {
                             partitions.paths.push(path.clone());
                             partitions.paths.len() as u32 - 1
@@ -126,30 +127,30 @@ impl Partitioner {
     }
 
     /// Appends bytes that are equal for values with the same folder, and cheaper than its name.
-    fn identify(&self, spelling: &Spelling<'_>, row: usize, out: &mut Vec<u8>) {
-        out.push(spelling.is_null(row).into());
-        match &spelling.values {
-            _ if spelling.is_null(row) => {}
+    fn identify(&self, formatter: &ValueFormatter<'_>, row: usize, out: &mut Vec<u8>) {
+        out.push(formatter.is_null(row).into());
+        match &formatter.values {
+            _ if formatter.is_null(row) => {}
             Values::Int(values) | Values::Date(values) => out.extend(values[row].to_le_bytes()),
             Values::Long(values) => {
                 let step = self.dates.as_ref().map_or(1, |dates| dates.units_per_minute);
                 out.extend(values[row].div_euclid(step).to_le_bytes());
             }
             _ => {
-                spelling.write(row, out);
+                formatter.write(row, out);
                 // No text holds this byte.
                 out.push(0xFF);
             }
         }
     }
 
-    fn path(&self, spellings: &[Spelling<'_>], row: usize) -> Result<String> {
+    fn path(&self, formatters: &[ValueFormatter<'_>], row: usize) -> Result<String> {
         let mut folders = Vec::new();
-        for ((name, _), spelling) in self.fields.iter().zip(spellings) {
+        for ((name, _), formatter) in self.fields.iter().zip(formatters) {
             let refuse =
                 |complaint: &str| error!(InvalidInput, "partition field `{name}` {complaint}");
             let value = self
-                .value(spelling, row)
+                .value(formatter, row)
                 .ok_or_else(|| refuse("is out of range. Mend the value"))?;
             if self.dates.is_none() {
                 let has_levels = self.is_nested && !value.split('/').any(str::is_empty);
@@ -177,15 +178,15 @@ impl Partitioner {
         Ok(folders.join("/"))
     }
 
-    fn value(&self, spelling: &Spelling<'_>, row: usize) -> Option<String> {
+    fn value(&self, formatter: &ValueFormatter<'_>, row: usize) -> Option<String> {
         let Some(dates) = &self.dates else {
             let mut text = Vec::new();
-            let is_spelt = spelling.is_null(row) || spelling.write(row, &mut text);
-            return String::from_utf8(text).ok().filter(|_| is_spelt);
+            let is_formatted = formatter.is_null(row) || formatter.write(row, &mut text);
+            return String::from_utf8(text).ok().filter(|_| is_formatted);
         };
-        let minutes = match &spelling.values {
-            Values::Date(days) if !spelling.is_null(row) => i64::from(days[row]) * 24 * 60,
-            Values::Long(times) if !spelling.is_null(row) => {
+        let minutes = match &formatter.values {
+            Values::Date(days) if !formatter.is_null(row) => i64::from(days[row]) * 24 * 60,
+            Values::Long(times) if !formatter.is_null(row) => {
                 times[row].div_euclid(dates.units_per_minute)
             }
             // Java takes a null for the number 1 in the column's unit.

@@ -5,7 +5,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Schema;
 use weir_storage::{Error, Result, error};
 
-use super::text::{Spelling, Values, check_spellable};
+use super::text::{ValueFormatter, Values, check_formattable};
 
 const NULL: &[u8] = b"__null__";
 const EMPTY: &[u8] = b"__empty__";
@@ -13,12 +13,12 @@ const EMPTY: &[u8] = b"__empty__";
 /// Makes the keys of one table.
 #[derive(Clone, Debug)]
 pub struct KeyBuilder {
-    parts: Vec<Part>,
+    key_fields: Vec<KeyField>,
     is_named: bool,
 }
 
 #[derive(Clone, Debug)]
-struct Part {
+struct KeyField {
     name: String,
     column: usize,
     /// What stands before the value: nothing, `name:` or `,name:`.
@@ -51,28 +51,35 @@ impl KeyBuilder {
         is_named: bool,
     ) -> Result<Self> {
         let is_named = is_named || fields.len() > 1;
-        let part = |(position, name): (usize, &String)| {
+        let field = |(position, name): (usize, &String)| {
             let column = schema.index_of(name).map_err(Error::internal)?;
-            check_spellable(schema.field(column), "key")?;
+            check_formattable(schema.field(column), "key")?;
             let comma = if position > 0 { "," } else { "" };
             let label = if is_named { format!("{comma}{name}:").into_bytes() } else { Vec::new() };
-            Ok(Part { name: name.clone(), column, label, is_hashed: hashed.contains(name) })
+            Ok(KeyField { name: name.clone(), column, label, is_hashed: hashed.contains(name) })
         };
-        Ok(Self { parts: fields.iter().enumerate().map(part).collect::<Result<_>>()?, is_named })
+        Ok(Self {
+            key_fields: fields.iter().enumerate().map(field).collect::<Result<_>>()?,
+            is_named,
+        })
     }
 
     /// The keys of the rows in `columns`, which are the schema's.
     pub fn build(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
-        let parts: Vec<_> =
-            self.parts.iter().map(|part| (part, Spelling::new(&columns[part.column]))).collect();
+        let key_fields: Vec<_> = self
+            .key_fields
+            .iter()
+            .map(|field| (field, ValueFormatter::new(&columns[field.column])))
+            .collect();
         let mut text = Vec::with_capacity(
-            rows * self.parts.iter().map(|part| part.label.len() + 8).sum::<usize>(),
+            rows * self.key_fields.iter().map(|field| field.label.len() + 8).sum::<usize>(),
         );
         let mut offsets = Vec::with_capacity(rows + 1);
         let mut hashes = Vec::with_capacity(rows);
         offsets.push(0);
         for row in 0..rows {
-            hashes.push(self.write(&parts, row, &mut text).map_err(|error| error.at_row(row))?);
+            hashes
+                .push(self.write(&key_fields, row, &mut text).map_err(|error| error.at_row(row))?);
             let end = i32::try_from(text.len());
             offsets.push(end.map_err(|_| {
                 error!(InvalidInput, "a batch's keys exceed 2 GiB. Write smaller batches")
@@ -88,27 +95,27 @@ impl KeyBuilder {
     #[inline]
     fn write(
         &self,
-        parts: &[(&Part, Spelling<'_>)],
+        key_fields: &[(&KeyField, ValueFormatter<'_>)],
         row: usize,
         text: &mut Vec<u8>,
     ) -> Result<u32> {
         let key_start = text.len();
         let (mut hash, mut has_value) = (1u32, false);
-        for (part, spelling) in parts {
-            text.extend_from_slice(&part.label);
+        for (field, formatter) in key_fields {
+            text.extend_from_slice(&field.label);
             let start = text.len();
-            let is_null = spelling.is_null(row);
-            if !is_null && !spelling.write(row, text) {
+            let is_null = formatter.is_null(row);
+            if !is_null && !formatter.write(row, text) {
                 return Err(error!(
                     InvalidInput,
-                    "key field `{}` is out of range. Mend the value", part.name
+                    "key field `{}` is out of range. Mend the value", field.name
                 ));
             }
             let value = &text[start..];
-            if matches!(spelling.values, Values::Text(_)) {
-                self.check_text(part, value)?;
+            if matches!(formatter.values, Values::Text(_)) {
+                self.check_text(field, value)?;
             }
-            if part.is_hashed {
+            if field.is_hashed {
                 hash = hash.wrapping_mul(31).wrapping_add(java_hash(value));
             }
             has_value |= !value.is_empty();
@@ -121,14 +128,14 @@ impl KeyBuilder {
         }
         // Hudi parses only a key that has a comma, so `id:42` is hashed with its name.
         let key = &text[key_start..];
-        if self.is_named && parts.len() == 1 && !key.contains(&b',') {
+        if self.is_named && key_fields.len() == 1 && !key.contains(&b',') {
             hash = java_hash(key).wrapping_add(31);
         }
         Ok(hash)
     }
 
     /// Keys escape nothing, so some texts would be taken for another key, or land in another bucket.
-    fn check_text(&self, part: &Part, value: &[u8]) -> Result<()> {
+    fn check_text(&self, field: &KeyField, value: &[u8]) -> Result<()> {
         let comma = value.iter().position(|byte| *byte == b',');
         let complaint = match comma {
             Some(_) if !self.is_named && value.contains(&b':') => "holds both `,` and `:`",
@@ -142,14 +149,15 @@ impl KeyBuilder {
             InvalidInput,
             "key field `{}` {complaint} ({:.60}), which Hudi cannot tell from the punctuation of \
              its own keys. Encode the value, or choose another key",
-            part.name,
+            field.name,
             String::from_utf8_lossy(value).escape_debug().to_string()
         ))
     }
 
     #[cold]
     fn no_key(&self) -> Error {
-        let names: Vec<_> = self.parts.iter().map(|part| format!("`{}`", part.name)).collect();
+        let names: Vec<_> =
+            self.key_fields.iter().map(|field| format!("`{}`", field.name)).collect();
         let subject = match &names[..] {
             [only] => format!("key field {only} is"),
             _ => format!("key fields {} are all", names.join(", ")),

@@ -10,7 +10,7 @@ use weir_storage::{Result, Term, fail};
 use crate::type_name;
 
 /// Fails unless every engine spells the field's values alike.
-pub(super) fn check_spellable(field: &Field, role: &str) -> Result<()> {
+pub(super) fn check_formattable(field: &Field, role: &str) -> Result<()> {
     use DataType::*;
     if !matches!(
         field.data_type(),
@@ -33,8 +33,8 @@ pub(super) fn check_spellable(field: &Field, role: &str) -> Result<()> {
     Ok(())
 }
 
-/// A column that [`check_spellable`] has passed.
-pub(super) struct Spelling<'a> {
+/// A column that [`check_formattable`] has passed.
+pub(super) struct ValueFormatter<'a> {
     nulls: Option<&'a NullBuffer>,
     pub(super) values: Values<'a>,
 }
@@ -49,7 +49,7 @@ pub(super) enum Values<'a> {
     Decimal(&'a [i128], i8),
 }
 
-impl<'a> Spelling<'a> {
+impl<'a> ValueFormatter<'a> {
     pub(super) fn new(column: &'a ArrayRef) -> Self {
         let values = match column.data_type() {
             DataType::Utf8 => Values::Text(column.as_string()),

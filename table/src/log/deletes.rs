@@ -166,14 +166,19 @@ struct DeleteReader {
     content: Region,
     layout: Layout,
     group: u32,
-    is_weirs: bool,
+    is_from_weir: bool,
     input: Bytes,
     left_in_chunk: u64,
     is_done: bool,
 }
 
 /// A block's deletes, in the order of the block. Nothing is read until the run is.
-pub(crate) fn read(content: Region, layout: Layout, group: u32, is_weirs: bool) -> Run<'static> {
+pub(crate) fn read(
+    content: Region,
+    layout: Layout,
+    group: u32,
+    is_from_weir: bool,
+) -> Run<'static> {
     let open = async move {
         let mut input = content.read(0..content.length()).await?;
         if input.try_get_i32() != Ok(CONTENT_VERSION) || input.try_get_i32().is_err() {
@@ -183,7 +188,7 @@ pub(crate) fn read(content: Region, layout: Layout, group: u32, is_weirs: bool) 
             content,
             layout,
             group,
-            is_weirs,
+            is_from_weir,
             input,
             left_in_chunk: 0,
             is_done: false,
@@ -252,7 +257,7 @@ impl DeleteReader {
         let (key, _partition) = (text()?, text()?);
         values.clear();
         match get_long(input)? {
-            NULL if self.is_weirs => values.push(Value::Whole(0)),
+            NULL if self.is_from_weir => values.push(Value::Whole(0)),
             NULL => {}
             ARRAY if get_long(input)? == 0 => {}
             ARRAY => {

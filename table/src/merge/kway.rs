@@ -8,7 +8,7 @@ use weir_storage::Result;
 
 use super::rule::{Outcome, Reduce, reduce};
 use super::tournament::{Rank, Tournament};
-use super::{At, Held, Picks, kind};
+use super::{At, HeldBatch, Picks, kind};
 use crate::{Layout, Run};
 
 /// What a merge has done to the stored rows.
@@ -45,7 +45,7 @@ pub struct Merge<'a> {
     /// What all keys so far begin with, which ranks leave out.
     prefix: Option<Vec<u8>>,
     /// The batches that the heads or the picks point into.
-    held: Vec<Held>,
+    held: Vec<HeldBatch>,
     spent_bytes: usize,
     is_started: bool,
     tally: Tally,
@@ -150,7 +150,7 @@ impl<'a> Merge<'a> {
     async fn load(&mut self, run: usize) -> Result<Option<At>> {
         while let Some(batch) = self.runs[run].try_next().await? {
             if batch.num_rows() > 0 {
-                self.held.push(Held::new(batch));
+                self.held.push(HeldBatch::new(batch));
                 self.shorten_prefix();
                 return Ok(Some((self.held.len() - 1, 0)));
             }
@@ -171,7 +171,7 @@ impl<'a> Merge<'a> {
 
     /// Has the prefix hold for the newest batch too.
     fn shorten_prefix(&mut self) {
-        let Some(Held { groups, keys, .. }) = self.held.last() else { return };
+        let Some(HeldBatch { groups, keys, .. }) = self.held.last() else { return };
         let prefix = self.prefix.get_or_insert_with(|| keys.value(0).to_vec());
         let last = groups.len() - 1;
         // Within one group, the keys lie between the first and the last.
@@ -189,7 +189,7 @@ impl<'a> Merge<'a> {
     #[inline(always)]
     fn rank(&self, run: usize, head: Option<At>) -> Rank {
         let Some((batch, row)) = head else { return Rank::END };
-        let Held { groups, keys, .. } = &self.held[batch];
+        let HeldBatch { groups, keys, .. } = &self.held[batch];
         let start = keys.value_offsets()[row] as usize + self.prefix.as_ref().map_or(0, Vec::len);
         let end = keys.value_offsets()[row + 1] as usize;
         Rank::new(groups[row], &keys.value_data()[start..], end - start, run)
@@ -201,15 +201,15 @@ impl<'a> Merge<'a> {
     }
 }
 
-fn key(held: &[Held], (batch, row): At) -> &[u8] {
+fn key(held: &[HeldBatch], (batch, row): At) -> &[u8] {
     held[batch].keys.value(row)
 }
 
 #[inline(never)]
-fn compare_keys(held: &[Held], a: Option<At>, b: Option<At>) -> Ordering {
+fn compare_keys(held: &[HeldBatch], a: Option<At>, b: Option<At>) -> Ordering {
     a.map(|at| key(held, at)).cmp(&b.map(|at| key(held, at)))
 }
 
-fn compare_heads(held: &[Held], heads: &[Option<At>]) -> impl Fn(usize, usize) -> Ordering {
+fn compare_heads(held: &[HeldBatch], heads: &[Option<At>]) -> impl Fn(usize, usize) -> Ordering {
     move |a, b| compare_keys(held, heads[a], heads[b])
 }

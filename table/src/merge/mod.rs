@@ -29,7 +29,7 @@ pub(crate) const BATCH_ROWS: usize = 8192;
 type At = (usize, usize);
 
 /// A batch with its own columns at hand.
-struct Held {
+struct HeldBatch {
     batch: RecordBatch,
     groups: ScalarBuffer<u32>,
     keys: BinaryArray,
@@ -38,7 +38,7 @@ struct Held {
     plain_ordering: OnceLock<Option<ScalarBuffer<i64>>>,
 }
 
-impl Held {
+impl HeldBatch {
     fn new(batch: RecordBatch) -> Self {
         Self {
             groups: batch.column(GROUP).as_primitive::<UInt32Type>().values().clone(),
@@ -65,7 +65,7 @@ impl Held {
     }
 }
 
-fn kind(held: &[Held], (batch, row): At) -> Kind {
+fn kind(held: &[HeldBatch], (batch, row): At) -> Kind {
     Kind(held[batch].kinds[row])
 }
 
@@ -81,7 +81,7 @@ struct Picks {
 
 impl Picks {
     #[inline]
-    fn push(&mut self, held: &[Held], at: At, kind: Kind) {
+    fn push(&mut self, held: &[HeldBatch], at: At, kind: Kind) {
         self.rows.push(at);
         self.kinds.push(kind.0);
         self.bytes += held[at.0].mean_row_bytes;
@@ -92,7 +92,7 @@ impl Picks {
     }
 
     /// Makes a batch of the picked rows, if there are any.
-    fn gather(self, held: &[Held], layout: &Layout) -> Result<Option<RecordBatch>> {
+    fn gather(self, held: &[HeldBatch], layout: &Layout) -> Result<Option<RecordBatch>> {
         if self.rows.is_empty() {
             return Ok(None);
         }

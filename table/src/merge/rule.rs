@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::order::{compare_values, supersedes};
-use super::{At, Held, Picks, kind};
+use super::{At, HeldBatch, Picks, kind};
 use crate::{Kind, Layout, PAYLOAD};
 
 /// What a merge makes of several rows with one key.
@@ -42,7 +42,7 @@ pub(super) enum Outcome {
 pub(super) fn reduce(
     layout: &Layout,
     reduce: Reduce,
-    held: &[Held],
+    held: &[HeldBatch],
     rows: &[At],
     picks: &mut Picks,
 ) -> Outcome {
@@ -104,7 +104,7 @@ pub(super) fn reduce(
 
 /// The winner, which is forced if any row was.
 #[inline]
-fn fold(layout: &Layout, held: &[Held], rows: &[At]) -> Option<(At, Kind)> {
+fn fold(layout: &Layout, held: &[HeldBatch], rows: &[At]) -> Option<(At, Kind)> {
     let (mut winner, later) = rows.split_first()?;
     let mut forced = kind(held, *winner).0 & Kind::FORCED.0;
     for row in later {
@@ -116,12 +116,16 @@ fn fold(layout: &Layout, held: &[Held], rows: &[At]) -> Option<(At, Kind)> {
     Some((*winner, Kind(kind(held, *winner).0 | forced)))
 }
 
-fn beats(layout: &Layout, held: &[Held], later: At, earlier: At) -> bool {
+fn beats(layout: &Layout, held: &[HeldBatch], later: At, earlier: At) -> bool {
     supersedes(kind(held, later), kind(held, earlier), || compare(layout, held, later, earlier))
 }
 
 /// The rows that have each in turn been the winner.
-fn line_of_winners(layout: &Layout, held: &[Held], rows: impl Iterator<Item = At>) -> Vec<At> {
+fn successive_winners(
+    layout: &Layout,
+    held: &[HeldBatch],
+    rows: impl Iterator<Item = At>,
+) -> Vec<At> {
     let mut line = Vec::new();
     for row in rows {
         if line.last().is_none_or(|last| beats(layout, held, row, *last)) {
@@ -133,16 +137,16 @@ fn line_of_winners(layout: &Layout, held: &[Held], rows: impl Iterator<Item = At
 
 /// Keeps the last winner that is not partial, and after it the last of each shape.
 #[cold]
-fn keep_fillers(layout: &Layout, held: &[Held], changes: &[At], picks: &mut Picks) -> Outcome {
-    let line = line_of_winners(layout, held, changes.iter().copied());
+fn keep_fillers(layout: &Layout, held: &[HeldBatch], changes: &[At], picks: &mut Picks) -> Outcome {
+    let line = successive_winners(layout, held, changes.iter().copied());
     let last_whole = line.iter().rposition(|row| kind(held, *row).shape().is_none());
     let (whole, partial) = line.split_at(last_whole.map_or(0, |at| at + 1));
     if let Some((row, kind)) = fold(layout, held, whole) {
         picks.push(held, row, kind);
     }
-    let mut shapes = HashSet::new();
-    let is_last_of_shape = |row: &&At| shapes.insert(kind(held, **row).0);
-    let kept: Vec<_> = partial.iter().rev().filter(is_last_of_shape).collect();
+    let mut column_masks = HashSet::new();
+    let is_last_of_mask = |row: &&At| column_masks.insert(kind(held, **row).0);
+    let kept: Vec<_> = partial.iter().rev().filter(is_last_of_mask).collect();
     kept.into_iter().rev().for_each(|row| picks.push(held, *row, kind(held, *row)));
     Outcome::Inserted
 }
@@ -151,12 +155,12 @@ fn keep_fillers(layout: &Layout, held: &[Held], changes: &[At], picks: &mut Pick
 #[cold]
 fn fill_change(
     layout: &Layout,
-    held: &[Held],
+    held: &[HeldBatch],
     stored: Option<At>,
     changes: &[At],
     picks: &mut Picks,
 ) -> Outcome {
-    let line = line_of_winners(layout, held, stored.into_iter().chain(changes.iter().copied()));
+    let line = successive_winners(layout, held, stored.into_iter().chain(changes.iter().copied()));
     let Some((winner, winner_kind)) = fold(layout, held, &line).filter(|it| Some(it.0) != stored)
     else {
         return Outcome::Unchanged;
@@ -164,7 +168,9 @@ fn fill_change(
     let mut outcome = Outcome::Inserted;
     for column in 0..layout.payload().len() {
         let has_column = |row: &&At| {
-            kind(held, **row).shape().is_none_or(|shape| layout.shapes()[shape][column])
+            kind(held, **row)
+                .shape()
+                .is_none_or(|column_mask| layout.column_masks()[column_mask][column])
         };
         let mut alive = line.iter().rev().take_while(|row| !kind(held, **row).is(Kind::DELETE));
         match alive.find(has_column) {
@@ -181,7 +187,7 @@ fn fill_change(
 #[cold]
 fn fill_partial(
     layout: &Layout,
-    held: &[Held],
+    held: &[HeldBatch],
     stored: Option<At>,
     changes: &[At],
     picks: &mut Picks,
@@ -200,7 +206,9 @@ fn fill_partial(
     by_rank.extend(stored);
     for column in 0..layout.payload().len() {
         let has_column = |row: &&At| {
-            kind(held, **row).shape().is_none_or(|shape| layout.shapes()[shape][column])
+            kind(held, **row)
+                .shape()
+                .is_none_or(|column_mask| layout.column_masks()[column_mask][column])
         };
         if let Some(&source) =
             by_rank.iter().find(has_column).filter(|source| **source != by_rank[0])
@@ -211,14 +219,14 @@ fn fill_partial(
 }
 
 #[inline]
-fn compare(layout: &Layout, held: &[Held], a: At, b: At) -> Ordering {
+fn compare(layout: &Layout, held: &[HeldBatch], a: At, b: At) -> Ordering {
     match (held[a.0].plain_ordering(layout), held[b.0].plain_ordering(layout)) {
         (Some(of_a), Some(of_b)) => of_a[a.1].cmp(&of_b[b.1]),
         _ => compare_columns(layout, held, a, b),
     }
 }
 
-fn compare_columns(layout: &Layout, held: &[Held], a: At, b: At) -> Ordering {
+fn compare_columns(layout: &Layout, held: &[HeldBatch], a: At, b: At) -> Ordering {
     let column = |column: &usize| {
         compare_values(held[a.0].batch.column(*column), a.1, held[b.0].batch.column(*column), b.1)
     };

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use weir_storage::Result;
 
 use super::rule::{Reduce, reduce};
-use super::{At, Held, Picks, kind};
+use super::{At, HeldBatch, Picks, kind};
 use crate::{Layout, Run};
 
 /// The memory that sorting takes for each row.
@@ -49,7 +49,7 @@ struct GroupRows {
 
 /// Batches whose rows are listed by file group.
 pub struct Grouped {
-    held: Arc<[Held]>,
+    held: Arc<[HeldBatch]>,
     /// Indexed by group number.
     groups: Vec<GroupRows>,
 }
@@ -57,7 +57,7 @@ pub struct Grouped {
 impl Grouped {
     /// Lists the rows of `batches`, which come oldest first.
     pub fn new(batches: Vec<RecordBatch>) -> Self {
-        let held: Arc<[Held]> = batches.into_iter().map(Held::new).collect();
+        let held: Arc<[HeldBatch]> = batches.into_iter().map(HeldBatch::new).collect();
         let mut counts = Vec::new();
         for &group in held.iter().flat_map(|batch| &batch.groups) {
             if counts.len() <= group as usize {
@@ -112,7 +112,7 @@ impl Grouped {
 }
 
 struct Sorted {
-    held: Arc<[Held]>,
+    held: Arc<[HeldBatch]>,
     layout: Layout,
     reduce: Reduce,
     batch_bytes: usize,
@@ -156,7 +156,7 @@ impl Sorted {
 
 /// Sorts by key and arrival, on a few bytes at a time. Each round skips the bytes that its keys
 /// share, such as the field names in a key of several fields.
-fn sort(held: &[Held], entries: &mut [Entry]) {
+fn sort(held: &[HeldBatch], entries: &mut [Entry]) {
     let key = |entry: &Entry| held[entry.at().0].keys.value(entry.at().1);
     let mut rounds = vec![(0..entries.len(), 0)];
     while let Some((range, settled)) = rounds.pop() {

@@ -50,8 +50,9 @@ pub(super) async fn row_group(
     let gaps = ranges.windows(2).map(|pair| gap_bytes(&pair[0], &pair[1])).sum::<u64>();
     if stored_bytes as u64 + gaps <= half {
         let chunks = footer.region.read_all(ranges).await?.into_iter();
-        let places = leaves.into_iter().zip(chunks.map(|bytes| (Arc::new(bytes), 0))).collect();
-        return Fetched { footer, index, places }.rows(mask, batch_rows, None);
+        let chunk_locations =
+            leaves.into_iter().zip(chunks.map(|bytes| (Arc::new(bytes), 0))).collect();
+        return Fetched { footer, index, chunk_locations }.rows(mask, batch_rows, None);
     }
     if stored_bytes as u64 <= half {
         let copy = Vec::with_capacity(stored_bytes as usize);
@@ -107,7 +108,7 @@ struct Fetched<R> {
     footer: Footer,
     index: usize,
     /// By leaf column: what has its chunk, and where that starts.
-    places: HashMap<usize, (Arc<R>, u64)>,
+    chunk_locations: HashMap<usize, (Arc<R>, u64)>,
 }
 
 impl<R: ChunkReader + 'static> Fetched<R> {
@@ -119,12 +120,12 @@ impl<R: ChunkReader + 'static> Fetched<R> {
         leaves: Vec<usize>,
         ranges: &[Range<u64>],
     ) -> Self {
-        let (copy, mut places, mut start) = (Arc::new(copy), HashMap::new(), 0);
+        let (copy, mut chunk_locations, mut start) = (Arc::new(copy), HashMap::new(), 0);
         for (leaf, range) in leaves.into_iter().zip(ranges) {
-            places.insert(leaf, (copy.clone(), start));
+            chunk_locations.insert(leaf, (copy.clone(), start));
             start += range.end - range.start;
         }
-        Self { footer, index, places }
+        Self { footer, index, chunk_locations }
     }
 
     fn group(&self) -> &RowGroupMetaData {
@@ -164,7 +165,7 @@ impl<R: ChunkReader + 'static> RowGroups for Fetched<R> {
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
         let unfetched = || ParquetError::General(format!("column {leaf} has no chunk"));
-        let (source, start) = self.places.get(&leaf).cloned().ok_or_else(unfetched)?;
+        let (source, start) = self.chunk_locations.get(&leaf).cloned().ok_or_else(unfetched)?;
         let (file, chunk) = (self.metadata().file_metadata(), self.group().column(leaf));
         Ok(Box::new(OneChunk(Some(pages::open(source, start, file, chunk, self.num_rows())?))))
     }

@@ -1,8 +1,8 @@
 //! Reading a file slice: its base file and its logs, merged.
 
 pub(crate) mod history;
-mod passes;
-mod sources;
+mod log_inputs;
+mod memory;
 mod verify;
 
 use std::collections::HashSet;
@@ -14,8 +14,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, Result, Storage, error, fail};
 use weir_timeline::{FileSlice, LiveFile};
 
-use self::passes::Room;
-use self::sources::SCANS_IN_FLIGHT;
+use self::log_inputs::SCANS_IN_FLIGHT;
+use self::memory::MergeMemory;
 use crate::log::block::{self, Block, BlockType};
 use crate::log::{avro, deletes};
 use crate::merge::BATCH_ROWS;
@@ -199,7 +199,7 @@ impl SliceReader {
             }
         };
         let blocks = stream::iter(logs).map(scan).buffered(SCANS_IN_FLIGHT).try_flatten();
-        let read = move |(block, is_weirs)| reader.block(block, Kind::UPSERT, is_weirs);
+        let read = move |(block, is_from_weir)| reader.block(block, Kind::UPSERT, is_from_weir);
         let deletes = blocks.map_ok(read).try_flatten().boxed();
         sort_run(deletes, &self.scratch, &self.layout, Reduce::Nothing)
     }
@@ -215,7 +215,7 @@ impl SliceReader {
         let (bases, kinds): (_, Vec<_>) =
             bases.into_iter().filter_map(|(base, kind)| Some((base?, kind))).unzip();
         let (bases, logs) = self.runs(bases, written.logs, Reduce::ToChanges).await?;
-        if !self.layout.shapes().is_empty() {
+        if !self.layout.column_masks().is_empty() {
             fail!(Unsupported, "a commit holds partial updates, which cannot be followed");
         }
         let bases = (bases.into_iter().zip(kinds))
@@ -224,12 +224,12 @@ impl SliceReader {
     }
 
     /// The winners among `changes`, where a partial one is filled from earlier ones or the slice.
-    /// `shapes` says, for each kind of partial row, whether it has each column.
+    /// `column_masks` says, for each kind of partial row, whether it has each column.
     pub async fn fill<'a>(
         mut self,
         slice: FileSlice,
         changes: Run<'a>,
-        shapes: Vec<Vec<bool>>,
+        column_masks: Vec<Vec<bool>>,
     ) -> Result<Merge<'a>> {
         let as_stored = |batch: Result<RecordBatch>| {
             let batch = batch?;
@@ -238,7 +238,7 @@ impl SliceReader {
             with_column(batch, KIND, kinds)
         };
         let stored = self.clone().compact(slice).await?.into_run().map(as_stored).boxed();
-        self.layout = self.layout.with_shapes(shapes);
+        self.layout = self.layout.with_column_masks(column_masks);
         Ok(self.merged(Reduce::ToFilledChanges, vec![stored, changes]))
     }
 
@@ -254,40 +254,40 @@ impl SliceReader {
         logs: Vec<LiveFile>,
         reduce: Reduce,
     ) -> Result<(Vec<Run<'static>>, Vec<Run<'static>>)> {
-        let (mut sources, shapes) = self.sources(logs).await?;
+        let (mut log_inputs, column_masks) = self.log_inputs(logs).await?;
         // Partial rows need all rows of their key to fill them.
-        let reduce = if shapes.is_empty() { reduce } else { Reduce::Nothing };
-        self.layout = self.layout.with_shapes(shapes);
-        let mut needs = self.needs(&bases, &sources).await?;
+        let reduce = if column_masks.is_empty() { reduce } else { Reduce::Nothing };
+        self.layout = self.layout.with_column_masks(column_masks);
+        let mut needs = self.needs(&bases, &log_inputs).await?;
         let with = |scratch| Self { scratch, ..self.clone() };
-        let open = |(source, scratch)| with(scratch).source(source, reduce);
+        let open = |(log_input, scratch)| with(scratch).log_input(log_input, reduce);
 
-        let (room, spiller) = (Room::new(&self.scratch), with(self.scratch.share(4)));
+        let (memory, spiller) = (MergeMemory::new(&self.scratch), with(self.scratch.share(4)));
         let mut spills = Spills::new(&spiller.scratch, &self.layout, reduce);
         loop {
             let (of_bases, of_logs) = needs.split_at(bases.len());
             let next_bytes = 2 * spiller.scratch.batch_bytes();
-            let count = room.to_spill(of_bases, of_logs, spills.reading_bytes(), next_bytes);
+            let count = memory.to_spill(of_bases, of_logs, spills.reading_bytes(), next_bytes);
             if count == 0 {
                 break;
             }
-            let shares = room.shares(&of_logs[..count], 0);
+            let shares = memory.shares(&of_logs[..count], 0);
             needs.drain(bases.len()..bases.len() + count);
-            let oldest = sources.drain(..count).zip(shares).map(open).collect();
+            let oldest = log_inputs.drain(..count).zip(shares).map(open).collect();
             spills.push(spiller.merged(reduce, oldest).into_run()).await?;
         }
-        let mut shares = room.shares(&needs, spills.reading_bytes());
+        let mut shares = memory.shares(&needs, spills.reading_bytes());
         let mut logs = spills.take_runs().await?;
-        logs.extend(sources.into_iter().zip(shares.split_off(bases.len())).map(open));
+        logs.extend(log_inputs.into_iter().zip(shares.split_off(bases.len())).map(open));
         let bases = bases.into_iter().zip(shares);
         Ok((bases.map(|(base, scratch)| with(scratch).sorted_base(base)).collect(), logs))
     }
 
-    fn block(&self, block: Block, kind: Kind, is_weirs: bool) -> Run<'static> {
+    fn block(&self, block: Block, kind: Kind, is_from_weir: bool) -> Run<'static> {
         let Block { block_type, schema, content, .. } = block;
         let rows = match block_type {
             BlockType::Delete => {
-                return deletes::read(content, self.layout.clone(), self.group, is_weirs);
+                return deletes::read(content, self.layout.clone(), self.group, is_from_weir);
             }
             BlockType::Avro => avro::read(content.clone(), schema, self.scratch.clone()),
             BlockType::Parquet => {

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, Result, Storage};
 use weir_timeline::{FileSlice, GroupChange, InstantTime, Properties};
 
-use super::rows::Wanted;
+use super::rows::Projection;
 use super::table::Table;
 use crate::config::columns::check_ordering;
 use crate::config::properties;
@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub(super) struct ChangedRows {
-    source: Source,
+    context: ReadContext,
     table: TableSchema,
     reader: SliceReader,
     /// The wanted columns, and the delete flag.
@@ -28,24 +28,25 @@ pub(super) struct ChangedRows {
 }
 
 #[derive(Clone)]
-struct Source {
+struct ReadContext {
     storage: Storage,
     scratch: Scratch,
     properties: Properties,
-    wanted: Wanted,
+    wanted: Projection,
 }
 
 impl ChangedRows {
-    pub(super) fn new(table: &Table, storage: Storage, wanted: Wanted) -> Result<Self> {
+    pub(super) fn new(table: &Table, storage: Storage, wanted: Projection) -> Result<Self> {
         let scratch = table.scratch.clone();
-        let source = Source { storage, scratch, properties: table.properties.clone(), wanted };
-        Self::with_schema(source, table.schema.clone())
+        let context =
+            ReadContext { storage, scratch, properties: table.properties.clone(), wanted };
+        Self::with_schema(context, table.schema.clone())
     }
 
-    fn with_schema(source: Source, table: TableSchema) -> Result<Self> {
-        let (all, ordering) = (table.fields_with_meta(), properties::ordering(&source.properties));
+    fn with_schema(context: ReadContext, table: TableSchema) -> Result<Self> {
+        let (all, ordering) = (table.fields_with_meta(), properties::ordering(&context.properties));
         check_ordering(table.arrow(), &ordering)?;
-        let mut names = source.wanted.names(&table)?;
+        let mut names = context.wanted.names(&table)?;
         names.retain(|name| name != DELETE_FLAG);
         let is_read =
             |name: &String| names.contains(name) || ordering.contains(name) || name == COMMIT_TIME;
@@ -53,14 +54,14 @@ impl ChangedRows {
         let wanted = names.iter().filter_map(|name| Some(layout.payload().find(name)?.1.clone()));
         let flag = Arc::new(Field::new(DELETE_FLAG, DataType::Boolean, false));
         let schema = Arc::new(Schema::new(wanted.chain([flag]).collect::<Vec<_>>()));
-        let reader = SliceReader::new(source.storage.clone(), layout, source.scratch.clone(), 0);
-        Ok(Self { source, table, reader, schema })
+        let reader = SliceReader::new(context.storage.clone(), layout, context.scratch.clone(), 0);
+        Ok(Self { context, table, reader, schema })
     }
 
     /// The same for a commit's schema, if that has more than this one.
     pub(super) fn widened(&self, schema: &TableSchema) -> Result<Option<Self>> {
         let has_more = first_unheld(self.table.arrow().fields(), schema.arrow().fields(), false);
-        has_more.map(|_| Self::with_schema(self.source.clone(), schema.clone())).transpose()
+        has_more.map(|_| Self::with_schema(self.context.clone(), schema.clone())).transpose()
     }
 
     pub(super) fn schema(&self) -> SchemaRef {
@@ -130,7 +131,7 @@ impl ChangedRows {
         partition: &str,
         deletes: &BooleanArray,
     ) -> Result<ArrayRef, arrow::error::ArrowError> {
-        let (stored, name) = (&self.source.properties, field.name());
+        let (stored, name) = (&self.context.properties, field.name());
         let (key, folders) = (stored.list(properties::KEY), properties::plain_partition(stored));
         let keys = rows.column(KEY).as_binary::<i32>().iter();
         let keys = keys.map(|key| str::from_utf8(key?).ok());

@@ -12,10 +12,10 @@ use metrics::{Gauge, gauge};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use weir_storage::{Age, Clock, Error, ErrorKind, Result, Storage, SystemClock, Term, error, fail};
-use weir_timeline::{CommitReader, Feed, GroupChange, Instant, InstantTime, Zone};
+use weir_timeline::{CommitFeed, CommitReader, GroupChange, Instant, InstantTime, Zone};
 
 use super::changed_rows::ChangedRows;
-use super::rows::{Scan, Wanted, read_ahead};
+use super::rows::{Projection, Scan, read_ahead};
 use super::table::Table;
 use crate::TableSchema;
 
@@ -80,7 +80,7 @@ impl<'a> Scan<'a> {
     }
 }
 
-fn start(table: &Table, wanted: Wanted, since: Option<InstantTime>) -> Result<Changes> {
+fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Result<Changes> {
     let (storage, view) = (&table.storage.waiting_out_outages(), &table.view);
     let latest = view.commits().values().max().copied().unwrap_or_default();
     let start = table.settings.start_commit.as_deref().map(str::to_ascii_lowercase);
@@ -103,8 +103,8 @@ fn start(table: &Table, wanted: Wanted, since: Option<InstantTime>) -> Result<Ch
     let snapshot: Option<Vec<_>> =
         (start.as_deref() == Some("earliest")).then(|| view.slices().map(whole_group).collect());
     let ((sender, changes), (found, commits)) = (mpsc::channel(1), mpsc::unbounded_channel());
-    let lag = Lag::new(storage, table.properties.zone());
-    [&lag.issued, &lag.read].into_iter().for_each(|mark| mark.set(cursor));
+    let lag = LagMetrics::new(storage, table.properties.zone());
+    [&lag.issued, &lag.read].into_iter().for_each(|gauges| gauges.set(cursor));
     let start = snapshot.is_none().then_some(cursor);
     lag.pending.set(u8::from(snapshot.is_some()));
     let (pending, mut tasks) = (lag.pending.clone(), JoinSet::new());
@@ -117,7 +117,12 @@ fn start(table: &Table, wanted: Wanted, since: Option<InstantTime>) -> Result<Ch
         sender,
     };
     let pause = table.settings.check_interval.0;
-    tasks.spawn(find_commits(Feed::new(storage.clone(), cursor, view), pause, pending, found));
+    tasks.spawn(find_commits(
+        CommitFeed::new(storage.clone(), cursor, view),
+        pause,
+        pending,
+        found,
+    ));
     tasks.spawn(async move {
         if let Err(error) = follower.run(snapshot.map(|groups| (groups, latest)), commits).await {
             let _nobody_listens = follower.sender.send(Err(error)).await;
@@ -128,13 +133,13 @@ fn start(table: &Table, wanted: Wanted, since: Option<InstantTime>) -> Result<Ch
 
 /// Goes on while the reader is stuck, so that the pending commits show.
 async fn find_commits(
-    mut feed: Feed,
+    mut feed: CommitFeed,
     pause: Duration,
     pending: Gauge,
     found: mpsc::UnboundedSender<Result<Instant>>,
 ) {
     while !found.is_closed() {
-        match feed.look().await {
+        match feed.poll().await {
             Ok(commits) => {
                 pending.increment(commits.len() as f64);
                 commits.into_iter().for_each(|commit| drop(found.send(Ok(commit))));
@@ -150,7 +155,7 @@ struct Follower {
     commits: CommitReader,
     rows: Arc<ChangedRows>,
     tasks: usize,
-    lag: Lag,
+    lag: LagMetrics,
     sender: mpsc::Sender<Result<Change>>,
 }
 
@@ -230,34 +235,34 @@ impl Follower {
 }
 
 /// How far behind the reader is.
-struct Lag {
+struct LagMetrics {
     /// The commit that is being read, or was last.
-    issued: Mark,
+    issued: InstantGauges,
     /// The last that was read to its end.
-    read: Mark,
+    read: InstantGauges,
     pending: Gauge,
 }
 
-struct Mark {
+struct InstantGauges {
     timestamp: Gauge,
     delay: Age,
     zone: Zone,
 }
 
-impl Lag {
+impl LagMetrics {
     fn new(storage: &Storage, zone: Zone) -> Self {
         let gauge = |name: String| gauge!(format!("weir_read_{name}"), storage.labels(None));
-        let mark = |name| Mark {
+        let gauges = |name| InstantGauges {
             timestamp: gauge(format!("{name}_timestamp_seconds")),
             delay: Age::new(storage.io(), gauge(format!("{name}_delay_seconds"))),
             zone,
         };
         let pending = gauge("pending_commits".to_owned());
-        Self { issued: mark("issued_instant"), read: mark("latest_commit"), pending }
+        Self { issued: gauges("issued_instant"), read: gauges("latest_commit"), pending }
     }
 }
 
-impl Mark {
+impl InstantGauges {
     fn set(&self, time: InstantTime) {
         let now = SystemClock.now();
         let delay = InstantTime::at(now, self.zone).since(time);

@@ -25,7 +25,7 @@ type Commits = BTreeMap<InstantTime, InstantTime>;
 #[must_use]
 pub struct Scan<'a> {
     pub(super) table: &'a Table,
-    pub(super) wanted: Wanted,
+    pub(super) wanted: Projection,
     pub(super) is_read_optimized: bool,
     pub(super) since: Option<String>,
 }
@@ -33,7 +33,7 @@ pub struct Scan<'a> {
 impl Table {
     /// Begins a read, by default of all rows and columns.
     pub fn scan(&self) -> Scan<'_> {
-        Scan { table: self, wanted: Wanted::default(), is_read_optimized: false, since: None }
+        Scan { table: self, wanted: Projection::default(), is_read_optimized: false, since: None }
     }
 }
 
@@ -142,12 +142,12 @@ impl<'a> Scan<'a> {
 
 /// The columns that a read asks for.
 #[derive(Clone, Default)]
-pub(super) struct Wanted {
+pub(super) struct Projection {
     columns: Option<Vec<String>>,
     has_meta_columns: bool,
 }
 
-impl Wanted {
+impl Projection {
     pub(super) fn names(&self, schema: &TableSchema) -> Result<Vec<String>> {
         let all = &Schema::new(schema.fields_with_meta());
         let names = |schema: &Schema| {

@@ -18,13 +18,13 @@ struct Parser<'a> {
 
 /// Where in the schema a type stands.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct SchemaPosition<'a> {
     column: &'a str,
     namespace: &'a str,
     depth: usize,
 }
 
-impl Place<'_> {
+impl SchemaPosition<'_> {
     fn refuse(self, what: impl std::fmt::Display) -> Error {
         error!(Unsupported, "field `{}` of the Avro schema {what}", self.column)
     }
@@ -33,7 +33,7 @@ impl Place<'_> {
 /// The fields of a record schema, and whether any of them is an enum.
 pub(super) fn record_fields(record: &Value) -> Result<(Fields, bool)> {
     let mut parser = Parser::default();
-    match parser.bare(record, Place { column: "", namespace: "", depth: 0 })? {
+    match parser.bare(record, SchemaPosition { column: "", namespace: "", depth: 0 })? {
         DataType::Struct(fields) => Ok((fields, parser.has_enum)),
         _ => fail!(Unsupported, "the Avro schema must be of type `record`"),
     }
@@ -41,35 +41,43 @@ pub(super) fn record_fields(record: &Value) -> Result<(Fields, bool)> {
 
 impl<'a> Parser<'a> {
     /// A type, and whether it is nullable.
-    fn nullable(&mut self, schema: &'a Value, place: Place<'_>) -> Result<(DataType, bool)> {
+    fn nullable(
+        &mut self,
+        schema: &'a Value,
+        position: SchemaPosition<'_>,
+    ) -> Result<(DataType, bool)> {
         let Some(branches) = schema.as_array() else {
-            return Ok((self.bare(schema, place)?, false));
+            return Ok((self.bare(schema, position)?, false));
         };
         match branches.iter().filter(|branch| *branch != "null").collect::<Vec<_>>()[..] {
-            [only] => Ok((self.bare(only, place)?, branches.len() > 1)),
-            _ => Err(place.refuse("is a union of other than one type and null. Give it one type")),
+            [only] => Ok((self.bare(only, position)?, branches.len() > 1)),
+            _ => {
+                Err(position.refuse("is a union of other than one type and null. Give it one type"))
+            }
         }
     }
 
-    fn bare(&mut self, schema: &'a Value, place: Place<'_>) -> Result<DataType> {
-        if place.depth > NESTING_MAX {
+    fn bare(&mut self, schema: &'a Value, position: SchemaPosition<'_>) -> Result<DataType> {
+        if position.depth > NESTING_MAX {
             return Err(
-                place.refuse(format_args!("nests deeper than {NESTING_MAX} levels. Flatten it"))
+                position.refuse(format_args!("nests deeper than {NESTING_MAX} levels. Flatten it"))
             );
         }
-        let inner = Place { depth: place.depth + 1, ..place };
+        let inner = SchemaPosition { depth: position.depth + 1, ..position };
         let base = schema.get("type").unwrap_or(schema);
         let Some(base) = base.as_str() else {
             return if base.is_object() && schema.get("type").is_some() {
-                self.bare(base, place)
+                self.bare(base, position)
             } else {
-                Err(place.refuse("has no valid `type`"))
+                Err(position.refuse("has no valid `type`"))
             };
         };
-        let namespace = self.define(schema, base, place);
+        let namespace = self.define(schema, base, position);
         let (micros, millis) = (TimeUnit::Microsecond, TimeUnit::Millisecond);
         let leaf = match (base, schema["logicalType"].as_str()) {
-            ("record", _) => return self.record(schema, Place { namespace: &namespace, ..inner }),
+            ("record", _) => {
+                return self.record(schema, SchemaPosition { namespace: &namespace, ..inner });
+            }
             ("array", _) => {
                 return self.nullable(&schema["items"], inner).map(|(t, null)| list_of(t, null));
             }
@@ -82,10 +90,10 @@ impl<'a> Parser<'a> {
             ("long", Some("local-timestamp-micros")) => timestamp(micros, false),
             ("long", Some("local-timestamp-millis")) => timestamp(millis, false),
             ("bytes" | "fixed", Some("decimal")) => decimal(schema).ok_or_else(|| {
-                place.refuse("needs a precision from 1 to 38, and a scale from 0 to that")
+                position.refuse("needs a precision from 1 to 38, and a scale from 0 to that")
             })?,
             ("int" | "long", Some(logical)) => {
-                return Err(place.refuse(format_args!(
+                return Err(position.refuse(format_args!(
                     "has the logical type {logical}, which Hudi on Spark cannot store. Use a plain \
                      number, a date or timestamp-micros"
                 )));
@@ -105,16 +113,16 @@ impl<'a> Parser<'a> {
                 .as_u64()
                 .and_then(|size| size.try_into().ok())
                 .map(DataType::FixedSizeBinary)
-                .ok_or_else(|| place.refuse("needs a `size`"))?,
+                .ok_or_else(|| position.refuse("needs a `size`"))?,
             (name, _) => {
                 let known =
-                    self.named.get(&full_name(name, place.namespace)).or(self.named.get(name));
+                    self.named.get(&full_name(name, position.namespace)).or(self.named.get(name));
                 let (config, namespace) = known.cloned().ok_or_else(|| {
-                    place.refuse(format_args!(
+                    position.refuse(format_args!(
                         "has the type `{name}`, which is no Avro type that a table holds"
                     ))
                 })?;
-                return self.bare(config, Place { namespace: &namespace, ..place });
+                return self.bare(config, SchemaPosition { namespace: &namespace, ..position });
             }
         };
         self.columns += 1;
@@ -128,30 +136,30 @@ impl<'a> Parser<'a> {
     }
 
     /// Notes a named type, and returns the namespace of what is inside it.
-    fn define(&mut self, schema: &'a Value, base: &str, place: Place<'_>) -> String {
+    fn define(&mut self, schema: &'a Value, base: &str, position: SchemaPosition<'_>) -> String {
         let Some(name) =
             schema["name"].as_str().filter(|_| matches!(base, "record" | "enum" | "fixed"))
         else {
-            return place.namespace.to_owned();
+            return position.namespace.to_owned();
         };
-        let name = full_name(name, schema["namespace"].as_str().unwrap_or(place.namespace));
+        let name = full_name(name, schema["namespace"].as_str().unwrap_or(position.namespace));
         let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace).to_owned();
-        self.named.insert(name, (schema, place.namespace.to_owned()));
+        self.named.insert(name, (schema, position.namespace.to_owned()));
         namespace
     }
 
-    fn record(&mut self, schema: &'a Value, place: Place<'_>) -> Result<DataType> {
+    fn record(&mut self, schema: &'a Value, position: SchemaPosition<'_>) -> Result<DataType> {
         let mut fields = Vec::new();
         for field in schema["fields"].as_array().into_iter().flatten() {
             let name = field["name"]
                 .as_str()
-                .ok_or_else(|| place.refuse("holds a field with no `name`"))?;
+                .ok_or_else(|| position.refuse("holds a field with no `name`"))?;
             let (data_type, is_nullable) =
-                self.nullable(&field["type"], Place { column: name, ..place })?;
+                self.nullable(&field["type"], SchemaPosition { column: name, ..position })?;
             fields.push(Field::new(name, data_type, is_nullable));
         }
         if fields.is_empty() {
-            return Err(place.refuse("is a record with no `fields`"));
+            return Err(position.refuse("is a record with no `fields`"));
         }
         Ok(DataType::Struct(fields.into()))
     }

@@ -12,12 +12,12 @@ use uuid::Uuid;
 use weir_storage::{Error, Result, Storage, error, fail, log_warning, new_uuid};
 
 use crate::data_file::is_log;
-use crate::decisions::{Decision, DecisionLog, Owner, Standing};
+use crate::decisions::{Decision, DecisionLog, LogState, Owner};
 use crate::fence::taken_over;
 use crate::versioned::{from_versioned, to_versioned};
 use crate::{
     CommitMetadata, Fence, InstantTime, MetaClient, Properties, Retention, State, TableContext,
-    View, Zone, markers, ownership,
+    View, Zone, heartbeat, markers,
 };
 
 /// Who commits, and to what.
@@ -47,8 +47,8 @@ impl Claim {
         let TableContext { storage, clock, ids } = &settings.context;
         let started = InstantTime::at(clock.now(), Zone::Utc);
         let owner = Owner { job: settings.job.clone(), run: new_uuid(&**ids), started };
-        let Standing { owner: predecessor, table, retention, .. } =
-            DecisionLog::load(storage).await?.standing().clone();
+        let LogState { owner: predecessor, table, retention, .. } =
+            DecisionLog::load(storage).await?.log_state().clone();
         Ok(Self { settings, owner, predecessor, table, retention })
     }
 
@@ -56,7 +56,7 @@ impl Claim {
     pub fn check_retention(&self, given: Retention) -> Result<()> {
         given
             .idle_limit(self.retention)
-            .map_or(Ok(()), |idle| Err(error!(InvalidOptions, "{idle}")))
+            .map_or(Ok(()), |reason| Err(error!(InvalidOptions, "{reason}")))
     }
 
     /// Tells whether a newer run has come, while this one is taking the table over.
@@ -132,7 +132,7 @@ impl Committer {
     /// Tells whether this run has been replaced.
     pub fn fence(&self) -> Fence {
         let (storage, owner) = (self.storage().clone(), self.owner.clone());
-        Fence { storage, table: self.standing().table, owner, predecessor: None }
+        Fence { storage, table: self.log_state().table, owner, predecessor: None }
     }
 
     /// Stores `properties`, unless the table has them already.
@@ -148,8 +148,8 @@ impl Committer {
         self.meta_client.storage()
     }
 
-    fn standing(&self) -> &Standing {
-        self.meta_client.standing()
+    fn log_state(&self) -> &LogState {
+        self.meta_client.log_state()
     }
 
     /// Reads the properties and the timeline again, since services and other engines write too.
@@ -186,10 +186,12 @@ impl Committer {
             if self.try_decide(Decision::Open { instant: time, is_overwrite, reserved }).await? {
                 self.opened.push(time);
                 let instant = self.meta_client.write_instant(time, is_overwrite, State::Inflight);
-                let (beat, begun) =
-                    join(ownership::beat(self.storage(), time), self.meta_client.begin(&instant))
-                        .await;
-                return beat.and(begun).map(|()| time);
+                let (renewed, begun) = join(
+                    heartbeat::renew_instant(self.storage(), time),
+                    self.meta_client.begin(&instant),
+                )
+                .await;
+                return renewed.and(begun).map(|()| time);
             }
         }
     }
@@ -197,9 +199,9 @@ impl Committer {
     /// Hudi's readers take every file that is older than a table's first commit for archived data.
     /// So that commit goes below any aborted write, to which an upload may still add a file.
     fn time_below_aborted_writes(&self) -> Option<InstantTime> {
-        let standing = self.standing();
-        let is_first = self.view().first_commit().is_none() && standing.open.is_empty();
-        standing.earliest_time.filter(|_| is_first)?.previous()
+        let log_state = self.log_state();
+        let is_first = self.view().first_commit().is_none() && log_state.open.is_empty();
+        log_state.earliest_time.filter(|_| is_first)?.previous()
     }
 
     /// Records that a host may hold a handle to the instant, which keeps other jobs away.
@@ -224,8 +226,8 @@ impl Committer {
     /// Fails unless the instant is the next that can be committed.
     pub async fn check_pending(&self, commit: &PreparedCommit) -> Result<()> {
         let time = commit.instant;
-        if self.standing().is_open(time) && self.meta_client.is_intact(time).await? {
-            return match self.standing().open.first().filter(|first| first.time < time) {
+        if self.log_state().is_open(time) && self.meta_client.is_intact(time).await? {
+            return match self.log_state().open.first().filter(|first| first.time < time) {
                 None => Ok(()),
                 Some(first) => Err(error!(
                     InvalidOptions,
@@ -265,7 +267,7 @@ impl Committer {
             fail!(Conflict, "another engine has rolled instant {instant} back. Run again");
         }
         self.opened.retain(|time| *time != instant);
-        if let Err(error) = self.tidy_after(instant).await {
+        if let Err(error) = self.cleanup_after(instant).await {
             let error = self.fence().explain(error).await;
             log_warning![
                 "instant {instant} is committed, and the next run tidies up: ",
@@ -275,11 +277,13 @@ impl Committer {
         Ok(())
     }
 
-    async fn tidy_after(&mut self, committed: InstantTime) -> Result<()> {
+    async fn cleanup_after(&mut self, committed: InstantTime) -> Result<()> {
         let storage = self.storage();
-        let (unmarked, stopped) =
-            join(markers::delete(storage, committed), ownership::stop_beating(storage, committed))
-                .await;
+        let (unmarked, stopped) = join(
+            markers::delete(storage, committed),
+            heartbeat::delete_instant(storage, committed),
+        )
+        .await;
         unmarked.and(stopped)?;
         self.undo_late_instants().await?;
         self.undo_abandoned_writes().await
@@ -287,23 +291,23 @@ impl Committer {
 
     /// Renews what keeps the owner and its instants alive in others' eyes.
     pub async fn pulse(&self) -> Result<()> {
-        ownership::show_alive(self.storage(), &*self.meta_client.context.clock, &self.owner)
+        heartbeat::renew_owner(self.storage(), &*self.meta_client.context.clock, &self.owner)
             .await?;
-        for open in &self.standing().open {
-            ownership::beat(self.storage(), open.time).await?;
+        for open in &self.log_state().open {
+            heartbeat::renew_instant(self.storage(), open.time).await?;
         }
         Ok(())
     }
 
     /// Fails if another writer has taken the table over.
     pub async fn check_not_fenced(&self) -> Result<()> {
-        self.check_owner(self.standing())?;
+        self.check_owner(self.log_state())?;
         let changed = self.meta_client.log.if_changed().await?;
-        changed.map_or(Ok(()), |log| self.check_owner(log.standing()))
+        changed.map_or(Ok(()), |log| self.check_owner(log.log_state()))
     }
 
-    fn check_owner(&self, standing: &Standing) -> Result<()> {
-        if standing.owner_entry == self.entry { Ok(()) } else { Err(self.fenced(standing)) }
+    fn check_owner(&self, log_state: &LogState) -> Result<()> {
+        if log_state.owner_entry == self.entry { Ok(()) } else { Err(self.fenced(log_state)) }
     }
 
     /// For a decision that holds no new time, and so stays good whatever services decide.
@@ -314,21 +318,21 @@ impl Committer {
 
     /// Says whether the decision counts. If a service came first, the table has been read again.
     async fn try_decide(&mut self, decision: Decision) -> Result<bool> {
-        self.check_owner(self.standing())?;
+        self.check_owner(self.log_state())?;
         let id = new_uuid(&*self.meta_client.context.ids);
-        let is_sure = self.meta_client.append(id, decision).await?;
-        if self.standing().owner_entry == id {
+        let is_confirmed = self.meta_client.append(id, decision).await?;
+        if self.log_state().owner_entry == id {
             self.entry = id;
         }
-        if !is_sure {
-            self.check_owner(self.standing())?;
+        if !is_confirmed {
+            self.check_owner(self.log_state())?;
             self.meta_client.settle().await?;
         }
         Ok(self.entry == id)
     }
 
-    fn fenced(&self, standing: &Standing) -> Error {
-        match &standing.owner {
+    fn fenced(&self, log_state: &LogState) -> Error {
+        match &log_state.owner {
             // Our own entry, whose write failed and then landed after all.
             Some(owner) if *owner == self.owner => {
                 error!(Unavailable, "a write to the decision log came late. Run again")

@@ -7,7 +7,7 @@ use crate::decisions::{Decision, DecisionLog, table_replaced};
 use crate::rollback::{self, Rollback};
 use crate::{
     Instant, InstantTime, MarkerStore, MetaClient, Properties, TableContext, Timeline, View,
-    markers, ownership,
+    heartbeat, markers,
 };
 
 /// How many missing files an error names.
@@ -25,7 +25,7 @@ impl Committer {
         let CommitterSettings { context, take_over, .. } = settings;
         let TableContext { storage, clock, ids } = context.clone();
         let meta_client = MetaClient::resume(context, properties, view).await?;
-        if table.is_some() && meta_client.standing().table != table {
+        if table.is_some() && meta_client.log_state().table != table {
             return Err(table_replaced(&storage));
         }
         let mut committer = Self {
@@ -35,43 +35,43 @@ impl Committer {
             opened: Vec::new(),
         };
         let replaced = loop {
-            let standing = committer.standing().clone();
+            let log_state = committer.log_state().clone();
             // A run that was slow to start must not abort what a newer one has prepared.
             let is_newer = |other: &&_| predecessor.as_ref() != Some(*other) && **other != owner;
-            if standing
+            if log_state
                 .owner
                 .as_ref()
                 .filter(is_newer)
                 .is_some_and(|it| it.started >= owner.started)
             {
-                return Err(committer.fenced(&standing));
+                return Err(committer.fenced(&log_state));
             }
             if !take_over {
-                ownership::check_vacant(&storage, &*clock, &standing, &owner.job).await?;
+                heartbeat::check_vacant(&storage, &*clock, &log_state, &owner.job).await?;
             }
             if committer.meta_client.unfinished_instant().is_some() {
-                committer.look_again().await?;
+                committer.reload().await?;
             }
             committer.entry = new_uuid(&*ids);
             let decision = Decision::TakeOver { owner: owner.clone() };
             if committer.meta_client.append(committer.entry, decision).await? {
-                break standing.owner.filter(|other| !standing.is_released && *other != owner);
+                break log_state.owner.filter(|other| !log_state.is_released && *other != owner);
             }
         };
-        ownership::show_alive(&storage, &*clock, &owner).await?;
+        heartbeat::renew_owner(&storage, &*clock, &owner).await?;
         if let Some(previous) = replaced {
             tracing::warn!(
                 "an earlier run of the job `{}` has not closed. If it is alive, it is now fenced. \
                  Jobs that must not replace each other need their own write.client.id",
                 previous.job
             );
-            ownership::forget(&storage, &previous).await?;
+            heartbeat::delete_owner(&storage, &previous).await?;
         }
-        committer.look_again().await.map(|()| committer)
+        committer.reload().await.map(|()| committer)
     }
 
     /// Reads the table again, and notices if the owner before has created it meanwhile.
-    async fn look_again(&mut self) -> Result<()> {
+    async fn reload(&mut self) -> Result<()> {
         let meta_client = &mut self.meta_client;
         meta_client.is_created =
             meta_client.is_created || Properties::load(meta_client.storage()).await?.is_some();
@@ -112,7 +112,7 @@ impl Committer {
 
     /// Aborts and rolls back every pending write, but for those of a Java writer that is alive.
     pub async fn abort_pending(&mut self) -> Result<()> {
-        let open = self.standing().open.iter().map(|open| open.time).collect();
+        let open = self.log_state().open.iter().map(|open| open.time).collect();
         self.abort(open).await?;
         self.storage().delete_unfinished();
         self.refresh().await?;
@@ -125,18 +125,19 @@ impl Committer {
                 self.refresh().await?;
             }
         }
-        let alive = ownership::beating(self.storage(), &*self.meta_client.context.clock).await?;
+        let alive =
+            heartbeat::live_instants(self.storage(), &*self.meta_client.context.clock).await?;
         let marked = markers::instants(self.storage()).await?;
         // A successor's instants would look like failed writes. With none, all that was seen is old.
         self.refresh().await?;
         self.check_not_fenced().await?;
-        let aborted = self.standing().aborted.clone();
+        let aborted = self.log_state().aborted.clone();
         let failed = self.pending_writes(|time| aborted.contains(&time) || !alive.contains(&time));
         self.roll_back(failed).await?;
         for time in marked {
             if self.view().commits().contains_key(&time) {
                 markers::delete(self.storage(), time).await?;
-                ownership::stop_beating(self.storage(), time).await?;
+                heartbeat::delete_instant(self.storage(), time).await?;
             } else if aborted.contains(&time) || self.is_of_earlier_table(time) {
                 rollback::sweep(self.storage(), time).await?;
             }
@@ -149,7 +150,7 @@ impl Committer {
     fn is_of_earlier_table(&self, time: InstantTime) -> bool {
         // Another engine may have begun the table before the first commit that its history has.
         let first = self
-            .standing()
+            .log_state()
             .earliest_time
             .filter(|earliest| self.view().first_commit().is_none_or(|first| first >= *earliest));
         first.is_some_and(|first| time < first) && self.meta_client.timeline.get(time).is_none()
@@ -157,22 +158,22 @@ impl Committer {
 
     /// Rolls back an aborted instant that a paused writer has put on the timeline since.
     pub(super) async fn undo_late_instants(&mut self) -> Result<()> {
-        let late = self.pending_writes(|time| self.standing().aborted.contains(&time));
+        let late = self.pending_writes(|time| self.log_state().aborted.contains(&time));
         self.roll_back(late).await
     }
 
     /// Rolls back a Java write whose heart has stopped since this run began. It would stall archival.
     pub(super) async fn undo_abandoned_writes(&mut self) -> Result<()> {
-        let recent = self.meta_client.time_before(ownership::HEARTBEAT_LIFETIME);
+        let recent = self.meta_client.time_before(heartbeat::HEARTBEAT_LIFETIME);
         let mut foreign = self.pending_writes(|time| {
             time < recent
-                && !self.standing().is_open(time)
-                && !self.standing().aborted.contains(&time)
+                && !self.log_state().is_open(time)
+                && !self.log_state().aborted.contains(&time)
                 && !self.view().commits().contains_key(&time)
         });
         if !foreign.is_empty() {
             let alive =
-                ownership::beating(self.storage(), &*self.meta_client.context.clock).await?;
+                heartbeat::live_instants(self.storage(), &*self.meta_client.context.clock).await?;
             foreign.retain(|write| !alive.contains(&write.time));
         }
         self.roll_back(foreign).await
@@ -205,7 +206,7 @@ impl Committer {
 
     /// Rolls back the instants that no host has a handle to, and gives the table up.
     pub async fn release(&mut self) -> Result<()> {
-        let open = self.standing().open.iter();
+        let open = self.log_state().open.iter();
         let unprepared: Vec<_> =
             open.filter(|open| !open.is_prepared).map(|open| open.time).collect();
         if !unprepared.is_empty() {
@@ -215,21 +216,21 @@ impl Committer {
             self.undo_late_instants().await?;
         }
         self.decide(Decision::Release).await?;
-        ownership::forget(self.storage(), &self.owner).await
+        heartbeat::delete_owner(self.storage(), &self.owner).await
     }
 
     /// Deletes what this writer, now fenced, went on writing to instants that were aborted, or
     /// into the folder of another table. Hudi's readers could take such files for committed.
     pub async fn sweep_after_fencing(&self, markers: &MarkerStore) -> Result<()> {
         let log = DecisionLog::load(self.storage()).await?;
-        let is_other_table = log.standing().table != self.standing().table;
+        let is_other_table = log.log_state().table != self.log_state().table;
         for time in
-            self.opened.iter().filter(|it| is_other_table || log.standing().aborted.contains(it))
+            self.opened.iter().filter(|it| is_other_table || log.log_state().aborted.contains(it))
         {
             // The rollback has taken the stored markers with it.
             self.storage().delete(&markers.files_of(*time)).await?;
             rollback::sweep(self.storage(), *time).await?;
         }
-        ownership::forget(self.storage(), &self.owner).await
+        heartbeat::delete_owner(self.storage(), &self.owner).await
     }
 }

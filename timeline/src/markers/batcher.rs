@@ -24,7 +24,7 @@ pub(super) struct Batcher {
 }
 
 #[derive(Default)]
-struct Stored {
+struct WrittenMarkers {
     files: u64,
     names: BTreeSet<String>,
 }
@@ -44,7 +44,7 @@ impl Batcher {
 }
 
 async fn run(storage: Storage, interval: Duration, mut queue: mpsc::Receiver<Request>) {
-    let mut instants = BTreeMap::<InstantTime, Stored>::new();
+    let mut instants = BTreeMap::<InstantTime, WrittenMarkers>::new();
     while let Some(first) = queue.recv().await {
         tokio::time::sleep(interval).await;
         let rest = std::iter::from_fn(|| queue.try_recv().ok()).take(BATCH_MARKERS_MAX);
@@ -53,10 +53,10 @@ async fn run(storage: Storage, interval: Duration, mut queue: mpsc::Receiver<Req
             batches.entry(marker.instant).or_default().push((marker.to_string(), reply));
         }
         for (instant, batch) in batches {
-            let stored = instants.entry(instant).or_default();
+            let written = instants.entry(instant).or_default();
             let mut new: BTreeSet<_> = batch.iter().map(|(name, _)| name.clone()).collect();
-            new.retain(|name| !stored.names.contains(name));
-            let outcome = store(&storage, instant, stored, &new).await;
+            new.retain(|name| !written.names.contains(name));
+            let outcome = store(&storage, instant, written, &new).await;
             for (name, reply) in batch {
                 let _asker_gone = reply.send(outcome.clone().map(|()| new.remove(&name)));
             }
@@ -70,21 +70,21 @@ async fn run(storage: Storage, interval: Duration, mut queue: mpsc::Receiver<Req
 async fn store(
     storage: &Storage,
     instant: InstantTime,
-    stored: &mut Stored,
+    written: &mut WrittenMarkers,
     new: &BTreeSet<String>,
 ) -> Result<()> {
     if new.is_empty() {
         return Ok(());
     }
-    if stored.names.is_empty() {
+    if written.names.is_empty() {
         storage.put(&format!("{}/{TYPE_FILE}", folder(instant)), "TIMELINE_SERVER_BASED").await?;
     }
     let lines: String = new.iter().flat_map(|name| [name, "\n"]).collect();
     loop {
-        let path = format!("{}/{BATCH_PREFIX}{}", folder(instant), stored.files);
-        stored.files += 1;
+        let path = format!("{}/{BATCH_PREFIX}{}", folder(instant), written.files);
+        written.files += 1;
         if storage.create(&path, lines.clone()).await? == weir_storage::Created::Ours {
-            stored.names.extend(new.iter().cloned());
+            written.names.extend(new.iter().cloned());
             return Ok(());
         }
     }

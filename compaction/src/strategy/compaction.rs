@@ -9,7 +9,7 @@ use weir_timeline::{
     Action, DataFileName, FileId, FileSlice, InstantTime, MetaClient, View, partition_of,
 };
 
-use super::Busy;
+use super::PlannedFiles;
 use crate::Compaction;
 
 /// Whether the table's logs get compacted: they have been, or they will be when that is due.
@@ -48,7 +48,7 @@ pub(crate) type Planned<'a> = (&'a str, &'a FileId, FileSlice);
 /// plan with a `reserved` time has only the files that were completed before that.
 pub(crate) fn slices<'a>(
     view: &'a View,
-    busy: &Busy,
+    busy: &PlannedFiles,
     io_bytes: u64,
     reserved: Option<InstantTime>,
 ) -> Vec<Planned<'a>> {

@@ -8,36 +8,36 @@ pub(super) const FAN_IN_MIN: usize = 3;
 
 /// The memory in which an input is read well.
 #[derive(Clone, Copy)]
-pub(super) struct Need {
+pub(super) struct MemoryNeed {
     /// What it holds however little it is given, such as a page of each column.
     pub(super) fixed: usize,
     /// For its batches, or to be sorted in.
     pub(super) working: usize,
 }
 
-impl Need {
+impl MemoryNeed {
     /// That of an input of which nothing is known.
     pub(super) const MOST: Self = Self { fixed: 0, working: usize::MAX };
 }
 
 /// The memory for a merge's inputs.
-pub(super) struct Room {
+pub(super) struct MergeMemory {
     scratch: Scratch,
     bytes: usize,
 }
 
-impl Room {
+impl MergeMemory {
     /// An eighth is left for the batch that the merge makes, and those that it has spent.
     pub(super) fn new(scratch: &Scratch) -> Self {
         Self { scratch: scratch.clone(), bytes: (scratch.memory_bytes() / 8 * 7).max(FAN_IN_MAX) }
     }
 
-    fn cost(&self, need: Need) -> usize {
+    fn cost(&self, need: MemoryNeed) -> usize {
         let (least, most) = (self.bytes.div_ceil(FAN_IN_MAX), self.bytes / FAN_IN_MIN);
         need.fixed.saturating_add(need.working).clamp(least, most)
     }
 
-    fn total(&self, needs: &[Need]) -> usize {
+    fn total(&self, needs: &[MemoryNeed]) -> usize {
         needs.iter().map(|need| self.cost(*need)).sum()
     }
 
@@ -46,8 +46,8 @@ impl Room {
     /// `spills_bytes` to read, and the next one `spill_bytes`.
     pub(super) fn to_spill(
         &self,
-        bases: &[Need],
-        logs: &[Need],
+        bases: &[MemoryNeed],
+        logs: &[MemoryNeed],
         spills_bytes: usize,
         spill_bytes: usize,
     ) -> usize {
@@ -56,7 +56,7 @@ impl Room {
             return 0;
         }
         let (excess, mut taken) = (all + spill_bytes - self.bytes, 0);
-        let is_taken = |need: &&Need| {
+        let is_taken = |need: &&MemoryNeed| {
             let is_short = taken < excess;
             taken += self.cost(**need);
             is_short && taken <= self.bytes
@@ -65,9 +65,9 @@ impl Room {
     }
 
     /// Each input's working memory. They have equal parts of what they and the spills leave.
-    pub(super) fn shares(&self, needs: &[Need], spills_bytes: usize) -> Vec<Scratch> {
+    pub(super) fn shares(&self, needs: &[MemoryNeed], spills_bytes: usize) -> Vec<Scratch> {
         let spare = self.bytes.saturating_sub(self.total(needs) + spills_bytes);
-        let share = |need: &Need| {
+        let share = |need: &MemoryNeed| {
             let bytes = self.cost(*need) + spare / needs.len();
             // Pages that overrun their share must not make for batches of a few rows.
             self.scratch.for_one_run(bytes.saturating_sub(need.fixed).max(bytes / 8))
@@ -83,18 +83,19 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn room_of_42_mib() -> Room {
-        Room::new(&Scratch::new(Disk::new("unused".into(), None), 48 * MIB))
+    fn room_of_42_mib() -> MergeMemory {
+        MergeMemory::new(&Scratch::new(Disk::new("unused".into(), None), 48 * MIB))
     }
 
-    fn needs(count: usize, mib: usize) -> Vec<Need> {
-        vec![Need { fixed: (mib - 1) * MIB, working: MIB }; count]
+    fn needs(count: usize, mib: usize) -> Vec<MemoryNeed> {
+        vec![MemoryNeed { fixed: (mib - 1) * MIB, working: MIB }; count]
     }
 
     #[test]
     fn no_more_is_spilled_than_makes_the_rest_fit() {
-        let (room, base) = (room_of_42_mib(), needs(1, 2));
-        let spilled = |logs, spills_bytes| room.to_spill(&base, &needs(logs, 2), spills_bytes, MIB);
+        let (memory, base) = (room_of_42_mib(), needs(1, 2));
+        let spilled =
+            |logs, spills_bytes| memory.to_spill(&base, &needs(logs, 2), spills_bytes, MIB);
         assert_eq!([spilled(20, 0), spilled(21, 0), spilled(30, 0)], [0, 2, 11]);
         assert_eq!([spilled(19, MIB), spilled(20, MIB)], [0, 1]);
         assert_eq!(spilled(2000, 0), 21);
@@ -102,15 +103,18 @@ mod tests {
 
     #[test]
     fn a_merge_has_neither_too_many_small_inputs_nor_too_few_large_ones() {
-        let room = room_of_42_mib();
-        assert_eq!(room.to_spill(&[], &[Need { fixed: 0, working: 1 }; 100], 0, 0), FAN_IN_MAX);
-        assert_eq!(room.to_spill(&[], &[Need::MOST; 100], 0, 0), FAN_IN_MIN);
-        assert_eq!(room.to_spill(&[Need::MOST], &needs(2, 500), 0, MIB), 0);
+        let memory = room_of_42_mib();
+        assert_eq!(
+            memory.to_spill(&[], &[MemoryNeed { fixed: 0, working: 1 }; 100], 0, 0),
+            FAN_IN_MAX
+        );
+        assert_eq!(memory.to_spill(&[], &[MemoryNeed::MOST; 100], 0, 0), FAN_IN_MIN);
+        assert_eq!(memory.to_spill(&[MemoryNeed::MOST], &needs(2, 500), 0, MIB), 0);
     }
 
     #[test]
     fn the_shares_and_the_pages_fill_the_room() {
-        let needs = [needs(2, 5), vec![Need::MOST]].concat();
+        let needs = [needs(2, 5), vec![MemoryNeed::MOST]].concat();
         let shares = room_of_42_mib().shares(&needs, 3 * MIB);
         let working: Vec<_> = shares.iter().map(Scratch::memory_bytes).collect();
         assert_eq!(working, [6 * MIB, 6 * MIB, 19 * MIB]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weir_timeline::{Action, MetaClient, Slice, View};
 
-use super::{Busy, PLAN_FILES_MAX};
+use super::{PLAN_FILES_MAX, PlannedFiles};
 use crate::Clustering;
 
 /// Files are alike within this factor of rows, and so many of them are merged. Each merge thus lifts
@@ -21,7 +21,7 @@ pub(crate) fn is_due(meta_client: &MetaClient, settings: &Clustering) -> bool {
 /// Groups of small files that each become one, oldest rows first. With `is_tiered`, only like ones.
 pub(crate) fn groups<'a>(
     view: &'a View,
-    busy: &Busy,
+    busy: &PlannedFiles,
     settings: &Clustering,
     is_tiered: bool,
 ) -> Vec<Vec<Slice<'a>>> {

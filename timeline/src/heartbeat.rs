@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use weir_storage::{Clock, Result, Storage, Term, fail};
 
 use crate::InstantTime;
-use crate::decisions::{Owner, Standing};
+use crate::decisions::{LogState, Owner};
 use crate::versioned::{from_versioned, to_versioned};
 
 const ALIVE_FOLDER: &str = ".hoodie/.weir/alive";
@@ -21,31 +21,29 @@ const OWNER_LIFETIME: Duration = Duration::from_secs(30);
 pub(crate) const HEARTBEAT_LIFETIME: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Sign {
+pub(crate) struct Heartbeat {
     pub(crate) unix_seconds: u64,
 }
 
-impl Sign {
+impl Heartbeat {
     pub(crate) fn age(self, clock: &dyn Clock) -> Duration {
         Duration::from_secs(unix_seconds(clock).saturating_sub(self.unix_seconds))
     }
 }
 
 /// Without a clock, the sign has long run out.
-pub(crate) async fn write_sign(
-    storage: &Storage,
-    path: &str,
-    clock: Option<&dyn Clock>,
-) -> Result<()> {
-    storage.put(path, to_versioned(&Sign { unix_seconds: clock.map_or(0, unix_seconds) })).await
+pub(crate) async fn write(storage: &Storage, path: &str, clock: Option<&dyn Clock>) -> Result<()> {
+    storage
+        .put(path, to_versioned(&Heartbeat { unix_seconds: clock.map_or(0, unix_seconds) }))
+        .await
 }
 
-pub(crate) async fn read_sign(storage: &Storage, path: &str) -> Result<Option<Sign>> {
-    let sign = storage.get(path).await?;
-    sign.map(|sign| from_versioned(&storage.absolute(path), &sign)).transpose()
+pub(crate) async fn read(storage: &Storage, path: &str) -> Result<Option<Heartbeat>> {
+    let heartbeat = storage.get(path).await?;
+    heartbeat.map(|heartbeat| from_versioned(&storage.absolute(path), &heartbeat)).transpose()
 }
 
-fn sign_path(owner: &Owner) -> String {
+fn owner_path(owner: &Owner) -> String {
     format!("{ALIVE_FOLDER}/{}.json", owner.run)
 }
 
@@ -53,26 +51,26 @@ fn unix_seconds(clock: &dyn Clock) -> u64 {
     clock.now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
-pub(crate) async fn show_alive(storage: &Storage, clock: &dyn Clock, owner: &Owner) -> Result<()> {
-    write_sign(storage, &sign_path(owner), Some(clock)).await
+pub(crate) async fn renew_owner(storage: &Storage, clock: &dyn Clock, owner: &Owner) -> Result<()> {
+    write(storage, &owner_path(owner), Some(clock)).await
 }
 
-pub(crate) async fn forget(storage: &Storage, owner: &Owner) -> Result<()> {
-    storage.delete(&[sign_path(owner)]).await
+pub(crate) async fn delete_owner(storage: &Storage, owner: &Owner) -> Result<()> {
+    storage.delete(&[owner_path(owner)]).await
 }
 
 /// Refuses `job` if another job is alive or has prepared checkpoints.
 pub(crate) async fn check_vacant(
     storage: &Storage,
     clock: &dyn Clock,
-    standing: &Standing,
+    log_state: &LogState,
     job: &str,
 ) -> Result<()> {
-    let Some(owner) = standing.owner.as_ref().filter(|owner| owner.job != job) else {
+    let Some(owner) = log_state.owner.as_ref().filter(|owner| owner.job != job) else {
         return Ok(());
     };
     let (table, other) = (storage.location(), &owner.job);
-    if standing.open.iter().any(|open| open.is_prepared) {
+    if log_state.open.iter().any(|open| open.is_prepared) {
         fail!(
             Owned,
             [
@@ -83,7 +81,7 @@ pub(crate) async fn check_vacant(
             ]
         );
     }
-    if let Some((_, age)) = living_owner(storage, clock, standing).await? {
+    if let Some((_, age)) = live_owner(storage, clock, log_state).await? {
         fail!(
             Owned,
             [
@@ -101,35 +99,38 @@ pub(crate) async fn check_vacant(
 }
 
 /// The job that owns the table, if it is alive, and the age of its last sign.
-pub(crate) async fn living_owner(
+pub(crate) async fn live_owner(
     storage: &Storage,
     clock: &dyn Clock,
-    standing: &Standing,
+    log_state: &LogState,
 ) -> Result<Option<(String, Duration)>> {
-    let Some(owner) = standing.owner.as_ref().filter(|_| !standing.is_released) else {
+    let Some(owner) = log_state.owner.as_ref().filter(|_| !log_state.is_released) else {
         return Ok(None);
     };
-    let sign = read_sign(storage, &sign_path(owner)).await?;
-    Ok(sign
-        .map(|sign| (owner.job.clone(), sign.age(clock)))
+    let heartbeat = read(storage, &owner_path(owner)).await?;
+    Ok(heartbeat
+        .map(|heartbeat| (owner.job.clone(), heartbeat.age(clock)))
         .filter(|(_, age)| *age < OWNER_LIFETIME))
 }
 
-fn heartbeat_path(instant: InstantTime) -> String {
+fn instant_path(instant: InstantTime) -> String {
     format!("{HEARTBEAT_FOLDER}/{instant}")
 }
 
 /// Tells Java writers not to roll an instant back.
-pub(crate) async fn beat(storage: &Storage, instant: InstantTime) -> Result<()> {
-    storage.put(&heartbeat_path(instant), "").await
+pub(crate) async fn renew_instant(storage: &Storage, instant: InstantTime) -> Result<()> {
+    storage.put(&instant_path(instant), "").await
 }
 
-pub(crate) async fn stop_beating(storage: &Storage, instant: InstantTime) -> Result<()> {
-    storage.delete(&[heartbeat_path(instant)]).await
+pub(crate) async fn delete_instant(storage: &Storage, instant: InstantTime) -> Result<()> {
+    storage.delete(&[instant_path(instant)]).await
 }
 
 /// The instants whose heartbeat is fresh.
-pub(crate) async fn beating(storage: &Storage, clock: &dyn Clock) -> Result<Vec<InstantTime>> {
+pub(crate) async fn live_instants(
+    storage: &Storage,
+    clock: &dyn Clock,
+) -> Result<Vec<InstantTime>> {
     let mut files = storage.list(HEARTBEAT_FOLDER).await?;
     files.retain(|file| file.modified + HEARTBEAT_LIFETIME > clock.now());
     Ok(files.iter().filter_map(|file| file.path.parse().ok()).collect())

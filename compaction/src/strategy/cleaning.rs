@@ -7,13 +7,13 @@ use weir_timeline::{
     State, partition_of,
 };
 
-use super::{Busy, PLAN_FILES_MAX};
+use super::{PLAN_FILES_MAX, PlannedFiles};
 
 /// The files to delete, and the earliest commit that stays readable.
 pub(crate) fn files<'a>(
     meta_client: &'a MetaClient,
     retention: Retention,
-    busy: &Busy,
+    busy: &PlannedFiles,
 ) -> (Vec<&'a LiveFile>, Option<Instant>) {
     let (view, retained) = (meta_client.view(), earliest_retained(meta_client, retention));
     let savepoints: Vec<_> = meta_client.timeline().savepoints().collect();
@@ -51,8 +51,8 @@ fn earliest_retained(meta_client: &MetaClient, retention: Retention) -> Option<I
     let retained = match retention.policy() {
         CleanPolicy::Commits => {
             let by_count = *timeline.commits().nth_back(retention.commits() - 1)?;
-            let cutoff = meta_client.time_before(retention.least_age());
-            let is_young = !retention.least_age().is_zero() && by_count.completed() > Some(cutoff);
+            let cutoff = meta_client.time_before(retention.min_age());
+            let is_young = !retention.min_age().is_zero() && by_count.completed() > Some(cutoff);
             if is_young { at(cutoff.min(by_count.time)) } else { by_count }
         }
         CleanPolicy::Hours => {

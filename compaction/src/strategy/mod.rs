@@ -19,7 +19,7 @@ fn plan_length(file_counts: impl Iterator<Item = usize>) -> usize {
 }
 
 /// The files that pending plans read.
-pub(crate) type Busy = HashSet<String>;
+pub(crate) type PlannedFiles = HashSet<String>;
 
 /// An amount of files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

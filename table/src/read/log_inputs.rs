@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, Result, error};
 use weir_timeline::LiveFile;
 
-use super::passes::{FAN_IN_MIN, Need};
+use super::memory::{FAN_IN_MIN, MemoryNeed};
 use super::{EXTRA_COLUMNS, SliceReader};
 use crate::log::avro;
 use crate::log::block::{self, Block, BlockType};
@@ -24,31 +24,31 @@ const SORTING_FACTOR: usize = 32;
 const AVRO_BYTES: usize = 4 << 20;
 
 /// Log blocks that are read one after another, as one input of a merge.
-pub(super) struct Source {
-    blocks: Vec<SourceBlock>,
+pub(super) struct LogInput {
+    blocks: Vec<InputBlock>,
     is_sorted: bool,
 }
 
-struct SourceBlock {
+struct InputBlock {
     block: Block,
     /// The kind that its rows get.
     kind: Kind,
-    is_weirs: bool,
+    is_from_weir: bool,
 }
 
 /// What tells an input's need.
-enum Gauge {
-    Known(Need),
+enum NeedEstimate {
+    Known(MemoryNeed),
     SortedFile(LiveFile),
     SortedBlocks(Vec<Region>),
 }
 
-impl Gauge {
+impl NeedEstimate {
     fn of_base(base: &LiveFile) -> Self {
-        if base.is_sorted { Self::SortedFile(base.clone()) } else { Self::Known(Need::MOST) }
+        if base.is_sorted { Self::SortedFile(base.clone()) } else { Self::Known(MemoryNeed::MOST) }
     }
 
-    fn of_source(Source { blocks, is_sorted }: &Source) -> Self {
+    fn of_log_input(LogInput { blocks, is_sorted }: &LogInput) -> Self {
         let blocks = || blocks.iter().map(|it| &it.block);
         let stored: usize = blocks().map(|block| block.content.length() as usize).sum();
         let to_sort = stored.saturating_mul(SORTING_FACTOR);
@@ -62,44 +62,51 @@ impl Gauge {
         };
         let avro = blocks().filter(|block| block.block_type == BlockType::Avro);
         let fixed = avro.map(|block| avro::open_bytes(&block.schema)).max().unwrap_or(0);
-        Self::Known(Need { fixed, working })
+        Self::Known(MemoryNeed { fixed, working })
     }
 }
 
 impl SliceReader {
     /// Those of the bases, and then those of the sources.
-    pub(super) async fn needs(&self, bases: &[LiveFile], sources: &[Source]) -> Result<Vec<Need>> {
-        let count = bases.len() + sources.len();
+    pub(super) async fn needs(
+        &self,
+        bases: &[LiveFile],
+        log_inputs: &[LogInput],
+    ) -> Result<Vec<MemoryNeed>> {
+        let count = bases.len() + log_inputs.len();
         if count <= FAN_IN_MIN {
-            return Ok(vec![Need::MOST; count]);
+            return Ok(vec![MemoryNeed::MOST; count]);
         }
-        let gauges = bases.iter().map(Gauge::of_base).chain(sources.iter().map(Gauge::of_source));
-        let gauges: Vec<_> = gauges.collect();
+        let estimates = bases
+            .iter()
+            .map(NeedEstimate::of_base)
+            .chain(log_inputs.iter().map(NeedEstimate::of_log_input));
+        let estimates: Vec<_> = estimates.collect();
         let (storage, wanted) = (self.storage.clone(), self.wanted(&EXTRA_COLUMNS));
-        let needs = stream::iter(gauges).map(move |gauge| {
+        let needs = stream::iter(estimates).map(move |estimate| {
             let (storage, wanted) = (storage.clone(), wanted.clone());
             async move {
-                let regions = match gauge {
-                    Gauge::Known(need) => return Ok(need),
-                    Gauge::SortedFile(file) => vec![Region::of_file(&storage, &file).await?],
-                    Gauge::SortedBlocks(contents) => contents,
+                let regions = match estimate {
+                    NeedEstimate::Known(need) => return Ok(need),
+                    NeedEstimate::SortedFile(file) => vec![Region::of_file(&storage, &file).await?],
+                    NeedEstimate::SortedBlocks(contents) => contents,
                 };
                 let mut fixed = 0;
                 for region in regions {
                     // The footer is read again later, as thousands of logs must not hold one each.
                     fixed = Footer::read(region).await?.open_bytes(&wanted).max(fixed);
                 }
-                Ok::<_, Error>(Need { fixed, working: 2 * QUICK_BATCH_BYTES })
+                Ok::<_, Error>(MemoryNeed { fixed, working: 2 * QUICK_BATCH_BYTES })
             }
         });
         needs.buffered(SCANS_IN_FLIGHT).boxed().try_collect().await
     }
 
     /// The logs' blocks in merge order, and the shapes of the partial ones.
-    pub(super) async fn sources(
+    pub(super) async fn log_inputs(
         &self,
         logs: Vec<LiveFile>,
-    ) -> Result<(Vec<Source>, Vec<Vec<bool>>)> {
+    ) -> Result<(Vec<LogInput>, Vec<Vec<bool>>)> {
         let storage = self.storage.clone();
         let scans = stream::iter(logs).map(move |log| {
             let storage = storage.clone();
@@ -111,7 +118,7 @@ impl SliceReader {
             }
         });
         let (mut files, mut schema) = (scans.buffered(SCANS_IN_FLIGHT).boxed(), Arc::from(""));
-        let (mut sources, mut shapes) = (Vec::<Source>::new(), Vec::new());
+        let (mut log_inputs, mut column_masks) = (Vec::<LogInput>::new(), Vec::new());
         while let Some((mut blocks, is_sorted)) = files.try_next().await? {
             // Every block repeats its schema, which thousands of logs must not hold each.
             for block in &mut blocks {
@@ -126,39 +133,40 @@ impl SliceReader {
                 .partition(|block| is_sorted && block.block_type != BlockType::Delete);
             for block in unsorted {
                 let kind = if block.is_partial {
-                    self.partial_kind(&block, &mut shapes)?
+                    self.partial_kind(&block, &mut column_masks)?
                 } else {
                     Kind::UPSERT
                 };
-                let block = SourceBlock { block, kind, is_weirs: is_sorted };
-                match sources.last_mut() {
+                let block = InputBlock { block, kind, is_from_weir: is_sorted };
+                match log_inputs.last_mut() {
                     Some(last) if !last.is_sorted => last.blocks.push(block),
-                    _ => sources.push(Source { blocks: vec![block], is_sorted: false }),
+                    _ => log_inputs.push(LogInput { blocks: vec![block], is_sorted: false }),
                 }
             }
             if !sorted.is_empty() {
-                let own = |block| SourceBlock { block, kind: Kind::UPSERT, is_weirs: true };
-                sources.push(Source {
+                let own = |block| InputBlock { block, kind: Kind::UPSERT, is_from_weir: true };
+                log_inputs.push(LogInput {
                     blocks: sorted.into_iter().map(own).collect(),
                     is_sorted: true,
                 });
             }
         }
-        Ok((sources, shapes))
+        Ok((log_inputs, column_masks))
     }
 
-    fn partial_kind(&self, block: &Block, shapes: &mut Vec<Vec<bool>>) -> Result<Kind> {
+    fn partial_kind(&self, block: &Block, column_masks: &mut Vec<Vec<bool>>) -> Result<Kind> {
         let changed = TableSchema::from_avro(&block.schema)?.fields_with_meta();
-        let shape: Vec<_> = self
+        let column_mask: Vec<_> = self
             .layout
             .payload()
             .iter()
             .map(|field| changed.find(field.name()).is_some())
             .collect();
-        let index = shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
-            shapes.push(shape);
-            shapes.len() - 1
-        });
+        let index =
+            column_masks.iter().position(|known| *known == column_mask).unwrap_or_else(|| {
+                column_masks.push(column_mask);
+                column_masks.len() - 1
+            });
         Kind::partial(index).ok_or_else(|| {
             error!(
                 Unsupported,
@@ -168,14 +176,15 @@ impl SliceReader {
         })
     }
 
-    pub(super) fn source(
+    pub(super) fn log_input(
         &self,
-        Source { blocks, is_sorted }: Source,
+        LogInput { blocks, is_sorted }: LogInput,
         reduce: Reduce,
     ) -> Run<'static> {
         let reader = if is_sorted { self.clone() } else { self.share(2) };
         let scratch = reader.scratch.clone();
-        let read = move |SourceBlock { block, kind, is_weirs }| reader.block(block, kind, is_weirs);
+        let read =
+            move |InputBlock { block, kind, is_from_weir }| reader.block(block, kind, is_from_weir);
         let rows = stream::iter(blocks).flat_map(read).boxed();
         if is_sorted { rows } else { sort_run(rows, &scratch, &self.layout, reduce) }
     }
