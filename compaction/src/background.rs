@@ -1,4 +1,4 @@
-//! The services of a running job: a loop off the commit path, woken by commits and by a timer.
+//! Runs a job's table services in a loop outside the commit path. Commits and a timer wake it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,11 +13,11 @@ use weir_timeline::{Action, Fence, Instant, InstantTime, TableContext};
 use crate::strategy::{clustering, compaction};
 use crate::{Outcome, Services, Settings, Signals, When};
 
-/// A quiet job looks this often for plans of other processes, and for files that have aged.
+/// How often an idle job checks for plans from other processes, and for files that have expired.
 const QUIET_PAUSE: Duration = Duration::from_secs(30);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// What has failed waits this long, and twice as long each further time.
+/// The wait before a failed step is retried. It doubles with each further failure.
 const FIRST_BACKOFF: Duration = Duration::from_secs(2);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
@@ -29,7 +29,8 @@ pub struct Background {
 }
 
 impl Background {
-    /// The table need not exist yet. The services end if `fence` shows that their job was replaced.
+    /// Starts the loop. The table need not exist yet. The loop ends if `fence` shows that the job
+    /// was replaced.
     pub fn start(
         context: TableContext,
         settings: Settings,
@@ -42,7 +43,7 @@ impl Background {
         Self { last_pass: Some(last_pass), task }
     }
 
-    /// Waits for one more full pass. Fails if that has met a fault that will not pass by itself.
+    /// Runs one last full pass, and waits for it. Fails if that pass meets a permanent error.
     pub async fn finish(mut self) -> Result<()> {
         self.last_pass.take().map(|last_pass| last_pass.send(()));
         (&mut self.task).await.map_err(Error::internal)?
@@ -87,7 +88,8 @@ async fn run_loop(
     }
 }
 
-/// Plans what is due, runs what is pending, cleans and archives. Returns when more will be due.
+/// Plans what is due, runs the pending plans, cleans and archives. Returns the time until the next
+/// compaction is due.
 async fn pass(services: &mut Services, retries: &mut StepRetries) -> Option<Duration> {
     retries.step(Step::Refresh, services.look()).await?;
     let (settings, table) = (services.settings.clone(), services.table().ok()??);
@@ -114,7 +116,8 @@ async fn pass(services: &mut Services, retries: &mut StepRetries) -> Option<Dura
         .failed
         .retain(|step, _| !matches!(step, Step::Run(plan) if !timeline.is_pending(*plan)));
     let due_in = compaction::due_in(&services.meta_client, &settings.compaction);
-    // What is due and still not planned is in a pending plan, or has to wait for one.
+    // If a compaction is due and could not be planned, it has to wait for a pending plan, so do not
+    // wake up early for it.
     due_in.filter(|wait| {
         settings.compaction.is_planned
             && (!wait.is_zero() || services.pending(Action::Compaction).is_empty())
@@ -129,7 +132,8 @@ async fn cluster(services: &mut Services, retries: &mut StepRetries) {
             run(services, retries, &plan).await;
         }
     }
-    // A merge can fill the next tier. Commits that come meanwhile end the round, so that it ends.
+    // One clustering can fill the next tier, so keep planning. Stop when a new commit arrives, or
+    // the loop might never end.
     let start = services.newest_write();
     while is_due
         && let Some(Some(plan)) =
@@ -139,7 +143,7 @@ async fn cluster(services: &mut Services, retries: &mut StepRetries) {
     {}
 }
 
-/// Says whether the plan is done.
+/// Runs a plan, and returns whether it is completed.
 async fn run(services: &mut Services, retries: &mut StepRetries, plan: &Instant) -> bool {
     let waits = retries.is_last;
     let outcome = retries.step(Step::Run(plan.time), services.run(plan, waits)).await;
@@ -171,15 +175,15 @@ impl Step {
     }
 }
 
-/// The steps that have failed. Each waits by itself, and holds up no other.
+/// Tracks the failed steps. Each has its own backoff, and does not delay the others.
 #[derive(Default)]
 struct StepRetries {
-    /// When each may be tried again, and how long it has then waited.
+    /// For each step, when it may be retried, and the length of its current backoff.
     failed: BTreeMap<Step, (time::Instant, Duration)>,
     is_last: bool,
     permanent_error: Option<Error>,
     fence: Option<Fence>,
-    /// Another run has the table, and with it the services.
+    /// Whether another run has taken over the table and its services.
     is_fenced: bool,
 }
 

@@ -17,7 +17,7 @@ use crate::{Services, Settings, Size};
 
 const LEASE_POLL: Duration = Duration::from_millis(500);
 
-/// What became of a plan.
+/// The result of running a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome {
@@ -30,13 +30,13 @@ pub enum Outcome {
     },
     /// Another process has completed it.
     DoneElsewhere,
-    /// Another process is at work on it.
+    /// Another process is running it.
     RunsElsewhere,
 }
 
 impl Services {
-    /// Runs a pending plan, unless another process does. If `waits`, another weir's lease is
-    /// watched until it is renewed or has run out, and no assistant is counted on.
+    /// Runs a pending plan, unless another process is running it. With `waits`, it watches another
+    /// weir process's lease until that is renewed or expires, and it does not wait for assistants.
     pub async fn run(&mut self, plan: &Instant, waits: bool) -> Result<Outcome> {
         let mut first_heartbeat = None;
         let plan = loop {
@@ -67,7 +67,7 @@ impl Services {
         self.report();
         let labels =
             self.meta_client.storage().labels(Some(("action", plan.action.name().to_owned())));
-        // Known from the first success, so that the first failure shows as a rise.
+        // Register the counter even on success, so that the first failure shows as an increase.
         let failures = counter!("weir_plan_failures_total", labels.clone());
         match &outcome {
             Ok(Some(_)) if left_out.is_none() => {
@@ -77,7 +77,8 @@ impl Services {
             _ => failures.increment(1),
         }
 
-        // Once another attempt has won, its cleaner may take the inputs of this one.
+        // If another attempt has completed the plan, its cleaner may have deleted this attempt's
+        // inputs. So an error counts only if the plan is still pending.
         if outcome.is_err()
             && (self.look().await.is_err() || self.meta_client.timeline().is_pending(plan.time))
         {
@@ -88,7 +89,11 @@ impl Services {
         self.cleanup_after(&plan, &content, &attempt).await?;
         let written = outcome.unwrap_or_default();
         if let Some(damage) = left_out.filter(|_| written.is_some()) {
-            fail!(Corrupt, "plan {} is completed without a file group: {damage}", plan.time);
+            fail!(
+                Corrupt,
+                "plan {} is completed without a damaged file group: {damage}",
+                plan.time
+            );
         }
         Ok(written.map_or(Outcome::DoneElsewhere, |written| Outcome::Done { read, written }))
     }
@@ -105,10 +110,12 @@ impl Services {
         self.meta_client.cleanup_after(plan.time, outputs.collect()).await
     }
 
-    /// After a run that failed or was cancelled, lets the next process go on at once.
+    /// Releases the lease after a failed or cancelled run, so that another process can continue at
+    /// once.
     pub async fn give_up(&mut self) {
         if let Some(attempt) = self.attempt.take() {
-            let _or_the_lease_runs_out = attempt.give_up().await;
+            // If this fails, the lease expires by itself.
+            let _ = attempt.give_up().await;
         }
     }
 
@@ -118,7 +125,7 @@ impl Services {
         table.schema.check_writable().map(|()| table)
     }
 
-    /// The work for a plan's files, the largest first.
+    /// The jobs that write a plan's files, the largest first.
     pub(crate) fn jobs(&self, plan: &Instant, content: &RewritePlan) -> Result<Vec<Job>> {
         let mut jobs = Vec::new();
         for (number, inputs) in content.outputs.iter().enumerate() {
@@ -170,7 +177,8 @@ impl Services {
         } else {
             self.write(plan, content, attempt, self.jobs(plan, content)?).await?
         };
-        // In the end a damaged group must not hold up the others, nor archival.
+        // A damaged file group fails the plan until the timeout. After that it is left out, so that
+        // it does not block the other groups and archival forever.
         match damage {
             Some(damage) if self.meta_client.age(plan.time) < self.settings.timeout => {
                 return Err(damage);
@@ -196,7 +204,7 @@ impl Services {
         Ok(None)
     }
 
-    /// The work for one new file, unless a write has taken the place of its inputs.
+    /// The job for one new file, or `None` if a write has replaced its inputs.
     fn job(&self, plan: &Instant, number: usize, planned: &[PlannedSlice]) -> Result<Option<Job>> {
         let Some(inputs) = current_inputs(self.meta_client.view(), plan, planned) else {
             return Ok(None);
@@ -218,8 +226,9 @@ impl Services {
         Ok(Some(Job { number, partition: partition.clone(), file_id, inputs, is_compaction }))
     }
 
-    /// An output whose inputs were overwritten meanwhile is left out, and then deleted. A clustering
-    /// also replaces it, so that no reader sees it until then.
+    /// Builds the plan's commit metadata. An output whose inputs were overwritten in the meantime
+    /// is left out, and deleted later. A clustering also lists it as replaced, so that no reader
+    /// sees it before then.
     fn commit_of(
         &self,
         plan: &Instant,
@@ -263,15 +272,16 @@ fn output_id(plan: &Instant, number: usize, inputs: &[PlannedSlice]) -> FileId {
     }
 }
 
-/// The files that the groups had when they were planned, unless a write has taken their place.
-/// The commits say which those are, so a plan that leaves a log out loses no row.
+/// Returns the files that the groups had when they were planned, or `None` if a write has replaced
+/// them. They come from the commits and not from the plan, so a plan that omits a log loses no row.
 fn current_inputs(view: &View, plan: &Instant, planned: &[PlannedSlice]) -> Option<Vec<FileSlice>> {
     let current = |planned: &PlannedSlice| {
         let slice = view.slice(&planned.partition, &planned.file_id)?;
         let (logs, later): (Vec<_>, Vec<_>) =
             slice.logs.iter().cloned().partition(|log| log.completed < plan.time);
         let is_rewritten = slice.base.as_ref().is_some_and(|base| base.completed > plan.time);
-        // Later logs go on top of a compaction's file, but would vanish with a clustered group.
+        // Later logs still apply on top of a compacted file, but would be lost when clustering
+        // replaces the group.
         let is_current = !is_rewritten && (later.is_empty() || plan.action == Action::Compaction);
         is_current.then(|| FileSlice {
             base: slice.base.clone(),
@@ -286,7 +296,9 @@ async fn keep_lease<T>(attempt: &Attempt) -> T {
     loop {
         tokio::time::sleep(LEASE_RENEWAL).await;
         if let Err(error) = attempt.renew().await {
-            tracing::debug!("another process may now do the same work: {error}");
+            tracing::debug!(
+                "cannot renew the lease, so another process may repeat this work: {error}"
+            );
         }
     }
 }

@@ -9,8 +9,9 @@ use weir_timeline::{Action, RewritePlan};
 use crate::services::Services;
 
 impl Services {
-    /// Returns whether `partition` has a row with this record key. If so, it tries to plan a
-    /// clustering that leaves the row out. Run the pending plans and call this again, until it is false.
+    /// Returns whether `partition` has a row with this record key. If it does, this also tries to
+    /// plan a clustering that omits the row. Run the pending plans and call this again, until it
+    /// returns false.
     pub async fn plan_removal(&mut self, partition: &str, record_key: &str) -> Result<bool> {
         let (Some(table), busy) = (self.table()?, self.busy().await?) else { return Ok(false) };
         let fields = table.schema.fields_with_meta();

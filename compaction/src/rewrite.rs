@@ -20,7 +20,7 @@ use crate::{Settings, Signals};
 
 /// One new base file.
 pub(crate) struct Job {
-    /// Its place in the plan.
+    /// Its index among the plan's outputs.
     pub(crate) number: usize,
     pub(crate) partition: String,
     pub(crate) file_id: FileId,
@@ -42,13 +42,14 @@ pub(crate) struct Rewriter {
     signals: Arc<Signals>,
 }
 
-/// The columns with these names, in either spelling and any letter case.
+/// Finds the columns with these names, which may be in their original or stored form and in any
+/// letter case.
 pub(crate) fn sort_columns(schema: &TableSchema, names: &[String]) -> Result<Vec<usize>> {
     let find = |name: &String| {
         let (mut fields, wanted) = (schema.arrow().fields().iter(), column_name(name));
         let column = fields.position(|field| field.name().eq_ignore_ascii_case(&wanted));
         column.ok_or_else(|| {
-            error!(InvalidOptions, "rows cannot be sorted by `{name}`, which is no column")
+            error!(InvalidOptions, "rows cannot be sorted by `{name}`, which is not a column")
         })
     };
     let columns = names.iter().map(find).collect::<Result<Vec<_>>>()?;
@@ -72,7 +73,8 @@ impl Rewriter {
         settings: &Settings,
         signals: &Arc<Signals>,
     ) -> Result<Self> {
-        // A row group is held as rows and encoded, and a quarter is left to footers and the allocator.
+        // A row group is held both decoded and encoded. A quarter of the memory is left for footers
+        // and the allocator's overhead.
         let memory = settings.memory_bytes;
         let (row_group_bytes, upload_bytes) =
             ((memory / 8).min(120 << 20), (memory / 16).max(PART_BYTES));
@@ -96,7 +98,7 @@ impl Rewriter {
         })
     }
 
-    /// Writes the job's file, or adopts the one that another attempt has written.
+    /// Writes the job's file, or reuses the one that another attempt has written.
     pub(crate) async fn write(&self, job: Job) -> Result<WriteStat> {
         let path = self.attempt.output(&job.partition, &job.file_id);
         let replaced = job.inputs[0].base.as_ref().filter(|_| job.is_compaction);
@@ -110,7 +112,7 @@ impl Rewriter {
             let stored = uploads.settle().await;
             tally = encoded.and_then(|tally| stored.map(|()| tally))?;
         }
-        // The file that counts is the stored one, whichever attempt made it.
+        // Take the statistics from the stored file, since another attempt may have written it.
         let BaseFileSize { bytes: size, rows, deletes } =
             BaseFileSize::of(&self.storage, &path).await?;
         let logs = || job.inputs.iter().flat_map(|slice| &slice.logs);
@@ -136,7 +138,8 @@ impl Rewriter {
         })
     }
 
-    /// Whether another attempt has left the file whole. Its inputs are cleaned once it is committed.
+    /// Whether another attempt has left an intact file. It is checked before reuse, because its
+    /// inputs are cleaned once it is committed.
     async fn can_adopt(&self, path: &str) -> Result<bool> {
         let Some(size) = self.storage.size(path).await? else { return Ok(false) };
         let (path, instant) = (path.to_owned(), self.attempt.time());

@@ -1,5 +1,5 @@
-//! The services of one table. Each step works out from the timeline what is left to do, so any
-//! number of processes can take any step, and one that dies leaves nothing to undo.
+//! The services of one table. Each step works out from the timeline what is left to do. So any
+//! number of processes can run any step, and a crash leaves nothing to undo.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,12 +16,12 @@ use crate::rewrite::sort_columns;
 use crate::strategy::{PlannedFiles, cleaning, clustering, compaction};
 use crate::{Settings, Signals, Size};
 
-/// What a plan waits for.
+/// When to plan a service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
-    /// Its trigger. A clustering then merges only files of like size.
+    /// Only if its trigger has fired. A clustering then merges only files of similar size.
     Due,
-    /// Nothing.
+    /// Immediately.
     Now,
 }
 
@@ -57,30 +57,30 @@ impl Services {
         services.table().map(|_| services)
     }
 
-    /// The table, as of the last look.
+    /// The table's metadata, as of the last refresh.
     pub fn meta_client(&self) -> &MetaClient {
         &self.meta_client
     }
 
-    /// Where progress shows.
+    /// The signals that report progress and backlog.
     pub fn signals(&self) -> Arc<Signals> {
         self.signals.clone()
     }
 
-    /// What the table is, once it has a schema.
+    /// The table's configuration and schema, or `None` if it has no schema yet.
     pub fn table(&self) -> Result<Option<StoredTable>> {
         let client = &self.meta_client;
         StoredTable::new(client.storage(), client.properties(), client.view(), self.settings.access)
     }
 
-    /// Reads the table again. It must come before any step that writes.
+    /// Refreshes the table's metadata. Call it before any step that writes.
     pub async fn look(&mut self) -> Result<()> {
         self.meta_client.catch_up().await?;
         self.report();
         self.table().map(drop)
     }
 
-    /// Shows the backlog as it is known.
+    /// Updates the gauges of the backlog.
     pub(crate) fn report(&self) {
         let plans = self.pending_rewrites();
         let labels = || self.meta_client.storage().labels(None);
@@ -89,7 +89,7 @@ impl Services {
         self.oldest_plan.set(plans.iter().map(|plan| self.meta_client.age(plan.time)).max());
     }
 
-    /// Stores what is set of the table's retention.
+    /// Stores the retention settings that are set in `given`, and keeps the others.
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
         if let Some(reason) = given.idle_limit(self.meta_client.retention()) {
             fail!(InvalidOptions, "{reason}");
@@ -107,7 +107,7 @@ impl Services {
         [self.pending(Action::Compaction), self.pending(Action::Clustering)].concat()
     }
 
-    /// The last commit that is no clustering or overwrite.
+    /// The last commit that is not a clustering or an overwrite.
     pub fn newest_write(&self) -> Option<Instant> {
         self.meta_client
             .timeline()
@@ -126,7 +126,8 @@ impl Services {
         Ok(self.plans.entry(plan.time).or_insert(content).clone())
     }
 
-    /// A plan that seems to be missing may have been completed and archived since the last look.
+    /// Replaces the error from reading a plan if another process has completed the plan since the
+    /// last refresh, because its file may then have been archived.
     async fn unless_completed<T>(&self, plan: &Instant, read: Result<T>) -> Result<T> {
         let storage = self.meta_client.storage();
         if read.is_err() && !weir_timeline::Timeline::load(storage).await?.is_pending(plan.time) {
@@ -167,7 +168,8 @@ impl Services {
         Ok(slices.iter().flat_map(|(_, _, slice)| slice.files()).collect())
     }
 
-    /// Plans to compact the groups that have logs and are in no plan. A large table gets several.
+    /// Plans to compact the groups that have logs and are not in a pending plan. A large table gets
+    /// several plans.
     pub async fn plan_compaction(&mut self, when: When) -> Result<Vec<Instant>> {
         let (mut plans, mut io_bytes) = (Vec::new(), self.settings.compaction.target_io_bytes);
         while !plans.is_empty() || self.is_compaction_due(when) {
@@ -273,7 +275,7 @@ impl Services {
             for plan in self.pending(Action::Clean) {
                 cleaned = cleaned + self.run_clean(&plan).await?;
             }
-            // Beside a busy writer there would always be more.
+            // Stop after one full round, since a busy writer would keep producing files to clean.
             if is_all_planned || self.meta_client.view().old_files().next().is_none() {
                 return Ok(cleaned);
             }

@@ -1,4 +1,4 @@
-//! What the services are told.
+//! The settings of the table services.
 
 use std::time::Duration;
 
@@ -34,11 +34,11 @@ pub struct Clustering {
     pub tasks: usize,
 }
 
-/// All that the services are told. Retention is not among it, since the table stores that.
+/// The settings of all table services. Retention is not among them, since the table stores it.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// This process's number among those that share each plan's files, and how many they are.
-    /// The first leads, and the others only assist.
+    /// This process's index among the processes that share each plan's work, and their number. The
+    /// first one commits the plan, and the others only assist.
     pub share: (usize, usize),
     /// For MOR tables.
     pub compaction: Compaction,
@@ -46,26 +46,27 @@ pub struct Settings {
     pub clustering: Clustering,
     /// Whether a pass cleans.
     pub cleans: bool,
-    /// What one worker may use.
+    /// The memory for one worker.
     pub memory_bytes: usize,
-    /// What all workers together may read and write, or 0 for any amount.
+    /// The limit on the bytes that all workers together read and write in a second, or 0 for no
+    /// limit.
     pub bytes_per_second: u64,
     /// How long another engine's attempt at a plan is left alone.
     pub timeout: Duration,
-    /// How long a base file keeps a delete, if not for good.
+    /// How long a base file keeps a delete, or `None` for forever.
     pub delete_retention: Option<Duration>,
     /// How new files are compressed.
     pub codec: Codec,
     /// Where merges spill.
     pub disk: Disk,
-    /// Where workers run, if not on threads of their own.
+    /// The runtime for the workers. Without one, they get their own threads.
     pub runtime: Option<Handle>,
-    /// Whether the table is only read, which more tables allow.
+    /// Whether the table is only read. Some tables can be read but not written.
     pub access: Access,
 }
 
 impl Settings {
-    /// The settings that the options give to so many workers of such a size.
+    /// Derives the settings from the options, for a number of workers and the memory of each.
     pub fn new(
         options: &options::Settings,
         (workers, memory_bytes): (usize, usize),

@@ -1,5 +1,6 @@
-//! One plan on several machines. Assistants write their shares of its files, and the leader adopts
-//! those as it would another attempt's. So no plan depends on an assistant.
+//! Runs one plan on several machines. Each assistant writes its share of the files, and the leader
+//! reuses them as it would the files of another attempt. The leader writes any that are missing, so
+//! a plan never depends on an assistant.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,7 +13,8 @@ use crate::Services;
 use crate::rewrite::Job;
 use crate::workers::Written;
 
-/// The leader waits this long for an assistant's next file, and as long as its own share took.
+/// The leader waits for an assistant's next file for this long, plus the time that its own share
+/// took.
 const ASSISTANT_WAIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(250);
 
@@ -48,7 +50,8 @@ impl Services {
         Ok(Written { damage: written.damage.or(rest.damage), ..written })
     }
 
-    /// Writes this process's share of each plan that a weir is running, but for those in `assisted`.
+    /// Writes this process's share of each plan that a weir process is running. It skips the plans
+    /// in `assisted`, and adds the new ones to it.
     pub async fn assist(&mut self, assisted: &mut BTreeSet<InstantTime>) -> Result<()> {
         self.look().await?;
         assisted.retain(|time| self.meta_client.timeline().is_pending(*time));

@@ -1,4 +1,4 @@
-//! What a sink and its services tell each other: commits, flushes, backlog and progress.
+//! The signals between a sink and its services: commits, flushes, backlog and progress.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use weir_storage::rate::RateLimit;
 use weir_storage::{Meter, Stall, Storage};
 
-/// What services may read and write while a checkpoint is flushed.
+/// The rate limit for services while a checkpoint is being flushed.
 const YIELDING_BYTES_PER_SECOND: u64 = 64 << 20;
 
 /// A limit on bytes a second. It counts in units of several bytes if the rate is high, because
@@ -28,10 +28,10 @@ impl Throttle {
     }
 }
 
-/// Shared by a sink and its services.
+/// The state that a sink and its services share.
 #[derive(Debug, Default)]
 pub struct Signals {
-    /// The backlog, and where waits for it are recorded.
+    /// The gauge of the log backlog, and the histogram of the stalls that it causes.
     metrics: Option<(Gauge, Histogram)>,
     pub(crate) woken: Notify,
     throttle: Option<Throttle>,
@@ -48,7 +48,8 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// For a table's services with these settings, or for a sink without any.
+    /// Creates the signals for services with these settings. `None` is for a sink that runs no
+    /// services.
     pub fn new(settings: Option<&crate::Settings>, storage: &Storage) -> Arc<Self> {
         let log_bytes = gauge!("weir_log_bytes", storage.labels(None));
         let rate = settings.map(|settings| settings.bytes_per_second).filter(|rate| *rate > 0);
@@ -63,7 +64,7 @@ impl Signals {
         })
     }
 
-    /// Tells of a commit, after which the table has so many bytes of logs.
+    /// Reports a commit, after which the table has `log_bytes` of logs.
     pub fn committed(&self, log_bytes: u64) {
         self.set_backlog(log_bytes);
         self.woken.notify_one();
@@ -82,13 +83,13 @@ impl Signals {
         self.relieved.notify_waiters();
     }
 
-    /// Services yield for as long as the result is held.
+    /// Slows the services down for a checkpoint's flush, until the guard is dropped.
     pub fn flushing(self: &Arc<Self>) -> FlushGuard {
         self.flushes.fetch_add(1, Relaxed);
         FlushGuard(self.clone())
     }
 
-    /// Whether rows must wait: the backlog is over its limit, and a compaction is at work on it.
+    /// Whether backpressure applies: the backlog is over its limit, and a compaction is running.
     pub fn pushes_back(&self) -> bool {
         self.is_behind.load(Relaxed) && self.is_compacting.load(Relaxed)
     }
@@ -98,12 +99,12 @@ impl Signals {
         self.is_compacting.load(Relaxed)
     }
 
-    /// Tells whether one is running in another process.
+    /// Records whether a compaction is running in another process.
     pub fn set_compacting(&self, is_compacting: bool) {
         self.is_compacting.store(is_compacting, Relaxed);
     }
 
-    /// Waits until rows may come.
+    /// Waits until there is no backpressure.
     pub async fn room(&self) {
         let mut _stall = None;
         loop {
@@ -116,7 +117,7 @@ impl Signals {
         }
     }
 
-    /// Counts a plan as running for as long as the result is held.
+    /// Marks a plan as running, until the result is dropped.
     pub(crate) fn running(self: &Arc<Self>, is_compaction: bool, bytes: u64) -> Running {
         self.bytes_read.store(0, Relaxed);
         self.bytes_to_read.store(bytes, Relaxed);
@@ -130,7 +131,7 @@ impl Signals {
         (self.bytes_read.load(Relaxed).min(total), total)
     }
 
-    /// Waits until so many more bytes may pass.
+    /// Waits until the rate limit allows `bytes` more to be read or written.
     pub(crate) async fn throttle_io(&self, bytes: u64) {
         let yields = self.flushes.load(Relaxed) > 0 && !self.is_behind.load(Relaxed);
         if let Some(throttle) = if yields { &self.yielding_throttle } else { &self.throttle } {

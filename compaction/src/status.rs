@@ -40,15 +40,15 @@ pub struct Status {
     pub file_groups: usize,
     /// The live base files.
     pub base_files: Size,
-    /// The rows in those.
+    /// The rows in the live base files.
     pub base_rows: u64,
-    /// The deletes that those keep.
+    /// The deletes that the live base files keep.
     pub kept_deletes: KeptDeletes,
     /// The live logs, which are the backlog of compaction.
     pub log_files: Size,
     /// The most logs that a read of one file group merges.
     pub most_logs_in_a_group: u64,
-    /// The files that only reads of the past need.
+    /// The replaced files that have not been cleaned yet.
     pub old_files: Size,
     /// The instants that are not archived.
     pub active_instants: usize,
@@ -58,9 +58,9 @@ pub struct Status {
     pub last_commit_age_seconds: Option<u64>,
     /// The unfinished plans and writes.
     pub pending: Vec<PendingInstant>,
-    /// Where each source stands.
+    /// The position of each source.
     pub positions: Positions,
-    /// What the table keeps, in words.
+    /// The retention policy, in words.
     pub retention: String,
     /// The earliest instant as of which the table can be read.
     pub readable_from: Option<InstantTime>,
@@ -70,7 +70,7 @@ pub struct Status {
     pub partition_skew: Option<Skew>,
     /// The rows stored for each row changed, over the table's life.
     pub write_amplification: Option<f64>,
-    /// Sentences, each with what to run or the option to change.
+    /// Recommendations, each of which names what to run or which option to change.
     #[serde(serialize_with = "as_text")]
     pub advice: Vec<Message>,
 }
@@ -93,7 +93,7 @@ pub struct PendingInstant {
     pub age_seconds: u64,
 }
 
-/// How much larger than the mean the largest is.
+/// How much larger than the mean the largest bucket or partition is.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Skew {
@@ -106,7 +106,8 @@ pub struct Skew {
 }
 
 impl Skew {
-    /// Of `count` parts, some of which may be empty and absent.
+    /// Computes the skew among `count` buckets or partitions. Empty ones may be missing from
+    /// `sizes`.
     fn of(sizes: BTreeMap<String, u64>, count: usize) -> Option<Self> {
         let mean = sizes.values().sum::<u64>() as f64 / count as f64;
         let (largest, bytes) =
@@ -115,7 +116,7 @@ impl Skew {
     }
 
     fn is_high(&self, count: usize) -> bool {
-        // Of two parts, one can be at most twice the mean.
+        // The threshold is lower for a small count, since one of two can be at most twice the mean.
         self.bytes >= SIZEABLE_BYTES && self.times_the_mean >= HIGH_SKEW.min(count as f64 * 0.9)
     }
 }
@@ -227,7 +228,7 @@ impl Status {
         let cleanable = cleaning::files(meta_client, meta_client.retention(), busy).0.len();
         let is_compacted = compaction::is_expected(meta_client, &settings.compaction);
         let (archivable, hold) = meta_client.archivable(meta_client.retention(), is_compacted);
-        // That is the normal state of a table with frequent commits, and needs no advice.
+        // These blockers are normal in a table with frequent commits, and need no advice.
         let is_normal = |hold: &ArchivalBlocker| match hold {
             ArchivalBlocker::Log(_) => true,
             ArchivalBlocker::Uncleaned(time) => {
@@ -259,7 +260,7 @@ impl Status {
                 format!("{} {} holds archival back", plan.action.name(), plan.time).into()
             }
             ArchivalBlocker::Savepoint(time) => message![
-                "savepoint {time} holds archival back. Delete it with Hudi when it has served"
+                "savepoint {time} holds archival back. Delete it with Hudi once it is no longer needed"
             ],
             ArchivalBlocker::Uncleaned(time) | ArchivalBlocker::Log(time) => message![
                 "the files that {time} replaced hold archival back until they are cleaned. Lower \

@@ -6,7 +6,7 @@
 use tokio::runtime::{Builder, Handle, Runtime};
 use weir_storage::{Result, error};
 
-/// A runtime that the host has lent, or one that ends with this.
+/// A runtime that the host has lent, or one of our own that shuts down when this is dropped.
 #[derive(Debug)]
 pub struct Threads {
     handle: Handle,
@@ -14,13 +14,13 @@ pub struct Threads {
 }
 
 impl Threads {
-    /// The host's if it has `lent` any, or else up to `count` new ones.
+    /// Uses the `lent` runtime if there is one, and otherwise starts up to `count` threads.
     pub fn start(lent: Option<Handle>, count: usize, name: &str) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self::start_with(lent, count.min(cores), name, || ())
     }
 
-    /// Each new thread begins with `prepare`.
+    /// Like [`Self::start`], but with exactly `count` threads, each of which first calls `prepare`.
     pub(crate) fn start_with(
         lent: Option<Handle>,
         count: usize,
@@ -50,7 +50,7 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        // Dropping a runtime would block, which an async caller must not.
+        // Dropping a runtime blocks, which is not allowed in async code.
         if let Some(runtime) = self.own.take() {
             runtime.shutdown_background();
         }

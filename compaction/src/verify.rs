@@ -1,5 +1,5 @@
-//! Faults that only the content of data files shows: bytes that do not match their checksums, a
-//! file that cannot be decoded, and a key that is there twice.
+//! Finds the faults that show only in the content of data files: checksum mismatches, files that
+//! cannot be decoded, and duplicate keys.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -89,7 +89,7 @@ pub async fn check_rows(
     for (partition, slices) in partitions {
         let read = |slice: FileSlice| {
             on_group(slice.bytes());
-            // A damaged file ends its group, and the others are still read.
+            // A damaged file stops the read of its own group only.
             reader.snapshot(slice).take_while(|batch| {
                 let damage = batch.as_ref().err().filter(|it| it.kind() != ErrorKind::Unavailable);
                 std::future::ready(damage.map(|error| note(error.to_string())).is_none())

@@ -11,17 +11,17 @@ use weir_timeline::WriteStat;
 use crate::Threads;
 use crate::rewrite::{Job, Rewriter};
 
-/// What the jobs of a plan have come to.
+/// The results of a plan's jobs.
 #[derive(Default)]
 pub(crate) struct Written {
     /// Each job's file, by its number.
     pub(crate) files: BTreeMap<usize, WriteStat>,
-    /// The first damaged input, for which a job has no file.
+    /// The first error from a damaged input. The job that read it has no file.
     pub(crate) damage: Option<Error>,
 }
 
-/// Runs `tasks` jobs at a time. After a failure other than damage no more are begun. Cancelling it
-/// stops them all.
+/// Runs `tasks` jobs at a time. After any failure except a damaged input, no more jobs are started.
+/// Dropping the future cancels all of them.
 pub(crate) async fn run(
     rewriter: Rewriter,
     jobs: Vec<Job>,
@@ -52,8 +52,10 @@ pub(crate) async fn run(
     outcome.map(|()| written)
 }
 
-/// Lets write tasks have the cores first. Only on Linux does a thread have a priority of its own.
+/// Lowers the calling thread's priority, so that write tasks get the cores first. Only Linux has
+/// priorities for single threads.
 pub fn lower_priority() {
+    // If this fails, the threads share the cores equally.
     #[cfg(target_os = "linux")]
-    let _or_shares_evenly = rustix::process::nice(10);
+    let _ = rustix::process::nice(10);
 }

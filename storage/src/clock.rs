@@ -1,17 +1,18 @@
-//! The clock and the ids, passed in so that a seed replays any run.
+//! The clock and the id generator. Both are passed in, so that a seed can replay any run.
 
 use std::fmt::Debug;
 use std::time::SystemTime;
 
 use uuid::Uuid;
 
-/// Tells the time of day. Waiting goes through tokio's timer.
+/// A source of the time of day. It is not used for waiting, which goes through tokio's timer.
 pub trait Clock: Debug + Send + Sync {
-    /// The time now. It may step backwards: instant times rise all the same.
+    /// The current time. It may step backwards, and instant times will still increase.
     fn now(&self) -> SystemTime;
 }
 
-/// Makes the ids of file groups, runs and log entries, and the timeline server's token.
+/// Generates the ids of file groups, runs and decision log entries, and the timeline server's
+/// token.
 pub trait Ids: Debug + Send + Sync {
     /// 128 bits that no other call, in any process, returns.
     fn next(&self) -> u128;

@@ -1,4 +1,4 @@
-//! One error type, sorted by the caller's next move.
+//! The one error type, whose kinds are grouped by what the caller should do next.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,21 +15,22 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An option or a call is wrong, or contradicts the table. Mend it.
+    /// An option or a call is wrong, or contradicts the table. Correct it.
     InvalidOptions,
-    /// A row or a column cannot be stored. Nothing of its batch was taken, and the sink goes on.
+    /// A row or a column cannot be stored. The whole batch was rejected, and the sink is still
+    /// usable.
     InvalidInput,
     /// There is no table at the location.
     NotFound,
     /// The table has a feature that weir would misread or leave stale.
     Unsupported,
-    /// Storage failed. Open the sink again; the table tells what was committed.
+    /// Storage failed. Open the sink again, and its positions will show what was committed.
     Unavailable,
     /// Another job owns the table.
     Owned,
     /// A newer writer has taken the table over. Stop.
     Fenced,
-    /// Another engine changed what this write builds on. Open the sink again.
+    /// Another engine changed something that this write depends on. Open the sink again.
     Conflict,
     /// A file of the table is missing or damaged.
     Corrupt,
@@ -37,10 +38,10 @@ pub enum ErrorKind {
     Internal,
 }
 
-/// A fault, with a message that names the cause and the remedy.
+/// An error, with a message that names the cause and the remedy.
 ///
-/// The message is complete, so print it without its sources. Those are for programs that record
-/// each cause: they are copies of the causes' texts, without secrets, and cannot be downcast.
+/// The message is complete, so print it without its sources. The sources are for programs that
+/// record each cause. They are copies of the causes' texts without secrets, and cannot be downcast.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
@@ -82,7 +83,7 @@ impl Error {
     /// An [`ErrorKind::Internal`], for a failure that only a bug in weir can cause.
     pub fn internal<'a>(cause: impl Into<Box<dyn std::error::Error + 'a>>) -> Self {
         let cause = cause.into();
-        let message = format!("weir cannot handle these rows: {cause}. Please report this");
+        let message = format!("internal error in weir: {cause}. Please report this");
         Self::new(ErrorKind::Internal, message).with_source(&*cause)
     }
 
@@ -98,7 +99,8 @@ impl Error {
         Self { source: Some(Cause::copy_of(cause)), ..self }
     }
 
-    /// What this error displays, in a form whose options and remedies a host can spell its own way.
+    /// The error's text, in a form that lets a host substitute its own names for options and
+    /// remedies.
     pub fn message(&self) -> &Message {
         &self.message
     }
@@ -108,8 +110,8 @@ impl Error {
         self.kind
     }
 
-    /// For [`ErrorKind::InvalidInput`], the index of the refused row in its batch, where one row
-    /// is at fault.
+    /// For [`ErrorKind::InvalidInput`], the index of the rejected row in its batch, if a single row
+    /// caused the error.
     pub fn row(&self) -> Option<usize> {
         self.row
     }

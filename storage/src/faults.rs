@@ -1,4 +1,4 @@
-//! An object store's failures: counted, watched for an outage, and put into few words.
+//! Counts an object store's failures, detects outages, and turns its errors into short messages.
 
 use std::error::Error;
 use std::fmt;
@@ -20,13 +20,14 @@ use crate::message::{Message, Term};
 
 const RETRIES: &str = "weir_store_retries_total";
 
-/// Requests that fail for less than this are no outage.
+/// Requests must fail for this long to count as an outage.
 const OUTAGE_THRESHOLD: Duration = Duration::from_secs(5);
 
-/// Since when all requests have failed, and why, once that is an outage.
+/// The time since which all requests have failed, and the cause once that counts as an outage.
 static FAILING: Mutex<Option<(Instant, Option<String>)>> = Mutex::new(None);
 
-/// Why all of this process's requests to object stores fail, if they have for some seconds.
+/// Returns the cause, if all of this process's requests to object stores have failed for several
+/// seconds.
 pub fn store_outage() -> Option<String> {
     FAILING.lock().as_ref()?.1.clone()
 }
@@ -46,7 +47,7 @@ fn record_success() {
     }
 }
 
-/// Sees the failures that `object_store` retries without telling.
+/// Observes each HTTP request, including the failed ones that `object_store` retries silently.
 #[derive(Debug)]
 pub(crate) struct MonitoringConnector;
 
@@ -86,7 +87,7 @@ fn is_transient(status: u16) -> bool {
     matches!(status, 408 | 429 | 500 | 502..)
 }
 
-/// S3's answer to a request that was sent to another region than the bucket's, which it may name.
+/// S3's reply to a request that was sent to the wrong region. It may name the bucket's region.
 #[derive(Debug)]
 struct WrongRegion(Option<String>);
 
@@ -105,7 +106,7 @@ fn wrong_region<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a WrongRegion>
     successors(Some(error), |cause| Error::source(*cause)).find_map(|cause| cause.downcast_ref())
 }
 
-/// The status of a store's refusal, which `object_store` only has in its message.
+/// The HTTP status of a failed request. `object_store` exposes it only in the error's text.
 fn status(error: &dyn Error) -> Option<u16> {
     error.to_string().split_once("non-2xx status code: ")?.1.get(..3)?.parse().ok()
 }
@@ -122,7 +123,7 @@ pub(crate) fn is_outage(error: &object_store::Error) -> bool {
     is_retryable(error) && status(error).is_none_or(is_transient)
 }
 
-/// Whether the store, or its client, says that it cannot do such a thing at all.
+/// Whether the store or its client reports that it does not support the operation.
 pub(crate) fn lacks_feature(error: &object_store::Error) -> bool {
     use object_store::Error::{NotImplemented, NotSupported};
     matches!(error, NotImplemented { .. } | NotSupported { .. }) || status(error) == Some(501)
@@ -133,7 +134,7 @@ fn root_cause(error: &dyn Error) -> String {
     causes.last().map_or_else(|| error.to_string(), ToString::to_string)
 }
 
-/// The body of a store's refusal, which `object_store` only has in its message.
+/// The XML body of a store's error reply. `object_store` exposes it only in the error's text.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct ErrorBody {
@@ -148,12 +149,12 @@ impl ErrorBody {
     }
 }
 
-/// A store has one status for a missing file and a missing bucket.
+/// Whether the bucket is missing. A store replies 404 both for that and for a missing file.
 pub(crate) fn lacks_bucket(error: &object_store::Error) -> bool {
     ErrorBody::within(&error.to_string()).is_some_and(|refusal| refusal.code == "NoSuchBucket")
 }
 
-/// What the store said, or else the error with its deepest cause, which its message leaves out.
+/// The store's own error message if there is one, and otherwise the error with its root cause.
 pub(crate) fn explain(error: &(dyn Error + 'static)) -> String {
     if let Some(wrong) = wrong_region(error) {
         return wrong.to_string();
@@ -180,7 +181,7 @@ pub(crate) fn advice(error: &(dyn Error + 'static)) -> Message {
             Term::CommitInterval,
             ", or lower write.tasks and compaction.tasks"
         ],
-        // The answer to a HEAD request has no body that would tell the two apart.
+        // The reply to a HEAD request has no body, so an outage and throttling look the same.
         (_, Some(503)) => {
             "The store is down, or is throttling requests. Run again once it answers".into()
         }

@@ -1,4 +1,4 @@
-//! Helpers for what is reported through the `metrics` facade.
+//! Helpers for metrics that measure time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,14 +12,14 @@ use crate::Storage;
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// A gauge of seconds that keeps rising by itself, also while its owner is stuck.
+/// A gauge of an age in seconds. It keeps rising by itself, even while its owner is stuck.
 #[derive(Clone, Debug)]
 pub struct Age(Arc<AgeState>);
 
 #[derive(Debug)]
 struct AgeState {
     gauge: Gauge,
-    /// The age at some moment.
+    /// The age that was last set, and when it was set.
     known: Mutex<Option<(Duration, Instant)>>,
 }
 
@@ -31,7 +31,7 @@ impl AgeState {
 }
 
 impl Age {
-    /// It shows 0 until it is set.
+    /// Creates a gauge that shows 0 until it is set.
     pub fn new(runtime: &Handle, gauge: Gauge) -> Self {
         let aging = Arc::new(AgeState { gauge, known: Mutex::default() });
         let shown = Arc::downgrade(&aging);
@@ -43,24 +43,24 @@ impl Age {
         Self(aging)
     }
 
-    /// Sets the age as of now, or that there is nothing to have one.
+    /// Sets the current age. With `None` the gauge shows 0 and stops rising.
     pub fn set(&self, age: Option<Duration>) {
         *self.0.known.lock() = age.map(|age| (age, Instant::now()));
         self.0.show();
     }
 }
 
-/// A time in which no rows are taken in. It is recorded when it is dropped.
+/// Times a period in which no rows are accepted. The duration is recorded when this is dropped.
 #[derive(Debug)]
 pub struct Stall(Histogram, Instant);
 
 impl Stall {
-    /// Where a table's stalls for one reason are recorded.
+    /// The histogram of a table's stalls for one reason.
     pub fn of(storage: &Storage, reason: &str) -> Histogram {
         histogram!("weir_stall_seconds", storage.labels(Some(("reason", reason.to_owned()))))
     }
 
-    /// One that begins now.
+    /// Starts timing a stall.
     pub fn begin(stalls: &Histogram) -> Self {
         Self(stalls.clone(), Instant::now())
     }

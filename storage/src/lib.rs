@@ -1,4 +1,4 @@
-//! What every other part of weir stands on: errors, the clock and ids, and files on local disk or in
+//! The foundation of weir's other crates: errors, the clock and ids, and files on local disk or in
 //! an object store. It knows nothing of Hudi's formats.
 //!
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.

@@ -1,7 +1,7 @@
-//! A folder on local disk, whose unfinished files lie where no other engine looks.
+//! A store on local disk that keeps unfinished files in a folder where no other engine looks.
 //!
-//! `object_store` writes `name#1` beside a file, and a kill leaves that there. Another engine may
-//! take it for one of its own files, and fail on it.
+//! `object_store` writes a temporary `name#1` beside each file, which stays if the process is
+//! killed. Another engine may mistake it for one of its own files, and fail.
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
@@ -35,12 +35,14 @@ impl LocalFolder {
     }
 }
 
-/// Deletes what killed processes were writing. A live one locks its file before the first byte.
+/// Deletes the unfinished files of killed processes. A live process locks its file before it writes
+/// the first byte, so a file that has bytes and no lock is abandoned.
 pub(crate) fn delete_unfinished(folder: &std::path::Path) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let has_bytes = entry.metadata().is_ok_and(|file| file.len() > 0);
         if has_bytes && File::open(entry.path()).is_ok_and(|file| file.try_lock_shared().is_ok()) {
-            let _finished_meanwhile = std::fs::remove_file(entry.path());
+            // The file may have been finished or deleted in the meantime.
+            let _ = std::fs::remove_file(entry.path());
         }
     }
 }
@@ -74,8 +76,9 @@ impl UnfinishedFile {
         create_durably(folder)?;
         let as_umask_allows = Permissions::from_mode(0o666);
         let file = tempfile::Builder::new().permissions(as_umask_allows).tempfile_in(folder)?;
-        // Where a file system has no locks, nothing is taken for abandoned either.
-        let _unsupported = file.as_file().lock();
+        // Locking may be unsupported. That is harmless, since no file then counts as abandoned
+        // either.
+        let _ = file.as_file().lock();
         Ok(Self(file))
     }
 
@@ -103,7 +106,7 @@ impl UnfinishedFile {
 fn create_durably(folder: &std::path::Path) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
     create_durably(parent)?;
-    // Not as `AlreadyExists`, which would say that the file exists.
+    // The error's kind is dropped, because `AlreadyExists` would be read as "the file exists".
     std::fs::create_dir_all(folder).map_err(io::Error::other)?;
     File::open(parent)?.sync_all()
 }
@@ -195,7 +198,7 @@ impl ObjectStore for LocalFolder {
         self.disk.list_with_delimiter(folder).await
     }
 
-    /// weir's copies are create-only, which is a hard link.
+    /// weir only makes create-only copies. They are hard links, and need no temporary file.
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.disk.copy_opts(from, to, options).await
     }

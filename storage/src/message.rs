@@ -1,4 +1,5 @@
-//! Messages whose options and remedies are typed, so that each host can spell them as its users do.
+//! Messages in which options and remedies are typed, so that each host can use its own names for
+//! them.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -43,7 +44,7 @@ pub enum Term {
     Clean,
     /// Checking all files and rows.
     Verify,
-    /// Mending the table's faults.
+    /// Repairing the table.
     Repair,
     /// Showing what a repair of the table at this location would do.
     RepairDryRun(String),
@@ -99,8 +100,9 @@ pub type Spelling = fn(&Term) -> Option<String>;
 
 /// Text for a person, with [`Term`]s in it. It never holds the credentials of a URL.
 ///
-/// A warning that may name a term is logged with one as its `message` field. A subscriber gets that
-/// in `Visit::record_error`, which is why this type implements [`std::error::Error`].
+/// A warning that may contain a term is logged with a `Message` as its `message` field. A
+/// subscriber receives it in `Visit::record_error`, which is why this type implements
+/// [`std::error::Error`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message(Vec<Segment>);
 
@@ -118,7 +120,7 @@ impl Message {
         self
     }
 
-    /// One message with each of these on a line of its own.
+    /// Joins messages into one, with each on a line of its own.
     pub fn lines(lines: impl IntoIterator<Item = Self>) -> Self {
         lines.into_iter().reduce(|all, line| all.and("\n").and(line)).unwrap_or_default()
     }

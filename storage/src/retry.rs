@@ -11,12 +11,12 @@ use async_trait::async_trait;
 use object_store::retry::{RetryContext, RetryFailure, RetryPolicy};
 
 const RETRY_TIME: Duration = Duration::from_secs(10);
-/// One that has timed out has spent all the time.
+/// A request that times out uses up all of the retry time, and must still get a second attempt.
 const ATTEMPTS_MIN: usize = 2;
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
-/// Waits for the next attempt, if there is to be one.
+/// Waits for the backoff and returns true, or returns false if no attempt is left.
 pub(crate) async fn wait(attempts: usize, elapsed: Duration) -> bool {
     let should_retry = attempts < ATTEMPTS_MIN || elapsed < RETRY_TIME;
     if should_retry {
@@ -26,14 +26,14 @@ pub(crate) async fn wait(attempts: usize, elapsed: Duration) -> bool {
     should_retry
 }
 
-/// The same for the parts of an upload.
+/// Applies the same backoff to the parts of a multipart upload.
 #[derive(Debug)]
 pub(crate) struct PartRetryPolicy;
 
 #[async_trait]
 impl RetryPolicy for PartRetryPolicy {
     async fn retry(&self, context: RetryContext) -> bool {
-        // S3 answers a slow upload with 400.
+        // A 400 is retried, because S3 replies with it when an upload is too slow.
         let is_final = matches!(context.failure, RetryFailure::Status(status) if (401..=404).contains(&status.as_u16()));
         !is_final && wait(context.attempt, context.elapsed).await
     }

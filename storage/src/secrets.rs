@@ -16,7 +16,8 @@ pub fn redact_urls(message: &str) -> Cow<'_, str> {
     message.split_inclusive(char::is_whitespace).map(redact).collect()
 }
 
-/// As [`redact_urls`], and without the body of a store's refusal, which can repeat a key or a token.
+/// Like [`redact_urls`], but also removes the body of a store's error reply, which can contain a
+/// key or a token.
 pub(crate) fn redact_cause(text: &str) -> String {
     match ["<?xml", "<Error>"].iter().filter_map(|start| text.find(start)).min() {
         Some(body) => redact_urls(&text[..body]).into_owned() + HIDDEN,
@@ -24,7 +25,7 @@ pub(crate) fn redact_cause(text: &str) -> String {
     }
 }
 
-/// As [`redact_urls`], for text that is known to be one URL, whose password may hold spaces.
+/// Like [`redact_urls`], for text that is known to be one URL, whose password may contain spaces.
 ///
 /// A URL parser is of no use here: people paste passwords with an unescaped `/`, `@` or `#`.
 pub fn redact_url(text: &str) -> String {
@@ -36,7 +37,7 @@ pub fn redact_url(text: &str) -> String {
     let authority = rest.split('/').next().unwrap_or(rest);
     // What looks like a port may be the start of a password with a `/` in it.
     let reach = if authority.contains(':') { rest } else { authority };
-    // Azure's `container@account` names a place, and no user.
+    // In Azure's `container@account`, the part before the `@` is a container and not a user.
     let is_azure = ["az", "abfs", "abfss", "wasb", "wasbs"].iter().any(|it| scheme.ends_with(it));
     if let Some(at) = reach.rfind('@').filter(|at| !is_azure || reach[..*at].contains(':')) {
         shown.push_str(HIDDEN);

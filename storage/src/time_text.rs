@@ -11,7 +11,7 @@ use chrono::{Datelike, Month, NaiveDate};
 const MICROS_PER_SECOND: i64 = 1_000_000;
 const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
-/// Three numbers with a "year" outside of these are more often a version or a part number.
+/// Text whose year is outside this range is more likely a version or a part number than a date.
 const USUAL_YEARS: RangeInclusive<i32> = 1600..=2199;
 
 /// How to read a date such as 01/02/2024.
@@ -26,11 +26,11 @@ pub enum DateOrder {
 /// A date, perhaps with a time of day and an offset from UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
-    /// Since 1970-01-01.
+    /// The days since 1970-01-01.
     pub days: i32,
-    /// Since midnight; `None` for a date alone.
+    /// The microseconds since midnight, or `None` for a date without a time.
     pub time_micros: Option<i64>,
-    /// `None` if the text states no zone.
+    /// The offset from UTC, or `None` if the text states no zone.
     pub offset_seconds: Option<i64>,
     /// What else the text could stand for.
     pub lookalike: Option<Lookalike>,
@@ -46,8 +46,8 @@ pub enum Lookalike {
 }
 
 impl Moment {
-    /// Since 1970 in UTC, which is also taken for a time without a zone. Every year that `chrono`
-    /// knows fits.
+    /// The microseconds since 1970 in UTC. A time without a zone is taken to be in UTC. No year
+    /// that `chrono` supports can overflow the result.
     #[inline]
     pub fn micros(self) -> i64 {
         i64::from(self.days) * MICROS_PER_DAY + self.time_micros.unwrap_or(0)
@@ -55,24 +55,24 @@ impl Moment {
     }
 }
 
-/// Why text is no [`Moment`].
+/// Why text cannot be parsed as a [`Moment`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoMoment {
-    /// It is in no known spelling, or names a day or a time that does not exist.
+    /// The format is unknown, or the day or the time does not exist.
     Unrecognised,
-    /// It needs a [`DateOrder`], or the other one. That holds for 31/01/2024 too, so that
-    /// whether a command works does not depend on the days in the file.
+    /// The [`DateOrder`] is missing or does not fit. Even 31/01/2024 needs one, so that whether a
+    /// load succeeds does not depend on which days are in the file.
     Ambiguous,
-    /// It has digits beyond the microsecond, and is this without them.
+    /// It has digits beyond the microsecond. The value is the time without them.
     FinerThanMicros(Moment),
-    /// Such as 1/31/24, whose century is a guess.
+    /// The year has two digits, as in 1/31/24, so the century is unknown.
     ShortYear,
 }
 
 /// Reads all of `text` as a date or a timestamp. `docs/input.md` lists the spellings.
 #[inline]
 pub fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, NoMoment> {
-    // The usual spelling, which is worth a short way.
+    // A fast path for the most common format, `yyyy-mm-dd`.
     if let [a, b, c, d, b'-', e, f, b'-', g, h] = *text.as_bytes()
         && let digits = [a, b, c, d, e, f, g, h].map(|byte| u32::from(byte.wrapping_sub(b'0')))
         && let [a, b, c, d, e, f, g, h] = digits
@@ -165,7 +165,7 @@ impl Cursor<'_> {
             Some(DateOrder::MonthFirst) if month_first.is_some() => month_first.map(Ok),
             // Wherever dates are written with points, the day comes first.
             None if separator == b'.' && day_first.is_some() => day_first.map(Ok),
-            // No flag is asked for where the text is most likely no date at all.
+            // Do not ask for a date order if the text is most likely not a date at all.
             _ => (day_first.or(month_first).filter(|it| !is_unusual(*it) || !self.0.is_empty()))
                 .map(|_| Err(NoMoment::Ambiguous)),
         }
@@ -190,7 +190,7 @@ impl Cursor<'_> {
         Some(month.number_from_month())
     }
 
-    /// Microseconds since midnight, and whether that is all of it.
+    /// Returns the microseconds since midnight, and whether no finer digits were dropped.
     fn time(&mut self, is_basic: bool) -> Option<(i64, bool)> {
         self.one_of(b",");
         self.one_of(b"Tt ")?;
@@ -229,7 +229,7 @@ impl Cursor<'_> {
             .then_some((seconds * MICROS_PER_SECOND + micros, is_exact))
     }
 
-    /// The zone's offset in seconds, if one is stated. It must be all that is left.
+    /// Parses the rest of the text as an optional offset from UTC, in seconds.
     fn offset(&mut self) -> Option<Option<i64>> {
         if self.0.is_empty() {
             return Some(None);

@@ -1,4 +1,4 @@
-//! Data files on their way to storage, while the next bytes are encoded.
+//! Uploads data files in the background, while their next bytes are encoded.
 
 use std::sync::Arc;
 
@@ -10,16 +10,17 @@ use tokio::task::JoinSet;
 
 use crate::{Error, ErrorKind, Result, Storage, error, retry};
 
-/// The size of every part of a multipart upload but the last: the least that S3 takes.
+/// The size of each part of a multipart upload except the last. It is the minimum that S3 accepts.
 pub const PART_BYTES: usize = 5 << 20;
 
-/// Bounds a task's connections: each request is charged at least its share of the bytes.
+/// Limits a task's concurrent requests. Each one counts as at least this fraction of the in-flight
+/// bytes.
 const REQUESTS_MAX: usize = 32;
 
 /// S3 copies up to 5 GiB in one request, but that much would outlast the request's time limit.
 const COPY_BYTES_MAX: u64 = 1 << 30;
 
-/// The uploads of one task. At most a set number of bytes are in flight; then writers wait.
+/// The uploads of one task. Writers wait once a set number of bytes are in flight.
 #[derive(Debug)]
 pub struct Uploads {
     storage: Storage,
@@ -28,7 +29,8 @@ pub struct Uploads {
     running: JoinSet<Result<()>>,
 }
 
-/// One file being written. It appears whole once finished, and never if it is dropped before.
+/// A file that is being written. It appears atomically once it is finished, and never appears if it
+/// is dropped before that.
 #[derive(Debug)]
 pub struct Upload {
     parts: mpsc::UnboundedSender<QueuedPart>,
@@ -42,11 +44,11 @@ pub struct Upload {
 struct QueuedPart {
     content: PutPayload,
     is_last: bool,
-    _room: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
 }
 
 impl Uploads {
-    /// Uploads that keep `in_flight_bytes`, and at least one part, on their way.
+    /// Allows `in_flight_bytes` to be in flight, and always at least one part.
     pub fn new(storage: Storage, in_flight_bytes: usize) -> Self {
         let bytes = in_flight_bytes.max(PART_BYTES);
         let room = Arc::new(Semaphore::new(bytes));
@@ -65,8 +67,8 @@ impl Uploads {
         })
     }
 
-    /// Begins a file that is stored only if none is there. Multipart uploads cannot promise that,
-    /// so a large one goes to `staging` first.
+    /// Begins a create-only file. A multipart upload cannot be create-only, so a large file is
+    /// uploaded to `staging` and then copied.
     pub fn start_once(&mut self, path: String, staging: String) -> Upload {
         self.start_with(move |storage, mut queue| async move {
             match queue.recv().await {
@@ -100,7 +102,7 @@ impl Uploads {
         }
     }
 
-    /// Fails if an upload that has ended did.
+    /// Returns the error of any upload that has already failed, without waiting.
     pub fn check(&mut self) -> Result<()> {
         while let Some(ended) = self.running.try_join_next() {
             ended.map_err(stopped)??;
@@ -146,8 +148,9 @@ impl Upload {
     async fn hand_over(&mut self, is_last: bool) {
         let content = PutPayload::from_iter(std::mem::take(&mut self.filling));
         let charge = content.content_length().max(self.request_bytes) as u32;
-        if let Ok(room) = self.room.clone().acquire_many_owned(charge).await {
-            let _upload_failed = self.parts.send(QueuedPart { content, is_last, _room: room });
+        if let Ok(permit) = self.room.clone().acquire_many_owned(charge).await {
+            // If the upload has failed, `check` and `settle` report its error.
+            let _ = self.parts.send(QueuedPart { content, is_last, permit });
         }
     }
 }
@@ -169,7 +172,7 @@ async fn send(
     send_multipart(storage, path, first, queue).await.map(drop)
 }
 
-/// Says whether the file is stored, which it is not if its writer gave it up.
+/// Returns whether the file was stored, which it is not if its writer dropped it.
 async fn send_multipart(
     storage: &Storage,
     path: &str,
@@ -187,22 +190,24 @@ async fn send_multipart(
     let size = match send_parts(multipart.as_mut(), first, queue).await {
         Ok(Some(size)) => size,
         unfinished => {
-            let _left_to_the_store = multipart.abort().await;
+            // If the abort fails, the parts are left to the bucket's lifecycle rule.
+            let _ = multipart.abort().await;
             return unfinished.map(|_| false).map_err(failure);
         }
     };
     match multipart.complete().await {
         Ok(_) => Ok(true),
-        // The reply alone may have been lost.
+        // The upload may have completed although its reply was lost.
         Err(_) if storage.size(path).await? == Some(size) => Ok(true),
         Err(cause) => {
-            let _left_to_the_store = multipart.abort().await;
+            // If the abort fails, the parts are left to the bucket's lifecycle rule.
+            let _ = multipart.abort().await;
             Err(failure(cause))
         }
     }
 }
 
-/// Returns the file's size, or nothing if its writer gave it up.
+/// Returns the file's size, or `None` if its writer dropped it.
 async fn send_parts(
     multipart: &mut dyn MultipartUpload,
     first: QueuedPart,
@@ -211,12 +216,13 @@ async fn send_parts(
     let mut in_flight = JoinSet::new();
     let (mut size, mut is_whole) = (0, false);
     let mut next = Some(first);
-    while let Some(QueuedPart { content, is_last, _room }) = next {
+    while let Some(QueuedPart { content, is_last, permit }) = next {
         size += content.content_length() as u64;
         is_whole = is_last;
         let request = multipart.put_part(content);
         in_flight.spawn(async move {
-            let _held_until_stored = _room;
+            // Hold the permit until the part is stored.
+            let _permit = permit;
             request.await
         });
         while let Some(ended) = in_flight.try_join_next() {
@@ -231,10 +237,10 @@ async fn send_parts(
 }
 
 impl Storage {
-    /// Copies a file, unless one is at `to`.
+    /// Copies a file, unless `to` exists.
     ///
-    /// Where the store cannot do that in one step, the bytes pass through this process, and only a
-    /// look just before the last part keeps them from replacing a file that has come meanwhile.
+    /// If the store has no create-only copy, the bytes pass through this process. That is not
+    /// atomic: it only checks that `to` is still missing just before it sends the last part.
     pub async fn publish(&self, from: &str, to: &str) -> Result<()> {
         let gone = || error!(Unavailable, "{} was deleted meanwhile", self.absolute(from));
         let size = self.size(from).await?.ok_or_else(gone)?;

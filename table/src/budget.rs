@@ -1,4 +1,4 @@
-//! Memory as something that a value owns.
+//! Memory accounting: pools, and reservations that return their bytes when they are dropped.
 
 use std::fmt::Debug;
 
@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 
 /// Memory that a host lends to a sink, under `write.buffer.memory.type=MANAGED`.
 ///
-/// The pool only keeps the accounts: the sink allocates what it was granted. Every amount is a
-/// multiple of `write.memory.segment.page.size`. No method may block.
+/// The pool only does the accounting, and the sink itself allocates what it is granted. Every
+/// amount is a multiple of `write.memory.segment.page.size`. No method may block.
 pub trait MemoryPool: Debug + Send + Sync {
     /// The most that the sink can have reserved at once.
     fn capacity_bytes(&self) -> usize;
@@ -23,7 +23,7 @@ pub trait MemoryPool: Debug + Send + Sync {
     fn release(&self, bytes: usize);
 }
 
-/// A pool of a fixed size, which may be a part of a host's.
+/// A pool of a fixed size, which may borrow from a host's pool.
 #[derive(Debug)]
 pub struct FixedPool {
     capacity: usize,
@@ -42,7 +42,8 @@ impl FixedPool {
         Self { capacity: capacity_bytes, reserved: Mutex::new(0), lender, own_bytes }
     }
 
-    /// The lender, and what it has to do with the top `bytes` of a `total`, if anything.
+    /// Returns the lender, and how many of the last `bytes` of `total` are borrowed from it, if any
+    /// are.
     fn lent(&self, total: usize, bytes: usize) -> Option<(&dyn MemoryPool, usize)> {
         let lent = bytes.min(total.saturating_sub(self.own_bytes));
         Some((self.lender.as_deref().filter(|_| lent > 0)?, lent))
@@ -74,7 +75,7 @@ impl MemoryPool for FixedPool {
     }
 }
 
-/// What one task holds of a pool: bytes, in as many pages as they need.
+/// One task's use of a pool. It counts bytes, and takes them from the pool in whole pages.
 #[derive(Debug)]
 pub struct Account {
     pool: Arc<dyn MemoryPool>,
@@ -93,7 +94,8 @@ pub struct Reservation {
 }
 
 impl Account {
-    /// An account that tells `freed` whenever it returns bytes, and keeps `shown` at what it holds.
+    /// Creates an account. It notifies `freed` whenever bytes are returned, and reports its usage
+    /// in the gauge `shown`.
     pub fn new(
         pool: Arc<dyn MemoryPool>,
         page_bytes: usize,

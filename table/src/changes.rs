@@ -1,4 +1,4 @@
-//! The shape in which rows pass through buffers, spills and merges.
+//! The column layout in which rows pass through buffers, spills and merges.
 
 use std::sync::Arc;
 
@@ -10,17 +10,18 @@ use weir_storage::{Error, Result};
 
 /// The column with the number of a row's file group. Runs are sorted by it first.
 pub const GROUP: usize = 0;
-/// The column with the bytes that rows are then sorted by: the record key, in a keyed table.
+/// The column with the sort key within a file group. In a keyed table it is the record key.
 pub const KEY: usize = 1;
 /// The column with each row's [`Kind`].
 pub const KIND: usize = 2;
-/// The first of the columns that are carried along.
+/// The index of the first payload column, which holds the table's own data.
 pub const PAYLOAD: usize = 3;
 
-/// Batches of one [`Layout`].
+/// A stream of batches that have one [`Layout`].
 pub type Run<'a> = BoxStream<'a, Result<RecordBatch>>;
 
-/// What a row does to its key: some flags, and above them the number of its shape.
+/// The kind of change that a row makes, like Flink's `RowKind`. The low bits are flags, and the
+/// high bits select the column mask of a partial update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind(pub u16);
 
@@ -29,9 +30,10 @@ impl Kind {
     pub const UPSERT: Self = Self(0);
     /// Deletes, unless an earlier row has a greater ordering value.
     pub const DELETE: Self = Self(1);
-    /// Has followed a delete without an ordering value, so that nothing before that counts.
+    /// Follows a delete without an ordering value, so it wins over all earlier rows.
     pub const FORCED: Self = Self(2);
-    /// Deletes whatever came before, and gives way to whatever comes after.
+    /// A delete without an ordering value. It wins over all earlier rows, and loses to all later
+    /// ones.
     pub const UNORDERED_DELETE: Self = Self(7);
     /// Comes from a base file.
     pub(crate) const STORED: Self = Self(8);
@@ -45,17 +47,18 @@ impl Kind {
         self.0 & other.0 == other.0
     }
 
-    /// Whether it is a delete that also holds back later rows with a lower ordering value.
+    /// Whether it is a delete with an ordering value, which also suppresses later rows with a lower
+    /// value.
     pub fn is_ordered_delete(self) -> bool {
         self.is(Self::DELETE) && !self.is(Self::UNORDERED_DELETE)
     }
 
-    /// An upsert that sets only the columns of the layout's shape with this index.
+    /// A partial update that sets only the columns in the layout's column mask with this index.
     pub fn partial(column_mask: usize) -> Option<Self> {
         u16::try_from((column_mask + 1) << Self::FLAG_BITS).ok().map(Self)
     }
 
-    /// The index of its shape, if it is partial.
+    /// The index of its column mask, if it is a partial update.
     pub fn shape(self) -> Option<usize> {
         usize::from(self.0 >> Self::FLAG_BITS).checked_sub(1)
     }
@@ -65,13 +68,13 @@ impl Kind {
         batch.column(KIND).as_primitive::<UInt16Type>().values().iter().copied().map(Self)
     }
 
-    /// A batch whose rows all have this kind.
+    /// Sets the kind of every row in the batch to this one.
     pub(crate) fn given_to(self, batch: RecordBatch) -> Result<RecordBatch> {
         let kinds = UInt16Array::from_value(self.0, batch.num_rows());
         with_column(batch, KIND, kinds)
     }
 
-    /// The rows of a batch that are no deletes.
+    /// The rows of a batch that are not deletes.
     pub fn upserts(batch: &RecordBatch) -> Result<RecordBatch> {
         Self::filter(batch, |kind| !kind.is(Self::DELETE))
     }
@@ -84,20 +87,21 @@ impl Kind {
     }
 }
 
-/// The columns of a run, and those of them that order the rows of a key.
+/// The columns of a run, and which of them are the ordering columns.
 #[derive(Clone, Debug)]
 pub struct Layout {
     schema: SchemaRef,
     payload: Fields,
     ordering: Arc<[usize]>,
-    /// For each kind of partial row, whether it sets each payload column.
+    /// The column masks of partial updates. Each says for every payload column whether the update
+    /// sets it.
     column_masks: Arc<[Vec<bool>]>,
 }
 
 impl Layout {
-    /// A layout that carries `payload`, where the fields named in `ordering` are to be found.
+    /// Creates a layout with these payload columns, which must include the `ordering` fields.
     pub fn new(payload: impl IntoIterator<Item = Arc<Field>>, ordering: &[String]) -> Self {
-        // A delete has nothing but its key.
+        // All payload columns are nullable, because a delete may have only its key.
         let payload: Fields =
             payload.into_iter().map(|field| Field::clone(&field).with_nullable(true)).collect();
         let own = [
@@ -122,7 +126,7 @@ impl Layout {
         &self.schema
     }
 
-    /// The columns that are carried along.
+    /// The payload columns.
     pub fn payload(&self) -> &Fields {
         &self.payload
     }

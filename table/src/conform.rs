@@ -1,4 +1,4 @@
-//! Brings columns into a table's types, and refuses any value that would change by it.
+//! Converts columns to a table's types, and rejects any value that the conversion would change.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,14 +24,15 @@ const SHOWN_CHARS: usize = 60;
 /// Where columns come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
-    /// From a user: a column that the table lacks is refused, and times without a zone are in this one.
+    /// From a user's input. A column that the table lacks is rejected, and times without a zone are
+    /// taken to be in this zone.
     Input(TimeZone),
     /// From one of the table's files: a column that is not asked for is left out.
     Stored,
 }
 
 struct ConversionError {
-    /// The field, from the innermost name outwards.
+    /// The path to the field, innermost name first.
     path: Vec<String>,
     row: Option<usize>,
     complaint: String,
@@ -54,7 +55,8 @@ impl From<ArrowError> for ConversionError {
     }
 }
 
-/// The columns of `batch` in the order and the types of `fields`. One that it lacks is all null.
+/// Returns the columns of `batch` in the order and the types of `fields`. A missing column is
+/// filled with nulls.
 pub fn conform_columns(
     batch: &RecordBatch,
     fields: &Fields,
@@ -115,7 +117,7 @@ fn children<'a>(
         .collect())
 }
 
-/// A column of unknown type holds no value, so a table loses nothing by lacking it.
+/// Whether a column's type is known. If not, it holds only nulls, and can be dropped without loss.
 fn has_known_type(column: &ArrayRef) -> bool {
     typed_part(&Arc::new(Field::new("", column.data_type().clone(), true))).is_some()
 }
@@ -171,7 +173,7 @@ fn conform(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, 
     }
 }
 
-/// Conforms the values of a list or map column, but none that a slice has left behind.
+/// Converts the values of a list or map column. Values outside the column's slice are skipped.
 fn nested(
     offsets: &OffsetBuffer<i32>,
     values: &ArrayRef,
@@ -213,7 +215,7 @@ fn check_required(
     }
 }
 
-/// The types between which a value can keep its meaning.
+/// A group of types between which a value can be converted without changing its meaning.
 #[derive(PartialEq)]
 enum Family {
     Number,
@@ -246,7 +248,7 @@ fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Con
         // Hudi widens through the decimal text, so that 0.1 stays 0.1.
         (DataType::Float32, DataType::Float64) => cast(&cast(array, &DataType::Utf8)?, to)?,
         (_, DataType::Utf8) if family(from) == Family::Number => cast(array, to)?,
-        // Arrow's zone only labels the count since 1970.
+        // Arrow's time zone is only a label on the count since 1970, so it can be swapped.
         (DataType::Timestamp(unit, from_zone), DataType::Timestamp(_, zone)) => {
             let relabelled =
                 array.to_data().into_builder().data_type(DataType::Timestamp(*unit, zone.clone()));
@@ -269,7 +271,7 @@ fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Con
             ));
         }
     };
-    // Arrow does not hold decimals to their precision, and Parquet would cut their bytes.
+    // Arrow does not enforce a decimal's precision, and Parquet would truncate the excess bytes.
     if let (DataType::Decimal128(precision, _), Origin::Input(_)) = (to, origin) {
         let limit = 10u128.pow((*precision).into());
         let mut values = converted.as_primitive::<Decimal128Type>().values().iter().enumerate();
@@ -318,7 +320,7 @@ fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ConversionE
         return Ok(array.clone());
     }
     let converted = cast(array, to)?;
-    // Between kinds of bytes a value is kept or becomes null.
+    // A cast between string and binary types either keeps a value or makes it null.
     if family(to) == Family::Bytes && converted.null_count() == array.null_count() {
         return Ok(converted);
     }
@@ -346,7 +348,7 @@ fn does_not_fit(array: &ArrayRef, row: usize, to: &DataType) -> ConversionError 
     ConversionError::new(
         Some(row),
         format!(
-            "holds {value}, which does not fit its type, {to}{unit}. Round or mend the value, or give a new table a wider type"
+            "holds {value}, which does not fit its type, {to}{unit}. Round or correct the value, or give a new table a wider type"
         ),
     )
 }

@@ -1,4 +1,4 @@
-//! The local folder for spills and the index, and the limit on what they take of it.
+//! The local folder for spill files and the index, and the quota on its size.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,20 +8,20 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use weir_storage::{Result, fail};
 
-/// The bytes that this process has in each folder with a limit. The parts of a job in one Flink
-/// TaskManager each parse the options for themselves, and meet only here.
+/// The bytes that this process uses in each folder that has a quota. It is global because the
+/// subtasks in one Flink TaskManager share nothing else: each parses the options for itself.
 static USED: Mutex<BTreeMap<PathBuf, Weak<AtomicU64>>> = Mutex::new(BTreeMap::new());
 
 /// A local folder.
 #[derive(Clone, Debug)]
 pub struct Disk {
     folder: Arc<Path>,
-    /// With the count that all disks on the folder share.
+    /// The quota in bytes, and the usage counter that every `Disk` for this folder shares.
     quota: Option<(u64, Arc<AtomicU64>)>,
 }
 
 impl Disk {
-    /// The folder is made when it is first needed.
+    /// Takes the quota in bytes. The folder is created when it is first needed.
     pub fn new(folder: PathBuf, quota: Option<u64>) -> Self {
         let quota = quota.map(|quota| (quota, used_of(&folder)));
         Self { folder: folder.into(), quota }
@@ -32,7 +32,7 @@ impl Disk {
         &self.folder
     }
 
-    /// An account of some files, at first of no bytes.
+    /// Creates an empty claim on the quota.
     pub fn claim(&self) -> DiskClaim {
         DiskClaim { disk: self.clone(), bytes: 0 }
     }
@@ -55,12 +55,13 @@ pub struct DiskClaim {
 }
 
 impl DiskClaim {
-    /// Notes that the files take more.
+    /// Adds `bytes` to the claim.
     pub fn grow(&mut self, bytes: u64) -> Result<()> {
         self.set(self.bytes + bytes)
     }
 
-    /// Notes what the files take. Fails if they have grown, and all claims are past the limit.
+    /// Sets the size of the claim. Fails if it grows, and the total of all claims then exceeds the
+    /// quota.
     pub fn set(&mut self, bytes: u64) -> Result<()> {
         let before = std::mem::replace(&mut self.bytes, bytes);
         let Some((limit, used)) = &self.disk.quota else { return Ok(()) };
@@ -79,7 +80,8 @@ impl DiskClaim {
 
 impl Drop for DiskClaim {
     fn drop(&mut self) {
-        let _less_always_fits = self.set(0);
+        // Shrinking a claim cannot fail.
+        let _ = self.set(0);
     }
 }
 

@@ -1,5 +1,5 @@
-//! What an Apache Hudi table is, and its rows: options, configuration, schemas, record keys, base
-//! files, log blocks, the merge, the memory budget, scans and following.
+//! The configuration and the rows of an Apache Hudi table: options, schemas, record keys, base
+//! files, log blocks, the merge, the memory budget, scans and streaming reads.
 //!
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
 

@@ -1,4 +1,5 @@
-//! The bytes of a committed file, or of a block in one.
+//! A byte range of a data file: the whole file, or one block in it. Reads are verified against the
+//! checksums.
 
 pub(crate) mod checksums;
 
@@ -25,7 +26,7 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    /// A whole file, which must be there and as long as its commit says.
+    /// Opens a whole file. Fails if it is missing or shorter than its commit says.
     pub(crate) async fn of_file(storage: &Storage, file: &LiveFile) -> Result<Self> {
         let (name, instant, committed) = (storage.absolute(&file.path), file.instant, file.size);
         match storage.size(&file.path).await? {
@@ -54,7 +55,7 @@ impl Region {
         Self { storage: storage.clone(), path: path.into(), offset: 0, length, checksums: None }
     }
 
-    /// The same bytes, of which each read is now checked.
+    /// Returns the same region, with every read verified against `checksums`.
     pub(crate) fn with_checksums(self, checksums: Checksums) -> Result<Self> {
         if !checksums.cover(self.length) {
             return Err(self.damaged("its checksums do not cover its bytes"));
@@ -70,7 +71,7 @@ impl Region {
         self.length
     }
 
-    /// Some of the bytes of a region that has no checksums.
+    /// A part of this region, which must not have checksums.
     pub(crate) fn part(&self, range: Range<u64>) -> Self {
         debug_assert!(!self.has_checksums());
         Self { offset: self.offset + range.start, length: range.end - range.start, ..self.clone() }
@@ -82,7 +83,7 @@ impl Region {
 
     pub(crate) async fn read_all(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         if ranges.iter().any(|range| range.start >= range.end || range.end > self.length) {
-            return Err(self.damaged("it points to bytes that it does not have"));
+            return Err(self.damaged("it has an offset outside the file"));
         }
         let Some(checksums) = &self.checksums else { return self.fetch(&ranges).await };
         let spans: Vec<_> = ranges.iter().map(|range| checksums.whole_spans(range)).collect();
@@ -107,8 +108,8 @@ impl Region {
         self.storage.get_ranges(&self.path, ranges.collect()).await
     }
 
-    /// Where a read that needs the bytes before `end` should end, so that the next read fetches
-    /// none of them again.
+    /// Rounds `end` up to the end of a checksum span, so that the next read does not fetch that
+    /// span again.
     pub(crate) fn aligned_end(&self, end: u64) -> u64 {
         match &self.checksums {
             Some(checksums) if end <= self.length => checksums.whole_spans(&(0..end)).end,
@@ -116,7 +117,7 @@ impl Region {
         }
     }
 
-    /// Checks every byte, and says whether there were checksums to do so.
+    /// Verifies every byte. Returns false if the region has no checksums.
     pub(crate) async fn check_all(&self) -> Result<bool> {
         let mut start = 0;
         while self.has_checksums() && start < self.length {

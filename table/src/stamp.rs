@@ -19,7 +19,8 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// No reader needs the last number to count rows, and a constant costs nothing to store.
+    /// The value of `_hoodie_commit_seqno`. Its last part is always 0, since no reader needs a row
+    /// counter and a constant takes no space.
     pub fn seqno(&self) -> String {
         format!("{}_{}_0", self.instant, self.task)
     }

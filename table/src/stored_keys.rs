@@ -1,7 +1,8 @@
-//! Holds weir's keys, folders and buckets against those that another writer has stored.
+//! Checks that weir computes the same keys, partition paths and buckets as the table's other
+//! writers did.
 //!
-//! Their spelling has changed between Hudi's releases and engines, and a table does not record it.
-//! The wrong one would turn every update into a duplicate.
+//! Their format differs between Hudi's releases and engines, and a table does not record which one
+//! it has. The wrong format would turn every update into a duplicate.
 
 use arrow::array::{ArrayRef, AsArray, new_null_array};
 use futures::TryStreamExt;
@@ -19,7 +20,8 @@ struct Sample<'a> {
     file: &'a LiveFile,
 }
 
-/// Fails unless weir would put the stored rows where they are. Settles how a key of one field is spelt.
+/// Fails unless weir would put a sample of the stored rows where they are. It also detects whether
+/// a single-field key has the `name:` prefix, and records that in `config`.
 pub async fn check_stored_keys(
     storage: &Storage,
     view: &View,
@@ -33,7 +35,8 @@ pub async fn check_stored_keys(
     config.buckets.map(|buckets| check_groups(storage, view, buckets)).transpose()?;
     let mut samples = Vec::new();
     for (partition, id, slice) in view.slices() {
-        // weir's own files count too, lest a later run settle on another spelling than they have.
+        // If the key may have a prefix, sample weir's own files too, so that a later run cannot
+        // choose a different format.
         let files = slice.files().filter(|file| !file.is_sorted || config.is_key_named);
         samples.extend(files.map(|file| Sample { partition, bucket: id.bucket(), file }));
     }
@@ -88,7 +91,7 @@ fn check_groups(storage: &Storage, view: &View, buckets: u32) -> Result<()> {
             fail!(
                 Unsupported,
                 [
-                    "{table} has the file group {id}, which is none of {buckets} buckets. Give \
+                    "{table} has the file group {id}, which is not one of {buckets} buckets. Give \
                  the count that it was written with as ",
                     terms::BUCKETS,
                     ", or if it has none, run ",
@@ -108,7 +111,7 @@ fn check_groups(storage: &Storage, view: &View, buckets: u32) -> Result<()> {
     Ok(())
 }
 
-/// How the first row that weir would place otherwise differs.
+/// Describes the first row for which weir computes a different key, partition or bucket.
 fn fault(
     config: &TableConfig,
     schema: &TableSchema,
@@ -122,7 +125,8 @@ fn fault(
         (config.key_builder(schema.arrow()).ok()?, config.partitioner(schema.arrow()).ok()?);
     stored.as_binary::<i32>().iter().flatten().take(256).enumerate().find_map(|(row, stored)| {
         let columns: Vec<_> = columns.iter().map(|column| column.slice(row, 1)).collect();
-        // A row whose key or folder weir refuses cannot be written again, so it cannot be duplicated.
+        // Skip a row whose key or partition weir rejects. It cannot be written again, so it cannot
+        // be duplicated.
         let (keys, path) = (builder.build(&columns, 1).ok()?, partitioner.split(&columns, 1).ok()?.paths.pop()?);
         let (ours, stored) = (String::from_utf8_lossy(keys.keys.value(0)), String::from_utf8_lossy(stored));
         let bucket = config.buckets.and_then(|count| keys.buckets(count).next());

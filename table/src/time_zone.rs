@@ -1,4 +1,4 @@
-//! A table's time zone, which converts between instants and the times that a clock there shows.
+//! A table's time zone, which converts between instants and local times.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,18 +20,18 @@ impl TimeZone {
         self.0.is_none()
     }
 
-    /// What a clock in this zone shows at an instant, unless the year is out of range. Both are
-    /// microseconds since 1970.
+    /// Converts an instant to local time, or returns `None` if the year is out of range. Both are
+    /// in microseconds since 1970.
     pub fn local_micros(self, instant: i64) -> Option<i64> {
         let Some(zone) = self.0 else { return Some(instant) };
         let offset = zone.offset_from_utc_datetime(&naive(instant)?).fix();
         Some(instant + i64::from(offset.local_minus_utc()) * MICROS_PER_SECOND)
     }
 
-    /// The instant at which a clock in this zone shows `local`. Both are microseconds since 1970.
+    /// Converts a local time to an instant. Both are in microseconds since 1970.
     ///
-    /// When the clocks change, a time can occur twice or never. The error then says so, in words
-    /// that follow the value in a sentence.
+    /// When the clocks change, a local time can occur twice or not at all. The error is then a
+    /// phrase that says so, and is meant to follow the value in a sentence.
     pub fn instant_micros(self, local: i64) -> Result<i64, String> {
         let Some(zone) = self.0 else { return Ok(local) };
         let time = naive(local).ok_or("is out of range")?;
@@ -61,7 +61,9 @@ impl FromStr for TimeZone {
         if ["UTC", "Etc/UTC", "Z", "+00:00"].iter().any(|utc| utc.eq_ignore_ascii_case(text)) {
             return Ok(Self(None));
         }
-        text.parse().map(|zone| Self(Some(zone))).map_err(|_| format!("`{text}` is no time zone"))
+        text.parse()
+            .map(|zone| Self(Some(zone)))
+            .map_err(|_| format!("`{text}` is not a time zone"))
     }
 }
 

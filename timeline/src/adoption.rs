@@ -1,4 +1,4 @@
-//! The steps on `.hoodie` that ready another engine's table for weir.
+//! The changes to `.hoodie` that prepare another engine's table for weir.
 
 use std::time::Duration;
 
@@ -8,11 +8,12 @@ use crate::{MetaClient, Properties, heartbeat};
 
 const METADATA_TABLE: &str = ".hoodie/metadata";
 
-/// A Java writer with its defaults has no heartbeat, so a write this young counts as alive.
+/// By default a Java writer has no heartbeat, so a pending write counts as alive up to this age.
 const YOUNG_WRITE: Duration = Duration::from_secs(600);
 
 impl MetaClient {
-    /// Fails if a writer shows a sign of life. With `trusts_heartbeats`, a pending write is none.
+    /// Fails if another writer may be alive. With `trusts_heartbeats` only heartbeats count, and
+    /// otherwise a recent pending write does too.
     pub async fn check_no_writer(&self, trusts_heartbeats: bool) -> Result<()> {
         let (storage, clock) = (self.storage(), &*self.context.clock);
         let table = storage.location();
@@ -45,29 +46,18 @@ impl MetaClient {
 
     /// Whether there are files of a metadata table, in use or left over.
     pub async fn has_metadata_table(&self) -> Result<bool> {
-        // Hadoop's markers of folders on S3 are listed as empty files, which no path can delete.
+        // Empty files are ignored. On S3 they are Hadoop's folder markers, which `object_store`
+        // cannot delete.
         Ok(self.storage().list_deep(METADATA_TABLE).await?.iter().any(|file| file.size > 0))
     }
 
-    /// Stores `properties`, which name no metadata table, and only then deletes its files.
+    /// Stores `properties`, which must not enable a metadata table, and then deletes the metadata
+    /// table's files.
     pub async fn adopt(&self, properties: &Properties) -> Result<()> {
         let storage = self.storage();
         if properties != self.properties() {
             properties.replace(storage).await?;
         }
-        let files = storage.list_deep(METADATA_TABLE).await?;
-        storage
-            .delete(
-                &files
-                    .iter()
-                    .map(|file| format!("{METADATA_TABLE}/{}", file.path))
-                    .collect::<Vec<_>>(),
-            )
-            .await?;
-        if storage.is_local() {
-            let _only_empty_folders_are_left =
-                std::fs::remove_dir_all(storage.absolute(METADATA_TABLE));
-        }
-        Ok(())
+        storage.delete_folder(METADATA_TABLE).await
     }
 }

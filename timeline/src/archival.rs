@@ -1,7 +1,8 @@
 //! Moving the oldest instants from the active timeline into the history.
 //!
-//! The order is: delete what aborted writes have left, store the snapshot, add to the history,
-//! delete the pending files, and delete the completed ones oldest first. Any step can be repeated.
+//! The steps are: delete the leftovers of aborted writes, store the snapshot, add to the history,
+//! delete the requested and inflight files, and delete the completed files oldest first. Each step
+//! is idempotent.
 
 use weir_storage::Result;
 
@@ -10,10 +11,10 @@ use crate::rollback::Rollback;
 
 use crate::{Action, Instant, InstantTime, MetaClient, Retention, State, View, attempt, markers};
 
-/// The most metadata that one new file of the history takes in.
+/// The most bytes of metadata that go into one new history file.
 const BATCH_BYTES: usize = 8 << 20;
 
-/// Logs hold no more commits than this on the timeline, in case they are never cleaned.
+/// Log files keep at most this many extra commits on the timeline, in case they are never cleaned.
 const HELD_BY_LOGS_MAX: usize = 5000;
 
 /// What keeps instants on the active timeline that would otherwise be archived.
@@ -23,16 +24,18 @@ pub enum ArchivalBlocker {
     Pending(Instant),
     /// The first savepoint.
     Savepoint(InstantTime),
-    /// A replace commit whose replaced files are not cleaned, and would return as duplicates.
+    /// A replace commit whose replaced files are not cleaned yet. If it were archived, readers
+    /// would see their rows again as duplicates.
     Uncleaned(InstantTime),
-    /// A commit that has a log in storage. Readers need the completion time of each log that they
-    /// list, even of an old one, and Trino cannot read it from the history.
+    /// A commit that still has a log file in storage. Readers need the completion time of each log
+    /// that they list, even an obsolete one, and Trino cannot read that from the history.
     Log(InstantTime),
 }
 
 impl MetaClient {
-    /// The instants that are due for archival under `retention`, and what holds others back. Logs
-    /// do so only if the table `is_compacted`, since they would otherwise stay for good.
+    /// Returns the instants that are due for archival under `retention`, and what blocks any
+    /// others. Log files block archival only if the table `is_compacted`, since they would
+    /// otherwise block it forever.
     pub fn archivable(
         &self,
         retention: Retention,
@@ -57,7 +60,8 @@ impl MetaClient {
         ];
         let due = commits[commits.len() - min];
         let hold = holds.into_iter().flatten().filter(|it| it.0 < due).min_by_key(|it| it.0);
-        // Readers take what is older than the first commit for archived, so one stays before a hold.
+        // Readers treat anything older than the first active commit as committed, so one commit at
+        // or before the blocker must stay.
         let first_kept = match hold {
             Some((time, _)) => commits.iter().rfind(|commit| **commit <= time).copied(),
             None => Some(due),
@@ -66,7 +70,8 @@ impl MetaClient {
         (instants.copied().collect(), hold.map(|(_, hold)| hold))
     }
 
-    /// The first commit on the active timeline that has a log in storage, be that live or old.
+    /// The first commit on the active timeline that has a log file in storage, whether live or
+    /// obsolete.
     fn oldest_active_log(&self) -> Option<InstantTime> {
         let live = self.view.slices().flat_map(|(_, _, slice)| &slice.logs);
         let old = self.view.all_old_files().map(|old| &old.file);
@@ -74,7 +79,8 @@ impl MetaClient {
         logs.map(|log| log.instant).filter(|time| self.timeline.get(*time).is_some()).min()
     }
 
-    /// Archives what is due, and finishes an archival that was cut short. Returns how many are new.
+    /// Archives what is due, and finishes an interrupted archival. Returns the number of newly
+    /// archived instants.
     pub async fn archive(&mut self, is_compacted: bool) -> Result<usize> {
         let (due, _) = self.archivable(self.retention(), is_compacted);
         if let Some(last) = due.last() {
@@ -122,7 +128,7 @@ impl MetaClient {
                     Some(plan) => storage.get(plan).await?,
                     None => None,
                 };
-                // Another archiver has taken it, and goes on from here.
+                // If the file is gone, another archiver has taken it and will finish the work.
                 let Some(metadata) = storage.get(path).await? else {
                     weir_storage::fail!(
                         Unavailable,
@@ -144,7 +150,8 @@ impl MetaClient {
         }
     }
 
-    /// An upload that came after its rollback would turn live once archival has passed it.
+    /// Deletes files that were uploaded after their write was rolled back. Readers would treat them
+    /// as committed once archival has passed their instant.
     async fn sweep_before_archival(&self, through: InstantTime) -> Result<()> {
         let storage = self.storage();
         let first_kept = self.timeline.commits().map(|it| it.time).find(|time| *time > through);

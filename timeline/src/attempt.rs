@@ -1,7 +1,7 @@
 //! One attempt at a compaction or clustering plan.
 //!
-//! All of weir's attempts at a plan publish the same names, create-only, so any number can run at
-//! once and none is ever rolled back. The lease only keeps them from doing the work twice.
+//! All of weir's attempts at a plan write the same file names, create-only. So any number of them
+//! can run at once, and none is ever rolled back. The lease only avoids duplicate work.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,7 +16,8 @@ use crate::{
 
 const FOLDER: &str = ".hoodie/.weir/plans";
 
-/// Tells the files of weir's attempts from those of other engines, which count their tasks here.
+/// The write token of weir's attempts. It distinguishes their files from those of other engines,
+/// whose tokens hold task numbers.
 const WRITE_TOKEN: &str = "0-93470-0";
 
 const LEASE_LIFETIME: Duration = Duration::from_secs(15);
@@ -37,12 +38,12 @@ pub(crate) async fn instants(storage: &Storage) -> Result<BTreeSet<InstantTime>>
     crate::folder::instant_folders(storage, FOLDER).await
 }
 
-/// Who is at work on a plan.
+/// Who is running a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runner {
-    /// It was never begun, or is abandoned.
+    /// The plan was never started, or was abandoned.
     Nobody,
-    /// A weir, whose last sign of life has this time.
+    /// A weir process. The value is the time of its last heartbeat, in Unix seconds.
     Weir(u64),
     /// Another engine.
     Foreign,
@@ -56,7 +57,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// The plan's time.
+    /// The plan's instant time.
     pub fn time(&self) -> InstantTime {
         self.plan
     }
@@ -75,13 +76,14 @@ impl Attempt {
         format!("{}/{}", folder(self.plan), new_uuid(&*self.context.ids))
     }
 
-    /// Announces a file, so that Java can roll this attempt back.
+    /// Creates the marker for a file, so that Java Hudi can roll this attempt back.
     pub async fn mark(&self, path: String, kind: MarkerType) -> Result<()> {
         let marker = Marker { instant: self.plan, path, kind };
         MarkerStore::direct(self.context.storage.clone()).create(marker).await.map(drop)
     }
 
-    /// Deletes a damaged output, unless the plan is done and the file so belongs to a commit.
+    /// Deletes a damaged output file. Fails if the plan has completed, since the file then belongs
+    /// to a commit.
     pub async fn discard(&self, path: String) -> Result<()> {
         if !Timeline::load(&self.context.storage).await?.is_pending(self.plan) {
             fail!(Unavailable, "another process has finished plan {}. Run again", self.plan);
@@ -89,14 +91,15 @@ impl Attempt {
         self.context.storage.delete(&[path]).await
     }
 
-    /// Shows weir and Java that the attempt is alive.
+    /// Renews weir's lease and Hudi's heartbeat.
     pub async fn renew(&self) -> Result<()> {
         let TableContext { storage, clock, .. } = &self.context;
         heartbeat::write(storage, &lease_path(self.plan), Some(&**clock)).await?;
         heartbeat::renew_instant(storage, self.plan).await
     }
 
-    /// Lets the next attempt begin at once. It adopts the files that this one has finished.
+    /// Expires the lease, so that the next attempt can begin at once. That one reuses the files
+    /// that this one has finished.
     pub async fn give_up(&self) -> Result<()> {
         heartbeat::write(&self.context.storage, &lease_path(self.plan), None).await?;
         heartbeat::delete_instant(&self.context.storage, self.plan).await
@@ -104,7 +107,8 @@ impl Attempt {
 }
 
 impl MetaClient {
-    /// Who runs a pending plan. Another engine has it for `timeout`, and while its heart beats.
+    /// Finds out who is running a pending plan. Another engine's attempt counts as alive for
+    /// `timeout` after it began, and for as long as its heartbeat is fresh.
     pub async fn runner(&self, plan: &Instant, timeout: Duration) -> Result<Runner> {
         let TableContext { storage, clock, .. } = &self.context;
         let lease = heartbeat::read(storage, &lease_path(plan.time)).await?;
@@ -127,7 +131,7 @@ impl MetaClient {
         Attempt { context: self.context.clone(), plan: plan.time }
     }
 
-    /// Begins an attempt, and deletes what another engine's abandoned one has written.
+    /// Begins an attempt, and deletes the files of another engine's abandoned attempt.
     pub async fn attempt(&self, plan: &Instant) -> Result<Attempt> {
         let (storage, attempt) = (self.storage(), self.join(plan));
         attempt.renew().await?;
@@ -154,8 +158,9 @@ impl MetaClient {
         Ok(files)
     }
 
-    /// Clears away after an instant that is no longer pending: the marked files and the `written`
-    /// ones that no commit lists, then its markers, staged files and signs of life.
+    /// Cleans up after an instant that is no longer pending. It deletes the marked and `written`
+    /// files that no commit lists, and then the instant's markers, staged files, lease and
+    /// heartbeat.
     pub async fn cleanup_after(&self, time: InstantTime, mut written: Vec<String>) -> Result<()> {
         let storage = self.storage();
         written.extend(markers::marked_files(storage, time).await?);
@@ -170,7 +175,8 @@ impl MetaClient {
         self.storage().delete(&paths).await
     }
 
-    /// A file from before the first known commit may be of a history that has been lost.
+    /// Whether a data file is known to be uncommitted. One that is older than the first known
+    /// commit is not, since it may belong to a part of the history that was lost.
     pub(crate) fn is_unlisted(&self, path: &str) -> bool {
         let is_known = |name: DataFileName| self.view.first_commit() <= Some(name.instant);
         DataFileName::parse(path).is_some_and(is_known) && !self.view.lists(path)

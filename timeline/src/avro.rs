@@ -18,7 +18,7 @@ pub(crate) fn from_json<T: DeserializeOwned>(mut record: Value) -> Result<T, Avr
     Ok(serde_json::from_value(record)?)
 }
 
-/// An Avro container with one record. Fields that `record` lacks take the schema's defaults.
+/// Encodes one record as an Avro container. Fields that `record` lacks take the schema's defaults.
 pub(crate) fn to_avro(schema: &Schema, record: &impl Serialize) -> Vec<u8> {
     let encode = || -> Result<_, AvroError> {
         let record = to_value(schema, record)?;
@@ -29,7 +29,8 @@ pub(crate) fn to_avro(schema: &Schema, record: &impl Serialize) -> Vec<u8> {
     encode().expect("the timeline's records fit their schemas")
 }
 
-/// Reads a timeline file: an Avro container, or the JSON that an upgraded table keeps.
+/// Decodes a timeline file, which is an Avro container, or JSON in a table that was upgraded from
+/// an older version.
 pub(crate) fn from_avro<T: DeserializeOwned>(file: &str, content: &[u8]) -> Result<T> {
     let decode = || -> Result<T, AvroError> {
         let record = match content.first() {

@@ -32,14 +32,15 @@ impl CommitMetadata {
 fn try_encode(metadata: &CommitMetadata) -> Result<Vec<u8>, AvroError> {
     let schema =
         if metadata.is_replace() { &*record_schemas::REPLACE } else { &*record_schemas::COMMIT };
-    let Schema::Record(record) = schema else { return Err("it is no record".into()) };
+    let Schema::Record(record) = schema else { return Err("it is not a record".into()) };
     let stat_schema = stat_schema(&record.fields[0].schema).ok_or("it has no write stats")?;
     let writer = |schema| GenericDatumWriter::builder(schema).build();
     let (longs, strings, stats) =
         (writer(&Schema::Long)?, writer(&Schema::String)?, writer(stat_schema)?);
     let long = |out: &mut Vec<u8>, number: usize| longs.write_value(out, number as i64);
 
-    // The union's second branch, and in it a map with one entry to a chunk.
+    // Select the union's non-null branch. Its map is then written with one entry in each Avro
+    // block.
     let mut datum = Vec::new();
     long(&mut datum, 1)?;
     for (partition, files) in &metadata.partition_to_write_stats {
@@ -79,7 +80,7 @@ fn try_decode(mut input: &[u8]) -> Result<CommitMetadata, AvroError> {
     };
     let (_records, bytes) = (long(&mut input)?, long(&mut input)?);
     if input.len() as u64 != bytes.unsigned_abs() + MARKER_BYTES as u64 {
-        return Err("it is not as long as it says".into());
+        return Err("its length does not match its header".into());
     }
     let (mut stats, mut rest) = (Stats::new(), serde_json::Map::new());
     for field in &record.fields {
@@ -100,7 +101,7 @@ fn read_stats(schema: &Schema, input: &mut &[u8]) -> Result<Stats, AvroError> {
     let (reader, mut stats) = (GenericDatumReader::builder(schema).build()?, Stats::new());
     each_item(input, |input| {
         let Avro::String(partition) = read(&Schema::String, input)? else {
-            return Err("a key is no string".into());
+            return Err("a key is not a string".into());
         };
         let files = stats.entry(partition).or_default();
         each_item(input, |input| {
@@ -111,7 +112,7 @@ fn read_stats(schema: &Schema, input: &mut &[u8]) -> Result<Stats, AvroError> {
     Ok(stats)
 }
 
-/// Walks the chunks of an array or a map.
+/// Calls `item` for each item in the blocks of an Avro array or map.
 fn each_item(
     input: &mut &[u8],
     mut item: impl FnMut(&mut &[u8]) -> Result<(), AvroError>,

@@ -11,19 +11,20 @@ const NOTE_KEY: &str = "weir";
 const SCHEMA_KEY: &str = "schema";
 const FIELD_IDS_KEY: &str = "weir.field.ids";
 
-/// Where each source stands, in the host's own words.
+/// The position of each source, such as a Kafka offset. The host chooses the keys and the values.
 pub type Positions = BTreeMap<String, String>;
 
-/// The deletes that a base file keeps beside its rows, to hold back older rows that come late.
+/// The deletes that a base file keeps beside its rows, so that older rows that arrive late stay
+/// deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeptDeletes {
-    /// How many keys they are.
+    /// The number of deleted keys.
     pub keys: u64,
     /// The bytes that they take in the file.
     pub bytes: u64,
 }
 
-/// What a commit says of one data file.
+/// A commit's entry for one data file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[expect(missing_docs, reason = "these are the fields of Hudi's HoodieWriteStat")]
@@ -71,16 +72,17 @@ pub struct CommitMetadata {
 /// What weir adds to a commit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommitNote {
-    /// The positions that the commit moves.
+    /// The source positions that the commit advances.
     pub positions: Positions,
     /// The number of buckets, which a table that Java created does not record.
     pub buckets: Option<u32>,
-    /// The table's first commit, by which a reader notices that its history is lost.
+    /// The table's first commit. It lets a reader detect that the history has been lost.
     pub first_commit: Option<InstantTime>,
-    /// The commit's files are sorted by the bytes of their record keys, which `buckets` says too.
+    /// Whether the commit's files are sorted by the bytes of their record keys. They also are if
+    /// `buckets` is set.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_sorted: bool,
-    /// The deletes of those base files that keep any, by path.
+    /// The size of each base file's kept deletes, by path. Files without any are left out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub kept_deletes: BTreeMap<String, KeptDeletes>,
 }
@@ -144,13 +146,13 @@ impl CommitMetadata {
         self.extra_metadata.insert(FIELD_IDS_KEY.to_owned(), field_ids);
     }
 
-    /// Has a file group vanish when the commit completes.
+    /// Records that the commit replaces a file group.
     pub fn replace(&mut self, partition: &str, id: &FileId) {
         let ids = self.partition_to_replace_file_ids.entry(partition.to_owned()).or_default();
         ids.push(id.to_string());
     }
 
-    /// Whether it takes the place of partitions, or of the table.
+    /// Whether the commit overwrites partitions or the whole table.
     pub fn is_overwrite(&self) -> bool {
         self.operation_type.starts_with("INSERT_OVERWRITE")
     }

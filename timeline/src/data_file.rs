@@ -8,7 +8,8 @@ use weir_storage::{Ids, Result, Storage, new_uuid};
 
 use crate::InstantTime;
 
-/// Names a file group within its partition. Other engines chose some of these.
+/// The id of a file group within its partition. Treat it as opaque, since other engines create ids
+/// too.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId(Arc<str>);
 
@@ -28,7 +29,7 @@ impl FileId {
         Self(format!("{}-0", uuid::Uuid::from_u64_pair(plan.digits(), number as u64)).into())
     }
 
-    /// The bucket that the id names, if it can be one of the bucket index.
+    /// The bucket number at the start of the id, if the id has the bucket index's form.
     pub fn bucket(&self) -> Option<u32> {
         self.0.get(..8)?.parse().ok()
     }
@@ -55,16 +56,16 @@ pub struct DataFileName {
     pub instant: InstantTime,
     /// For a log file, its number within its group and instant, from 1.
     pub log_version: Option<u32>,
-    /// Three numbers that tell attempts apart.
+    /// Hudi's write token: three numbers that distinguish attempts to write the file.
     pub write_token: String,
 }
 
 impl DataFileName {
-    /// Reads the last segment of a path, if it names a data file.
+    /// Parses the last segment of a path. Returns `None` if it is not the name of a data file.
     pub fn parse(path: &str) -> Option<Self> {
         let name = name_of(path);
         let (file_id, instant, log_version, write_token) = match name.strip_prefix('.') {
-            // Hadoop's checksums, and Hudi's change logs, are named after a log.
+            // Hadoop's checksum files and Hudi's CDC files have names that begin like a log's.
             Some(log) if log.ends_with(".crc") || log.ends_with(".cdc") => return None,
             Some(log) => {
                 let (start, end) = log.split_once(".log.")?;
@@ -93,7 +94,7 @@ impl fmt::Display for DataFileName {
     }
 }
 
-/// The path of a file in a partition, which is empty in a table without partitions.
+/// Joins a partition path and a file name. The partition path is empty in an unpartitioned table.
 pub fn file_path(partition: &str, name: impl fmt::Display) -> String {
     if partition.is_empty() { name.to_string() } else { format!("{partition}/{name}") }
 }
@@ -115,7 +116,8 @@ pub(crate) fn is_log(path: &str) -> bool {
 
 pub(crate) const PARTITION_FILE: &str = ".hoodie_partition_metadata";
 
-/// Writes the file by which Java finds a partition, unless it is there.
+/// Creates `.hoodie_partition_metadata`, by which Java Hudi recognises a partition, unless it
+/// exists.
 pub async fn create_partition(
     storage: &Storage,
     partition: &str,

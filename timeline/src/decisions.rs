@@ -1,12 +1,13 @@
 //! The log that decides who may write, and what becomes of each instant.
 //!
-//! Hudi's timeline cannot arbitrate: completed names differ by completion time, and no lease stops
-//! a paused process. So each decision is the next numbered, create-only file of this log, and of
-//! two processes that try the same number one loses. Each entry holds the whole state, so only the
-//! last is ever read. Whoever appends next first puts the last decision's file on the timeline.
+//! Hudi's timeline cannot arbitrate between writers: the names of completed files differ by
+//! completion time, and no lease can stop a paused process. So each decision is written as the next
+//! numbered, create-only file of this log. If two processes try the same number, one loses. Each
+//! entry holds the whole state, so only the last one is ever read. Before a process appends, it
+//! makes sure that the previous decision's file is on the timeline.
 //!
-//! The log also is the table's identity. A process checks at each listing that the log goes on from
-//! the entry that it last saw, and is fenced if the folder has been deleted or replaced meanwhile.
+//! The log also identifies the table. At each listing, a process checks that the log continues from
+//! the entry that it last saw. It is fenced if the folder has been deleted or replaced.
 
 use std::collections::BTreeMap;
 
@@ -19,13 +20,14 @@ use crate::{CommitMetadata, Instant, InstantTime, Retention};
 
 const FOLDER: &str = ".hoodie/.weir/log";
 
-/// Entries this far below the last are deleted, once there are as many again.
+/// How many entries are kept. Older ones are deleted once the log is twice this long.
 const ENTRIES_KEPT: u64 = 16;
 
 /// How many aborted instants are remembered, in case a paused writer still adds to one.
 const ABORTS_KEPT: usize = 64;
 
-/// How many commits are remembered, so that none whose file is lost is taken for a failed write.
+/// How many commits are remembered, so that a commit whose completed file is lost is not mistaken
+/// for a failed write.
 const COMMITS_KEPT: usize = 64;
 
 /// The process that may write.
@@ -41,31 +43,32 @@ pub(crate) struct Owner {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct OpenInstant {
     pub(crate) time: InstantTime,
-    /// A host may hold a handle to it.
+    /// Whether a host may hold a handle to it.
     pub(crate) is_prepared: bool,
-    /// The time just before its own, which is kept free for a compaction.
+    /// An instant time just before this one, which is reserved for a compaction.
     #[serde(default)]
     pub(crate) reserved: Option<InstantTime>,
 }
 
-/// What all decisions so far add up to.
+/// The state that results from all decisions so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct LogState {
-    /// The table's identity: the id of its first entry, or of its first after format 1.
+    /// The table's identity: the id of its first entry, or of its first entry in format 2.
     #[serde(default)]
     pub(crate) table: Option<Uuid>,
     pub(crate) owner: Option<Owner>,
-    /// The owner has closed, and is no longer alive.
+    /// Whether the owner has closed and released the table.
     pub(crate) is_released: bool,
     pub(crate) open: Vec<OpenInstant>,
     pub(crate) aborted: Vec<InstantTime>,
     #[serde(default)]
     pub(crate) committed: Vec<InstantTime>,
-    /// The least time given to a write.
+    /// The earliest instant time of any write.
     pub(crate) earliest_time: Option<InstantTime>,
-    /// The greatest time given out.
+    /// The latest instant time that has been allocated.
     pub(crate) latest_time: InstantTime,
-    /// The last entry that an owner made, by which it tells what became of an unknown append.
+    /// The id of the last entry that an owner appended. It tells the owner whether an append with
+    /// an unknown outcome has landed.
     #[serde(default)]
     pub(crate) owner_entry: Uuid,
     #[serde(default)]
@@ -96,7 +99,7 @@ pub(crate) enum Decision {
     Abort {
         instants: Vec<InstantTime>,
     },
-    /// Gives out the time of a rollback.
+    /// Allocates the instant time of a rollback.
     RollBack {
         instant: InstantTime,
     },
@@ -149,7 +152,7 @@ impl LogState {
                 next.latest_time = self.latest_time.max(*instant);
             }
             Decision::Prepare { instant } => {
-                // Its handle covers the earlier instants too.
+                // A handle also covers all earlier open instants.
                 next.open.iter_mut().for_each(|open| open.is_prepared |= open.time <= *instant);
             }
             Decision::Commit { instant, completed, .. } => {
@@ -177,7 +180,7 @@ impl LogState {
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
-    /// Tells this write from an equal one of another process.
+    /// Distinguishes this entry from an otherwise identical one of another process.
     id: Uuid,
     decision: Decision,
     #[serde(rename = "standing")]
@@ -193,7 +196,7 @@ struct Head {
     /// Entries count from 1, so this is 0 for an empty log.
     number: u64,
     id: Uuid,
-    /// While a listing shows this, the entry need not be read to know that it is the same.
+    /// If a listing shows this entity tag, the entry is unchanged and need not be read again.
     e_tag: Option<String>,
 }
 
@@ -220,7 +223,8 @@ impl DecisionLog {
 
     /// Reads the last entry, if it is a new one.
     pub(crate) async fn reload(&mut self) -> Result<()> {
-        // An entry that is gone was trimmed since the listing, so there are later ones.
+        // If the entry is gone, it was trimmed after the listing, so list again to find a later
+        // one.
         while let Some((number, e_tag)) = self.later_entry().await? {
             if let Some(entry) = self.read(number).await? {
                 if self.log_state.table.is_some() && entry.log_state.table != self.log_state.table {
@@ -247,7 +251,7 @@ impl DecisionLog {
         &self.log_state
     }
 
-    /// Notes that the last decision, a commit, is void.
+    /// Forgets a commit that was decided but can no longer be completed.
     pub(crate) fn forget_commit(&mut self, instant: InstantTime) {
         self.log_state.committed.retain(|time| *time != instant);
     }
@@ -268,9 +272,10 @@ impl DecisionLog {
         Ok(self.list().await?.pop_last().filter(|(last, _)| *last > self.head.number))
     }
 
-    /// Appends a decision, and says whether it is known to count.
+    /// Appends a decision. Returns true only if it is certain to have taken effect.
     pub(crate) async fn append(&mut self, id: Uuid, decision: Decision) -> Result<bool> {
-        // In the log of another table the number could be free, and the entry would do harm.
+        // List first. If the table was replaced, this number could be free in the new log, and the
+        // entry would corrupt it.
         if self.later_entry().await?.is_some() {
             return Ok(false);
         }
@@ -286,7 +291,8 @@ impl DecisionLog {
             }
             listing => listing?,
         };
-        // After a long pause the number may be free because it was trimmed. Such an entry is void.
+        // After a long pause, the number may have been free only because it was trimmed. Such an
+        // entry has no effect.
         let last = listing.keys().next_back().copied().unwrap_or(0);
         if !(number..number + ENTRIES_KEPT).contains(&last) {
             return Ok(false);
@@ -294,15 +300,15 @@ impl DecisionLog {
         self.advance(number, listing.get(&number).cloned().flatten(), entry);
         if listing.len() as u64 >= 2 * ENTRIES_KEPT {
             let old = listing.into_keys().filter(|old| old + ENTRIES_KEPT <= last);
-            let _tried_again_next_time =
-                self.storage.delete(&old.map(path).collect::<Vec<_>>()).await;
+            // If this fails, the next append trims the log.
+            let _ = self.storage.delete(&old.map(path).collect::<Vec<_>>()).await;
         }
         Ok(true)
     }
 
-    /// Lists the entries, and fails unless they go on from the last one that was seen.
+    /// Lists the entries, and fails unless they continue from the last one that was seen.
     async fn list(&self) -> Result<Listing> {
-        // A listing that a pause has interrupted can lack entries, so it takes two to be sure.
+        // A listing can miss entries if the process was paused during it, so try twice.
         for _ in 0..2 {
             let files = self.storage.list(FOLDER).await?.into_iter();
             let listing: Listing = files
@@ -317,7 +323,8 @@ impl DecisionLog {
 
     async fn continues_in(&self, listing: &Listing) -> Result<bool> {
         let Head { number, id, e_tag } = &self.head;
-        // Once the entry may have been trimmed, the identity in the last one tells.
+        // If the entry may have been trimmed, the caller compares the table id of the last entry
+        // instead.
         if *number == 0 || listing.range(number + ENTRIES_KEPT..).next().is_some() {
             return Ok(true);
         }
@@ -333,7 +340,7 @@ fn path(number: u64) -> String {
     format!("{FOLDER}/{number:020}.json")
 }
 
-/// The error of a run whose table has gone from its path.
+/// The error for a run whose table has been deleted or replaced.
 pub(crate) fn table_replaced(storage: &Storage) -> Error {
     error!(
         Fenced,

@@ -11,20 +11,21 @@ use crate::{
     State, Timeline, View, commit_file, file_path,
 };
 
-/// Finds the commits that have completed since the last look.
+/// Finds the commits that have completed since the last poll.
 #[derive(Debug)]
 pub struct CommitFeed {
     storage: Storage,
     /// The completion time of the last commit that was found.
     cursor: InstantTime,
-    /// No instant before this one is still to be found. While it is active, none after it is archived.
+    /// Every instant before this one has been handled. As long as it is on the active timeline, no
+    /// later instant has been archived.
     oldest_open: Option<InstantTime>,
-    /// A commit that was seen, and that this table so has for good.
+    /// A commit that was seen earlier. If it disappears, the table was replaced or restored.
     known_commit: Option<InstantTime>,
 }
 
 impl CommitFeed {
-    /// For the commits completed after `cursor`, of a table whose files were `view` just now.
+    /// Starts with the commits completed after `cursor`. `view` must be up to date.
     pub fn new(storage: Storage, cursor: InstantTime, view: &View) -> Self {
         let first_active = view.commits().keys().next().copied();
         let oldest_open = first_active.filter(|_| !view.has_archived_after(cursor));
@@ -36,7 +37,7 @@ impl CommitFeed {
         }
     }
 
-    /// Fails unless `timeline` goes on from the last one that was seen.
+    /// Fails unless `timeline` belongs to the same table as the previous one.
     async fn check_same_table(&mut self, timeline: &Timeline) -> Result<()> {
         if let Some(time) = self.known_commit.filter(|time| timeline.get(*time).is_none())
             && !View::archived_commits(&self.storage, Some(time), Some(time))
@@ -63,7 +64,8 @@ impl CommitFeed {
         let Some(newest) = newest.filter(|newest| *newest > self.cursor) else {
             return Ok(Vec::new());
         };
-        // A listing can miss a file that appears during it, and still show a later one.
+        // A listing can miss a file that appears while it runs, and yet show a later one. A second
+        // listing has every commit up to `newest`.
         let timeline = Timeline::load(&self.storage).await?;
         let mut commits: BTreeMap<_, _> =
             timeline.commits().filter_map(|it| Some((it.completed()?, *it))).collect();
@@ -88,7 +90,8 @@ impl CommitFeed {
 pub struct GroupChange {
     /// The group's partition.
     pub partition: String,
-    /// The files whose rows are gone, unless they are among the written ones.
+    /// The files that the commit has replaced. Their rows are deleted, unless the written files
+    /// have them too.
     pub replaced: FileSlice,
     /// The files that the commit has written.
     pub written: FileSlice,
@@ -100,19 +103,21 @@ pub struct CommitReader {
     storage: Storage,
     /// The commits of the history file that was read last.
     archived: BTreeMap<InstantTime, Bytes>,
-    /// The base files that are known to be sorted, which spares a sort when they are replaced.
+    /// The base files that are known to be sorted, so that they need no sort when they are compared
+    /// with their successors.
     sorted: HashSet<String>,
 }
 
 impl CommitReader {
-    /// For a table whose files were `view` just now.
+    /// Creates a reader. `view` must be up to date.
     pub fn new(storage: Storage, view: &View) -> Self {
         let bases = view.slices().filter_map(|(_, _, slice)| slice.base.as_ref());
         let sorted = bases.filter(|base| base.is_sorted).map(|base| base.path.clone()).collect();
         Self { storage, archived: BTreeMap::new(), sorted }
     }
 
-    /// A commit's schema, and its changes with the replaced groups first. A service has none.
+    /// Returns a commit's schema and its changes, with the replaced groups first. A table service
+    /// changes nothing.
     pub async fn read(&mut self, commit: &Instant) -> Result<(Option<String>, Vec<GroupChange>)> {
         let metadata = self.metadata(commit).await?;
         if metadata.is_service() {
@@ -123,7 +128,7 @@ impl CommitReader {
         let mut groups = BTreeMap::<_, GroupChange>::new();
         for stat in metadata.files() {
             let Some(name) = DataFileName::parse(&stat.path) else {
-                fail!(Unsupported, "{} is no Parquet base file or log file", stat.path);
+                fail!(Unsupported, "{} is not a Parquet base file or log file", stat.path);
             };
             let file = LiveFile { is_sorted, ..LiveFile::of(stat, instant, completed) };
             let group = groups.entry((&stat.partition_path, name.file_id)).or_default();
@@ -140,7 +145,8 @@ impl CommitReader {
             }
             group.written.add(file, name.log_version.is_some());
         }
-        // A base file that weir writes in the place of another, beside logs, only repeats them.
+        // If weir writes both logs and a new base file for a group, the base file only repeats the
+        // logs' changes.
         for group in groups.values_mut().filter(|it| is_sorted && !it.written.logs.is_empty()) {
             if group.replaced.base.take().is_some() {
                 group.written.base = None;
@@ -182,7 +188,7 @@ impl CommitReader {
             None => self.storage.get(&path).await?,
             cached => cached,
         };
-        // A second try is for an archiver that has moved or merged a file meanwhile.
+        // Try twice, since an archiver may move or merge a file in the meantime.
         for _ in 0..2 {
             if content.is_none() {
                 content = self.read_archived(time).await?;
@@ -193,7 +199,7 @@ impl CommitReader {
             Some(content) => commit_file::decode(&self.storage.absolute(&path), &content),
             None => fail!(
                 Conflict,
-                "commit {time} was undone while the table was followed. Read it anew"
+                "commit {time} was undone while the table was followed. Read it again from the start"
             ),
         }
     }

@@ -1,8 +1,8 @@
-//! Telling a run that has been replaced from one that has met a real fault.
+//! Distinguishes the errors of a run that was replaced from real faults.
 //!
-//! A newer run rolls back the older one's files, and cleans and archives as it goes. An older run
-//! that wakes from a pause so finds files missing and commits undone. Those errors would send its
-//! operator after damage that does not exist, so each is checked against the decision log first.
+//! A newer run rolls back the older one's files, and goes on to clean and archive. So an older run
+//! that wakes from a pause finds files missing and commits undone. Such errors would suggest damage
+//! that does not exist, so each is first checked against the decision log.
 
 use std::time::Duration;
 
@@ -11,10 +11,10 @@ use weir_storage::{Error, ErrorKind, Result, Storage, error};
 
 use crate::decisions::{DecisionLog, Owner, table_replaced};
 
-/// How long the check may delay an error, which it does in full when the store is down.
+/// The longest that the check may delay an error. It takes this long when the store is down.
 const CHECK_TIME_MAX: Duration = Duration::from_secs(5);
 
-/// What a run knows of its own place, by which it finds out whether it has lost it.
+/// Lets a run find out whether it has lost the table to another run.
 #[derive(Clone, Debug)]
 pub struct Fence {
     pub(crate) storage: Storage,
@@ -25,7 +25,7 @@ pub struct Fence {
 }
 
 impl Fence {
-    /// The outcome of some work. If that has failed and the run has been replaced, the error says so.
+    /// Runs `work`, and passes its error through [`Self::explain`].
     pub async fn explained<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let error = match work.await {
             Ok(value) => return Ok(value),
@@ -34,7 +34,7 @@ impl Fence {
         Err(self.explain(error).await)
     }
 
-    /// An error of the kind [`ErrorKind::Fenced`] if the run has been replaced, and else `error`.
+    /// Returns an [`ErrorKind::Fenced`] error if the run has been replaced, and otherwise `error`.
     pub async fn explain(&self, error: Error) -> Error {
         use ErrorKind::{Conflict, Corrupt, NotFound, Unavailable};
         if !matches!(error.kind(), Conflict | Corrupt | NotFound | Unavailable) {
@@ -54,7 +54,7 @@ impl Fence {
     }
 }
 
-/// The error of a run whose table has another owner.
+/// The error for a run whose table has been taken over.
 pub(crate) fn taken_over(storage: &Storage, owner: &Owner, successor: Option<&Owner>) -> Error {
     let successor = match successor {
         Some(other) if other.job != owner.job => format!("the job `{}`", other.job),

@@ -17,7 +17,7 @@ pub fn open_storage(location: &str, store: Option<Arc<dyn ObjectStore>>) -> Resu
     Ok(storage?.with_work_folder(".hoodie/.weir/"))
 }
 
-/// The instants that name the folders in a folder.
+/// The instant times among the names of a folder's subfolders.
 pub(crate) async fn instant_folders(
     storage: &Storage,
     folder: &str,
@@ -26,7 +26,7 @@ pub(crate) async fn instant_folders(
     Ok(files.iter().filter_map(|file| file.path.split_once('/')?.0.parse().ok()).collect())
 }
 
-/// The files outside `.hoodie`, but for those of other tables that were put into the folder.
+/// The files outside `.hoodie`, except those of other tables that are nested in the folder.
 pub(crate) async fn own_files(storage: &Storage) -> Result<Vec<Listed>> {
     let mut files = storage.list_deep("").await?;
     let inner = files.iter().filter_map(|file| file.path.split_once("/.hoodie/"));

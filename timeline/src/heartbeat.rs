@@ -1,6 +1,6 @@
-//! Signs of life: of the job that owns a table, and of pending instants.
+//! Heartbeats of the job that owns a table, and of pending instants.
 //!
-//! They only keep a stray command from taking a table over. Safety never depends on them.
+//! They only prevent an accidental take-over. Correctness never depends on them.
 
 use std::time::{Duration, SystemTime};
 
@@ -14,7 +14,7 @@ use crate::versioned::{from_versioned, to_versioned};
 const ALIVE_FOLDER: &str = ".hoodie/.weir/alive";
 const HEARTBEAT_FOLDER: &str = ".hoodie/.heartbeat";
 
-/// How long an owner counts as alive after its last sign.
+/// How long an owner counts as alive after its last heartbeat.
 const OWNER_LIFETIME: Duration = Duration::from_secs(30);
 
 /// How long Hudi's heartbeat protects a pending instant, by its defaults.
@@ -31,7 +31,7 @@ impl Heartbeat {
     }
 }
 
-/// Without a clock, the sign has long run out.
+/// Writes a heartbeat. Without a clock, it writes one that has already expired.
 pub(crate) async fn write(storage: &Storage, path: &str, clock: Option<&dyn Clock>) -> Result<()> {
     storage
         .put(path, to_versioned(&Heartbeat { unix_seconds: clock.map_or(0, unix_seconds) }))
@@ -59,7 +59,7 @@ pub(crate) async fn delete_owner(storage: &Storage, owner: &Owner) -> Result<()>
     storage.delete(&[owner_path(owner)]).await
 }
 
-/// Refuses `job` if another job is alive or has prepared checkpoints.
+/// Fails if a job other than `job` is alive or has prepared checkpoints.
 pub(crate) async fn check_vacant(
     storage: &Storage,
     clock: &dyn Clock,
@@ -98,7 +98,7 @@ pub(crate) async fn check_vacant(
     Ok(())
 }
 
-/// The job that owns the table, if it is alive, and the age of its last sign.
+/// The job that owns the table and the age of its heartbeat, if it is alive.
 pub(crate) async fn live_owner(
     storage: &Storage,
     clock: &dyn Clock,
@@ -117,7 +117,7 @@ fn instant_path(instant: InstantTime) -> String {
     format!("{HEARTBEAT_FOLDER}/{instant}")
 }
 
-/// Tells Java writers not to roll an instant back.
+/// Renews Hudi's heartbeat for an instant, so that Java writers do not roll it back.
 pub(crate) async fn renew_instant(storage: &Storage, instant: InstantTime) -> Result<()> {
     storage.put(&instant_path(instant), "").await
 }

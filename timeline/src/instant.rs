@@ -1,4 +1,4 @@
-//! The instants of the active timeline, as the names of its files tell them.
+//! The instants of the active timeline, parsed from the names of its files.
 
 use std::collections::BTreeMap;
 
@@ -49,16 +49,17 @@ impl Action {
         ACTIONS.iter().find(|(_, known)| *known == name).map(|(action, _)| *action)
     }
 
-    /// Pending, this is a writer's action and not a service's. Completed, it lists data files.
+    /// Whether this is a commit of any kind. A pending one belongs to a writer and not to a table
+    /// service. A completed one lists data files.
     pub fn is_commit(self) -> bool {
         matches!(self, Self::Commit | Self::DeltaCommit | Self::ReplaceCommit)
     }
 }
 
-/// How far an instant has come.
+/// The state of an instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
-    /// Planned; it has written no data.
+    /// Planned, with no data written yet.
     Requested,
     /// Running, or failed.
     Inflight,
@@ -67,7 +68,7 @@ pub enum State {
 }
 
 impl State {
-    /// The state in a word.
+    /// The state's name.
     pub fn name(self) -> &'static str {
         match self {
             Self::Requested => "requested",
@@ -84,7 +85,7 @@ pub struct Instant {
     pub time: InstantTime,
     /// What it does. A completed compaction is a commit, and a clustering a replace commit.
     pub action: Action,
-    /// How far it has come.
+    /// Its state.
     pub state: State,
 }
 
@@ -131,13 +132,13 @@ impl Instant {
 pub struct Timeline {
     /// Every file, oldest first.
     files: Vec<(Instant, String)>,
-    /// The file of each instant's latest state. A savepoint shares the time of the commit that it
-    /// saves, hence the flag in the key.
+    /// The index in `files` of each instant's latest state. The flag in the key marks a savepoint,
+    /// which has the same time as the commit that it saves.
     latest: BTreeMap<(InstantTime, bool), usize>,
 }
 
 impl Timeline {
-    /// Lists the timeline. Files with other names are passed over, as Hudi does.
+    /// Lists the timeline. Files with unknown names are ignored, as in Hudi.
     pub async fn load(storage: &Storage) -> Result<Self> {
         let (mut files, mut latest) = (Vec::<(Instant, String)>::new(), BTreeMap::new());
         for name in storage.names(FOLDER).await? {
@@ -151,7 +152,8 @@ impl Timeline {
         Ok(Self { files, latest })
     }
 
-    /// Leaves out archived instants, whose files are yet to be deleted or have come back late.
+    /// Hides archived instants whose files are not deleted yet, or were written again by a paused
+    /// process.
     pub(crate) fn hide_through(&mut self, archived: Option<InstantTime>) {
         self.latest.retain(|(time, _), _| Some(*time) > archived);
     }
@@ -181,7 +183,7 @@ impl Timeline {
         self.instants().filter(|it| it.completed().is_some() && it.action.is_commit())
     }
 
-    /// The commits that are saved, or being saved.
+    /// The times of the commits that have a savepoint, whether it is completed or pending.
     pub fn savepoints(&self) -> impl Iterator<Item = InstantTime> {
         self.instants().filter(|it| it.action == Action::Savepoint).map(|it| it.time)
     }

@@ -1,5 +1,5 @@
 //! The `.hoodie` folder of an Apache Hudi table: properties, instants, live files, markers and the
-//! commit protocol. It knows files, never rows.
+//! commit protocol. This crate deals with files, and never with rows.
 //!
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
 

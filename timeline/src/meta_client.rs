@@ -1,7 +1,8 @@
-//! A table as one process knows it, and the way in which writers and services add to its timeline.
+//! One process's knowledge of a table, through which writers and services add to the timeline.
 //!
-//! A process reads the log, then the timeline, and then tries to append. If it succeeds, nothing
-//! was decided in between, so what it saw is the table. If not, it looks again and thinks again.
+//! A process reads the decision log, then the timeline, and then tries to append a decision. If
+//! that succeeds, nothing was decided in between, so what it read was current. Otherwise it
+//! refreshes and decides again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::{
     plans,
 };
 
-/// Another process may win the race for an entry, but hardly this often in a row.
+/// An append fails with an error after losing this many races in a row.
 const LOSSES_MAX: usize = 200;
 
 /// A table's folder, with the clock and the ids that are passed in.
@@ -39,7 +40,8 @@ pub struct MetaClient {
     pub(crate) context: TableContext,
     pub(crate) log: DecisionLog,
     pub(crate) properties: Properties,
-    /// A writer creates the table with its first commit, so a run that fails before leaves none.
+    /// Whether the table exists. A writer creates it only for its first write, so that a run that
+    /// fails earlier leaves no table behind.
     pub(crate) is_created: bool,
     pub(crate) timeline: Timeline,
     pub(crate) view: View,
@@ -59,7 +61,7 @@ impl MetaClient {
         Ok(meta_client)
     }
 
-    /// Reads only the log. Without a `view` the table is yet to be made.
+    /// Reads only the decision log. `view` is `None` for a table that does not exist yet.
     pub(crate) async fn resume(
         context: TableContext,
         properties: Properties,
@@ -83,17 +85,17 @@ impl MetaClient {
         &self.context.storage
     }
 
-    /// The table's properties, as of the last look.
+    /// The table's properties, as of the last refresh.
     pub fn properties(&self) -> &Properties {
         &self.properties
     }
 
-    /// The active timeline, as of the last look.
+    /// The active timeline, as of the last refresh.
     pub fn timeline(&self) -> &Timeline {
         &self.timeline
     }
 
-    /// The table's files, as of the last look.
+    /// The table's files, as of the last refresh.
     pub fn view(&self) -> &View {
         &self.view
     }
@@ -107,7 +109,7 @@ impl MetaClient {
         self.log.log_state()
     }
 
-    /// The instant time of so long ago.
+    /// The instant time that lies `span` before now.
     pub fn time_before(&self, span: Duration) -> InstantTime {
         let time = self.context.clock.now().checked_sub(span).unwrap_or(SystemTime::UNIX_EPOCH);
         InstantTime::at(time.max(SystemTime::UNIX_EPOCH), self.properties.zone())
@@ -133,7 +135,7 @@ impl MetaClient {
         Ok(())
     }
 
-    /// Replaces the table's properties, unless the folder has become another table's.
+    /// Replaces the table's properties. Fails if another table has taken this one's place.
     pub(crate) async fn store_properties(&mut self, properties: Properties) -> Result<()> {
         self.log.if_changed().await?;
         properties.replace(self.storage()).await?;
@@ -141,13 +143,13 @@ impl MetaClient {
         Ok(())
     }
 
-    /// Reads all again, and finishes the last decision if its maker has not.
+    /// Refreshes everything, and carries out the last decision if the process that made it has not.
     pub async fn catch_up(&mut self) -> Result<()> {
         self.log.reload().await?;
         self.settle().await
     }
 
-    /// As [`Self::catch_up`], once the log is read.
+    /// Like [`Self::catch_up`], for a caller that has just read the decision log.
     pub(crate) async fn settle(&mut self) -> Result<()> {
         self.refresh().await?;
         if let Some(instant) = self.unfinished_instant() {
@@ -165,7 +167,8 @@ impl MetaClient {
         }
     }
 
-    /// The inflight file of a commit that was completed, and is no longer.
+    /// Finds a commit whose completed file has been lost, and returns the path of its inflight
+    /// file.
     pub(crate) async fn lost_commit(&self) -> Result<Option<String>> {
         let unfinished = self.unfinished_instant().map(|instant| instant.time);
         for instant in self.timeline.pending().filter(|it| Some(it.time) != unfinished) {
@@ -193,7 +196,8 @@ impl MetaClient {
         }
     }
 
-    /// A decision that Java has since rolled back or built past is void.
+    /// Whether the last decision can still be carried out. It cannot if Java Hudi has since rolled
+    /// its instant back, or has completed a later commit.
     async fn can_finish(&self, instant: &Instant) -> Result<bool> {
         let decided = instant.completed().unwrap_or(self.log_state().latest_time);
         if self.view.commits().values().any(|other| *other > decided) {
@@ -220,7 +224,7 @@ impl MetaClient {
         Ok(rollbacks)
     }
 
-    /// Writes the last decision's file. If it is there, another process has written it.
+    /// Writes the last decision's file to the timeline, unless another process already has.
     async fn finish(&mut self) -> Result<()> {
         if let Some(instant) = self.unfinished_instant() {
             let content = match &self.log.unfinished {
@@ -238,7 +242,8 @@ impl MetaClient {
         Ok(())
     }
 
-    /// Appends a decision and carries it out. If it is not known to count, the log is read again.
+    /// Appends a decision and carries it out. If it may not have taken effect, this reloads the log
+    /// and returns false.
     pub(crate) async fn append(&mut self, id: Uuid, decision: Decision) -> Result<bool> {
         if self.unfinished_instant().is_some() {
             fail!(Unavailable, "the last commit is unfinished. Run again, which finishes it");
@@ -255,14 +260,15 @@ impl MetaClient {
         self.log.reload().await.map(|()| false)
     }
 
-    /// Says whether the decision is known to count. Either way, all is up to date afterwards.
+    /// Returns whether the decision is certain to have taken effect. Either way, the client is
+    /// refreshed.
     pub(crate) async fn decide(&mut self, decision: Decision) -> Result<bool> {
         let counts = self.append(new_uuid(&*self.context.ids), decision).await?;
         self.settle().await.map(|()| counts)
     }
 
-    /// Puts a service's plan on the timeline, unless something has happened since the last look.
-    /// It takes a new time, or one that a write has `reserved`.
+    /// Puts a service's plan on the timeline, under a new instant time or one that a write has
+    /// `reserved`. Returns `None` if another decision came after the last refresh.
     pub async fn request(
         &mut self,
         action: Action,
@@ -277,7 +283,7 @@ impl MetaClient {
         Ok(self.publish(&instant, plan).await?.then_some(instant))
     }
 
-    /// Completes a service's plan, unless something has happened since the last look.
+    /// Completes a service's plan. Returns false if another decision came after the last refresh.
     pub async fn complete(&mut self, plan: &Instant, content: Vec<u8>) -> Result<bool> {
         let action = match plan.action {
             Action::Compaction => Action::Commit,
@@ -292,7 +298,7 @@ impl MetaClient {
         self.decide(Decision::Publish { name: instant.name(instant.state), content }).await
     }
 
-    /// Stores what is set of `given`.
+    /// Stores the retention settings that are set in `given`, and keeps the others.
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
         while given.or(self.retention()) != self.retention() {
             self.decide(Decision::Retain { retention: given.or(self.retention()) }).await?;

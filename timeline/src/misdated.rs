@@ -1,8 +1,9 @@
-//! Commits that another engine has dated in the past, where they have no effect or do harm.
+//! Detects commits to which another engine has given an instant time in the past.
 //!
-//! Spark's `ALTER TABLE` takes its instant from the JVM's time zone rather than from the table's.
-//! West of UTC that lies hours back, so an earlier commit's schema counts as the newest and the new
-//! column vanishes. If it lies before the archived commits, Hudi's readers also lose sight of those.
+//! Spark's `ALTER TABLE` takes its instant time from the JVM's time zone rather than the table's.
+//! West of UTC that time is hours in the past, so an earlier commit's schema counts as the newest,
+//! and the new column vanishes. If the time falls among the archived commits, Hudi's readers also
+//! stop seeing those.
 
 use std::collections::BTreeSet;
 
@@ -12,8 +13,8 @@ use weir_storage::{Result, Storage, fail};
 use crate::history::History;
 use crate::{CommitMetadata, Instant, InstantTime, Timeline, View, commit_file};
 
-/// Fails at a misdated commit, and otherwise returns the commits that need no second look. Those
-/// among `checked` get none.
+/// Fails if a commit is misdated. Skips the commits in `checked`, and returns those that the next
+/// call can skip.
 pub(crate) async fn check(
     storage: &Storage,
     (timeline, view): (&Timeline, &View),
@@ -31,7 +32,8 @@ pub(crate) async fn check(
     }
     for commit in active.into_iter().filter(|commit| view.alters_schema(commit.time)) {
         let lost = lost_columns(storage, commit, view).await?;
-        // Another engine may drop a column on purpose, which weir never does.
+        // Another engine may drop a column on purpose. weir never does, so fail only if the next
+        // commit is weir's.
         let later = timeline.commits().filter(|it| it.completed() > commit.completed());
         if let Some(next) = later.min_by_key(|it| it.completed()).filter(|_| !lost.is_empty())
             && read(storage, next).await?.note("a commit")?.is_some()
@@ -54,7 +56,7 @@ async fn first_unarchived<'a>(
             archived.insert(instant.time);
             Ok(())
         };
-        // An archiver has merged the file meanwhile, and makes this check itself.
+        // An archiver has merged the file in the meantime, and it runs this check itself.
         if !History::visit(storage, &file, note).await? {
             return Ok(None);
         }

@@ -1,16 +1,17 @@
-//! When a compaction may be planned beside a write that is under way.
+//! Chooses the instant time of a compaction that is planned while a write is in progress.
 //!
-//! A delta commit now and then gives a MOR group a new base file, so that a deleted row cannot show
-//! again. Readers take a group's base file with the greatest instant time, so a compaction that was
-//! planned after that write began would hide the file. Three rules prevent that:
+//! A delta commit sometimes writes a new base file for a MOR group, so that a deleted row cannot
+//! reappear. Readers use the base file with the greatest instant time, so a compaction that was
+//! planned after the write began would hide that file. Three rules prevent this:
 //!
 //! - Each such write reserves the time just before its own, and a compaction takes that if it can.
 //! - A compaction with a later time leaves out the groups for which the write has marked a base file.
-//! - A write that has marked one too late for that is not committed.
+//! - A write that marks its base file after such a compaction was planned is not committed.
 
 use weir_storage::{Result, fail};
 
-use crate::{Action, CommitMetadata, DataFileName, InstantTime, MetaClient, RewritePlan, markers};
+use crate::data_file::is_log;
+use crate::{Action, CommitMetadata, InstantTime, MetaClient, RewritePlan, markers};
 
 impl MetaClient {
     /// Whether a delta commit of this table may replace a base file.
@@ -19,13 +20,13 @@ impl MetaClient {
             && self.properties.get("hoodie.record.merge.mode") != Some("COMMIT_TIME_ORDERING")
     }
 
-    /// The time that a write has reserved, if that write may still add files. A compaction may have
-    /// taken it already.
+    /// The instant time that the write in progress has reserved, unless that write is prepared. A
+    /// compaction may already have used it.
     pub fn reserved_time(&self) -> Option<InstantTime> {
         self.log_state().open.iter().find(|open| !open.is_prepared)?.reserved
     }
 
-    /// The base files that are marked by the writes before `time`, or by all that are under way.
+    /// The base files that open writes have marked. With a `time`, only the writes before it count.
     pub async fn marked_base_files(&self, time: Option<InstantTime>) -> Result<Vec<String>> {
         let mut files = Vec::new();
         for open in self.log_state().open.iter().filter(|open| open.reserved.is_some()) {
@@ -33,7 +34,7 @@ impl MetaClient {
                 files.extend(markers::marked_files(self.storage(), open.time).await?);
             }
         }
-        files.retain(|path| DataFileName::parse(path).is_some_and(|it| it.log_version.is_none()));
+        files.retain(|path| !is_log(path));
         Ok(files)
     }
 

@@ -1,4 +1,4 @@
-//! The plans of compaction, clustering and cleaning, in Hudi's own forms.
+//! The plans of compaction, clustering and cleaning, in Hudi's formats.
 
 use std::collections::BTreeMap;
 
@@ -15,11 +15,12 @@ use crate::{
 const CLUSTERING_STRATEGY: &str =
     "org.apache.hudi.client.clustering.run.strategy.SparkSortAndSizeExecutionStrategy";
 const SORT_COLUMNS: &str = "hoodie.clustering.plan.strategy.sort.columns";
-/// Hudi ignores this parameter, so after its run the row is still there, and is planned again.
+/// The key of a row that a clustering removes. Hudi ignores this parameter, so if Hudi runs the
+/// plan, the row stays and its removal is planned again.
 const OMITTED_KEY: &str = "weir.omitted.record.key.v1";
 const MIB: f64 = (1 << 20) as f64;
 
-/// A file group with its files, as a view has it.
+/// A file slice with its partition and file id.
 pub type Slice<'a> = (&'a str, &'a FileId, &'a FileSlice);
 
 /// A file group that a plan reads.
@@ -37,7 +38,8 @@ pub struct PlannedSlice {
 }
 
 impl PlannedSlice {
-    /// Its files, relative to the table, which may have moved since it was planned.
+    /// The paths of its files, relative to the table. The plan's absolute paths are not used, since
+    /// the table may have moved.
     pub fn paths(&self) -> impl Iterator<Item = String> {
         let files = self.data_file_path.iter().chain(&self.delta_file_paths);
         files.filter(|file| !file.is_empty()).map(|file| file_path(&self.partition, name_of(file)))
@@ -55,7 +57,7 @@ pub struct RewritePlan {
     pub omitted_key: Option<String>,
 }
 
-/// What the two kinds of plan hold, as far as weir reads it.
+/// The fields that weir reads of a compaction or clustering plan.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct StoredRewrite {
@@ -211,7 +213,7 @@ pub(crate) fn overwrite() -> Vec<u8> {
 pub struct CleanPlan {
     /// The policy that chose the files.
     pub policy: CleanPolicy,
-    /// Nothing older than this commit is left to clean. Java trusts that.
+    /// The earliest commit that is retained. Java Hudi assumes that nothing older is left to clean.
     pub earliest_retained: Option<Instant>,
     /// The newest commit when it was planned.
     pub last_commit: Option<InstantTime>,
@@ -270,7 +272,7 @@ impl CleanPlan {
             .flat_map(|(partition, names)| names.iter().map(move |name| file_path(partition, name)))
     }
 
-    /// The requested file.
+    /// The content of the requested file.
     pub fn to_plan(&self, storage: &Storage) -> Vec<u8> {
         let files = self.files.iter().map(|(partition, names)| {
             let info = |name| {
@@ -294,7 +296,7 @@ impl CleanPlan {
         to_avro(&record_schemas::CLEAN_PLAN, &plan)
     }
 
-    /// The completed file of the clean `time`.
+    /// The content of the completed file, for the clean with the instant time `time`.
     pub fn to_record(&self, time: InstantTime) -> Vec<u8> {
         let partitions = self.files.iter().map(|(partition, names)| {
             let outcome = json!({

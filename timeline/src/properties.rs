@@ -10,10 +10,10 @@ use crate::Zone;
 
 const PATH: &str = ".hoodie/hoodie.properties";
 
-/// Java deletes the file before it writes it anew, and keeps this copy meanwhile.
+/// Java Hudi deletes the file before it rewrites it, and keeps this backup in the meantime.
 const BACKUP_PATH: &str = ".hoodie/hoodie.properties.backup";
 
-/// The keys of the version of the format that weir reads and writes.
+/// The properties that define the one table layout that weir reads and writes.
 const LAYOUT: [(&str, &str); 5] = [
     ("hoodie.table.version", "9"),
     ("hoodie.timeline.layout.version", "2"),
@@ -27,7 +27,7 @@ const LAYOUT: [(&str, &str); 5] = [
 pub struct Properties(BTreeMap<String, String>);
 
 impl Properties {
-    /// What every table that weir creates has.
+    /// The properties that every table created by weir has.
     pub fn new_table(name: &str, database: Option<&str>) -> Self {
         let checksum = crc32fast::hash(format!("{}.{name}", database.unwrap_or("")).as_bytes());
         let mut properties = Self::default();
@@ -45,7 +45,8 @@ impl Properties {
         properties
     }
 
-    /// The properties of the table, if there is one. Another version of the format is refused.
+    /// Reads the table's properties, or returns `None` if there is no table. Fails for another
+    /// table version.
     pub async fn load(storage: &Storage) -> Result<Option<Self>> {
         for path in [PATH, BACKUP_PATH, PATH] {
             if let Some(content) = storage.get(path).await? {
@@ -114,7 +115,7 @@ impl Properties {
         Ok(())
     }
 
-    /// Takes the place of the stored properties, in one step.
+    /// Replaces the stored properties atomically.
     pub(crate) async fn replace(&self, storage: &Storage) -> Result<()> {
         storage.put(PATH, self.to_text()).await
     }
@@ -157,14 +158,16 @@ impl Properties {
         }
     }
 
-    // The writer of `java-properties` does not pad its `\u` escapes, which Java then misreads.
+    // This is written by hand because `java-properties` does not pad its `\u` escapes, which Java
+    // then misreads.
     fn to_text(&self) -> String {
         let mut text = String::new();
         for (key, value) in &self.0 {
             text.push_str(key);
             text.push('=');
             for (at, unit) in value.encode_utf16().enumerate() {
-                let _infallible = match u8::try_from(unit).map(char::from) {
+                // Writing to a `String` cannot fail.
+                let _ = match u8::try_from(unit).map(char::from) {
                     Ok(c @ ('\\' | ':' | '=' | '#' | '!')) => write!(text, "\\{c}"),
                     Ok(' ') if at == 0 => write!(text, "\\ "),
                     Ok(c @ ' '..='~') => write!(text, "{c}"),
@@ -200,8 +203,8 @@ pub fn read_properties(text: &str) -> Result<Vec<Property>> {
     Ok(entries)
 }
 
-/// Java escapes a character beyond U+FFFF as two halves, each of which `java-properties` refuses.
-/// This puts the character itself in their place.
+/// Replaces each escaped surrogate pair with its character. Java writes a character beyond U+FFFF
+/// as two `\u` escapes, which `java-properties` rejects.
 fn join_surrogates(text: &str) -> String {
     let unit = |escape: &str| u16::from_str_radix(escape.strip_prefix("\\u")?, 16).ok();
     let pair = |text: &str| {

@@ -1,4 +1,4 @@
-//! Faults in a table's files that can be found without reading a row, and their mending.
+//! Finds and repairs the faults in a table's files that show without reading any row.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -74,7 +74,7 @@ enum Kind {
         committed: u64,
     },
     Stray,
-    /// Older than the first commit that the timeline and its history have.
+    /// An unlisted data file that is older than the first known commit.
     Unaccounted,
     UnmarkedPartition(InstantTime),
     UnreadablePlan(Instant),
@@ -83,7 +83,7 @@ enum Kind {
 }
 
 impl Fault {
-    /// Whether committed rows are lost with it.
+    /// Whether the fault means that committed rows are lost.
     pub fn loses_rows(&self) -> bool {
         matches!(self.kind, Kind::Missing(_) | Kind::Truncated { .. })
     }
@@ -128,10 +128,12 @@ impl Fault {
 }
 
 impl MetaClient {
-    /// Opens a table, and holds the files in its folder against its commits. Safe beside a writer.
+    /// Opens a table, and compares the files in its folder with its commits. It is safe to run
+    /// beside a writer.
     pub async fn inspect(context: TableContext) -> Result<(Self, Vec<Fault>)> {
         crate::Properties::require(&context.storage).await?;
-        // Listed first, so that the instant of every file is on the timeline that is read.
+        // List the files first, so that the timeline that is read afterwards has the instant of
+        // each one.
         let sizes: BTreeMap<_, _> = own_files(&context.storage)
             .await?
             .into_iter()
@@ -202,7 +204,7 @@ impl MetaClient {
         suspects
     }
 
-    /// Carries out a fault's remedy. No committed row is touched, and no pending write.
+    /// Applies a fault's remedy. This never touches a committed row or a pending write.
     pub async fn mend(&self, fault: &Fault, plan_timeout: Duration) -> Result<()> {
         let (storage, path) = (self.storage(), &fault.path);
         match &fault.kind {
@@ -218,7 +220,8 @@ impl MetaClient {
         }
     }
 
-    /// Its inputs stay live, and what it has written was never committed.
+    /// Removes a plan from the timeline. No row is lost, since its inputs stay live and its outputs
+    /// were never committed.
     async fn remove_plan(&self, plan: &Instant, timeout: Duration) -> Result<()> {
         let storage = self.storage();
         if !matches!(plan.action, Action::Clean | Action::Rollback) {

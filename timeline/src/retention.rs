@@ -1,29 +1,30 @@
-//! How much of its past a table keeps. The decision log stores it, so that every command obeys it.
+//! How much history a table keeps. The decision log stores these settings, so that every process
+//! obeys them.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Thirty commits of a busy stream pass in less time than a query takes.
+/// The default minimum age. In a busy stream, thirty commits can take less time than one query.
 const MIN_AGE_DEFAULT: Duration = Duration::from_secs(15 * 60);
 
 /// Which old files the cleaner keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CleanPolicy {
-    /// What a read as of any of the latest commits needs.
+    /// Keeps the files that are needed to read the table as of any of the latest commits.
     #[default]
     #[serde(rename = "KEEP_LATEST_COMMITS")]
     Commits,
-    /// What a read as of any time in the latest hours needs.
+    /// Keeps the files that are needed to read the table as of any time in the latest hours.
     #[serde(rename = "KEEP_LATEST_BY_HOURS")]
     Hours,
-    /// The latest slices of each file group.
+    /// Keeps the latest slices of each file group.
     #[serde(rename = "KEEP_LATEST_FILE_VERSIONS")]
     FileVersions,
 }
 
-/// What was set of a table's retention. The rest has the defaults of Hudi's Flink writer.
+/// A table's retention settings. Those that are not set have the defaults of Hudi's Flink writer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[expect(missing_docs, reason = "these are the `clean.*` and `archive.*` options")]
@@ -37,7 +38,7 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// What is set here, and otherwise what `stored` has.
+    /// These settings, with the missing ones taken from `stored`.
     #[must_use]
     pub fn or(self, stored: Self) -> Self {
         Self {
@@ -50,7 +51,7 @@ impl Retention {
         }
     }
 
-    /// Says so if these limits are all of other policies than the one that holds over `stored`.
+    /// Returns an error message if limits are set here, but the policy in effect uses none of them.
     pub fn idle_limit(self, stored: Self) -> Option<String> {
         let limits = [
             (CleanPolicy::Commits, self.retain_commits, "commits", "COMMITS"),
@@ -67,13 +68,13 @@ impl Retention {
             self.policy.is_none() && given.clone().all(|it| it.0 != effective.policy());
         given.next().filter(|_| is_ineffective).map(|(_, _, limit, policy)| {
             format!(
-                "clean.retain_{limit} does not count while the table keeps {effective}. \
+                "clean.retain_{limit} has no effect while the table keeps {effective}. \
                  Also set clean.policy=KEEP_LATEST_{policy}"
             )
         })
     }
 
-    /// The policy that holds.
+    /// The policy in effect.
     pub fn policy(&self) -> CleanPolicy {
         self.policy.unwrap_or_default()
     }
@@ -83,8 +84,8 @@ impl Retention {
         self.retain_commits.unwrap_or(30) as usize
     }
 
-    /// How long a file stays once it is replaced, however many commits follow. This holds only
-    /// until the user sets a policy or a number of commits.
+    /// How long a replaced file is kept at least, however many commits follow. It is zero once the
+    /// user has set a policy or a number of commits.
     pub fn min_age(&self) -> Duration {
         let is_set = self.policy.is_some() || self.retain_commits.is_some();
         if is_set { Duration::ZERO } else { MIN_AGE_DEFAULT }
@@ -100,12 +101,14 @@ impl Retention {
         self.retain_file_versions.unwrap_or(5) as usize
     }
 
-    /// The commits that archival leaves active, and the number above which it begins.
+    /// Returns how many commits archival leaves on the active timeline, and the count above which
+    /// it begins.
     pub fn active_commits(&self) -> (usize, usize) {
         let max = self.max_commits.map(|max| max as usize);
         let min = self.min_commits.map(|min| min as usize);
         let min = min.unwrap_or(max.map_or(40, |max| (max * 4 / 5).clamp(1, 40)));
-        // As in Hudi: the cleaner counts commits on the active timeline.
+        // As in Hudi, archival must leave more commits than the cleaner retains, since the cleaner
+        // counts them on the active timeline.
         if self.policy() == CleanPolicy::Commits && self.commits() >= min {
             return (self.commits() + 10, max.unwrap_or(0).max(self.commits() + 20));
         }

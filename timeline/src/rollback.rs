@@ -1,4 +1,5 @@
-//! Undoing a failed write, as Java does: plan, delete its files, take it off the timeline.
+//! Rolls back a failed write as Java Hudi does: it writes a plan, deletes the write's files, and
+//! removes its instant from the timeline.
 
 use std::collections::BTreeMap;
 
@@ -45,7 +46,8 @@ pub(crate) struct Rollback {
 }
 
 impl Rollback {
-    /// Plans, under the new time `time`, to undo the pending write `failed`.
+    /// Writes the plan to roll back the pending write `failed`. The rollback gets the instant time
+    /// `time`.
     pub(crate) async fn plan(
         storage: &Storage,
         time: InstantTime,
@@ -80,7 +82,8 @@ impl Rollback {
         Ok(Some(Self { instant: *instant, plan: from_avro(&storage.absolute(&path), &content)? }))
     }
 
-    /// The write that is undone. A service's attempt is left to its own engine.
+    /// The write that is rolled back. It is `None` for a table service, whose rollback is left to
+    /// the engine that planned it.
     pub(crate) fn target_write(&self) -> Option<Instant> {
         let action = Action::named(&self.plan.target.action).filter(|action| action.is_commit())?;
         Some(Instant { time: self.plan.target.commit_time, action, state: State::Inflight })
@@ -88,7 +91,8 @@ impl Rollback {
 
     /// The files to delete: each as the plan names it, and relative to the table.
     pub(crate) fn paths(&self) -> impl Iterator<Item = (&String, String)> {
-        // The table may have moved since, and a plan must not reach other instants' files.
+        // Build each path from the file's name, since the table may have moved. Files of other
+        // instants are never deleted.
         let target = self.plan.target.commit_time;
         self.plan.requests.iter().flat_map(move |request| {
             request.files_to_be_deleted.iter().filter_map(move |file| {
@@ -142,8 +146,8 @@ pub(crate) async fn sweep(storage: &Storage, aborted: InstantTime) -> Result<()>
     heartbeat::delete_instant(storage, aborted).await
 }
 
-/// The last resort for a write that has lost its markers: any file that it left would turn live
-/// once archival had passed it.
+/// Finds a write's files by listing the whole table. This is the fallback for a write without
+/// markers, whose files would count as committed once archival has passed it.
 pub(crate) async fn files_by_listing(
     storage: &Storage,
     instant: InstantTime,

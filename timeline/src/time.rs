@@ -11,7 +11,8 @@ use weir_storage::{Clock, Error, Result, Term, error};
 
 const FORMAT: &str = "%Y%m%d%H%M%S%3f";
 
-/// A clock that is this little behind the timeline is waited for; one further behind is outrun.
+/// If the clock is behind the timeline by at most this much, weir waits for it. Otherwise instant
+/// times run ahead of the clock.
 const CLOCK_WAIT_MAX: Duration = Duration::from_secs(1);
 
 /// When an action was requested or completed.
@@ -24,7 +25,7 @@ pub struct InstantTime(u64);
 /// The zone in which a table's instant times are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Zone {
-    /// What weir chooses.
+    /// UTC, which all tables that weir creates use.
     Utc,
     /// Each writer's own zone, which is Java's default.
     Local,
@@ -40,13 +41,13 @@ impl Zone {
 }
 
 impl InstantTime {
-    /// The instant time of a moment.
+    /// Converts a system time to an instant time.
     pub fn at(time: SystemTime, zone: Zone) -> Self {
         Self::from_wall_time(zone.wall_time(time))
     }
 
-    /// The instant that a person means by `text`: the digits of one, or the first 8, 12 or 14 of
-    /// them, or a time. One that states no offset is in `zone`, which is the timeline's.
+    /// Parses an instant that a user has given: all 17 digits, the first 8, 12 or 14 of them, or a
+    /// date and time. A time without an offset is taken to be in `zone`, the timeline's zone.
     pub fn parse_given(text: &str, zone: Zone) -> Result<Self> {
         let text = text.trim();
         let instant = if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -109,7 +110,8 @@ impl InstantTime {
         self.wall_time().map(|time| Self::from_wall_time(time - TimeDelta::milliseconds(1)))
     }
 
-    /// A time above `self` that follows the clock where it can.
+    /// The next instant time: the clock's time if that is after `self`, and otherwise a millisecond
+    /// after `self`.
     pub(crate) async fn next(self, clock: &dyn Clock, zone: Zone) -> Self {
         let now = zone.wall_time(clock.now());
         if Self::from_wall_time(now) > self {

@@ -1,10 +1,11 @@
 //! Keeps Spark from upserting while it cannot see all of a table's keys.
 //!
 //! Without buckets, Spark looks keys up with its simple index, which reads only base files. weir
-//! puts new keys into logs too, so Spark would store such a key a second time. Spark takes its write
-//! options from `hoodie.properties`, and no option forbids a write. So while there are logs, an
-//! option that only the simple index reads has a sentence in place of its number. Spark's upsert
-//! then fails before it writes a file, and shows that sentence. Its reads and services go on.
+//! also puts new keys into logs, so Spark would store such a key a second time. Spark takes its
+//! write options from `hoodie.properties`, but there is no option that forbids a write. So while
+//! the table has logs, weir sets a numeric option that only the simple index reads to a sentence.
+//! Spark's upsert then fails before it writes a file, and shows that sentence. Its reads and table
+//! services still work.
 
 use weir_storage::Result;
 
@@ -14,7 +15,8 @@ use crate::{MetaClient, Properties};
 const REMEDY: &str =
     "Spark cannot see the keys in weir's logs. Stop weir, and run: weir compact TABLE --schedule";
 
-/// The option that guards a table, unless its index finds keys without reading files.
+/// The option that serves as the guard. It is `None` if the table's index does not read files to
+/// find keys.
 fn guard_option(properties: &Properties) -> Option<&'static str> {
     match properties.get("hoodie.index.type")?.to_ascii_uppercase().as_str() {
         "SIMPLE" => Some("hoodie.simple.index.parallelism"),
@@ -24,7 +26,7 @@ fn guard_option(properties: &Properties) -> Option<&'static str> {
 }
 
 impl MetaClient {
-    /// The properties with the guard, unless they have it or need none.
+    /// The properties with the guard added, or `None` if they already have it or do not need it.
     pub(crate) fn guarded_properties(&self) -> Option<Properties> {
         let option = guard_option(&self.properties)?;
         (self.properties.get(option) != Some(REMEDY)).then(|| {
@@ -44,8 +46,8 @@ impl MetaClient {
         let mut lifted = self.properties.clone();
         lifted.remove(option);
         self.store_properties(lifted).await?;
-        // A decision that changes nothing makes a writer read the properties again before its next
-        // commit, and shows this process any commit that came first.
+        // Append a decision that changes nothing. It forces a writer to reread the properties
+        // before its next commit, and shows this process any commit that came first.
         while !self.decide(Decision::Retain { retention: self.retention() }).await? {}
         match self.guarded_properties().filter(|_| self.view.totals().log_bytes > 0) {
             Some(guarded) => self.store_properties(guarded).await,

@@ -4,11 +4,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, fail};
 
-/// The version of all that weir stores in its own forms: notes, decisions, snapshots and handles.
-/// Version 2 adds fields to version 1, and a field that is absent takes its default.
+/// The format version of everything that weir stores in its own JSON: notes, decisions, snapshots
+/// and handles. Version 2 only adds fields to version 1, and an absent field takes its default.
 const FORMAT_VERSION: u32 = 2;
 
-/// JSON with a version field.
+/// Serializes `content` as JSON with a version field.
 pub fn to_versioned(content: &impl Serialize) -> String {
     #[derive(Serialize)]
     struct Versioned<T> {

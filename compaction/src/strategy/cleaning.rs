@@ -1,4 +1,4 @@
-//! Which old files no retained read needs.
+//! Chooses the old files that the retention policy no longer needs.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,8 @@ pub(crate) fn files<'a>(
 ) -> (Vec<&'a LiveFile>, Option<Instant>) {
     let (view, retained) = (meta_client.view(), earliest_retained(meta_client, retention));
     let savepoints: Vec<_> = meta_client.timeline().savepoints().collect();
-    // A compaction that was pending at a savepoint has not yet displaced its inputs there.
+    // A compaction that was still pending at a savepoint had not replaced its inputs yet, so the
+    // savepoint needs them.
     let is_saved = |old: &OldFile| {
         savepoints.iter().any(|it| *it != old.by && (old.file.instant..old.at).contains(it))
     };
@@ -30,7 +31,8 @@ pub(crate) fn files<'a>(
             CleanPolicy::FileVersions => kept_from.is_none_or(|kept| old.by < kept),
             _ => retained.is_some_and(|retained| old.by < retained.time),
         };
-        // Each older slice ends at an instant of its own, and a replaced group keeps none.
+        // Each old slice was replaced by a different instant, so those instants count the versions.
+        // A replaced group keeps no version.
         let versions = view.slice(partition, id).map_or(0, |_| retention.file_versions() - 1);
         let ends: BTreeSet<_> = old_files.iter().map(|old| old.by).collect();
         let kept_from = ends.into_iter().rev().take(versions).next_back();
@@ -66,7 +68,8 @@ fn earliest_retained(meta_client: &MetaClient, retention: Retention) -> Option<I
         }
         CleanPolicy::FileVersions => return None,
     };
-    // A long compaction is as young as its completion, for the readers who began before that.
+    // Judge a compaction by its completion time, since readers that began before then still use its
+    // inputs.
     let old_files = meta_client.view().all_old_files();
     let young = old_files.filter(|old| Some(old.at) > retained.completed()).map(|old| old.by);
     let writes = timeline.pending().filter(|it| it.action.is_commit()).map(|it| it.time);

@@ -1,4 +1,4 @@
-//! Which small files of an append-only table are merged.
+//! Chooses the small files of an append-only table that are merged.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,9 @@ use weir_timeline::{Action, MetaClient, Slice, View};
 use super::{PLAN_FILES_MAX, PlannedFiles};
 use crate::Clustering;
 
-/// Files are alike within this factor of rows, and so many of them are merged. Each merge thus lifts
-/// its rows a tier. Rows count rather than bytes, which in a tiny file are mostly its footer.
+/// Files whose row counts are within this factor form a tier, and a merge takes at least this many
+/// files. So each merge moves its rows up one tier. Tiers go by rows rather than bytes, since a
+/// tiny file is mostly footer.
 const TIER_FACTOR: usize = 4;
 
 pub(crate) fn is_due(meta_client: &MetaClient, settings: &Clustering) -> bool {
@@ -18,7 +19,8 @@ pub(crate) fn is_due(meta_client: &MetaClient, settings: &Clustering) -> bool {
         >= settings.delta_commits
 }
 
-/// Groups of small files that each become one, oldest rows first. With `is_tiered`, only like ones.
+/// Returns groups of small files, each of which is merged into one file with its oldest rows first.
+/// With `is_tiered`, a group has only files of one tier.
 pub(crate) fn groups<'a>(
     view: &'a View,
     busy: &PlannedFiles,

@@ -1,4 +1,4 @@
-//! When a MOR table is compacted, and which of its file groups.
+//! Decides when a MOR table is compacted, and which of its file groups.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -19,7 +19,8 @@ pub(crate) fn is_expected(meta_client: &MetaClient, settings: &Compaction) -> bo
         || settings.is_planned && due_in(meta_client, settings) != Some(Duration::ZERO)
 }
 
-/// How long until a plan is due if nothing is committed meanwhile, unless it then never is.
+/// The time until a compaction is due if nothing more is committed, or `None` if it then never
+/// becomes due.
 pub(crate) fn due_in(meta_client: &MetaClient, settings: &Compaction) -> Option<Duration> {
     let view = meta_client.view();
     let log_bytes = Some(view.totals().log_bytes).filter(|bytes| *bytes > 0)?;
@@ -44,8 +45,9 @@ pub(crate) fn due_in(meta_client: &MetaClient, settings: &Compaction) -> Option<
 /// A file group with the files that a plan would compact.
 pub(crate) type Planned<'a> = (&'a str, &'a FileId, FileSlice);
 
-/// The groups with the most log bytes, until `io_bytes` is spent, which the last may overdraw. A
-/// plan with a `reserved` time has only the files that were completed before that.
+/// Chooses the groups with the most log bytes until `io_bytes` is used up. The last group may
+/// exceed it. With a `reserved` time, only the files that were completed before that time are
+/// included.
 pub(crate) fn slices<'a>(
     view: &'a View,
     busy: &PlannedFiles,
@@ -75,7 +77,7 @@ pub(crate) fn slices<'a>(
     slices
 }
 
-/// What it reads, and about what it writes.
+/// The bytes that compacting the slice reads, plus an estimate of those it writes.
 pub(crate) fn io_of((_, _, slice): &Planned<'_>) -> u64 {
     slice.bytes() + slice.base.as_ref().map_or(slice.bytes(), |base| base.size)
 }

@@ -1,4 +1,4 @@
-//! What a service should do, as plain functions of a table's state.
+//! The strategies that choose each service's work. They are pure functions of a table's state.
 
 pub(crate) mod cleaning;
 pub(crate) mod clustering;
@@ -12,7 +12,7 @@ use weir_timeline::LiveFile;
 /// A plan is held whole in memory, so more files than this make several plans.
 const PLAN_FILES_MAX: usize = 5000;
 
-/// How many tasks with these numbers of files one plan takes.
+/// How many operations fit into one plan, given the number of files in each.
 fn plan_length(file_counts: impl Iterator<Item = usize>) -> usize {
     let before_each = file_counts.scan(0, |sum, files| Some(std::mem::replace(sum, *sum + files)));
     before_each.take_while(|files| *files < PLAN_FILES_MAX).count()
@@ -21,13 +21,13 @@ fn plan_length(file_counts: impl Iterator<Item = usize>) -> usize {
 /// The files that pending plans read.
 pub(crate) type PlannedFiles = HashSet<String>;
 
-/// An amount of files.
+/// A number of files, and their total size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Size {
-    /// How many there are.
+    /// The number of files.
     pub files: u64,
-    /// Their bytes.
+    /// Their total size in bytes.
     pub bytes: u64,
 }
 

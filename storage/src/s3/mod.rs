@@ -1,4 +1,4 @@
-//! An S3 client, as weir sets one up.
+//! Builds the S3 client.
 
 mod profile;
 
@@ -18,11 +18,12 @@ use url::Url;
 use crate::faults::MonitoringConnector;
 use crate::{Result, error, fail};
 
-/// A credential does not tell when it expires, so this is well below any lifetime.
+/// How long a credential is cached. Its expiry is not known, so this is well below any lifetime.
 const CACHE_TIME: Duration = Duration::from_secs(3);
 
-/// Keeps a token service from being asked for every request. `object_store` renews a token ten
-/// times a second once it has under five minutes to live, which a short-lived one always has.
+/// Caches the credential, so that the token service is not called for every request. `object_store`
+/// renews a token ten times a second once it has less than five minutes left, which is always the
+/// case for a short-lived token.
 #[derive(Debug)]
 struct CachedCredentials {
     source: AwsCredentialProvider,
@@ -47,7 +48,8 @@ impl CredentialProvider for CachedCredentials {
     }
 }
 
-/// The bucket that `builder` describes, as weir uses one.
+/// Builds the store that `builder` describes, with the AWS profile applied and the settings
+/// checked.
 pub fn s3_store(builder: AmazonS3Builder) -> Result<AmazonS3> {
     let builder = profile::apply(builder)?;
     check_settings(&builder)?;
@@ -56,7 +58,8 @@ pub fn s3_store(builder: AmazonS3Builder) -> Result<AmazonS3> {
     })
 }
 
-/// `object_store` panics when it signs a request with such values. No message repeats one.
+/// Rejects values that would make `object_store` panic when it signs a request. The messages never
+/// show a value, since it may be a secret.
 fn check_settings(builder: &AmazonS3Builder) -> Result<()> {
     let value = |key| builder.get_config_value(&key);
     let endpoint = value(Key::S3Endpoint).or(value(Key::Endpoint));
@@ -69,7 +72,7 @@ fn check_settings(builder: &AmazonS3Builder) -> Result<()> {
         if value.is_some_and(|it| it.contains(|it: char| !it.is_ascii_graphic() || it == '"')) {
             fail!(
                 InvalidOptions,
-                "S3's {name} has a space, a line break, a quote or a letter beyond ASCII. Remove it"
+                "S3's {name} has a space, a line break, a quote or a non-ASCII character. Remove it"
             );
         }
     }
@@ -90,7 +93,8 @@ fn check_settings(builder: &AmazonS3Builder) -> Result<()> {
 
 fn build(builder: AmazonS3Builder) -> object_store::Result<AmazonS3> {
     let mut builder = builder.with_http_connector(MonitoringConnector);
-    // That copy would not send the customer's key for its source.
+    // With SSE-C, a multipart copy would fail, since it does not send the customer's key for its
+    // source.
     if builder.get_config_value(&"server_side_encryption".parse()?).as_deref() != Some("sse-c") {
         builder = builder.with_copy_if_not_exists(S3CopyIfNotExists::Multipart);
     }

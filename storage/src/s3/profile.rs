@@ -1,4 +1,5 @@
-//! The profile that `AWS_PROFILE` names, which `object_store` does not read.
+//! Reads the profile that `AWS_PROFILE` names. `object_store` does not, and the AWS SDK is too
+//! large a dependency for one file format.
 //!
 //! Without this, a run that was meant to have a profile's rights would fall back on the machine's
 //! role. As in AWS's own tools, a setting in the environment wins over the profile's.
@@ -18,7 +19,7 @@ const INDIRECT_CREDENTIALS: [&str; 5] =
 
 type Settings = HashMap<String, String>;
 
-/// Adds what `builder` lacks from the profile that the environment names, if it names one.
+/// Fills in the settings that `builder` lacks from the profile that the environment names, if any.
 pub(super) fn apply(builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
     let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
     let Some(name) = variable("AWS_PROFILE").or_else(|| variable("AWS_DEFAULT_PROFILE")) else {
@@ -30,7 +31,7 @@ pub(super) fn apply(builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
         match std::fs::read_to_string(&path) {
             Err(cause) if cause.kind() != ErrorKind::NotFound => fail!(
                 InvalidOptions,
-                "cannot read {} for AWS_PROFILE: {cause}. Mend that, or unset AWS_PROFILE",
+                "cannot read {} for AWS_PROFILE: {cause}. Fix that, or unset AWS_PROFILE",
                 path.display()
             ),
             text => Ok(text.unwrap_or_default()),
@@ -41,7 +42,7 @@ pub(super) fn apply(builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
     with_profile(builder, &name, &settings(&name, &config, &credentials))
 }
 
-/// The settings of a profile. Those in the file of credentials win.
+/// The settings of a profile. The credentials file overrides the config file.
 fn settings(name: &str, config: &str, credentials: &str) -> Settings {
     let mut settings = section(config, |heading| {
         heading.strip_prefix("profile ").map(str::trim) == Some(name)

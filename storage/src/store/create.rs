@@ -13,17 +13,17 @@ use crate::{Result, fail};
 /// An empty file that a store must refuse to create a second time.
 const PROBE: &str = "probe";
 
-/// What a create-only write found.
+/// The outcome of a create-only write.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Created {
-    /// The file holds what was to be written.
+    /// The file has the content that we wrote.
     Ours,
     /// Someone else made the file first.
     Theirs,
 }
 
 impl Storage {
-    /// Writes a file whole, unless one is there.
+    /// Writes a file atomically, unless it exists.
     pub async fn create(&self, path: &str, content: impl Into<Bytes>) -> Result<Created> {
         let content = content.into();
         self.check_conditional_writes().await?;
@@ -32,7 +32,8 @@ impl Storage {
             async move {
                 match store.put_opts(&key, content.clone().into(), PutMode::Create.into()).await {
                     Ok(_) => Ok(Created::Ours),
-                    // A store says this to a retry of our own write, and to a race that nobody won.
+                    // A store also reports this when our own earlier attempt landed, and when
+                    // racing writes all failed. Reading the file back tells which case it is.
                     Err(AlreadyExists { source, .. }) => match read(&store, &key).await? {
                         Some(stored) if stored == content => Ok(Created::Ours),
                         Some(_) => Ok(Created::Theirs),
@@ -45,14 +46,14 @@ impl Storage {
         .await
     }
 
-    /// Some stores that speak S3's protocol ignore `If-None-Match`, and would let two writers both
-    /// win. So before its first create-only write, a process sees the store refuse one.
+    /// Some S3-compatible stores ignore `If-None-Match`, and would let two writers both win. So
+    /// before its first create-only write, a process checks that the store rejects a duplicate.
     async fn check_conditional_writes(&self) -> Result<()> {
         if self.is_local() || self.has_conditional_writes.load(Ordering::Relaxed) {
             return Ok(());
         }
         let probe = format!("{}{PROBE}", self.work_folder);
-        // The first attempt at a new folder rightly succeeds.
+        // In a new folder the first write creates the probe, so only the second can be rejected.
         for _ in 0..2 {
             let is_refused = self.request("write", &probe, |store, key| async move {
                 match store.put_opts(&key, PutPayload::new(), PutMode::Create.into()).await {
@@ -66,7 +67,7 @@ impl Storage {
                 return Ok(());
             }
         }
-        // The refusal below matters more than an empty file that stays.
+        // A failure only leaves an empty file behind, and must not hide the error below.
         let _ = self.delete(&[probe]).await;
         fail!(
             Unsupported,
@@ -77,7 +78,8 @@ impl Storage {
         )
     }
 
-    /// Copies a file within the store, unless one is at `to`. Says whether the store can do that.
+    /// Copies a file within the store, unless `to` exists. Returns false if the store does not
+    /// support that.
     pub(crate) async fn copy_once(&self, from: &str, to: &str) -> Result<bool> {
         let from = self.key(from)?;
         self.request("write", to, move |store, to| {

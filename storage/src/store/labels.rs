@@ -4,7 +4,7 @@ use metrics::Label;
 
 use super::Storage;
 
-/// Tells apart the metrics of a cluster's parts that share a process.
+/// The label that distinguishes the metrics of several subtasks in one process.
 pub const SCOPE_LABEL: &str = "scope";
 
 impl Storage {
@@ -20,7 +20,7 @@ impl Storage {
         self.location().rsplit('/').next().unwrap_or_default()
     }
 
-    /// The label that names the table, and another.
+    /// The labels for a metric: the table's name, `other` if it is given, and the scope.
     pub fn labels(&self, other: Option<(&'static str, String)>) -> Vec<Label> {
         let table = self.name().to_owned();
         let scope = self.scope.map(|scope| (SCOPE_LABEL, scope.to_string()));

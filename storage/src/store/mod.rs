@@ -1,6 +1,7 @@
 //! The files of one folder, on local disk or in an object store.
 //!
-//! A write is done, not done or unknown. [`Storage::create`] settles the last by reading back.
+//! A write can succeed, fail, or have an unknown outcome. [`Storage::create`] resolves an unknown
+//! outcome by reading the file back.
 
 mod create;
 mod labels;
@@ -34,7 +35,7 @@ use crate::{Error, Result, error, fail};
 
 type Store = Arc<dyn ObjectStore>;
 
-/// The time between two rounds of attempts while an outage is waited out.
+/// The pause between two rounds of retries, while waiting for an outage to end.
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 /// A folder, such as a table's. Paths are relative to it, and requests run on the I/O runtime.
@@ -47,30 +48,31 @@ pub struct Storage {
     io: Handle,
     meter: Option<Arc<dyn Meter>>,
     scope: Option<u64>,
-    /// Where this type may keep files of its own, with a `/` at its end. It is empty for the root.
+    /// The subfolder for temporary files and the probe. It ends in `/`, or is empty for the root.
     work_folder: &'static str,
-    /// Set once the store has been seen to refuse a second create-only write of one file.
+    /// Set once the store has rejected a duplicate create-only write, which proves that it supports
+    /// them.
     has_conditional_writes: Arc<AtomicBool>,
     waits_out_outages: bool,
 }
 
-/// Counts the reads of data files, and may hold them back.
+/// Counts the bytes that are read from data files, and may throttle the reads.
 #[async_trait]
 pub trait Meter: Debug + Send + Sync {
-    /// Returns when so many bytes may be read.
+    /// Waits until `bytes` more may be read.
     async fn read(&self, bytes: u64);
 }
 
 /// A file in a listing.
 #[derive(Debug)]
 pub struct Listed {
-    /// Relative to the listed folder.
+    /// The path, relative to the listed folder.
     pub path: String,
     /// Its length in bytes.
     pub size: u64,
     /// When it was last written.
     pub modified: SystemTime,
-    /// Changes when the file is written anew.
+    /// The entity tag, which changes when the file is rewritten.
     pub e_tag: Option<String>,
 }
 
@@ -162,8 +164,8 @@ impl Storage {
         Ok(Self { local: Some(Arc::new(folder)), ..storage })
     }
 
-    /// The same folder, with a subfolder for the files that this type needs for itself. On local
-    /// disk, a file then stays there until it is whole. The subfolder's path ends in `/`.
+    /// Sets the subfolder for temporary files, whose path must end in `/`. On local disk, each file
+    /// is then written there and moved into place once it is complete.
     #[must_use]
     pub fn with_work_folder(mut self, work_folder: &'static str) -> Self {
         self.work_folder = work_folder;
@@ -178,13 +180,14 @@ impl Storage {
         Some(root.join(self.work_folder).join("unfinished"))
     }
 
-    /// The same folder, whose requests wait for as long as an object store is down or throttles.
+    /// Returns a copy whose requests are retried for as long as an object store is down or
+    /// throttling.
     #[must_use]
     pub fn waiting_out_outages(&self) -> Self {
         Self { waits_out_outages: true, ..self.clone() }
     }
 
-    /// The same folder, with its reads of data files passing `meter`.
+    /// Returns a copy whose reads of data files go through `meter`.
     #[must_use]
     pub fn metered(&self, meter: Arc<dyn Meter>) -> Self {
         Self { meter: Some(meter), ..self.clone() }
@@ -232,7 +235,7 @@ impl Storage {
         error!(Unavailable, ["cannot {verb} {file}: {explained}. ", advice]).with_source(cause)
     }
 
-    /// Sends a request that is safe to repeat.
+    /// Sends a request, with retries on an object store. The request must be idempotent.
     pub(crate) async fn request<T, F>(
         &self,
         verb: &str,
@@ -246,7 +249,8 @@ impl Storage {
         let labels = self.labels(Some(("verb", verb.to_owned())));
         metrics::counter!("weir_store_requests_total", labels).increment(1);
         let is_remote = !self.is_local();
-        // A round is a task that always ends, so a caller that is dropped leaves none behind.
+        // Each round of retries is a task with a time limit, so a cancelled caller leaves no
+        // endless task.
         loop {
             let (store, key) = (self.store.clone(), self.key(path)?);
             let round = self.io.spawn(async move {
@@ -270,12 +274,12 @@ impl Storage {
         }
     }
 
-    /// A whole file, if it exists.
+    /// Reads a whole file, if it exists.
     pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
         self.request("read", path, |store, key| async move { read(&store, &key).await }).await
     }
 
-    /// Parts of a file.
+    /// Reads byte ranges of a file.
     pub async fn get_ranges(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         if let Some(meter) = &self.meter {
             meter.read(ranges.iter().map(|range| range.end - range.start).sum()).await;
@@ -302,7 +306,7 @@ impl Storage {
             .await
     }
 
-    /// Writes a file whole, over any that is there.
+    /// Writes a file atomically, and replaces any existing one.
     pub async fn put(&self, path: &str, content: impl Into<PutPayload>) -> Result<()> {
         self.remove_checksum(path);
         let content = content.into();
@@ -313,11 +317,12 @@ impl Storage {
         .await
     }
 
-    /// On local disk Hadoop keeps a checksum beside each file, and refuses a file whose one is stale.
+    /// On local disk, Hadoop keeps a `.crc` file beside each file, and refuses to read a file whose
+    /// checksum is stale.
     fn remove_checksum(&self, path: &str) {
         if let (Some(folder), Some(name)) = (&self.local, path.rsplit('/').next()) {
-            let _absent =
-                std::fs::remove_file(folder.join(path).with_file_name(format!(".{name}.crc")));
+            // Usually there is no such file.
+            let _ = std::fs::remove_file(folder.join(path).with_file_name(format!(".{name}.crc")));
         }
     }
 
@@ -348,11 +353,11 @@ impl Storage {
         let Some(root) = self.local.as_ref().map(|root| root.join(folder)) else {
             return Ok(self.list(folder).await?.into_iter().map(|file| file.path).collect());
         };
-        // The store's listing asks the disk about each file, which takes many times as long.
+        // The store's own listing would `stat` each file, which is many times slower.
         self.request("list", folder, move |_, _| local::names(root.clone())).await
     }
 
-    /// Deletes those of the files that exist.
+    /// Deletes files. Missing ones are ignored.
     pub async fn delete(&self, paths: &[String]) -> Result<()> {
         let Some(first) = paths.first() else { return Ok(()) };
         paths.iter().for_each(|path| self.remove_checksum(path));
@@ -395,7 +400,7 @@ fn shared(store: impl ObjectStore) -> Store {
     Arc::new(store)
 }
 
-// Neither message repeats the URL, which may hold a secret.
+// The error messages do not show the URL, which may contain a secret.
 fn parse_url(location: &str) -> Result<Url> {
     let url = Url::parse(location).map_err(|cause| {
         error!(InvalidOptions, "the table's URL is malformed: {cause}").with_source(&cause)

@@ -1,9 +1,10 @@
 //! A base file: Parquet rows, and the deletes that the file keeps beside them.
 //!
-//! Hudi forgets a delete when it writes a new base file, so an older row that came afterwards would
-//! be stored. weir keeps each delete that has an ordering value in the base file itself, in sections
-//! between the row groups that no other reader looks at. They are thus written, committed, rolled
-//! back and cleaned with the rows, and a file without deletes is plain Parquet.
+//! Hudi forgets a delete when it writes a new base file, so an older row that arrives later would
+//! be stored again. weir keeps each delete that has an ordering value in the base file itself, in
+//! sections between the row groups that other readers ignore. The deletes are therefore written,
+//! committed, rolled back and cleaned together with the rows. A file without deletes is plain
+//! Parquet.
 
 mod section;
 
@@ -61,8 +62,8 @@ impl BaseFileWriter {
         })
     }
 
-    /// Adds rows and deletes, and returns the file's next bytes. A delete without an ordering
-    /// value holds nothing back, and is left out.
+    /// Adds rows and deletes, and returns the file's next bytes. A delete without an ordering value
+    /// is dropped, since it cannot suppress any later row.
     pub fn write(&mut self, batch: RecordBatch) -> Result<Vec<Bytes>> {
         if !Kind::of(&batch).any(|kind| kind.is(Kind::DELETE)) {
             return Ok(vec![self.rows.write(batch)?]);
@@ -80,7 +81,7 @@ impl BaseFileWriter {
         self.rows.copy(stored)
     }
 
-    /// Encodes the rows that wait, and returns the file's next bytes.
+    /// Encodes the buffered rows as a row group, and returns the file's next bytes.
     pub fn end_row_group(&mut self) -> Result<Bytes> {
         self.rows.end_row_group()
     }
@@ -126,7 +127,7 @@ pub(crate) async fn read_deletes(file: Region, batch_rows: usize) -> Result<Run<
     Ok(stream::iter(sections).then(read).try_flatten().boxed())
 }
 
-/// What a commit has to say of a base file.
+/// The size and the counts that a commit records for a base file.
 #[derive(Clone, Copy, Debug)]
 pub struct BaseFileSize {
     /// The length of the file.

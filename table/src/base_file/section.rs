@@ -18,7 +18,7 @@ use weir_timeline::InstantTime;
 
 use crate::{COMMIT_TIME, KEY, Kind, Layout, RECORD_KEY, batch_bytes, repeat_text};
 
-/// A section is held whole while it is written or read, so it ends at this much memory.
+/// A section ends at this size, since it is held in memory whole while it is written or read.
 const SECTION_BYTES: usize = 1 << 20;
 
 /// Collects the deletes of the next section.
@@ -63,7 +63,8 @@ impl SectionWriter {
         Ok(())
     }
 
-    /// A log does not store the time of a delete, so one from there counts from this file's instant.
+    /// The commit time of each delete. A log does not store one, so a delete from a log gets this
+    /// file's instant.
     fn commit_times(&self, deletes: &RecordBatch) -> ArrayRef {
         let now = self.instant.to_string();
         let Some(times) = deletes.column_by_name(COMMIT_TIME) else {
@@ -74,7 +75,7 @@ impl SectionWriter {
     }
 
     fn are_retained(&self, times: &StringArray, retention: Duration) -> BooleanArray {
-        // Few commits share many deletes, and parsing a time is slow.
+        // Parsing a time is slow and many deletes share one, so the results are cached.
         let mut known = HashMap::new();
         BooleanArray::from_unary(times, |time| {
             *known.entry(time).or_insert_with(|| {
@@ -87,7 +88,8 @@ impl SectionWriter {
         self.waiting_bytes >= SECTION_BYTES
     }
 
-    /// Encodes the deletes that wait, if there are any, and says how many they are.
+    /// Encodes the buffered deletes, if there are any, and returns the bytes and the number of
+    /// deletes.
     pub(super) fn take(&mut self) -> Result<Option<(Vec<u8>, u64)>> {
         let batches = std::mem::take(&mut self.waiting);
         self.waiting_bytes = 0;

@@ -1,4 +1,4 @@
-//! Finds the columns that options name, and checks that they can serve as what they are named for.
+//! Resolves the column names in options, and checks that the columns have suitable types.
 
 use arrow::datatypes::{DataType, Schema};
 use weir_storage::{Message, Result, fail};
@@ -25,14 +25,15 @@ pub(crate) fn check_ordering(schema: &Schema, ordering: &[String]) -> Result<()>
             ),
             Err(_) => fail!(
                 Unsupported,
-                "the table's ordering field `{name}` is no top-level column. Use Java Hudi"
+                "the table's ordering field `{name}` is not a top-level column. Use Java Hudi"
             ),
         }
     }
     Ok(())
 }
 
-/// The stored names of columns that `option` gives in either spelling and any letter case.
+/// Resolves the column `names` that `option` gives to their stored names. A name may be in its
+/// original or its stored form, and in any letter case.
 pub fn find_columns(
     schema: &Schema,
     names: &[String],

@@ -8,7 +8,7 @@ use crate::options::TableType;
 
 const USE_JAVA: &str = "Use Java Hudi, or copy the rows to a new table";
 
-/// What a feature stands in the way of. Each of these needs all before it.
+/// The kind of use that a feature prevents. Each kind requires all the earlier ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Use {
     ReadBaseFiles,
@@ -19,7 +19,7 @@ enum Use {
 struct Feature {
     prevents: Use,
     name: &'static str,
-    /// A key, or the start of several if it ends in a dot.
+    /// A property key, or a prefix of keys if it ends in a dot.
     key: &'static str,
     /// The values under which the table does not have the feature.
     harmless: &'static [&'static str],
@@ -96,7 +96,7 @@ pub enum Access {
     Write,
 }
 
-/// Fails if the table has a feature that stands in the way of `access`.
+/// Fails if the table has a feature that weir does not support for this kind of `access`.
 pub fn check_features(
     storage: &Storage,
     properties: &Properties,

@@ -1,4 +1,4 @@
-//! What a table is, how its properties record that, and whether weir can serve it.
+//! A table's configuration, how its properties record it, and whether weir supports it.
 
 pub(crate) mod columns;
 pub(crate) mod features;

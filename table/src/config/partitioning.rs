@@ -14,7 +14,8 @@ pub(super) enum PartitionTerm {
 }
 
 impl PartitionTerm {
-    /// A column whose own name has brackets wins over a function.
+    /// Parses a term. If a column has exactly this name, brackets included, the term is that column
+    /// and not a function.
     pub(super) fn resolve(text: &str, schema: &Schema) -> Result<Self> {
         let find =
             |name: &str| Ok(find_columns(schema, &[name.to_owned()], terms::PARTITION)?.remove(0));
@@ -25,7 +26,7 @@ impl PartitionTerm {
                         InvalidOptions,
                         [
                             terms::PARTITION,
-                            " names `{text}`, which is no column, and `{function}` is no function. Use \
+                            " names `{text}`, which is no column, and `{function}` is not a known function. Use \
                  year, month, day or hour, as in day({argument})"
                         ]
                     );
@@ -44,7 +45,7 @@ impl PartitionTerm {
         }
     }
 
-    /// The term in the one spelling that a table stores.
+    /// The canonical form of the term, which the table stores.
     pub(super) fn text(&self) -> String {
         match self {
             Self::Column(name) => name.clone(),
@@ -53,7 +54,7 @@ impl PartitionTerm {
     }
 }
 
-/// `day` and `at`, for `day(at)`.
+/// Splits a call such as `day(at)` into `day` and `at`.
 pub(super) fn split_call(text: &str) -> Option<(&str, &str)> {
     let (function, argument) = text.strip_suffix(')')?.split_once('(')?;
     Some((function.trim(), argument.trim()))

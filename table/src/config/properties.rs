@@ -24,7 +24,7 @@ const INDEX: &str = "hoodie.index.type";
 const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
 const HASHED: &str = "hoodie.bucket.index.hash.field";
 
-// Java has no such keys, and keeps them.
+// The keys from here on are weir's own. Java Hudi ignores and preserves them.
 const KEY_IS_NAMED: &str = "weir.key.named";
 /// The terms of the partitioning, in a table that has derived columns.
 const PARTITION_BY: &str = "weir.partition.by";
@@ -32,15 +32,15 @@ const PARTITION_FORMAT: &str = "weir.partition.format";
 const TIME_ZONE: &str = "weir.time.zone";
 
 impl TableConfig {
-    /// Spark takes its write options from the properties, so a job with no options then places keys
-    /// as weir does, and builds no metadata table.
+    /// Stores write options for Spark, which reads them from the properties. A Spark job without
+    /// options then places keys as weir does, and builds no metadata table.
     fn record_writers_options(&self, properties: &mut Properties) {
         properties.set("hoodie.metadata.enable", false);
         properties.set("hoodie.clean.failed.writes.policy", "LAZY");
         self.record_index(properties);
     }
 
-    /// Sets the options without which Spark's writes would store a key twice.
+    /// Stores the index options. Without them, Spark's writes would store a key twice.
     pub fn record_index(&self, properties: &mut Properties) {
         if self.is_keyed() {
             properties.set("hoodie.spark.sql.insert.into.operation", "upsert");
@@ -54,7 +54,8 @@ impl TableConfig {
         }
     }
 
-    /// Adds to the properties of a table that Java made what Java does not record.
+    /// Adds the settings that Java Hudi does not record to the properties of a table that it
+    /// created.
     pub fn record(&self, properties: &mut Properties) {
         self.record_writers_options(properties);
         if self.key.len() == 1 && may_name_key(properties) {
@@ -96,8 +97,8 @@ impl TableConfig {
         properties
     }
 
-    /// What the properties of any engine's table say. That is enough to read and merge its rows. To
-    /// place new ones takes [`Self::for_writing`], which also knows the buckets and derived columns.
+    /// Reads the configuration of a table that any engine created. It is enough to read and merge
+    /// rows. Writing needs [`Self::for_writing`], which adds the buckets and the derived columns.
     pub fn for_reading(properties: &Properties) -> Self {
         let (key, partition) = (properties.list(KEY), partition(properties));
         let generator = generator(properties).unwrap_or(plain_generator(&key, &partition));
@@ -120,8 +121,9 @@ impl TableConfig {
         }
     }
 
-    /// What an existing table is, unless weir cannot place rows in it as its other writers do. One
-    /// that Java made may not record its `buckets`, nor the fields that are `hashed`.
+    /// Reads the configuration of an existing table, and fails if weir cannot place rows as the
+    /// table's other writers do. `buckets` and `hashed` are fallbacks for a table from Java Hudi
+    /// that does not record them.
     pub fn for_writing(
         properties: &Properties,
         schema: &Schema,
@@ -142,7 +144,7 @@ impl TableConfig {
             ("CUSTOM" | "TIMESTAMP", [column]) => Some(date_format(properties, schema, column)?),
             _ => fail!(
                 Unsupported,
-                "the table's key generator, {generator}, is not one that weir follows. Use Java Hudi"
+                "the table's key generator, {generator}, is not one that weir supports. Use Java Hudi"
             ),
         };
         let stored_buckets =
@@ -203,18 +205,18 @@ fn time_zone(properties: &Properties) -> Result<TimeZone> {
     properties.get(TIME_ZONE).unwrap_or("UTC").parse().map_err(|cause| {
         error!(
             Unsupported,
-            "of the table's {TIME_ZONE}, {cause} that this weir knows. Use a later one"
+            "cannot use the table's {TIME_ZONE}: {cause} that this weir knows. Upgrade weir"
         )
     })
 }
 
-/// As [`TableConfig::fixed_columns`], before the table's schema is settled.
+/// Like [`TableConfig::fixed_columns`], for use before the table's schema is known.
 pub fn fixed_columns(properties: &Properties) -> Result<Vec<String>> {
     let derived = derived_columns(properties)?;
     Ok(ordering(properties).into_iter().chain(derived.iter().map(DerivedColumn::name)).collect())
 }
 
-/// Whether a key is unique across partitions, of which the table has some.
+/// Whether the table is partitioned and a key is unique across its partitions.
 fn is_global(properties: &Properties) -> bool {
     let is_global = |index: &str| index.eq_ignore_ascii_case("GLOBAL_SIMPLE");
     properties.get(INDEX).is_some_and(is_global) && properties.get(PARTITION).is_some()
@@ -255,7 +257,8 @@ fn plain_generator(key: &[String], partition: &[String]) -> &'static str {
     }
 }
 
-/// The stored generator's type. A class overrides the type, and is returned as it is if unknown.
+/// The type of the table's key generator. A stored class overrides the stored type, and an unknown
+/// class is returned unchanged.
 fn generator(properties: &Properties) -> Option<&str> {
     let Some(class) = properties.get("hoodie.table.keygenerator.class") else {
         return properties.get(GENERATOR);
@@ -273,7 +276,7 @@ fn generator(properties: &Properties) -> Option<&str> {
     })
 }
 
-/// The keys that tell Java how to read a date or timestamp column as a time.
+/// The properties that tell Java Hudi how to read a date or timestamp column as a time.
 fn time_keys(schema: &Schema, column: &str) -> Vec<(&'static str, &'static str)> {
     let (kind, zone) =
         ("hoodie.keygen.timebased.timestamp.type", ("hoodie.keygen.timebased.timezone", "UTC"));
@@ -301,18 +304,18 @@ fn date_format(properties: &Properties, schema: &Schema, column: &str) -> Result
     format.map(str::to_owned).ok_or_else(|| {
         error!(
             Unsupported,
-            "the table's key generator formats `{column}` in a way that weir does not follow, which \
-             knows only date and timestamp columns in UTC. Use Java Hudi"
+            "the table's key generator formats `{column}` in a way that weir does not support. weir formats only date and timestamp columns, in UTC. Use Java Hudi"
         )
     })
 }
 
-/// Whether the table's generator may spell a key of one field as `name:value`.
+/// Whether the table's key generator may format a single-field key as `name:value`.
 pub(crate) fn may_name_key(properties: &Properties) -> bool {
     generator(properties).is_some_and(|generator| generator.starts_with("COMPLEX"))
 }
 
-/// The partition fields, unless folders hold a formatted time rather than their values.
+/// The partition fields, or none if the folder names hold a formatted time rather than the fields'
+/// values.
 pub(crate) fn plain_partition(properties: &Properties) -> Vec<String> {
     if properties.get(DATE_FORMAT).is_some() {
         return Vec::new();
@@ -326,7 +329,7 @@ fn partition(properties: &Properties) -> Vec<String> {
     typed.iter().filter_map(|field| field.split(':').next()).map(str::to_owned).collect()
 }
 
-/// How folders spell such values.
+/// How partition values are formatted in folder names.
 pub(crate) fn style(properties: &Properties) -> PartitionStyle {
     let (is_hive, is_url_encoded) = (properties.is_on(HIVE_STYLE), properties.is_on(URL_ENCODE));
     PartitionStyle { is_hive, is_url_encoded, date_format: None }

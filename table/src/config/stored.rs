@@ -9,17 +9,17 @@ use super::properties;
 use super::table_config::TableConfig;
 use crate::TableSchema;
 
-/// What it takes to read and merge a table's rows.
+/// The configuration and the schema that are needed to read and merge a table's rows.
 #[derive(Clone, Debug)]
 pub struct StoredTable {
-    /// What the table is.
+    /// Its configuration.
     pub config: TableConfig,
     /// Its columns.
     pub schema: TableSchema,
 }
 
 impl StoredTable {
-    /// Refuses a table that does not allow `access`. Returns nothing for one that has no schema yet.
+    /// Fails if the table does not allow `access`. Returns `None` if it has no schema yet.
     pub fn new(
         storage: &Storage,
         properties: &Properties,

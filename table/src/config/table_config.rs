@@ -1,4 +1,4 @@
-//! What a table is: its type, key, ordering, partitioning and index.
+//! A table's configuration: its type, key, ordering, partitioning and index.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ use crate::{DerivedColumn, Deriver, KeyBuilder, PartitionStyle, Partitioner, Tim
 /// The bucket count of Hudi's Flink writer.
 const BUCKETS_DEFAULT: u32 = 4;
 
-/// What a table is. All parts of weir share this one description.
+/// A table's configuration, which all parts of weir share.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableConfig {
     /// Its name.
@@ -25,7 +25,7 @@ pub struct TableConfig {
     pub table_type: TableType,
     /// The key fields. There are none in an append-only table.
     pub key: Vec<String>,
-    /// A key of one field is spelt `name:value`.
+    /// Whether a single-field key is formatted as `name:value`.
     pub is_key_named: bool,
     /// The fields that decide between two rows of a key.
     pub ordering: Vec<String>,
@@ -33,13 +33,14 @@ pub struct TableConfig {
     pub partition: Vec<String>,
     /// The partition columns that weir computes from a time.
     pub derived: Vec<DerivedColumn>,
-    /// The zone of those, and of input times that state none.
+    /// The time zone of the derived columns, and of input times that state none.
     pub zone: TimeZone,
-    /// How the folders spell those values.
+    /// How partition values are formatted in folder names.
     pub style: PartitionStyle,
-    /// A table with a key and no buckets has the state index.
+    /// The number of buckets. A keyed table without buckets uses the state index.
     pub buckets: Option<u32>,
-    /// Set if it has that and partitions, and a key is unique across them.
+    /// Whether the table is partitioned, uses the state index, and has keys that are unique across
+    /// partitions.
     pub is_global: bool,
     /// The key fields that pick the bucket.
     pub hashed: Vec<String>,
@@ -120,27 +121,28 @@ impl TableConfig {
         self.table_type == TableType::MergeOnRead
     }
 
-    /// The ordering fields that a read needs. Base files alone have one row for each key.
+    /// The ordering fields that a read needs to merge logs. A COW table needs none, since its base
+    /// files have one row for each key.
     pub fn log_ordering(&self) -> &[String] {
         if self.has_logs() { &self.ordering } else { &[] }
     }
 
-    /// Whether a row that changes partition stays in the old one, unless that gets a delete.
+    /// Whether a row that moves to another partition needs an explicit delete in its old one.
     pub fn needs_retractions(&self) -> bool {
         self.is_keyed() && !self.key_tells_partition() && !self.is_global
     }
 
-    /// Whether the state index holds a key once for each partition.
+    /// Whether keys in the state index are unique only within a partition.
     pub fn scopes_keys(&self) -> bool {
         !self.is_global && !self.partition.is_empty()
     }
 
-    /// Whether a key's row can change its partition.
+    /// Whether the index has to handle keys that move between partitions.
     pub fn judges_moves(&self) -> bool {
         self.is_global && !self.key_tells_partition()
     }
 
-    /// Whether all rows of a key have the same partition.
+    /// Whether the key determines the partition.
     pub fn key_tells_partition(&self) -> bool {
         let is_key = |name: &String| self.key.contains(name);
         self.partition.iter().all(|name| is_key(name) || is_key(self.source_of(name)))
@@ -150,17 +152,18 @@ impl TableConfig {
         self.derived.iter().find(|derived| derived.name() == name)
     }
 
-    /// Whether weir computes this column, which the input so never lacks.
+    /// Whether weir derives this column, so that the input need not have it.
     pub fn is_derived(&self, name: &str) -> bool {
         self.derived_column(name).is_some()
     }
 
-    /// The column of the input that gives this one its values: itself, unless it is derived.
+    /// The input column that this column is derived from, or the column itself if it is not
+    /// derived.
     pub fn source_of<'a>(&'a self, name: &'a String) -> &'a String {
         self.derived_column(name).map_or(name, |derived| &derived.source)
     }
 
-    /// The columns of the input that give these their values, each once.
+    /// The distinct [source columns](Self::source_of) of these columns.
     pub fn sources_of(&self, names: &[String]) -> Vec<String> {
         let mut sources = Vec::new();
         for source in names.iter().map(|name| self.source_of(name)) {
@@ -171,8 +174,8 @@ impl TableConfig {
         sources
     }
 
-    /// A field among the `absent` ones without which rows cannot be placed. A delete needs none if
-    /// keys are global, and may have a derived column in place of its time.
+    /// Returns a field in `absent` that is needed to find a row's partition. A delete needs no such
+    /// field if keys are global, and may give a derived column in place of its source.
     pub fn absent_partition_field(&self, absent: &[&str], has_upserts: bool) -> Option<&String> {
         let is_absent = |name: &String| absent.contains(&name.as_str());
         let needed =
@@ -186,7 +189,7 @@ impl TableConfig {
         self.ordering.iter().cloned().chain(self.derived.iter().map(DerivedColumn::name)).collect()
     }
 
-    /// The partitioning as its option gives it.
+    /// The partition terms, in the form that the option takes.
     pub(super) fn partition_terms(&self) -> Vec<String> {
         let term =
             |name: &String| self.derived_column(name).map_or(name.clone(), |it| it.to_string());
@@ -203,30 +206,30 @@ impl TableConfig {
         self.is_keyed() && self.table_type == TableType::CopyOnWrite
     }
 
-    /// What makes the record keys of rows with this schema.
+    /// Creates the builder of record keys for rows with this schema.
     pub fn key_builder(&self, schema: &Schema) -> Result<KeyBuilder> {
         KeyBuilder::new(schema, &self.key, &self.hashed, self.is_key_named)
     }
 
-    /// What makes their partition paths.
+    /// Creates the builder of partition paths for rows with this schema.
     pub fn partitioner(&self, schema: &Schema) -> Result<Partitioner> {
         let is_nested = self.derived.iter().any(|derived| derived.pattern().is_some());
         Ok(Partitioner::new(schema, &self.partition, &self.style)?.nested(is_nested))
     }
 
-    /// What computes their derived columns.
+    /// Creates the [`Deriver`] for rows with this schema.
     pub fn deriver(&self, schema: &Schema) -> Result<Deriver> {
         Deriver::new(schema, &self.derived, self.zone)
     }
 
-    /// Fails unless the columns exist, and have types that can serve as what they are.
+    /// Fails unless the key, partition and ordering columns exist and have suitable types.
     pub fn check_columns(&self, schema: &Schema) -> Result<()> {
         if let Some(name) =
             self.key.iter().chain(&self.partition).find(|name| schema.index_of(name).is_err())
         {
             fail!(
                 Unsupported,
-                "the table's key or partition field `{name}` is no top-level column. Use Java Hudi"
+                "the table's key or partition field `{name}` is not a top-level column. Use Java Hudi"
             );
         }
         if let Some(name) = self.hashed.iter().find(|name| !self.key.contains(name)) {
@@ -241,7 +244,7 @@ impl TableConfig {
         self.partitioner(schema).map(drop)
     }
 
-    /// Fails, naming each, if options contradict the table.
+    /// Fails if any options contradict the table, and lists all of them.
     pub fn check_agrees(&self, settings: &Settings, schema: &Schema) -> Result<()> {
         let list =
             |names: &[String]| if names.is_empty() { "none".to_owned() } else { names.join(",") };
@@ -250,7 +253,8 @@ impl TableConfig {
                 list(&find_columns(schema, given, Term::Columns).unwrap_or_else(|_| given.clone()))
             })
         };
-        // The stored columns, such as `at_day`, name the partitioning as well as `day(at)` does.
+        // The option may name a derived column by its stored name, `at_day`, as well as by
+        // `day(at)`.
         let partition = settings.partition.as_ref().map(|given| {
             let term = |text: &String| {
                 PartitionTerm::resolve(text, schema).map_or(text.clone(), |it| it.text())

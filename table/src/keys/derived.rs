@@ -29,7 +29,7 @@ const FUNCTIONS: [(&str, TimePart); 4] = [
     ("hour", TimePart::Hour),
 ];
 
-/// What a derived column keeps of a time.
+/// The part of a time that a derived column holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TimePart {
     /// An int, such as 2031.
@@ -54,7 +54,7 @@ impl TimePart {
         FUNCTIONS.into_iter().find(|(_, part)| part == self).map(|it| it.0)
     }
 
-    /// A pattern that prints what a function gives makes that function's column.
+    /// Maps a pattern that is equivalent to a function, such as `yyyy` to `year`, to that function.
     fn simplified(&self) -> &Self {
         match self {
             Self::Formatted(pattern) if pattern == "yyyy" => &Self::Year,
@@ -70,7 +70,7 @@ impl TimePart {
 pub struct DerivedColumn {
     /// The date or timestamp column.
     pub source: String,
-    /// What is kept of it.
+    /// The part of the time that the column holds.
     pub part: TimePart,
 }
 
@@ -96,7 +96,8 @@ impl DerivedColumn {
     }
 }
 
-/// As the option for the partition fields names it. A pattern is an option of its own.
+/// Formats the column as it appears in the partition option. A pattern is left out, since it has
+/// its own option.
 impl fmt::Display for DerivedColumn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.part.function() {
@@ -157,8 +158,8 @@ impl Deriver {
 
     /// Fills in the derived columns among `columns`, which are the schema's.
     ///
-    /// The input may state their values too, as the output of a read does, and is refused if they
-    /// are wrong. A delete may state them in place of the time.
+    /// The input may already have these columns, as the output of a read does. It is rejected if
+    /// their values are wrong. A delete may give them in place of the source column.
     pub fn fill(&self, columns: &mut [ArrayRef], is_delete: impl Fn(usize) -> bool) -> Result<()> {
         for derivation in &self.derivations {
             let (source, given) = (&columns[derivation.from], &columns[derivation.to]);
@@ -211,7 +212,8 @@ impl Derivation {
         })
     }
 
-    /// What a clock in `zone` shows. A date, and a timestamp without a zone, are that already.
+    /// Converts the values to local times in `zone`. Dates, and timestamps without a zone, are
+    /// local already.
     fn local_times(&self, source: &ArrayRef, zone: TimeZone) -> Result<Vec<Option<NaiveDateTime>>> {
         let micros_per_unit = match source.data_type() {
             DataType::Date32 => MICROS_PER_DAY,
@@ -226,7 +228,7 @@ impl Derivation {
         };
         let out_of_range = |row| {
             let source = &self.column.source;
-            error!(InvalidInput, "partition field `{source}` is out of range. Mend the value")
+            error!(InvalidInput, "partition field `{source}` is out of range. Correct the value")
                 .at_row(row)
         };
         let counts = cast(source, &DataType::Int64).map_err(Error::internal)?;
@@ -237,7 +239,8 @@ impl Derivation {
         .collect()
     }
 
-    /// Times with an equal `period` have the same text, which is printed once for a run of them.
+    /// Formats the times. Consecutive times with the same `period` have the same text, so it is
+    /// formatted only once.
     fn print<P: PartialEq>(
         &self,
         times: &[Option<NaiveDateTime>],

@@ -1,11 +1,11 @@
-//! The values that a record key or a partition path spells.
+//! Parses field values back out of a record key or a partition path.
 
 use percent_encoding::percent_decode_str;
 
 use super::partition::{DEFAULT_PARTITION, PartitionStyle};
 
-/// The text of the key field with the index `at` among `fields`, unless it is null. A key of
-/// one field may have its name only if `is_named`.
+/// Returns the text of the key field `fields[at]`, or `None` if it is null. A `name:` prefix is
+/// stripped from a single-field key only if `is_named`.
 pub fn key_part<'a>(key: &'a str, fields: &[String], at: usize, is_named: bool) -> Option<&'a str> {
     let after_label = |text: &'a str, name: &str| text.strip_prefix(name)?.strip_prefix(':');
     if fields.len() == 1 {
@@ -26,7 +26,7 @@ pub fn key_part<'a>(key: &'a str, fields: &[String], at: usize, is_named: bool) 
     }
 }
 
-/// The text of the partition field with the index `at` among `fields`, unless it is null or empty.
+/// Returns the text of the partition field `fields[at]`, or `None` if it is null or empty.
 pub fn partition_value(
     path: &str,
     fields: &[String],

@@ -1,4 +1,4 @@
-//! The folders that rows belong in.
+//! Computes the partition path of each row.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -14,18 +14,20 @@ use super::text::{ValueFormatter, Values, check_formattable};
 /// The folder of null and empty values.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 const FOLDER_BYTES_MAX: usize = 255;
-/// S3's keys have up to 1,024 bytes, with the table's path and a marker's folder and name.
+/// S3's keys have at most 1,024 bytes, which must also fit the table's path and a marker's folder
+/// and name.
 const PATH_BYTES_MAX: usize = 640;
 
 /// How values become folder names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionStyle {
-    /// Folders are `field=value`.
+    /// Whether folders are named `field=value`.
     pub is_hive: bool,
-    /// Characters that trouble a path are written `%XX`.
+    /// Whether characters that are unsafe in a path are written as `%XX`.
     pub is_url_encoded: bool,
-    /// The Java pattern in which Hudi's key generator prints a date or timestamp column, in UTC.
-    /// weir makes no such table, since Spark cannot filter on that column, but writes to one.
+    /// The Java pattern in which Hudi's key generator formats a date or timestamp column, in UTC.
+    /// weir writes to such tables but does not create them, since Spark cannot filter on that
+    /// column.
     pub date_format: Option<String>,
 }
 
@@ -35,7 +37,7 @@ pub struct Partitioner {
     fields: Vec<(String, usize)>,
     style: PartitionStyle,
     dates: Option<Dates>,
-    /// A `/` in a value begins a deeper folder.
+    /// Whether a `/` in a value starts a subfolder.
     is_nested: bool,
 }
 
@@ -49,14 +51,14 @@ struct Dates {
 /// The partitions of a batch.
 #[derive(Debug, Default)]
 pub struct Partitions {
-    /// Each path, once.
+    /// The distinct partition paths.
     pub paths: Vec<String>,
     /// For each row, the index of its path.
     pub of_row: Vec<u32>,
 }
 
 impl Partitioner {
-    /// Paths of the values of `fields`; with none, every row's path is empty.
+    /// Creates a partitioner for `fields`. Without any, every row's path is empty.
     pub fn new(schema: &Schema, fields: &[String], style: &PartitionStyle) -> Result<Self> {
         let mut columns = Vec::new();
         for name in fields {
@@ -98,7 +100,7 @@ impl Partitioner {
         let formatters: Vec<_> =
             self.fields.iter().map(|(_, column)| ValueFormatter::new(&columns[*column])).collect();
         let mut partitions = Partitions { paths: Vec::new(), of_row: Vec::with_capacity(rows) };
-        // A path is spelt once for each distinct value, and several values may share one.
+        // A path is formatted once for each distinct value. Several values may have the same path.
         let mut by_identity = HashMap::<Vec<u8>, u32>::new();
         let mut by_path = HashMap::<String, u32>::new();
         let (mut identity, mut previous, mut index) = (Vec::new(), Vec::new(), 0);
@@ -126,7 +128,7 @@ impl Partitioner {
         Ok(partitions)
     }
 
-    /// Appends bytes that are equal for values with the same folder, and cheaper than its name.
+    /// Appends bytes that identify a value's folder, and are cheaper to compute than its name.
     fn identify(&self, formatter: &ValueFormatter<'_>, row: usize, out: &mut Vec<u8>) {
         out.push(formatter.is_null(row).into());
         match &formatter.values {
@@ -138,7 +140,7 @@ impl Partitioner {
             }
             _ => {
                 formatter.write(row, out);
-                // No text holds this byte.
+                // This byte ends the value, since it never occurs in UTF-8.
                 out.push(0xFF);
             }
         }
@@ -151,7 +153,7 @@ impl Partitioner {
                 |complaint: &str| error!(InvalidInput, "partition field `{name}` {complaint}");
             let value = self
                 .value(formatter, row)
-                .ok_or_else(|| refuse("is out of range. Mend the value"))?;
+                .ok_or_else(|| refuse("is out of range. Correct the value"))?;
             if self.dates.is_none() {
                 let has_levels = self.is_nested && !value.split('/').any(str::is_empty);
                 (value.split(|c| has_levels && c == '/').try_for_each(|level| self.check(level)))
@@ -189,7 +191,7 @@ impl Partitioner {
             Values::Long(times) if !formatter.is_null(row) => {
                 times[row].div_euclid(dates.units_per_minute)
             }
-            // Java takes a null for the number 1 in the column's unit.
+            // Java Hudi treats a null as the number 1 in the column's unit.
             Values::Date(_) => 24 * 60,
             _ => 0,
         };
@@ -202,8 +204,8 @@ impl Partitioner {
         }
         if value.starts_with('.') && !self.style.is_hive {
             return Err(
-                "which would leave or hide its folder. Mend the value, or create the table with \
-                        -o hoodie.datasource.write.hive_style_partitioning=true",
+                "which would be a hidden or a parent folder. Correct the value, or create the table with \
+                        hoodie.datasource.write.hive_style_partitioning=true",
             );
         }
         if value == DEFAULT_PARTITION {
@@ -216,19 +218,20 @@ impl Partitioner {
         let troubles_a_path = |c: char| c.is_ascii_control() || matches!(c, '/' | '\\' | ':' | '=');
         if !self.style.is_url_encoded && (looks_encoded || value.contains(troubles_a_path)) {
             return Err(
-                "which readers would not take for one folder of that name. Mend the value, or create \
-                        the table with -o hoodie.datasource.write.partitionpath.urlencode=true",
+                "which readers would not read back as one folder name. Correct the value, or create \
+                        the table with hoodie.datasource.write.partitionpath.urlencode=true",
             );
         }
         Ok(())
     }
 }
 
-/// Hudi's own escaping, which leaves spaces and non-ASCII as they are.
+/// Escapes a value as Hudi does, which leaves spaces and non-ASCII characters unchanged.
 fn url_encode(value: &str) -> String {
     let mut encoded = String::new();
     for c in value.chars() {
-        let _infallible = if c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c) {
+        // Writing to a `String` cannot fail.
+        let _ = if c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c) {
             write!(encoded, "%{:02X}", u32::from(c))
         } else {
             write!(encoded, "{c}")
@@ -253,10 +256,10 @@ pub(super) fn strftime(pattern: &str) -> Result<String> {
         rest = &rest[java.len()..];
         format.push_str(piece);
     }
-    // Java reads a doubled piece as another field: MMMM is the month's name.
+    // In Java a doubled piece means something else. For example, `MMMM` is the month's name.
     let is_doubled =
         ["%Y%Y", "%m%m", "%d%d", "%H%H", "%M%M"].iter().any(|twice| format.contains(twice));
-    // Minutes without hours are a month in the wrong letter case.
+    // Minutes (`mm`) without hours are almost certainly a typo for the month (`MM`).
     let is_mistyped = format.contains("%M") && !format.contains("%H");
     if !rest.is_empty() || is_mistyped || is_doubled || pattern.split('/').any(str::is_empty) {
         fail!(

@@ -21,7 +21,7 @@ pub struct KeyBuilder {
 struct KeyField {
     name: String,
     column: usize,
-    /// What stands before the value: nothing, `name:` or `,name:`.
+    /// The prefix of the value: nothing, `name:` or `,name:`.
     label: Vec<u8>,
     is_hashed: bool,
 }
@@ -42,8 +42,9 @@ impl Keys {
 }
 
 impl KeyBuilder {
-    /// Keys of `fields`, in buckets by `hashed`. Several fields are always spelt `name:value`, and
-    /// one field if `is_named`.
+    /// Creates a builder for keys of `fields`, whose bucket is chosen by the `hashed` fields. The
+    /// fields of a composite key are always formatted as `name:value`, and a single field only if
+    /// `is_named`.
     pub fn new(
         schema: &Schema,
         fields: &[String],
@@ -108,7 +109,7 @@ impl KeyBuilder {
             if !is_null && !formatter.write(row, text) {
                 return Err(error!(
                     InvalidInput,
-                    "key field `{}` is out of range. Mend the value", field.name
+                    "key field `{}` is out of range. Correct the value", field.name
                 ));
             }
             let value = &text[start..];
@@ -134,7 +135,8 @@ impl KeyBuilder {
         Ok(hash)
     }
 
-    /// Keys escape nothing, so some texts would be taken for another key, or land in another bucket.
+    /// Rejects text that would be mistaken for another key or hashed to another bucket, since
+    /// Hudi's keys have no escaping.
     fn check_text(&self, field: &KeyField, value: &[u8]) -> Result<()> {
         let comma = value.iter().position(|byte| *byte == b',');
         let complaint = match comma {

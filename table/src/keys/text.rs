@@ -1,4 +1,4 @@
-//! Values as Spark's upsert spells them in keys and partition paths.
+//! Formats values for keys and partition paths, exactly as Spark's upsert does.
 
 use std::io::Write;
 
@@ -9,7 +9,7 @@ use weir_storage::{Result, Term, fail};
 
 use crate::type_name;
 
-/// Fails unless every engine spells the field's values alike.
+/// Fails unless all engines format the field's values in the same way.
 pub(super) fn check_formattable(field: &Field, role: &str) -> Result<()> {
     use DataType::*;
     if !matches!(
@@ -33,7 +33,7 @@ pub(super) fn check_formattable(field: &Field, role: &str) -> Result<()> {
     Ok(())
 }
 
-/// A column that [`check_formattable`] has passed.
+/// Formats the values of a column that [`check_formattable`] has accepted.
 pub(super) struct ValueFormatter<'a> {
     nulls: Option<&'a NullBuffer>,
     pub(super) values: Values<'a>,
@@ -43,7 +43,7 @@ pub(super) enum Values<'a> {
     Text(&'a StringArray),
     Flag(&'a BooleanArray),
     Int(&'a [i32]),
-    /// Timestamps too are spelt as their stored number.
+    /// Also holds timestamps, which are formatted as their stored number.
     Long(ScalarBuffer<i64>),
     Date(&'a [i32]),
     Decimal(&'a [i128], i8),
@@ -75,7 +75,7 @@ impl<'a> ValueFormatter<'a> {
         self.nulls.is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// Appends a value that is not null, and says whether it has a spelling.
+    /// Appends a non-null value. Returns false if it is out of range.
     #[inline]
     pub(super) fn write(&self, row: usize, out: &mut Vec<u8>) -> bool {
         match &self.values {
@@ -104,7 +104,8 @@ fn write_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(unscaled.unsigned_abs());
     let sign = if unscaled < 0 { "-" } else { "" };
-    let _infallible = match digits.len().checked_sub(scale) {
+    // Writing to a `Vec` cannot fail.
+    let _ = match digits.len().checked_sub(scale) {
         _ if scale == 0 => write!(out, "{sign}{digits}"),
         Some(whole @ 1..) => write!(out, "{sign}{}.{}", &digits[..whole], &digits[whole..]),
         _ if scale - digits.len() < 6 => write!(out, "{sign}0.{digits:0>scale$}"),

@@ -63,16 +63,18 @@ impl AvroWriter {
         Ok(bytes.into())
     }
 
-    /// Returns the bytes that go before all others.
+    /// Returns the header with the record count, which goes before the block's other bytes.
     pub(super) fn finish(self) -> Bytes {
         [CONTENT_VERSION.to_be_bytes(), (self.records as u32).to_be_bytes()].concat().into()
     }
 }
 
-/// The library keeps room for 1,024 values of each field, in its decoder and in a batch.
+/// The memory for each field. `arrow-avro` reserves room for 1,024 values of each, both in its
+/// decoder and in a batch.
 const FIELD_BYTES: usize = 16 << 10;
 
-/// About what a reader holds for a block of this schema, however few records that has.
+/// Estimates the memory that a reader needs for a block with this schema, however few records it
+/// has.
 pub(crate) fn open_bytes(schema: &str) -> usize {
     schema.matches(r#""name""#).count() * FIELD_BYTES
 }
@@ -86,7 +88,7 @@ struct AvroReader {
     records_left: u32,
 }
 
-/// The records of a block. Nothing is read until the run is.
+/// Reads the records of a block. Nothing is fetched until the run is polled.
 pub(crate) fn read(content: Region, schema: Arc<str>, scratch: Scratch) -> Run<'static> {
     let open = async move {
         let mut schemas = SchemaStore::new();

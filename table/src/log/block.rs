@@ -1,7 +1,8 @@
 //! The frame around a log block, with the block's checksums.
 //!
 //! One entry of the header holds [`CHECKSUMS_MARK`], the header's own CRC-32 in hexadecimal digits,
-//! and the checksums of the content. A Parquet file protects itself, so its block lists none.
+//! and the checksums of the content. A Parquet block lists none, since the Parquet file inside it
+//! has its own.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -33,10 +34,11 @@ const SCHEMA: i32 = 2;
 const COMPACTED_BLOCK_TIMES: i32 = 4;
 const IS_PARTIAL: i32 = 7;
 
-/// Hudi's readers fail on a header key that they do not know, and on any key in the footer. This
-/// one is Hudi's `COMMAND_BLOCK_TYPE`, which they look at only in command blocks.
+/// The header key for the checksums. Hudi's readers fail on an unknown header key and on any footer
+/// key. So this reuses Hudi's `COMMAND_BLOCK_TYPE`, which they read only in command blocks.
 const CHECKSUMS: i32 = 3;
-/// Both this and the key show that a block has checksums, so damage to one cannot hide them.
+/// The prefix of that entry's value. Either it or the key shows that a block has checksums, so
+/// damage to one of them cannot disable the check.
 const CHECKSUMS_MARK: &str = "weir.checksums:";
 const CRC_DIGITS: usize = 8;
 
@@ -53,7 +55,7 @@ pub(crate) struct Block {
     pub(crate) block_type: BlockType,
     /// The Avro schema of its records.
     pub(crate) schema: Arc<str>,
-    /// Its records set only the columns of that schema.
+    /// Whether its records are partial updates, which set only the columns of that schema.
     pub(crate) is_partial: bool,
     pub(crate) content: Region,
 }
@@ -96,13 +98,13 @@ pub(super) fn frame(
     (before.into(), after.into())
 }
 
-/// The CRC-32 of all that comes before a block's content, but for the `digits` that store it.
+/// The CRC-32 of everything before a block's content, except the `digits` that store it.
 fn header_crc(header: &[u8], digits: &Range<usize>) -> String {
     format!("{:0CRC_DIGITS$x}", crc32(&[&header[..digits.start], &header[digits.end..]]))
 }
 
 struct Header {
-    /// From the magic up to the content.
+    /// The bytes from the magic up to the content.
     bytes: Bytes,
     size: u64,
     block_type: i32,
@@ -113,7 +115,7 @@ struct Header {
 }
 
 impl Header {
-    /// Reads a header, unless `all` ends inside it.
+    /// Parses a header. Returns `None` if `all` ends before the header does.
     fn parse(all: Bytes) -> Option<Self> {
         let mut bytes = all.clone();
         let take = |bytes: &mut Bytes, length: usize| {
@@ -139,7 +141,8 @@ impl Header {
         Some(Self { bytes, size, block_type, entries, checksums, content_bytes })
     }
 
-    /// The stored checksums of the content, which are in `entry`, unless the header has changed.
+    /// Returns the content's checksums from `entry`, or `None` if the header does not match its own
+    /// CRC.
     fn checked(&self, entry: &Range<usize>) -> Option<&[u8]> {
         let start = entry.start + CHECKSUMS_MARK.len();
         let digits = start..start + CRC_DIGITS;
@@ -148,7 +151,7 @@ impl Header {
     }
 }
 
-/// Finds the blocks of a log file. Where Hudi's readers skip a damaged one, this fails.
+/// Finds the blocks of a log file. It fails on a damaged block, which Hudi's readers would skip.
 pub(crate) async fn scan(file: &Region) -> Result<Vec<Block>> {
     let mut blocks = Vec::new();
     let mut start = 0;
@@ -179,7 +182,7 @@ pub(crate) async fn scan(file: &Region) -> Result<Vec<Block>> {
         let mut tail = file.read(end - TAIL_BYTES as u64..end).await?;
         let has_footer = tail.get_u32() != 0;
         if tail.get_u64() != end - start - 8 || has_footer && checksums.is_some() {
-            return Err(damaged("does not end where it says"));
+            return Err(damaged("does not end where its header says"));
         }
         let types = [BlockType::Delete, BlockType::Avro, BlockType::Parquet];
         let block_type = types.into_iter().find(|known| *known as i32 == header.block_type);

@@ -1,11 +1,12 @@
 //! The content of delete blocks: an Avro array of keys, each with its ordering value.
 //!
-//! No schema is stored, so the branch numbers of Java's union of wrappers are all that counts.
+//! The block stores no schema, so it is encoded by hand with the branch numbers of Hudi's union of
+//! wrapper types.
 //!
-//! Hudi takes the int 0 for "no ordering value", so a delete that is ordered by the int 0 or the
-//! date 1970-01-01 cannot be written as such. A write task logs one only once it has found that it
-//! wins, and then with the null branch. Hudi's readers take that for a delete that always applies,
-//! and weir knows in its own logs that the value is 0.
+//! Hudi reads the int 0 as "no ordering value". So a delete whose ordering value is the int 0 or
+//! the date 1970-01-01 cannot be written directly. A write task logs such a delete only after
+//! checking that it wins, and uses the null branch for it. Hudi's readers treat that as a delete
+//! that always applies, and weir reads it as 0 in its own logs.
 
 use std::sync::Arc;
 
@@ -38,13 +39,14 @@ const STRING: i64 = 7;
 const DATE: i64 = 8;
 const DECIMAL: i64 = 9;
 const TIMESTAMP: i64 = 11;
-/// Several values; inside it, a date.
+/// The branch for several ordering values. Inside such an array, the same number means a date.
 const ARRAY: i64 = 12;
 
 /// The scale of the decimal wrapper, and so the most that an ordering field may have.
 const DECIMAL_SCALE: i8 = 15;
 
-/// The deletes of one block. They all take one branch, since hudi-rs fails on a mix.
+/// Encodes the deletes of one block. They must all use the same union branch, since hudi-rs fails
+/// on a mix.
 #[derive(Default)]
 pub(super) struct DeleteWriter {
     records: Vec<u8>,
@@ -56,7 +58,8 @@ impl DeleteWriter {
         self.records.len()
     }
 
-    /// Adds a delete with the values in `row` of `ordering`. With no columns it always deletes.
+    /// Adds a delete whose ordering values are at `row` of the `ordering` columns. Without columns,
+    /// the delete always applies.
     pub(super) fn push(&mut self, key: &[u8], partition: &str, ordering: &[&ArrayRef], row: usize) {
         self.begin_record(key, partition);
         let out = &mut self.records;
@@ -97,7 +100,8 @@ impl DeleteWriter {
     }
 }
 
-/// Whether a row's one ordering value is the int 0 to Hudi, which a delete block cannot hold.
+/// Whether a row's single ordering value is the int 0 or the date 1970-01-01, which a delete block
+/// cannot store directly.
 pub fn is_ordered_by_zero(changes: &RecordBatch, layout: &Layout, row: usize) -> bool {
     let [column] = layout.ordering()[..] else { return false };
     let values = changes.column(column);
@@ -108,7 +112,8 @@ pub fn is_ordered_by_zero(changes: &RecordBatch, layout: &Layout, row: usize) ->
     }
 }
 
-/// Spark throws on the wrappers for dates and timestamps, and takes their plain numbers.
+/// Writes one ordering value. Dates and timestamps are written as plain numbers, because Spark
+/// throws on their wrapper types.
 fn put_value(out: &mut Vec<u8>, column: &dyn Array, row: usize) {
     let mut number =
         |branch, value| [branch, value].into_iter().for_each(|number| put_long(out, number));
@@ -172,7 +177,7 @@ struct DeleteReader {
     is_done: bool,
 }
 
-/// A block's deletes, in the order of the block. Nothing is read until the run is.
+/// Reads a block's deletes in their stored order. Nothing is fetched until the run is polled.
 pub(crate) fn read(
     content: Region,
     layout: Layout,
@@ -243,7 +248,8 @@ impl DeleteReader {
         self.layout.batch(own, payload)
     }
 
-    /// The next delete's key, or `Some(None)` at the end. Its ordering values go into `values`.
+    /// Returns the next delete's key, `Some(None)` at the end, or `None` if the block is damaged.
+    /// The ordering values go into `values`.
     fn record(&mut self, values: &mut Vec<Value>) -> Option<Option<Bytes>> {
         let input = &mut self.input;
         if self.left_in_chunk == 0 {

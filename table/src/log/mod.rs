@@ -1,4 +1,4 @@
-//! Log files: runs of blocks, each with data or with deletes.
+//! Log files: sequences of blocks, each of which holds either data or deletes.
 
 pub(crate) mod avro;
 pub(crate) mod block;

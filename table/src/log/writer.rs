@@ -16,9 +16,9 @@ const DELETE_BLOCK_BYTES: usize = 1 << 20;
 /// How data blocks are encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BlockFormat {
-    /// Smaller and quicker.
+    /// Parquet blocks, which are smaller and faster.
     Parquet,
-    /// The only one in which Spark compares string ordering values correctly.
+    /// Avro blocks. Spark compares string ordering values correctly only in these.
     Avro,
 }
 
@@ -29,8 +29,8 @@ enum DataBlock {
 
 /// One log file.
 ///
-/// Its data blocks, one after another, are a sorted run. A key may also have a delete without an
-/// ordering value, which then stands before its other record.
+/// Together, its data blocks form one sorted run. A key may also have a delete without an ordering
+/// value, which is then written before the key's other record.
 pub struct LogWriter {
     encoding: Encoding,
     layout: Layout,
@@ -102,7 +102,7 @@ impl LogWriter {
         Ok(std::mem::take(&mut self.ready))
     }
 
-    /// How many of the changes take a delete record, which a forced row does too.
+    /// Counts the delete records that the changes need. A forced row needs one too.
     pub fn count_deletes(&self, changes: &RecordBatch) -> u64 {
         let is_ordered = !self.layout.ordering().is_empty();
         let takes_one = |kind: &Kind| kind.is(Kind::DELETE) || is_ordered && kind.is(Kind::FORCED);
@@ -121,7 +121,8 @@ impl LogWriter {
             self.layout.ordering().iter().map(|column| changes.column(*column)).collect();
         for (row, kind) in Kind::of(changes).enumerate().filter(|(_, kind)| *kind != Kind::UPSERT) {
             let is_unordered = kind.is(Kind::UNORDERED_DELETE);
-            // Without ordering fields a later row wins unaided.
+            // Without ordering fields the later row always wins, so a forced row needs no delete
+            // before it.
             if is_unordered || kind.is(Kind::FORCED) && !ordering.is_empty() {
                 self.unordered_deletes.push(keys.value(row), &self.stamp.partition, &[], row);
             }

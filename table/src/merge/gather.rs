@@ -1,4 +1,5 @@
-//! Picks one column's values from several batches.
+//! Gathers one column's values from several batches. It is faster for strings than Arrow's
+//! `interleave`, which handles all other cases.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,16 +12,17 @@ use arrow::error::ArrowError;
 
 use super::At;
 
-/// A short value is copied with the bytes after it, which the next one overwrites.
+/// A short value is copied as a chunk of this fixed size. The next value overwrites the excess.
 const COPY_BYTES: usize = 48;
 
-/// With shorter stretches, it is quicker to copy each row by itself.
+/// If stretches of consecutive rows are shorter than this on average, copying row by row is faster.
 const STRETCH_ROWS_MIN: usize = 4;
 
 /// The rows to pick.
 pub(super) struct Rows<'a> {
     all: &'a [At],
-    /// Each batch with rows that follow one another, if those are many.
+    /// The stretches of consecutive rows, each with its batch, if they are long enough to copy
+    /// whole.
     stretches: Option<Vec<(usize, Range<usize>)>>,
 }
 
@@ -90,7 +92,8 @@ fn copy_stretches(
     Ok(values)
 }
 
-/// Arrow's kernel calls `memcpy` for each value, so its waits for memory cannot overlap.
+/// Copies row by row, in fixed-size chunks. Arrow's kernel calls `memcpy` for each value, which
+/// keeps cache misses from overlapping.
 fn copy_rows(
     offsets: &[&[i32]],
     data: &[&[u8]],

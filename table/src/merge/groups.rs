@@ -1,4 +1,4 @@
-//! A run, taken one file group, or one range of its keys, at a time.
+//! Consumes a run one file group, or one key range, at a time.
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt32Type;
@@ -15,7 +15,7 @@ pub struct Groups<'a> {
 }
 
 impl<'a> Groups<'a> {
-    /// Stands before the run's first group.
+    /// Starts before the run's first group.
     pub fn new(run: Run<'a>) -> Self {
         Self { run: run.fuse().boxed(), ahead: None }
     }
@@ -45,7 +45,8 @@ impl<'a> Groups<'a> {
         })
     }
 
-    /// The rows up to a key, or all, of a run that has one group.
+    /// The rows up to and including `last_key`, or all rows without one. The run must have a single
+    /// group.
     pub fn rows_through(&mut self, last_key: Option<Vec<u8>>) -> Run<'_> {
         self.take(move |batch| {
             let keys = batch.column(KEY).as_binary::<i32>().iter();
@@ -53,7 +54,7 @@ impl<'a> Groups<'a> {
         })
     }
 
-    /// Ends at the first batch of which `count` wants no row.
+    /// Takes the first `count` rows of each batch, and ends when that is zero.
     fn take(&mut self, count: impl Fn(&RecordBatch) -> usize + Send + 'static) -> Run<'_> {
         stream::try_unfold((self, count), |(groups, count)| async move {
             groups.peek().await?;

@@ -11,16 +11,16 @@ use super::tournament::{Rank, Tournament};
 use super::{At, HeldBatch, Picks, kind};
 use crate::{Layout, Run};
 
-/// What a merge has done to the stored rows.
+/// Counts how a merge has changed the stored rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// Keys that were not stored.
+    /// Rows whose key was new.
     pub inserted: u64,
     /// Stored rows that a change replaced.
     pub updated: u64,
     /// Stored rows that a change deleted.
     pub deleted: u64,
-    /// Partial rows with a column that no older row had.
+    /// Partial updates with a column that no older row could fill.
     pub unfilled: u64,
 }
 
@@ -33,7 +33,7 @@ impl std::ops::AddAssign for Tally {
     }
 }
 
-/// Merges runs, oldest first, while it holds one batch of each.
+/// Merges runs, which are given oldest first. It holds one batch of each run at a time.
 pub struct Merge<'a> {
     layout: Layout,
     reduce: Reduce,
@@ -42,7 +42,7 @@ pub struct Merge<'a> {
     /// Each run's next row, while it has one.
     heads: Vec<Option<At>>,
     tournament: Tournament,
-    /// What all keys so far begin with, which ranks leave out.
+    /// The common prefix of all keys so far, which is left out of the ranks.
     prefix: Option<Vec<u8>>,
     /// The batches that the heads or the picks point into.
     held: Vec<HeldBatch>,
@@ -70,7 +70,7 @@ impl<'a> Merge<'a> {
         }
     }
 
-    /// What the batches so far have done.
+    /// The counts for the batches that have been returned so far.
     pub fn tally(&self) -> Tally {
         self.tally
     }
@@ -146,7 +146,7 @@ impl<'a> Merge<'a> {
         Ok(picks)
     }
 
-    /// Holds a run's next batch, and returns its first row.
+    /// Loads a run's next batch, and returns its first row.
     async fn load(&mut self, run: usize) -> Result<Option<At>> {
         while let Some(batch) = self.runs[run].try_next().await? {
             if batch.num_rows() > 0 {
@@ -169,12 +169,12 @@ impl<'a> Merge<'a> {
         self.spent_bytes = 0;
     }
 
-    /// Has the prefix hold for the newest batch too.
+    /// Shortens the common prefix so that it also covers the newest batch.
     fn shorten_prefix(&mut self) {
         let Some(HeldBatch { groups, keys, .. }) = self.held.last() else { return };
         let prefix = self.prefix.get_or_insert_with(|| keys.value(0).to_vec());
         let last = groups.len() - 1;
-        // Within one group, the keys lie between the first and the last.
+        // Within one group the keys are sorted, so checking the first and the last is enough.
         for row in (0..=last).step_by(if groups[0] == groups[last] { last.max(1) } else { 1 }) {
             let shared = prefix.iter().zip(keys.value(row)).take_while(|(a, b)| a == b).count();
             prefix.truncate(shared);

@@ -1,4 +1,4 @@
-//! The one merge: of buffers, spills, COW rewrites and reads.
+//! The merge that buffers, spills, COW rewrites and reads all use.
 //!
 //! A run is sorted by file group and then by the bytes of the key. Of two rows with one key, the
 //! later one comes later in its run, or in a later run.
@@ -28,7 +28,7 @@ pub(crate) const BATCH_ROWS: usize = 8192;
 /// A row: the index of its batch among those held, and its index there.
 type At = (usize, usize);
 
-/// A batch with its own columns at hand.
+/// A batch, with direct access to its group, key and kind columns.
 struct HeldBatch {
     batch: RecordBatch,
     groups: ScalarBuffer<u32>,
@@ -50,7 +50,7 @@ impl HeldBatch {
         }
     }
 
-    /// The ordering values, if they are the usual one column of longs or timestamps with no null.
+    /// The ordering values in the common case of one long or timestamp column without nulls.
     #[inline]
     fn plain_ordering(&self, layout: &Layout) -> Option<&[i64]> {
         let find = || {
@@ -75,7 +75,8 @@ struct Picks {
     rows: Vec<At>,
     kinds: Vec<u16>,
     bytes: usize,
-    /// Where a partial row is filled from another: the pick, the column and that other row.
+    /// The values that fill partial updates, as the index of the pick, the column, and the row that
+    /// supplies the value.
     fills: Vec<(usize, usize, At)>,
 }
 

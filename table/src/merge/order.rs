@@ -15,19 +15,19 @@ use crate::{Kind, Layout};
 /// Whether the `later` of two changes of a key takes the place of the `earlier` one. `order`
 /// compares the later one's ordering value with the earlier one's.
 ///
-/// The greater value wins, and on a tie the later change. A delete without an ordering value wins
-/// over all that came before it, and gives way to all that comes after it.
+/// The greater value wins, and the later change wins a tie. A delete without an ordering value wins
+/// over all earlier changes, and loses to all later ones.
 #[inline]
 pub(super) fn supersedes(later: Kind, earlier: Kind, order: impl FnOnce() -> Ordering) -> bool {
     later.is(Kind::FORCED) || earlier.is(Kind::UNORDERED_DELETE) || order().is_ge()
 }
 
-/// What decides whether a change wins.
+/// The properties of a change that decide whether it wins.
 #[derive(Clone, Copy, Debug)]
 pub struct Version<'a> {
     /// What the change does.
     pub kind: Kind,
-    /// Its ordering values, as [`Orderings`] has them. With no bytes, it is older than any other.
+    /// Its ordering values, encoded by [`Orderings`]. An empty value is lower than any other.
     pub ordering: &'a [u8],
 }
 
@@ -41,14 +41,15 @@ impl Version<'_> {
 
 /// The ordering values of a batch's rows, as bytes that sort as the values do.
 ///
-/// Arrow does not promise to keep their form, so they belong in memory and caches, never in a table.
+/// Arrow may change this encoding, so keep the bytes only in memory and caches, and never in a
+/// table.
 pub struct Orderings(Option<Rows>);
 
 impl Orderings {
-    /// No bytes for any row.
+    /// Gives every row an empty ordering value.
     pub const NONE: Self = Self(None);
 
-    /// Those of `rows`, which have `layout`.
+    /// Encodes the ordering values of `rows`, which have `layout`.
     pub fn of(rows: &RecordBatch, layout: &Layout) -> Result<Self> {
         let columns: Vec<ArrayRef> =
             layout.ordering().iter().map(|column| rows.column(*column).clone()).collect();

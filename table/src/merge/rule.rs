@@ -1,4 +1,4 @@
-//! Which of a key's rows wins.
+//! Reduces the rows of one key to the ones that a merge keeps.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -7,26 +7,30 @@ use super::order::{compare_values, supersedes};
 use super::{At, HeldBatch, Picks, kind};
 use crate::{Kind, Layout, PAYLOAD};
 
-/// What a merge makes of several rows with one key.
+/// What a merge keeps of several rows with the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduce {
     /// Keeps them all, in their order.
     Nothing,
-    /// Keeps the winner, even if it is a delete. A partial one keeps the rows that can fill it.
+    /// Keeps the winner, even if it is a delete. If it is a partial update, the rows that can fill
+    /// it are kept too.
     ToChanges,
-    /// As [`Self::ToChanges`], but fills a partial winner, from a stored row too, and keeps no other.
+    /// Like [`Self::ToChanges`], but fills a partial winner from earlier changes or the stored row,
+    /// and keeps only the winner.
     ToFilledChanges,
     /// Keeps what a new base file holds: the winner, unless it is a delete without an ordering value.
     ToRewrittenRows,
-    /// As [`Self::ToRewrittenRows`], for changes that are in logs. Readers have shown a row of a log
-    /// whatever the base file's deletes say, so it stays. weir itself logs no such row.
+    /// Like [`Self::ToRewrittenRows`], for changes from logs. A logged row always wins over a
+    /// delete that the base file keeps, because readers have already returned that row. Only other
+    /// engines log such rows.
     ToCompactedRows,
-    /// Keeps the row that Hudi's readers return. They hold a stored row against the last change
-    /// alone, so it outlives an unordered delete that a row with a lower value follows.
+    /// Keeps the row that Hudi's readers return. They compare the stored row only with the winner
+    /// of the logs. So the stored row survives an unordered delete if a row with a lower ordering
+    /// value follows that delete.
     ToReadRows,
 }
 
-/// What became of a key.
+/// The effect of a merge on one key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Outcome {
     Inserted,
@@ -102,7 +106,7 @@ pub(super) fn reduce(
     }
 }
 
-/// The winner, which is forced if any row was.
+/// Returns the winner and its kind, which is forced if any of the rows was.
 #[inline]
 fn fold(layout: &Layout, held: &[HeldBatch], rows: &[At]) -> Option<(At, Kind)> {
     let (mut winner, later) = rows.split_first()?;
@@ -120,7 +124,7 @@ fn beats(layout: &Layout, held: &[HeldBatch], later: At, earlier: At) -> bool {
     supersedes(kind(held, later), kind(held, earlier), || compare(layout, held, later, earlier))
 }
 
-/// The rows that have each in turn been the winner.
+/// The rows that were the winner at some point, oldest first.
 fn successive_winners(
     layout: &Layout,
     held: &[HeldBatch],
@@ -135,7 +139,8 @@ fn successive_winners(
     line
 }
 
-/// Keeps the last winner that is not partial, and after it the last of each shape.
+/// Keeps the last winner that is a full row, and after it the last partial update for each column
+/// mask.
 #[cold]
 fn keep_fillers(layout: &Layout, held: &[HeldBatch], changes: &[At], picks: &mut Picks) -> Outcome {
     let line = successive_winners(layout, held, changes.iter().copied());
@@ -151,7 +156,7 @@ fn keep_fillers(layout: &Layout, held: &[HeldBatch], changes: &[At], picks: &mut
     Outcome::Inserted
 }
 
-/// Picks the partial winner of `changes`, with the columns that it lacks from the rows before it.
+/// Picks the partial winner of `changes`, and fills the columns that it lacks from earlier rows.
 #[cold]
 fn fill_change(
     layout: &Layout,
@@ -183,7 +188,7 @@ fn fill_change(
     outcome
 }
 
-/// Notes, for each column that the winning partial row lacks, the row that it comes from.
+/// Records which row supplies each column that the winning partial update lacks.
 #[cold]
 fn fill_partial(
     layout: &Layout,

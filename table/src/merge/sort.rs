@@ -1,4 +1,4 @@
-//! Turning rows in memory into a run.
+//! Sorts rows in memory into a run.
 
 use std::sync::Arc;
 
@@ -13,15 +13,16 @@ use crate::{Layout, Run};
 /// The memory that sorting takes for each row.
 pub const SORT_ROW_BYTES: usize = size_of::<Entry>();
 
-/// The bytes of a key that one round of sorting looks at; an eighth counts what is left.
+/// How many bytes of a key one round of sorting compares. An eighth byte holds the remaining
+/// length.
 const DIGIT_BYTES: usize = 7;
 
-/// A row, ordered by a piece of its key and then by its arrival.
+/// A reference to a row. It sorts by a few bytes of the key, called the digit, and then by arrival.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry(u128);
 
 impl Entry {
-    /// Stands in for the piece once the rows are sorted, if the key is that of the row before.
+    /// Replaces the digit after sorting, if the row has the same key as the previous one.
     const REPEATS: u64 = u64::MAX;
 
     fn new(batch: usize, row: usize) -> Self {
@@ -79,7 +80,7 @@ impl Grouped {
         Self { held, groups }
     }
 
-    /// The groups that have rows, each with about their bytes.
+    /// The groups that have rows, each with the approximate size of its rows.
     pub fn groups(&self) -> impl Iterator<Item = (u32, usize)> {
         (0..)
             .zip(&self.groups)
@@ -87,7 +88,7 @@ impl Grouped {
             .map(|(group, rows)| (group, rows.bytes))
     }
 
-    /// Takes out the rows of `groups`, which ascend, as a run.
+    /// Removes the rows of `groups`, which must be in ascending order, and returns them as a run.
     pub fn take(
         &mut self,
         groups: &[u32],
@@ -134,7 +135,8 @@ impl Sorted {
             let next = self.current.as_slice().first();
             if self.reduce == Reduce::Nothing {
                 picks.push(&self.held, entry.at(), kind(&self.held, entry.at()));
-                // Rows that are still in their order leave as a slice, uncopied.
+                // End the output where the input batch ends, so that rows that are already in order
+                // can be returned as a slice without copying.
                 let (batch, row) = entry.at();
                 if row + 1 == self.held[batch].kinds.len()
                     && picks.rows.len() > 1024

@@ -13,11 +13,11 @@ use super::rule::Reduce;
 use super::sort::{Grouped, SORT_ROW_BYTES};
 use crate::{Disk, DiskClaim, Layout, Run, batch_bytes};
 
-/// Bounds open files, and the comparisons a row takes in one pass.
+/// The most runs in one merge. It limits the open files and the comparisons for each row.
 pub(crate) const FAN_IN_MAX: usize = 32;
 const FILE_BUFFER_BYTES: usize = 32 << 10;
 
-/// In smaller batches, the time that each column takes begins to count.
+/// Below this batch size, the fixed cost for each column becomes significant.
 pub(crate) const QUICK_BATCH_BYTES: usize = 128 << 10;
 
 /// The memory and the disk that a merge may use.
@@ -25,7 +25,7 @@ pub(crate) const QUICK_BATCH_BYTES: usize = 128 << 10;
 pub struct Scratch {
     disk: Disk,
     memory_bytes: usize,
-    /// How many the memory holds.
+    /// How many batches must fit into the memory.
     batches: usize,
 }
 
@@ -41,13 +41,14 @@ impl Scratch {
         Self { memory_bytes: self.memory_bytes / parts, ..self.clone() }
     }
 
-    /// The same with larger batches, each of which takes some time for every column.
+    /// Returns a copy for a merge of only two runs. It uses larger batches, which lowers the fixed
+    /// cost for each column.
     #[must_use]
     pub fn for_two_runs(&self) -> Self {
         Self { batches: 8, ..self.clone() }
     }
 
-    /// The same folder with the memory of one input of a merge, which holds one batch at a time.
+    /// Returns a copy with the memory for one input of a merge, which holds one batch at a time.
     pub(crate) fn for_one_run(&self, memory_bytes: usize) -> Self {
         let batches = (memory_bytes / QUICK_BATCH_BYTES).clamp(2, self.batches);
         Self { disk: self.disk.clone(), memory_bytes, batches }
@@ -62,7 +63,7 @@ impl Scratch {
         (self.memory_bytes / self.batches).clamp(16 << 10, 2 << 20)
     }
 
-    /// A new, empty file, and the account of its size.
+    /// Creates an empty spill file, and its claim on the disk quota.
     pub(crate) fn file(&self) -> Result<(File, DiskClaim)> {
         let folder = self.disk.folder();
         let file = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
@@ -87,7 +88,8 @@ struct Spill {
     largest_batch_bytes: usize,
 }
 
-/// Spilled runs, oldest first. Like ones are merged as they come, so that there are never many.
+/// Spilled runs, oldest first. Runs of the same level are merged as they accumulate, so that there
+/// are never many.
 pub struct Spills {
     scratch: Scratch,
     layout: Layout,
@@ -96,7 +98,7 @@ pub struct Spills {
 }
 
 impl Spills {
-    /// No runs yet. `reduce` must keep deletes.
+    /// Starts without any runs. `reduce` must keep deletes.
     pub fn new(scratch: &Scratch, layout: &Layout, reduce: Reduce) -> Self {
         Self { scratch: scratch.clone(), layout: layout.clone(), reduce, spills: Vec::new() }
     }
@@ -112,7 +114,7 @@ impl Spills {
         each.sum::<usize>().min(self.scratch.memory_bytes)
     }
 
-    /// Spills a run that is later than all before it.
+    /// Spills a run, which must be newer than all earlier ones.
     pub async fn push(&mut self, run: Run<'_>) -> Result<()> {
         let spill = self.write(run, 0).await?;
         self.spills.push(spill);
@@ -128,13 +130,14 @@ impl Spills {
         }
     }
 
-    /// Takes out all spills, merged with `last`, which is later than they.
+    /// Removes all spills, and merges them with `last`, which must be newer.
     pub async fn drain<'a>(&mut self, last: Option<Run<'a>>) -> Result<Run<'a>> {
         let runs = self.take_runs().await?.into_iter().map(|run| -> Run<'a> { run });
         Ok(self.merge(runs.chain(last).collect()))
     }
 
-    /// Takes out all spills, in as many runs as the memory holds.
+    /// Removes all spills and returns them as runs. Some are merged first if the memory cannot hold
+    /// them all.
     pub(crate) async fn take_runs(&mut self) -> Result<Vec<Run<'static>>> {
         while self.spills.len() > self.fan_in() {
             let surplus = self.spills.len() - self.fan_in();
@@ -173,7 +176,8 @@ impl Spills {
             let batches =
                 StreamReader::try_new(file, None).map_err(|cause| scratch.failure(cause))?;
             let failure = move |cause| {
-                let _held_with_the_file = &claim;
+                // The file counts against the disk quota for as long as it is read.
+                let _claim = &claim;
                 scratch.failure(cause)
             };
             Ok(stream::iter(batches).map_err(failure).boxed())
@@ -202,7 +206,8 @@ impl Spills {
     }
 }
 
-/// Sorts rows of one file group that come in any order. Nothing is read until the run is.
+/// Sorts the rows of one file group, and spills if necessary. Nothing is read until the result is
+/// polled.
 pub fn sort_run<'a>(
     mut rows: Run<'a>,
     scratch: &Scratch,

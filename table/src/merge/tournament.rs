@@ -8,7 +8,7 @@ use std::hint::select_unpredictable;
 
 const KEY_BYTES: usize = 24;
 const RUN_BITS: u32 = 24;
-/// The length of every key that a rank does not hold whole.
+/// The length that a rank records for a key that is too long to fit into it.
 const CUT: u8 = KEY_BYTES as u8 + 1;
 
 /// For each length, the bits of a rank that a key fills.
@@ -25,15 +25,17 @@ const MASKS: [(u128, u128); KEY_BYTES + 1] = {
     masks
 };
 
-/// A row's group, the start of its key, that key's length and the row's run, in this order.
+/// A fixed-size sort key: the row's group, the start of its key, the key's length and the row's
+/// run, in this order.
 #[derive(Clone, Copy)]
 pub(super) struct Rank(u128, u128);
 
 impl Rank {
-    /// That of a run with no rows left.
+    /// The rank of a run that has no rows left.
     pub(super) const END: Self = Self(u128::MAX, u128::MAX);
 
-    /// The key is the first `length` of `bytes`. To read past it is quicker than to copy it.
+    /// The key is the first `length` of `bytes`. Reading past its end and masking is faster than
+    /// copying it.
     #[inline(always)]
     pub(super) fn new(group: u32, bytes: &[u8], length: usize, run: usize) -> Self {
         let (first, second) =
@@ -55,7 +57,8 @@ impl Rank {
     }
 }
 
-/// The two overlapping words of a key at the end of its buffer.
+/// Reads the two overlapping words of a key that is near the end of its buffer, and pads them with
+/// zeros.
 #[cold]
 fn padded(bytes: &[u8]) -> ([u8; 16], [u8; 16]) {
     let word = |start: usize| std::array::from_fn(|at| bytes.get(start + at).copied().unwrap_or(0));
@@ -65,7 +68,7 @@ fn padded(bytes: &[u8]) -> ([u8; 16], [u8; 16]) {
 /// A tree of losers: a new row plays one match on each level.
 #[derive(Default)]
 pub(super) struct Tournament {
-    /// By run.
+    /// The rank of each run's next row.
     pub(super) ranks: Vec<Rank>,
     /// The winner, and then each match's loser.
     runs: Vec<usize>,
@@ -94,7 +97,7 @@ impl Tournament {
         self.runs.first().copied().filter(|run| self.ranks[*run].1 != Rank::END.1)
     }
 
-    /// Has the winner go on with its next row.
+    /// Advances the winning run to its next row, and replays its matches.
     #[inline]
     pub(super) fn replay(&mut self, next: Rank, compare: impl Fn(usize, usize) -> Ordering) {
         let mut winner = self.runs[0];

@@ -1,4 +1,4 @@
-//! Every option, once: its names, type, default and meaning.
+//! Declares each option once, with its names, type, default and meaning.
 
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 
@@ -27,7 +27,7 @@ macro_rules! options {
         },)+)+];
 
         impl Settings {
-            /// Nothing if a value is wrong; the parser then has every fault.
+            /// Returns `None` if any value is invalid. The parser has then collected all the errors.
             pub(super) fn parse(parser: &mut Parser<'_>) -> Option<Self> {
                 $($(let $field = parser.value(&[$($name),+], concat!($($default)?));)+)+
                 Some(Self { $($($field: $field?,)+)+ })
@@ -42,15 +42,15 @@ options! {
         table_name: Option<String>, ["hoodie.table.name"];
         /// The database that the table belongs to.
         database_name: Option<String>, ["hoodie.database.name"];
-        /// Whether a commit rewrites the files that it touches, which is the default, or adds logs to them. `--type`.
+        /// Whether a commit rewrites the files that it touches, which is the default, or adds logs to them.
         table_type: Option<TableType>, ["table.type", "hoodie.table.type", "hoodie.datasource.write.table.type"];
-        /// The key. A table without one is append-only. `--key`.
+        /// The key. A table without one is append-only.
         key: Option<Vec<String>>, ["hoodie.datasource.write.recordkey.field"];
-        /// Of two rows with one key, the one with the greater value wins; on a tie, or with none, the later. `--order-by`.
+        /// Of two rows with one key, the one with the greater value wins; on a tie, or without ordering fields, the later row wins.
         ordering: Option<Vec<String>>, ["ordering.fields", "precombine.field", "write.precombine.field", "hoodie.datasource.write.precombine.field"];
         /// Follows from `ordering.fields`, and is checked against it.
         merge_mode: Option<MergeMode>, ["hoodie.write.record.merge.mode"];
-        /// The columns whose values name a row's folder. `year(at)`, `month(at)`, `day(at)` and `hour(at)` add the columns `at_year` and so on, which weir derives from the time `at`. `--partition-by`.
+        /// The columns whose values name a row's folder. `year(at)`, `month(at)`, `day(at)` and `hour(at)` add the columns `at_year` and so on, which weir derives from the time `at`.
         partition: Option<Vec<String>>, ["hoodie.datasource.write.partitionpath.field"];
         /// Name folders `column=value`. Off by default.
         is_hive_style: Option<bool>, ["hoodie.datasource.write.hive_style_partitioning"];
@@ -58,11 +58,11 @@ options! {
         is_url_encoded: Option<bool>, ["hoodie.datasource.write.partitionpath.urlencode"];
         /// Partition by a derived column that holds the one partition column, a date or timestamp, in this pattern: `yyyy/MM/dd`, `yyyyMMddHH`.
         partition_format: Option<String>, ["write.partition.format"];
-        /// The zone of input times that state none, and of derived partition columns; by default UTC. `--time-zone`.
+        /// The zone of input times that state none, and of derived partition columns; by default UTC.
         time_zone: Option<TimeZone>, ["hoodie.keygen.timebased.timezone"];
         /// How a key finds its file group; by default the state index, unless there are buckets. `BUCKET` alone gives 4.
         index_type: Option<IndexType>, ["index.type", "hoodie.index.type"];
-        /// File groups in each partition, under the bucket index. The table keeps it for good. `--buckets`.
+        /// File groups in each partition, under the bucket index. It cannot be changed later.
         buckets: Option<NonZeroU32>, ["hoodie.bucket.index.num.buckets"];
         /// The key fields that pick the bucket; by default all.
         hashed: Option<Vec<String>>, ["hoodie.bucket.index.hash.field"];
@@ -70,7 +70,7 @@ options! {
     "The state index" {
         /// Whether a key is unique across partitions, so that its row can move. On by default, and stored in the table.
         is_global: Option<bool>, ["index.global.enabled"];
-        /// Keys that are not written for this long leave the cache for a filter, and are found again in the table; 0 is never.
+        /// Keys that are not written for this long move from the cache to a filter, and are then looked up in the table; 0 means never.
         ttl: Days = "0", ["index.state.ttl"];
         /// The threads that look keys up, or in several processes the assigners; by default as many as write tasks.
         assigners: Option<NonZeroUsize>, ["write.bucket_assign.tasks"];
@@ -80,7 +80,7 @@ options! {
     "Writing" {
         /// By default `upsert` for a keyed table and `insert` for an append-only one. `delete` makes every row a delete. An overwrite replaces the partitions that get rows, or the table. `bulk_insert` writes each file group once.
         operation: Option<Operation>, ["write.operation", "hoodie.datasource.write.operation"];
-        /// Write tasks; by default one for each core, up to 8, and as many as the memory holds.
+        /// Write tasks; by default one for each core, up to 8, and no more than fit into memory.
         tasks: Option<NonZeroUsize>, ["write.tasks"];
         /// The job's id. A new run replaces an older one of the same job, and is refused by another job. By default `files`, `stdin`, `kafka:TOPIC` or `library`.
         job: Option<String>, ["write.client.id"];
@@ -90,7 +90,7 @@ options! {
         evolves: bool = "true", ["write.schema.evolution.enabled"];
         /// What an upsert does with a column that its input's header or schema lacks: it keeps the stored value, or stores a null. A key that a JSON record leaves out is always null.
         missing_columns: MissingColumns = "keep", ["write.missing.columns"];
-        /// How long a delete with an ordering value holds older rows back, at least; by default for good. An older one is dropped when its file group is next rewritten or compacted.
+        /// How long a delete with an ordering value is kept at least, so that older rows that arrive late stay deleted; by default forever. An expired delete is dropped when its file group is next rewritten or compacted.
         delete_days: Option<Days>, ["write.deletes.retain_days"];
         /// Where keys are not global, whether a delete whose partition value is null is meant for the null partition. Otherwise it is refused, since it may have lost that value. On Flink the default is `true`.
         deletes_null_partition: bool = "false", ["write.delete.null-partition"];
@@ -100,7 +100,7 @@ options! {
         codec: Codec = "zstd", ["hoodie.parquet.compression.codec"];
         /// The size at which a file of an append-only table ends, and a group of the state index takes no more keys. A bucket has no limit.
         base_file: Mebibytes = "120", ["write.parquet.max.file.size"];
-        /// What a row group's rows take in memory; by default a sixteenth of the task, up to 120.
+        /// The size of a row group's rows in memory; by default a sixteenth of the task, up to 120.
         row_group: Option<Mebibytes>, ["write.parquet.block.size"];
         /// The size of a Parquet page; by default a 1,024th of the task, up to 1.
         page: Option<Mebibytes>, ["write.parquet.page.size"];
@@ -112,19 +112,19 @@ options! {
         block_format: Option<BlockFormat>, ["hoodie.logfile.data.block.format"];
     }
     "Memory" {
-        /// All that one write task may use, from 64 up; by default 1024, or what the machine or container has room for.
+        /// The memory of one write task, from 64 up; by default 1024, or what the machine or container has room for.
         task_size: Option<Mebibytes>, ["write.task.max.size"];
         /// A task flushes once one file group has this much buffered, or half of its buffer is full.
         batch_size: Mebibytes = "256", ["write.batch.size"];
-        /// What a merge may use before it spills; by default an eighth of the task, up to 100. It also bounds each merge of `weir read`.
+        /// The memory that a merge may use before it spills; by default an eighth of the task, up to 100. It also bounds each merge of a read.
         merge_memory: Option<Mebibytes>, ["write.merge.max_memory"];
         /// Whether each task has its own buffer, or all draw on one pool, so that a hot task can use what idle ones leave.
         memory_type: MemoryType = "ON_HEAP", ["write.buffer.memory.type"];
-        /// The bytes in which memory is reserved, up to 1048576.
+        /// The unit in which memory is reserved, in bytes, up to 1048576.
         memory_page: NonZeroUsize = "32768", ["write.memory.segment.page.size"];
         /// The folder for spill files and the index's cache; by default the system's temporary folder.
         local_dir: Option<String>, ["state.local-dir"];
-        /// What one process may take of that folder; by default any amount.
+        /// The disk space that one process may use in that folder; by default any amount.
         disk_quota: Option<Mebibytes>, ["state.local-dir.max-size"];
     }
     "Buffers" {
@@ -142,7 +142,7 @@ options! {
         has_services: bool = "true", ["hoodie.table.services.enabled"];
         /// Whether a job plans compactions.
         plans_compaction: bool = "true", ["compaction.schedule.enabled"];
-        /// Whether a job runs the plans. With `false` they wait for `weir compact`, or for Spark.
+        /// Whether a job runs the plans. With `false` they wait for an offline compaction, by weir or by Spark.
         runs_compaction: bool = "true", ["compaction.async.enabled"];
         /// When a job plans: after `compaction.delta_commits`, counted from the last compaction that was completed or requested, after `compaction.delta_seconds`, after both, or after either.
         trigger: Trigger = "num_commits", ["compaction.trigger.strategy"];
@@ -150,15 +150,15 @@ options! {
         delta_commits: NonZeroU32 = "5", ["compaction.delta_commits"];
         /// The seconds between two compactions.
         delta_seconds: u32 = "3600", ["compaction.delta_seconds"];
-        /// Workers; by default as many as write tasks, and as the memory holds.
+        /// Workers; by default as many as write tasks, and no more than fit into memory.
         workers: Option<NonZeroUsize>, ["compaction.tasks"];
-        /// All that one worker may use, from 32 up; by default 100, or what the machine or container has room for.
+        /// The memory of one worker, from 32 up; by default 100, or what the machine or container has room for.
         worker_memory: Option<Mebibytes>, ["compaction.max_memory"];
-        /// What one round of plans may read and write. Groups with the most log bytes go first.
+        /// The most data that one round of plans may read and write. Groups with the most log bytes go first.
         target_io: Mebibytes = "512000", ["compaction.target_io"];
-        /// What all workers together may read and write in a second; by default any amount.
+        /// The most data that all workers together may read and write in a second; by default any amount.
         worker_rate: Option<Mebibytes>, ["compaction.rate.limit"];
-        /// With more logs than this, a job compacts at once, and takes no rows in while it does.
+        /// With more logs than this, a job compacts at once, and accepts no rows while it does.
         backlog: Mebibytes = "10240", ["compaction.backlog.max_size"];
         /// How many seconds another engine's attempt at a plan is left alone, unless it has a heartbeat.
         plan_timeout: u32 = "1200", ["compaction.timeout.seconds"];
@@ -166,7 +166,7 @@ options! {
     "Cleaning and archival" {
         /// Whether a job deletes the files that retention no longer keeps.
         cleans: bool = "true", ["clean.async.enabled", "hoodie.clean.async.enabled"];
-        /// What the table keeps; at first `KEEP_LATEST_COMMITS`. It and the options below are stored in the table, and hold for every command until they are given again.
+        /// The clean policy; at first `KEEP_LATEST_COMMITS`. It and the options below are stored in the table, and apply to every command until they are given again.
         clean_policy: Option<CleanPolicy>, ["clean.policy", "hoodie.clean.policy"];
         /// The commits that stay readable; at first 30.
         retain_commits: Option<NonZeroU32>, ["clean.retain_commits", "hoodie.clean.commits.retained"];
@@ -180,9 +180,9 @@ options! {
         max_commits: Option<NonZeroU32>, ["archive.max_commits"];
     }
     "Clustering" {
-        /// Whether a job plans to merge the small files of an append-only table; by default if it runs the plans.
+        /// Whether a job plans to merge the small files of an append-only table; by default it does if it also runs the plans.
         plans_clustering: Option<bool>, ["clustering.schedule.enabled"];
-        /// Whether a job runs the plans. With `false` they wait for `weir cluster`, or for Spark.
+        /// Whether a job runs the plans. With `false` they wait for an offline clustering, by weir or by Spark.
         runs_clustering: bool = "true", ["clustering.async.enabled"];
         /// The commits between two clusterings.
         clustering_commits: NonZeroU32 = "4", ["clustering.delta_commits"];
@@ -192,7 +192,7 @@ options! {
         cluster_bytes: Option<NonZeroU64>, ["clustering.plan.strategy.target.file.max.bytes"];
         /// Smaller files are merged; by default half of the target.
         small_file: Option<Mebibytes>, ["clustering.plan.strategy.small.file.limit"];
-        /// Sort each merged file by these columns, ascending and nulls first; by default `write.buffer.sort.keys`. `--sort-by`.
+        /// Sort each merged file by these columns, ascending and nulls first; by default `write.buffer.sort.keys`.
         cluster_sort_keys: Option<Vec<String>>, ["clustering.plan.strategy.sort.columns"];
         /// The most files that one plan writes.
         cluster_groups: NonZeroUsize = "1000", ["clustering.plan.strategy.max.num.groups"];
@@ -202,13 +202,13 @@ options! {
         read_tasks: Option<NonZeroUsize>, ["read.tasks"];
         /// Where a follower begins: with the commits completed from this instant on, with the table's rows (`earliest`), or by default with the next commit (`latest`).
         start_commit: Option<String>, ["read.start-commit"];
-        /// The seconds between a follower's looks at the timeline.
+        /// The seconds between a follower's polls of the timeline.
         check_interval: Pause = "1", ["read.streaming.check-interval"];
     }
     "Markers" {
         /// One file for each marker, which is the default on local disk, or batches, the default on object stores.
         markers_type: Option<MarkersType>, ["hoodie.write.markers.type"];
-        /// How many milliseconds a batch of markers gathers.
+        /// How many milliseconds markers are collected for one batch.
         marker_interval_ms: u32 = "50", ["hoodie.markers.timeline_server_based.batch.interval_ms"];
         /// With `false`, the tasks of a one-process sink hand over their batched markers by a call, and no port is opened.
         has_server: bool = "true", ["hoodie.embed.timeline.server"];

@@ -2,7 +2,7 @@
 
 use weir_storage::{Message, Term, message};
 
-/// What becomes of such an option.
+/// How such an option is handled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Treatment {
     /// Ignoring it changes no row, so it is a warning.
@@ -13,8 +13,8 @@ pub(super) enum Treatment {
 
 pub(super) struct Foreign {
     pub(super) treatment: Treatment,
-    /// Names with spaces between. With `=VALUE` a name passes in silence where it has that value,
-    /// since that is what weir does.
+    /// Option names, separated by spaces. `NAME=VALUE` means that this value is accepted without a
+    /// message, since it matches what weir does.
     pub(super) names: &'static str,
     pub(super) reason: fn() -> Message,
 }
@@ -108,7 +108,7 @@ pub(super) const FOREIGN: &[Foreign] = &[
     Foreign {
         treatment: Treatment::Refuse,
         names: "write.ignore.failed=false hoodie.write.ignore.failed=false",
-        reason: || "weir drops no row in silence".into(),
+        reason: || "weir never drops a row silently".into(),
     },
     Foreign {
         treatment: Treatment::Refuse,
@@ -132,7 +132,7 @@ pub(super) const FOREIGN: &[Foreign] = &[
 ];
 
 impl Foreign {
-    /// Each name, with the value that needs no comment.
+    /// Each name, with the value that is accepted without a message.
     pub(super) fn options(&self) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
         self.names.split_whitespace().map(|entry| match entry.split_once('=') {
             Some((name, value)) => (name, Some(value)),
@@ -141,7 +141,7 @@ impl Foreign {
     }
 }
 
-/// The entry that covers `key`, and the value that needs no comment.
+/// The entry that covers `key`, and the value that is accepted without a message.
 pub(super) fn find(key: &str) -> Option<(&'static Foreign, Option<&'static str>)> {
     let covers =
         |name: &str| name.strip_suffix('*').map_or(name == key, |family| key.starts_with(family));

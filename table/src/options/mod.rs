@@ -1,4 +1,4 @@
-//! Options under the names of Hudi's Flink writer. All faults are reported at once.
+//! Options, with the names that Hudi's Flink writer uses. All errors in them are reported at once.
 
 mod declared;
 mod foreign;
@@ -76,12 +76,12 @@ impl Parser<'_> {
         value
     }
 
-    // No value of these is ever shown: it may be a secret.
+    // The values of undeclared options are never shown, since they may be secrets.
     fn check_undeclared(&mut self) {
         for (key, value) in self.given.iter().filter(|(key, _)| declaration(key).is_none()) {
             match foreign::find(key) {
                 _ if !may_show_name(key) => self.faults.push(
-                    "one of the options has no option's name. It is not shown, since it may be a \
+                    "one of the options has an invalid name. The name is not shown, since it may be a \
                      secret: look for a value that spans lines, or for a missing `=`"
                         .into(),
                 ),
@@ -158,7 +158,7 @@ impl Parser<'_> {
 }
 
 impl Settings {
-    /// Fails with all faults of the options at once.
+    /// Parses the options. The error lists all problems at once.
     pub fn new(given: &Options) -> Result<Self> {
         let mut parser = Parser { given, faults: Vec::new() };
         let settings = Self::parse(&mut parser);
@@ -169,7 +169,7 @@ impl Settings {
             .ok_or_else(|| error!(InvalidOptions, [Message::lines(parser.faults)]))
     }
 
-    /// What the options set of a table's retention.
+    /// The retention settings among the options.
     pub fn retention(&self) -> Retention {
         Retention {
             policy: self.clean_policy,
@@ -181,12 +181,12 @@ impl Settings {
         }
     }
 
-    /// How long a base file keeps a delete, if not for good.
+    /// How long a base file keeps a delete, or `None` for forever.
     pub fn delete_retention(&self) -> Option<Duration> {
         self.delete_days.map(|days| days.0)
     }
 
-    /// Whether a job may start workers, on some kind of table.
+    /// Whether the options let a job run compaction or clustering workers.
     pub fn has_workers(&self) -> bool {
         self.has_services && (self.runs_compaction || self.runs_clustering)
     }
@@ -200,7 +200,7 @@ impl Settings {
     }
 }
 
-/// Fails with all faults of some options.
+/// Validates options. The error lists all problems at once.
 pub fn check_options(given: &Options) -> Result<()> {
     Settings::new(given).map(drop)
 }
@@ -226,7 +226,7 @@ pub fn is_same_value(key: &str, one: &str, other: &str) -> bool {
     }
 }
 
-/// Logs each of Hudi's options that was given and changes nothing.
+/// Logs a warning for each Hudi option that was given and that weir ignores.
 pub fn warn_of_ignored(given: &Options) {
     for (key, value) in given.iter().filter(|(key, _)| declaration(key).is_none()) {
         if let Some((entry, _)) = foreign::find(key).filter(|(_, fine)| !is_fine(*fine, value)) {

@@ -1,4 +1,4 @@
-//! What to say of a name that is no option's.
+//! Error messages for unknown option names.
 
 use weir_storage::{Message, Term, message};
 
@@ -11,8 +11,8 @@ const KAFKA_PREFIXES: [&str; 6] = ["sasl.", "ssl.", "security.", "group.", "clie
 /// The first word of an option's name has at most this many bytes.
 const FIRST_WORD_BYTES_MAX: usize = 16;
 
-/// Whether `key` looks enough like an option's name to stand in a message. Anything else may be a
-/// secret that a slip has put in a name's place, such as a line of a PEM key.
+/// Whether `key` looks enough like an option's name to be shown in a message. Anything else may be
+/// a secret that was parsed as a name by mistake, such as a line of a PEM key.
 pub fn may_show_name(key: &str) -> bool {
     let first_word = key.split('.').next().unwrap_or(key);
     let is_word = (1..=FIRST_WORD_BYTES_MAX).contains(&first_word.len())
@@ -22,7 +22,7 @@ pub fn may_show_name(key: &str) -> bool {
         && (is_word || nearest(key).is_some())
 }
 
-/// The fault of `key`, with the best advice that there is.
+/// The error for the unknown option `key`, with a suggestion.
 pub(super) fn unknown(key: &str) -> Message {
     let advice = match nearest(key) {
         Some(name) => message!["Did you mean {name}?"],
@@ -34,11 +34,11 @@ pub(super) fn unknown(key: &str) -> Message {
         }
         None => message![Term::OptionList, " lists them"],
     };
-    message!["{key} is no option. ", advice]
+    message!["{key} is not an option. ", advice]
 }
 
-/// The name that `key` is a slip of the keyboard away from: one edit, and one more in every eight
-/// characters, up to three.
+/// The known name that `key` is probably a typo of. It allows one edit, and one more for every
+/// eight characters, up to three.
 fn nearest(key: &str) -> Option<&'static str> {
     let declared = DECLARED.iter().flat_map(|declaration| declaration.names.iter().copied());
     let foreign = FOREIGN

@@ -1,6 +1,6 @@
 //! The reference page of the options.
 
-use weir_storage::Spelling;
+use weir_storage::{Spelling, Term};
 
 use super::declared::DECLARED;
 use super::foreign::{FOREIGN, Treatment};
@@ -25,14 +25,14 @@ const DIFFERENT_DEFAULTS: &str = "
 |---|---|---|---|
 | `write.partition.format` | `yyyyMMddHH` or `yyyyMMdd` | None, and a pattern adds a derived column | Spark cannot filter on a column whose folders hold other text than its values |
 | `write.precombine` | `false` | Always on | Sorted files with one row for each key merge as they stream |
-| `hoodie.parquet.compression.codec` | `gzip` | `zstd` | Like sizes in a third of the time |
+| `hoodie.parquet.compression.codec` | `gzip` | `zstd` | Similar sizes in a third of the time |
 | `hoodie.logfile.data.block.format` | `avro` | `parquet` | Several times smaller |
 | `write.parquet.block.size`, `write.parquet.page.size`, `write.log_block.size`, `write.merge.max_memory` | 120, 1, 128, 100 | Shares of the task | They count against `write.task.max.size` |
 | `clustering.async.enabled` | `false` | `true` | File count follows data size, and not commit count |
 | `clustering.plan.strategy.target.file.max.bytes`, `clustering.plan.strategy.small.file.limit` | 1 GiB, 600 | The writer's file size, half of it | A file that the writer has filled is not rewritten |
 | `clustering.plan.strategy.max.num.groups` | 30 | 1000 | Clustering keeps up with a stream over many partitions |
 | `hoodie.write.markers.type` | `DIRECT` | Batched on object stores | Fewer requests |
-| `read.streaming.check-interval`, `read.start-commit` | 60, the last commit | 1, the next | A look is one listing, and no change shows twice |
+| `read.streaming.check-interval`, `read.start-commit` | 60, the last commit | 1, the next | A poll is one listing, and no change shows twice |
 | `metadata.enabled` | `true` | Off | weir finds files from commits, and would leave a metadata table stale |
 ";
 
@@ -53,10 +53,12 @@ pub fn reference_page(spelling: Spelling) -> String {
             } else {
                 format!("`{}`", option.default)
             };
+            let flag = spelling(&Term::option(option.names[0]));
+            let flag = flag.map(|flag| format!(" `{flag}`.")).unwrap_or_default();
             let others = code(&mut option.names[1..].iter().map(|name| name.to_string()));
             let others = if others.is_empty() { others } else { format!(" Also {others}.") };
             page += &format!(
-                "| `{}` | {} | {default} |{}{others} |\n",
+                "| `{}` | {} | {default} |{}{flag}{others} |\n",
                 option.names[0],
                 (option.expected)(),
                 option.meaning
@@ -64,7 +66,7 @@ pub fn reference_page(spelling: Spelling) -> String {
         }
     }
     page += DIFFERENT_DEFAULTS;
-    page += "\n## Hudi's other options\n\nWhere a value stands beside a name, that value is what weir does, and passes in silence.\n";
+    page += "\n## Hudi's other options\n\nA value that is shown beside a name matches what weir does, and is accepted without a message.\n";
     page += "\n| Options | Outcome | Reason |\n|---|---|---|\n";
     for entry in FOREIGN {
         let outcome = if entry.treatment == Treatment::Warn { "A warning" } else { "An error" };

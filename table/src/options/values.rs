@@ -112,7 +112,7 @@ impl Value for Vec<String> {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        // Hudi's options say so that there are no such fields.
+        // This is how Hudi's options say that there are no such fields.
         if matches!(text.trim(), "" | "no_precombine") {
             return Some(Vec::new());
         }
@@ -164,15 +164,15 @@ spellings!(Codec {
 /// When a compaction is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
-    /// After so many commits since the last completed one.
+    /// After a number of commits since the last completed compaction.
     Commits,
-    /// After so many commits since the last one that was planned.
+    /// After a number of commits since the last planned compaction.
     CommitsAfterRequest,
-    /// After so much time since the last one.
+    /// After some time since the last compaction.
     Time,
-    /// After both.
+    /// Once both the commits and the time are reached.
     CommitsAndTime,
-    /// After either.
+    /// Once either the commits or the time is reached.
     CommitsOrTime,
 }
 

@@ -12,16 +12,17 @@ use weir_storage::{Error, Result, error, fail};
 
 /// The footer's key for the version of Spark that wrote a file.
 const SPARK_VERSION: &str = "org.apache.spark.version";
-/// From this version on, Spark uses the legacy calendar for no type unless the footer says so.
+/// From this version on, Spark uses the Gregorian calendar for all types unless the footer says
+/// otherwise.
 const FIRST_GREGORIAN_SPARK: &str = "3.1.0";
 
 /// The key and the value that a Parquet file of a table's rows needs in its footer. Without them Spark
 /// cannot tell the file's calendar, and refuses its dates before 1582 and its timestamps before 1900.
 pub const GREGORIAN_FOOTER_ENTRY: (&str, &str) = (SPARK_VERSION, FIRST_GREGORIAN_SPARK);
 
-/// 1582-10-15, from which on the two calendars agree.
+/// 1582-10-15. The two calendars agree from this day on.
 const FIRST_GREGORIAN_DAY: i64 = -141_427;
-/// 1900-01-01. Before it, the old Java classes also give zones other offsets than the true ones.
+/// 1900-01-01. Before this day, the old Java classes also use incorrect time zone offsets.
 const FIRST_ZONED_DAY: i64 = -25_567;
 
 /// Which values of a file are in the legacy calendar.
@@ -34,7 +35,7 @@ pub struct Calendar {
 }
 
 impl Calendar {
-    /// Follows what Spark's and Hive's own readers make of the footer.
+    /// Interprets the footer as Spark's and Hive's own readers do.
     pub fn of(file: &FileMetaData, read: &ProjectionMask) -> Self {
         let entry = |key: &str| {
             let entry = file.key_value_metadata()?.iter().find(|entry| entry.key == key)?;
@@ -62,7 +63,7 @@ impl Calendar {
         }
     }
 
-    /// `batch` with the days and times that its writer meant.
+    /// Converts the legacy dates and timestamps in `batch` to the Gregorian calendar.
     pub fn rebase(&self, batch: RecordBatch) -> Result<RecordBatch> {
         if !self.dates && !self.timestamps.contains(&true) {
             return Ok(batch);
@@ -97,7 +98,8 @@ impl Calendar {
                 let days = days.as_primitive::<Date32Type>().try_unary::<_, Date32Type, _>(rebase);
                 Ok(days?.into_data())
             }
-            // Times without a zone came to Spark after the legacy calendar.
+            // Timestamps without a zone need no rebase, since Spark added them after it dropped the
+            // legacy calendar.
             DataType::Timestamp(unit, Some(_)) if has_legacy_times => {
                 let data_type = data.data_type().clone();
                 let counts = data.into_builder().data_type(DataType::Int64).build();
@@ -136,8 +138,8 @@ impl Calendar {
     }
 }
 
-/// The Gregorian day that has the year, month and day of the month of this day in the legacy
-/// calendar. A 29 February that only the Julian calendar has becomes 1 March, as in Spark.
+/// Converts a day in the legacy calendar to the Gregorian day with the same year, month and day of
+/// the month. A 29 February that exists only in the Julian calendar becomes 1 March, as in Spark.
 fn gregorian_day(day: i64) -> Result<i64> {
     /// The Julian 1 March of the year 0. With years that begin in March, a leap day comes last.
     const JULIAN_ORIGIN: i64 = -719_470;

@@ -20,7 +20,7 @@ use zstd::zstd_safe::CParameter;
 use crate::varint::put_unsigned;
 
 thread_local! {
-    /// To set one up takes longer than to compress a small chunk.
+    /// The compressor is reused, since creating one takes longer than compressing a small chunk.
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
 }
 
@@ -28,8 +28,8 @@ thread_local! {
 #[derive(Clone, Copy)]
 pub(super) enum Repeats {
     Anywhere,
-    /// A sorted key is most like the keys just before it. With its smallest hash table zstd finds
-    /// only those, which is quicker and makes a page of keys up to a third smaller.
+    /// For sorted keys, which resemble the keys just before them. With its smallest hash table zstd
+    /// finds only those matches, which is faster and makes a page of keys up to a third smaller.
     Nearby,
 }
 
@@ -55,14 +55,14 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    /// Of the codecs it has only zstd.
+    /// `compression` must be zstd or none.
     pub(super) fn new(compression: Compression, repeats: Repeats) -> Self {
         let (stored, (plain_bytes, data_offset, pages, rows)) =
             (TrackedWrite::new(Vec::new()), Default::default());
         Self { stored, compression, repeats, plain_bytes, data_offset, pages, rows }
     }
 
-    /// Comes first. The pages then hold indexes into these values.
+    /// Writes the dictionary page, which must come first. The data pages then hold indexes into it.
     pub(super) fn dictionary(&mut self, plain: &[u8], values: usize) -> Result<()> {
         let (num_values, encoding) = (values as u32, Encoding::PLAIN);
         self.put(plain, |buf| Page::DictionaryPage {
@@ -110,7 +110,8 @@ impl Chunk {
         Ok(())
     }
 
-    /// `text_bytes` are those of all values, for a column of text.
+    /// Appends the chunk to a row group. For a text column, `text_bytes` is the total length of its
+    /// values.
     pub(super) fn append(
         self,
         group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
@@ -154,7 +155,8 @@ impl Chunk {
     }
 }
 
-/// The levels with which a page of a nullable column begins. `valid` has a bit for each row.
+/// Writes the definition levels that begin a page of a nullable column. `valid` has one bit for
+/// each row.
 pub(super) fn put_levels(page: &mut Vec<u8>, rows: usize, valid: Option<&[u8]>) {
     let mut levels = Vec::new();
     match valid {
@@ -167,13 +169,13 @@ pub(super) fn put_levels(page: &mut Vec<u8>, rows: usize, valid: Option<&[u8]>) 
     page.extend((levels.len() as u32).to_le_bytes().into_iter().chain(levels));
 }
 
-/// So many indexes into a dictionary of one value.
+/// Writes `count` indexes into a dictionary that has a single value.
 pub(super) fn put_first_entries(page: &mut Vec<u8>, count: usize) {
     page.push(1);
     put_run(page, count, 0);
 }
 
-/// Indexes into a dictionary of so many values, packed. The codec finds their runs.
+/// Writes bit-packed indexes into a dictionary with `values` entries. Runs are left to the codec.
 pub(super) fn put_indexes(page: &mut Vec<u8>, indexes: &[u16], values: usize) {
     if values == 1 {
         return put_first_entries(page, indexes.len());
@@ -189,7 +191,8 @@ pub(super) fn put_indexes(page: &mut Vec<u8>, indexes: &[u16], values: usize) {
     }
 }
 
-/// A copy of fixed size is quicker than one of `count` bytes.
+/// Appends the first `count` of `bytes`. Copying all 16 and truncating is faster than a copy of
+/// variable size.
 #[inline]
 pub(super) fn put_first(page: &mut Vec<u8>, bytes: [u8; 16], count: usize) {
     page.extend_from_slice(&bytes);

@@ -1,4 +1,4 @@
-//! Encodes one column of a row group, in the way that its values suggest.
+//! Encodes one column of a row group, and chooses the encoding from its values.
 //!
 //! Pages are plain or use a dictionary. The delta encodings would be smaller, but the column readers
 //! of Flink, of older Iceberg and of several other engines throw on them.
@@ -20,13 +20,14 @@ use super::encoding::Encoding;
 use super::flat::Flat;
 use crate::schema::RECORD_KEY;
 
-/// How many values decide whether a column gets a dictionary.
+/// How many values are sampled to decide whether a column gets a dictionary.
 const SAMPLE_VALUES: usize = 512;
 
-/// A sample of that size cannot tell how many distinct values there are beyond about so many.
+/// The most distinct values that a sample of that size can estimate.
 const DISTINCT_VALUES_MAX: usize = 16_384;
 
-/// A merge holds the dictionary of every column of every file that it reads.
+/// Dictionaries are kept small, because a merge holds one for every column of every file that it
+/// reads.
 pub(super) const DICTIONARY_BYTES_MAX: usize = 256 << 10;
 
 pub(super) fn append(
@@ -61,7 +62,8 @@ pub(super) fn append(
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .build();
-    // Column writers take their settings from a file, so one that stores nothing lends them.
+    // Column writers take their settings from a file writer, so create one that discards its
+    // output.
     let lender = SerializedFileWriter::new(std::io::sink(), root, properties.into())?;
     let schema = Arc::new(Schema::new(vec![field.clone()]));
     let mut writers =
@@ -74,7 +76,7 @@ pub(super) fn append(
     writers.into_iter().try_for_each(|writer| writer.close()?.append_to_row_group(group))
 }
 
-/// Whether values that lie far apart repeat often enough for a dictionary to pay.
+/// Whether a sample of the values has enough repeats for a dictionary to pay off.
 pub(super) fn has_repeats(arrays: &[ArrayRef]) -> bool {
     let data: Vec<_> = arrays.iter().map(Array::to_data).collect();
     let rows: usize = arrays.iter().map(Array::len).sum();

@@ -1,4 +1,4 @@
-//! A text column with one value, written without a look at any row.
+//! Writes a text column that has a single value, without visiting its rows.
 
 use parquet::basic::Compression;
 use parquet::errors::Result;

@@ -14,7 +14,8 @@ use crate::schema::parquet_type;
 pub(super) const ROOT_NAME: &str = "hoodie_record";
 pub(super) const KEY_COLUMN: usize = 2;
 
-/// The footer's entry for the bytes of the largest row, which no size of a chunk gives away.
+/// The footer key for the size of the largest row, which cannot be inferred from the sizes of the
+/// chunks.
 pub(super) const LARGE_ROW_KEY: &str = "weir.large.row.bytes.v1";
 
 /// How pages are compressed.

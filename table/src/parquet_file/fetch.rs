@@ -22,14 +22,16 @@ use crate::merge::BATCH_ROWS;
 use crate::region::Region;
 use crate::{DiskClaim, Run, Scratch};
 
-/// A small share of memory still copies in few requests: a merge opens one run at a time.
+/// The smallest request when copying a row group. It may exceed a run's share of memory, since a
+/// merge opens one run at a time.
 const COPY_BYTES_MIN: u64 = 4 << 20;
 const COPY_BYTES_MAX: u64 = 16 << 20;
 
-/// `object_store` joins ranges that lie at most so far apart.
+/// `object_store` coalesces ranges that are at most this far apart.
 const GAP_BYTES_MAX: u64 = 1 << 20;
 
-/// A row group is held whole. One that is too large is read a page at a time, from a copy.
+/// Fetches a row group into memory. If it is too large, it is copied to local disk and read from
+/// there a page at a time.
 pub(super) async fn row_group(
     footer: Footer,
     index: usize,
@@ -80,12 +82,14 @@ async fn copy_into<W: Write>(
     Ok(copy)
 }
 
-/// What an object store fetches between two ranges, and keeps in memory as long as either.
+/// The bytes that an object store also fetches between two ranges. They stay in memory as long as
+/// either range does.
 fn gap_bytes(first: &Range<u64>, second: &Range<u64>) -> u64 {
     Some(second.start.saturating_sub(first.end)).filter(|gap| *gap <= GAP_BYTES_MAX).unwrap_or(0)
 }
 
-/// The ranges' bytes in their order. A request fetches at most `step`, with its gaps.
+/// Splits the ranges into requests, in order. Each request fetches at most `step` bytes, gaps
+/// included.
 fn requests(ranges: &[Range<u64>], step: u64) -> Vec<Vec<Range<u64>>> {
     let (mut requests, mut request, mut room) = (Vec::new(), Vec::new(), step);
     for mut range in ranges.iter().cloned() {
@@ -107,12 +111,12 @@ fn requests(ranges: &[Range<u64>], step: u64) -> Vec<Vec<Range<u64>>> {
 struct Fetched<R> {
     footer: Footer,
     index: usize,
-    /// By leaf column: what has its chunk, and where that starts.
+    /// For each leaf column, the reader that has its chunk, and the chunk's offset there.
     chunk_locations: HashMap<usize, (Arc<R>, u64)>,
 }
 
 impl<R: ChunkReader + 'static> Fetched<R> {
-    /// `copy` has the leaves' ranges, one after another.
+    /// `copy` must contain the leaves' ranges, one after another.
     fn packed(
         footer: Footer,
         index: usize,

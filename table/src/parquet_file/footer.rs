@@ -4,12 +4,12 @@
 //! PAR1 | row groups | checksums as JSON | their length | CRC-32 | MAGIC | footer | its length | PAR1
 //! ```
 //!
-//! Other readers find the row groups by the footer's offsets, and so never look at the bytes in
-//! between. The checksums cover all that comes before them. The CRC-32 covers them, their length,
-//! and all that follows the magic. Numbers take four bytes, the lowest first.
+//! Other readers find the row groups through the footer's offsets, so they never see the bytes in
+//! between. The checksums cover everything before them. The CRC-32 covers the checksums, their
+//! length, and everything after the magic. Numbers are four bytes, little-endian.
 //!
-//! A key in the footer says a second time that the file has checksums. So damage to either mark
-//! cannot make it pass for a file that never had any.
+//! A key in the footer also records that the file has checksums. So damage to either the key or the
+//! magic cannot make the file look as if it never had any.
 
 use bytes::{Buf, BufMut, Bytes};
 use parquet::file::metadata::{
@@ -32,13 +32,14 @@ const SEAL_BYTES: usize = 16;
 const TAIL_BYTES: usize = 8;
 const END_BYTES_GUESS: u64 = 64 << 10;
 
-/// Ends a file, all of whose earlier bytes were taken out of the writer and added to `checksums`.
+/// Returns the end of a file. All earlier bytes must have been taken from the writer and added to
+/// `checksums`.
 pub(super) fn write(
     mut file: SerializedFileWriter<Vec<u8>>,
     checksums: &Checksums,
 ) -> parquet::errors::Result<Vec<u8>> {
     file.append_key_value_metadata(KeyValue::new(CHECKSUMS_KEY.into(), "crc32".to_owned()));
-    // The footer holds no offset of its own bytes, so others can be put before it afterwards.
+    // The footer does not contain its own offset, so bytes can be inserted before it afterwards.
     let footer = file.into_inner()?;
     let mut end = checksums.to_json().into_bytes();
     end.put_u32_le(end.len() as u32);
@@ -46,8 +47,8 @@ pub(super) fn write(
     Ok([&end[..], MAGIC, &footer].concat())
 }
 
-/// Reads the metadata of `file`. The region that comes with it is the one to read rows from: it
-/// checks them, if the file has checksums.
+/// Reads the metadata of `file`. Read the rows from the returned region, which verifies their
+/// checksums if the file has any.
 pub(super) async fn read(file: Region) -> Result<(ParquetMetaData, Region)> {
     let mut end = End::read(&file).await?;
     let tail = end.last(TAIL_BYTES).await?;
@@ -55,7 +56,8 @@ pub(super) async fn read(file: Region) -> Result<(ParquetMetaData, Region)> {
     let footer_bytes = tail.metadata_length() + TAIL_BYTES;
     let checked = end.checked_rows(footer_bytes).await?;
 
-    // Counts of pages tell their size, and a row group that is copied keeps them.
+    // Keep the page counts. They are used to estimate page sizes, and a copied row group must
+    // preserve them.
     let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
     let footer = end.last(footer_bytes).await?.slice(..tail.metadata_length());
     let metadata = ParquetMetaDataReader::decode_metadata_with_options(&footer, Some(&options))
@@ -66,7 +68,8 @@ pub(super) async fn read(file: Region) -> Result<(ParquetMetaData, Region)> {
     Ok((metadata, checked.unwrap_or(file)))
 }
 
-/// Whether weir wrote the file. A program that rewrites one may copy the footer's keys.
+/// Whether weir wrote the file. The footer's keys do not prove that, since a program that rewrites
+/// a file may copy them.
 pub(super) fn is_written_by_weir(file: &FileMetaData) -> bool {
     file.schema().name() == ROOT_NAME
         && file.created_by().is_some_and(|writer| writer.starts_with("parquet-rs "))
@@ -94,14 +97,16 @@ impl<'a> End<'a> {
             let length = self.file.length();
             let start = (length.checked_sub(count as u64))
                 .ok_or_else(|| self.file.damaged("its footer is longer than the file"))?;
-            // The checksums that come next are mostly much shorter than such a footer.
+            // Fetch extra bytes for the checksums, which are read next and are usually much shorter
+            // than such a footer.
             let start = start.saturating_sub(count as u64 / 2);
             self.bytes = self.file.read(start..length).await?;
         }
         Ok(self.bytes.slice(self.bytes.len() - count..))
     }
 
-    /// The bytes that the checksums cover, if there are any before the last `footer_bytes`.
+    /// Returns the region that the checksums cover, or `None` if no checksums precede the last
+    /// `footer_bytes`.
     async fn checked_rows(&mut self, footer_bytes: usize) -> Result<Option<Region>> {
         let (file, sealed_bytes) = (self.file, SEAL_BYTES + footer_bytes);
         if sealed_bytes as u64 > file.length() {

@@ -10,10 +10,10 @@ use weir_storage::Result;
 use super::footer;
 use crate::region::Region;
 
-/// What a value takes in memory at least, however well it was encoded.
+/// The least memory that a decoded value is assumed to take, however well it was encoded.
 const VALUE_BYTES: i64 = 16;
 
-/// A file whose metadata is read.
+/// A Parquet file whose footer has been read.
 #[derive(Clone)]
 pub(crate) struct Footer {
     /// The bytes before the metadata. Reads of them are checked, if the file has checksums.
@@ -28,7 +28,7 @@ impl Footer {
         let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options)
             .map_err(|cause| region.damaged(cause))?;
         if !metadata.metadata().row_groups().iter().all(|it| lies_within(it, region.length())) {
-            return Err(region.damaged("its footer points to bytes that it does not have"));
+            return Err(region.damaged("its footer has an offset outside the file"));
         }
         Ok(Self { region, metadata })
     }
@@ -44,7 +44,8 @@ impl Footer {
     }
 }
 
-/// The library panics on a negative figure.
+/// Whether the row group's offsets and sizes are within the file. The `parquet` crate panics on a
+/// negative one.
 fn lies_within(group: &RowGroupMetaData, length: u64) -> bool {
     group.columns().iter().all(|column| {
         let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
@@ -52,7 +53,7 @@ fn lies_within(group: &RowGroupMetaData, length: u64) -> bool {
     })
 }
 
-/// Each with the number of its leaf column.
+/// The column chunks that `mask` selects, each with the index of its leaf column.
 pub(super) fn wanted_chunks<'a>(
     group: &'a RowGroupMetaData,
     mask: &ProjectionMask,
@@ -60,7 +61,8 @@ pub(super) fn wanted_chunks<'a>(
     group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf))
 }
 
-/// The bytes that a row group's wanted columns take in the file, and about those in memory.
+/// Returns the stored size of a row group's wanted columns, and an estimate of their size in
+/// memory.
 pub(super) fn sizes(group: &RowGroupMetaData, mask: &ProjectionMask) -> (i64, i64) {
     wanted_chunks(group, mask).fold((0, 0), |(stored, decoded), (_, column)| {
         let bytes = column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size());

@@ -19,15 +19,15 @@ use zstd::zstd_safe::get_frame_content_size;
 use super::column::DICTIONARY_BYTES_MAX;
 use super::footer::is_written_by_weir;
 
-/// What the library's decoders of one column hold besides its pages.
+/// The memory that the decoders of one column use, apart from its pages.
 const DECODER_BYTES: i64 = 16 << 10;
 
 thread_local! {
-    /// The library has one for each column of each open file, which takes more than their pages.
+    /// One decompressor for all columns that this thread reads.
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-/// Reads a chunk that `source` has from `start` on.
+/// Opens a column chunk that begins at offset `start` in `source`.
 pub(super) fn open(
     source: Arc<impl ChunkReader + 'static>,
     start: u64,
@@ -49,7 +49,7 @@ pub(super) fn open(
     Ok(if is_left_compressed { Box::new(ZstdPages { frames: pages, bytes_max }) } else { pages })
 }
 
-/// About the memory that a chunk of weir's takes while it is read: a page and the dictionary.
+/// Estimates the memory for reading a chunk that weir wrote: one page and the dictionary.
 pub(super) fn open_bytes(chunk: &ColumnChunkMetaData) -> usize {
     let plain = chunk.uncompressed_size().max(0);
     let dictionary = chunk.dictionary_page_offset().map_or(0, |start| {
@@ -83,7 +83,7 @@ impl ZstdPages {
     fn decompress(&self, frame: &[u8]) -> Result<Bytes> {
         let size = get_frame_content_size(frame).ok().flatten();
         let size = (size.filter(|size| *size <= self.bytes_max))
-            .ok_or_else(|| ParquetError::General("a page has no size that can be right".into()))?;
+            .ok_or_else(|| ParquetError::General("a page has an invalid size".into()))?;
         Ok(DECOMPRESSOR.with_borrow_mut(|it| it.decompress(frame, size as usize))?.into())
     }
 }
@@ -92,7 +92,7 @@ impl PageReader for ZstdPages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let Some(mut page) = self.frames.get_next_page()? else { return Ok(None) };
         let (Page::DictionaryPage { buf, .. } | Page::DataPage { buf, .. }) = &mut page else {
-            return Err(ParquetError::General("a page is of another type than is listed".into()));
+            return Err(ParquetError::General("a page's type does not match the footer".into()));
         };
         *buf = self.decompress(buf)?;
         Ok(Some(page))

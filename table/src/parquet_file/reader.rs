@@ -15,7 +15,8 @@ use super::{fetch, pages};
 use crate::region::Region;
 use crate::{Run, Scratch};
 
-/// The columns of `wanted`, in lower case, that the file has. Nothing is read until the run is.
+/// Reads the `wanted` columns that the file has. Their names must be in lower case. Nothing is
+/// fetched until the run is polled.
 pub(crate) fn read(region: Region, wanted: Arc<HashSet<String>>, scratch: Scratch) -> Run<'static> {
     let rows =
         async move { Ok::<_, Error>(Footer::read(region).await?.rows(None, wanted, scratch)) };
@@ -23,7 +24,7 @@ pub(crate) fn read(region: Region, wanted: Arc<HashSet<String>>, scratch: Scratc
 }
 
 impl Footer {
-    /// As [`read`], of one row group or all.
+    /// Like [`read`], for one row group or for all of them.
     pub(crate) fn rows(
         self,
         row_group: Option<usize>,
@@ -39,7 +40,7 @@ impl Footer {
         stream::iter(rows).then(std::convert::identity).try_flatten().boxed()
     }
 
-    /// About what a reader of a file of weir's holds besides its share of memory.
+    /// Estimates the fixed memory for reading a file that weir wrote, apart from its batches.
     pub(crate) fn open_bytes(&self, wanted: &HashSet<String>) -> usize {
         let (mask, metadata) = (self.mask(wanted), self.metadata.metadata());
         let pages = |group: &RowGroupMetaData| {
@@ -47,7 +48,7 @@ impl Footer {
             each.fold(metadata.memory_size(), usize::saturating_add)
         };
         let usual = metadata.row_groups().iter().map(pages).max().unwrap_or(0);
-        // A row is held in its pages and in its batch.
+        // A large row is held twice: in its pages and in its batch.
         usual.saturating_add(self.large_row_bytes().unwrap_or(0).saturating_mul(2))
     }
 

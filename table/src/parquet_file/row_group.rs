@@ -1,4 +1,4 @@
-//! The row groups of a sorted base file, which a rewrite can take over without decoding them.
+//! The row groups of a sorted base file, which a rewrite can copy without decoding them.
 
 use std::mem::discriminant;
 
@@ -19,7 +19,8 @@ pub struct RowGroup {
     region: Region,
     metadata: RowGroupMetaData,
     pub(crate) last_key: Vec<u8>,
-    /// If every one were copied, a file would gain a small one with each commit.
+    /// False for a small row group. If those were copied too, a file would gain one with each
+    /// commit.
     pub(crate) is_worth_copying: bool,
 }
 
@@ -30,10 +31,11 @@ pub struct EncodedRows {
 }
 
 impl RowGroup {
-    /// All of a file's, if each fits the memory, tells its last key, and is as `encoding` has it.
+    /// Returns all row groups of a file, provided that each fits into memory, records its last key,
+    /// and matches `encoding`.
     ///
-    /// A file without checksums is never copied from: damage would get a valid checksum without
-    /// even being decoded, and weir's files of that age have pages in the delta encodings.
+    /// A file without checksums is never copied from. Any damage would get a valid checksum without
+    /// being decoded, and weir's files from before checksums use the delta encodings.
     pub(crate) fn all(
         footer: &Footer,
         encoding: &Encoding,
@@ -67,7 +69,7 @@ impl RowGroup {
 }
 
 impl EncodedRows {
-    /// How many there are.
+    /// The number of rows.
     pub fn rows(&self) -> usize {
         self.metadata.num_rows() as usize
     }

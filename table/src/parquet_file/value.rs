@@ -13,7 +13,7 @@ use super::chunk::put_first;
 pub(super) trait Value: Copy + Ord {
     fn hash(self) -> u64;
 
-    /// In the plain encoding. `width` is that of a decimal.
+    /// Appends the value in the plain encoding. `width` is the size in bytes of a decimal.
     fn put(self, width: usize, page: &mut Vec<u8>);
 
     fn statistics(bounds: [Self; 2], width: usize, nulls: Option<u64>) -> Statistics;
@@ -96,7 +96,8 @@ impl Value for i128 {
     }
 }
 
-/// Text or bytes, then zeros, and the length in the last byte. No step branches on the length.
+/// A short string, padded with zeros and with its length in the last byte. This lets all operations
+/// avoid branching on the length.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Text<const WORDS: usize>([u64; WORDS]);
 

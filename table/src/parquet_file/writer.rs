@@ -24,15 +24,15 @@ const FILE_NAME_COLUMN: usize = 4;
 
 const USUAL_ROW_BYTES_MAX: usize = 256 << 10;
 
-/// One file. Its batches carry the table's columns, and after them each row's commit time and
-/// sequence number if those are not the stamp's.
+/// Writes one file. Each batch has the table's columns, optionally followed by each row's commit
+/// time and sequence number. Without those, the stamp's values are used.
 ///
 /// A row group is encoded a column at a time, so a wide table needs no more memory than a narrow one.
 pub struct ParquetWriter {
     encoding: Encoding,
     stamp: Stamp,
     file: SerializedFileWriter<Vec<u8>>,
-    /// Those of the bytes that have been returned.
+    /// The checksums of the bytes that have been returned so far.
     checksums: Checksums,
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
@@ -71,14 +71,14 @@ impl ParquetWriter {
         }
     }
 
-    /// Encodes the rows that wait, and returns the file's next bytes.
+    /// Encodes the buffered rows as a row group, and returns the file's next bytes.
     pub fn end_row_group(&mut self) -> Result<Bytes> {
         self.encode().map_err(Error::internal)?;
         self.take_bytes()
     }
 
-    /// Adds bytes that belong to no row group, and that other readers so never see. Returns their
-    /// offset in the file, and the file's next bytes. Rows that wait go on waiting.
+    /// Adds bytes outside any row group, which other readers never see. Returns their offset in the
+    /// file, and the file's next bytes. Buffered rows stay buffered.
     pub fn embed(&mut self, section: &[u8]) -> Result<(u64, Bytes)> {
         let offset = self.file.bytes_written() as u64;
         self.file.write_all(section).map_err(Error::internal)?;
@@ -155,7 +155,7 @@ impl ParquetWriter {
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
         let stamps = PAYLOAD + encoding.fields.len() - META_COLUMNS.len();
         let has_stamps = first.num_columns() > stamps;
-        // Turned by column, so that each one's memory is free once it is encoded.
+        // Regroup the batches by column, so that each column's memory is freed once it is encoded.
         let mut columns: Vec<Vec<ArrayRef>> = (0..first.num_columns())
             .map(|at| batches.iter().map(|batch| batch.column(at).clone()).collect())
             .collect();

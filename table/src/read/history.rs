@@ -1,4 +1,4 @@
-//! The changes that a slice has of each key, for a writer that holds new ones against them.
+//! Looks up the stored changes of each key, for a writer that compares new changes with them.
 
 use arrow::array::{Array, AsArray, BinaryArray};
 use futures::TryStreamExt;
@@ -6,7 +6,7 @@ use weir_storage::Result;
 
 use crate::{KEY, Kind, Layout, Orderings, Run, Version};
 
-/// A sorted run whose keys are looked up in their order, while one batch of it is held.
+/// A sorted run in which keys are looked up in ascending order. It holds one batch at a time.
 pub struct History {
     run: Run<'static>,
     layout: Layout,
@@ -16,12 +16,13 @@ pub struct History {
 }
 
 impl History {
-    /// Nothing is read before the first look-up.
+    /// Creates a cursor. Nothing is read before the first lookup.
     pub fn new(run: Run<'static>, layout: &Layout) -> Self {
         Self { run, layout: layout.clone(), batch: None, next_row: 0, has_ended: false }
     }
 
-    /// Calls `visit` with each change of `key`, oldest first. No lower key can be asked for later.
+    /// Calls `visit` with each change of `key`, oldest first. Later calls must not ask for a lower
+    /// key.
     pub async fn of(&mut self, key: &[u8], mut visit: impl FnMut(Version<'_>)) -> Result<()> {
         while !self.has_ended {
             if let Some((keys, kinds, orderings)) = &self.batch {

@@ -17,10 +17,10 @@ use crate::{Kind, Reduce, Run, TableSchema};
 
 pub(super) const SCANS_IN_FLIGHT: usize = 8;
 
-/// The memory that a stored byte takes while it is sorted, the sort's spare halves included.
+/// The memory that sorting takes for each stored byte, including the sort's working space.
 const SORTING_FACTOR: usize = 32;
 
-/// With less, an Avro block is fetched in many small requests.
+/// The memory for reading an Avro block. With less, it would be fetched in many small requests.
 const AVRO_BYTES: usize = 4 << 20;
 
 /// Log blocks that are read one after another, as one input of a merge.
@@ -36,7 +36,7 @@ struct InputBlock {
     is_from_weir: bool,
 }
 
-/// What tells an input's need.
+/// The memory that an input needs, or the files whose footers give an estimate of it.
 enum NeedEstimate {
     Known(MemoryNeed),
     SortedFile(LiveFile),
@@ -56,7 +56,7 @@ impl NeedEstimate {
             Some(first) if *is_sorted && first.block_type == BlockType::Parquet => {
                 return Self::SortedBlocks(blocks().map(|it| it.content.clone()).collect());
             }
-            // Nothing tells the largest record, which is held both as bytes and in its batch.
+            // The size of the largest record is unknown, and it is held both encoded and decoded.
             _ if *is_sorted => to_sort.min(AVRO_BYTES.max(stored.saturating_mul(2))),
             _ => to_sort,
         };
@@ -67,7 +67,7 @@ impl NeedEstimate {
 }
 
 impl SliceReader {
-    /// Those of the bases, and then those of the sources.
+    /// The memory needs of the base files, followed by those of the log inputs.
     pub(super) async fn needs(
         &self,
         bases: &[LiveFile],
@@ -93,7 +93,8 @@ impl SliceReader {
                 };
                 let mut fixed = 0;
                 for region in regions {
-                    // The footer is read again later, as thousands of logs must not hold one each.
+                    // The footer is dropped and read again later, since thousands of footers would
+                    // not fit into memory.
                     fixed = Footer::read(region).await?.open_bytes(&wanted).max(fixed);
                 }
                 Ok::<_, Error>(MemoryNeed { fixed, working: 2 * QUICK_BATCH_BYTES })
@@ -102,7 +103,8 @@ impl SliceReader {
         needs.buffered(SCANS_IN_FLIGHT).boxed().try_collect().await
     }
 
-    /// The logs' blocks in merge order, and the shapes of the partial ones.
+    /// Groups the logs' blocks into inputs in merge order, and collects the column masks of partial
+    /// blocks.
     pub(super) async fn log_inputs(
         &self,
         logs: Vec<LiveFile>,
@@ -120,7 +122,7 @@ impl SliceReader {
         let (mut files, mut schema) = (scans.buffered(SCANS_IN_FLIGHT).boxed(), Arc::from(""));
         let (mut log_inputs, mut column_masks) = (Vec::<LogInput>::new(), Vec::new());
         while let Some((mut blocks, is_sorted)) = files.try_next().await? {
-            // Every block repeats its schema, which thousands of logs must not hold each.
+            // Every block repeats its schema. Share one copy, since there may be thousands of logs.
             for block in &mut blocks {
                 if block.schema != schema {
                     schema = block.schema.clone();

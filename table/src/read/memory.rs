@@ -1,22 +1,22 @@
-//! How the inputs of a merge share its memory, and which of them go through the disk first.
+//! Divides a merge's memory among its inputs, and decides which inputs are spilled first.
 
 use crate::Scratch;
 use crate::merge::spill::FAN_IN_MAX;
 
-/// A merge takes this many inputs at once, whatever they need: a base file and two logs.
+/// A merge always accepts this many inputs, whatever memory they need: a base file and two logs.
 pub(super) const FAN_IN_MIN: usize = 3;
 
-/// The memory in which an input is read well.
+/// The memory that an input needs to be read efficiently.
 #[derive(Clone, Copy)]
 pub(super) struct MemoryNeed {
-    /// What it holds however little it is given, such as a page of each column.
+    /// The memory that it uses in any case, such as one page of each column.
     pub(super) fixed: usize,
-    /// For its batches, or to be sorted in.
+    /// The memory for its batches, or for sorting it.
     pub(super) working: usize,
 }
 
 impl MemoryNeed {
-    /// That of an input of which nothing is known.
+    /// The need that is assumed for an input of unknown size.
     pub(super) const MOST: Self = Self { fixed: 0, working: usize::MAX };
 }
 
@@ -27,7 +27,8 @@ pub(super) struct MergeMemory {
 }
 
 impl MergeMemory {
-    /// An eighth is left for the batch that the merge makes, and those that it has spent.
+    /// An eighth of the memory is set aside for the merge's output batch and for consumed input
+    /// batches.
     pub(super) fn new(scratch: &Scratch) -> Self {
         Self { scratch: scratch.clone(), bytes: (scratch.memory_bytes() / 8 * 7).max(FAN_IN_MAX) }
     }
@@ -41,9 +42,9 @@ impl MergeMemory {
         needs.iter().map(|need| self.cost(*need)).sum()
     }
 
-    /// How many of the oldest `logs` the next spill takes: as few as make the others fit beside
-    /// the `bases` and the spills, or as many as one merge holds. The spills so far take
-    /// `spills_bytes` to read, and the next one `spill_bytes`.
+    /// How many of the oldest `logs` to merge into the next spill. It is the fewest that let the
+    /// others fit beside the `bases` and the spills, but no more than one merge can hold. Reading
+    /// the existing spills takes `spills_bytes`, and reading the new one will take `spill_bytes`.
     pub(super) fn to_spill(
         &self,
         bases: &[MemoryNeed],
@@ -64,12 +65,13 @@ impl MergeMemory {
         logs.iter().take_while(is_taken).count()
     }
 
-    /// Each input's working memory. They have equal parts of what they and the spills leave.
+    /// Each input's working memory. Any spare memory is divided equally among them.
     pub(super) fn shares(&self, needs: &[MemoryNeed], spills_bytes: usize) -> Vec<Scratch> {
         let spare = self.bytes.saturating_sub(self.total(needs) + spills_bytes);
         let share = |need: &MemoryNeed| {
             let bytes = self.cost(*need) + spare / needs.len();
-            // Pages that overrun their share must not make for batches of a few rows.
+            // Even if the pages exceed the share, leave some room so that batches do not shrink to
+            // a few rows.
             self.scratch.for_one_run(bytes.saturating_sub(need.fixed).max(bytes / 8))
         };
         needs.iter().map(share).collect()

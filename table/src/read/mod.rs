@@ -29,11 +29,11 @@ use crate::{
     Scratch, Spills, base_file, conform_columns, with_column,
 };
 
-/// What is read of a log besides the layout's payload.
+/// The columns that are read from a log in addition to the layout's payload.
 const EXTRA_COLUMNS: [(&str, DataType); 3] =
     [(RECORD_KEY, DataType::Utf8), (DELETE_FLAG, DataType::Boolean), (OPERATION, DataType::Utf8)];
 
-/// About what a null takes in memory.
+/// The approximate memory that a null takes.
 const NULL_BYTES: usize = 8;
 
 /// Reads the files of one table, into one layout.
@@ -46,13 +46,13 @@ pub struct SliceReader {
     group: u32,
 }
 
-/// The stored rows after those of the range before.
+/// The stored rows in one key range, which begins where the previous range ends.
 pub struct KeyRange {
-    /// Nothing is read until they are.
+    /// The rows. Nothing is fetched until they are polled.
     pub rows: Run<'static>,
-    /// The last range has no end.
+    /// The last key in the range, or `None` for the final range, which is unbounded.
     pub last_key: Option<Vec<u8>>,
-    /// The same rows, if a new file can take them as they are stored.
+    /// The same rows as a row group, if a new file can copy it without decoding.
     pub copy: Option<RowGroup>,
 }
 
@@ -84,7 +84,8 @@ impl SliceReader {
         sort_run(half.base_file(base, true), &half.scratch, &self.layout, Reduce::Nothing)
     }
 
-    /// As [`Self::sorted_base`], by row group where those could be part of a file of `encoding`.
+    /// Like [`Self::sorted_base`], but split into one range for each row group, if a file with
+    /// `encoding` could copy the row groups.
     pub async fn key_ranges(
         &self,
         base: Option<LiveFile>,
@@ -138,15 +139,15 @@ impl SliceReader {
         &self.layout
     }
 
-    /// The rows of a slice as Hudi's readers have them, in the order of their keys.
+    /// The rows of a slice as Hudi's readers return them, sorted by key.
     pub async fn merge(mut self, slice: FileSlice) -> Result<Merge<'static>> {
         let bases = slice.base.into_iter().collect();
         let (base, logs) = self.runs(bases, slice.logs, Reduce::ToChanges).await?;
         Ok(self.merged(Reduce::ToReadRows, base.into_iter().chain(logs).collect()))
     }
 
-    /// What the slice's next base file holds, in the order of the keys: its rows, and the deletes
-    /// that still hold older rows back.
+    /// The content of the slice's next base file, sorted by key: its rows, and the deletes that
+    /// must still suppress older rows.
     pub async fn compact(self, slice: FileSlice) -> Result<Merge<'static>> {
         self.with_deletes(slice, Reduce::ToChanges, Reduce::ToCompactedRows).await
     }
@@ -204,8 +205,9 @@ impl SliceReader {
         sort_run(deletes, &self.scratch, &self.layout, Reduce::Nothing)
     }
 
-    /// What one commit has done to a group with the files that it has `written`, and `replaced`.
-    /// Of a base file that takes the place of another, the rows that have not changed come too.
+    /// The changes that one commit made to a group, given the files that it has `written` and the
+    /// base file that it `replaced`. If the commit rewrote a base file, the unchanged rows are
+    /// included too.
     pub async fn changes(
         mut self,
         replaced: Option<LiveFile>,
@@ -223,8 +225,9 @@ impl SliceReader {
         Ok(self.merged(Reduce::ToChanges, bases.chain(logs).collect()).into_run())
     }
 
-    /// The winners among `changes`, where a partial one is filled from earlier ones or the slice.
-    /// `column_masks` says, for each kind of partial row, whether it has each column.
+    /// Returns the winners among `changes`, and fills each partial update from earlier changes or
+    /// from the slice. Each of the `column_masks` says which columns one kind of partial update
+    /// sets.
     pub async fn fill<'a>(
         mut self,
         slice: FileSlice,
@@ -246,8 +249,9 @@ impl SliceReader {
         Merge::new(&self.layout, reduce, self.scratch.batch_bytes(), runs)
     }
 
-    /// Runs that the memory holds at once: one for each base file, and those of the logs, the
-    /// oldest of which may be merged on disk, as `reduce` says. Takes up the logs' shapes.
+    /// Opens runs that fit into memory together: one for each base file, and those of the logs. If
+    /// necessary, the oldest logs are first merged on disk with `reduce`. It also adds the logs'
+    /// column masks to the layout.
     async fn runs(
         &mut self,
         bases: Vec<LiveFile>,
@@ -255,7 +259,7 @@ impl SliceReader {
         reduce: Reduce,
     ) -> Result<(Vec<Run<'static>>, Vec<Run<'static>>)> {
         let (mut log_inputs, column_masks) = self.log_inputs(logs).await?;
-        // Partial rows need all rows of their key to fill them.
+        // Partial updates are filled from the other rows of their key, so all rows must be kept.
         let reduce = if column_masks.is_empty() { reduce } else { Reduce::Nothing };
         self.layout = self.layout.with_column_masks(column_masks);
         let mut needs = self.needs(&bases, &log_inputs).await?;
@@ -315,7 +319,8 @@ impl SliceReader {
         )
     }
 
-    /// Brings a file's batches into the layout. `extra` is the key, then the columns that mark deletes.
+    /// Converts a file's batches to the layout. `extra` lists the key column, followed by the
+    /// columns that mark deletes.
     fn to_layout(
         &self,
         rows: Run<'static>,

@@ -9,8 +9,8 @@ use crate::parquet_file::metadata::Footer;
 use crate::region::Region;
 
 impl SliceReader {
-    /// Fails if a base file or a log file has changed since it was written, and says whether it
-    /// has checksums by which to tell. A read of its rows checks only the columns that it needs.
+    /// Fails if a data file does not match its checksums, and returns false if it has none. Unlike
+    /// a normal read, this checks all columns.
     pub async fn check_file(&self, file: &LiveFile) -> Result<bool> {
         let region = Region::of_file(&self.storage, file).await?;
         if !file.is_log() {

@@ -1,9 +1,9 @@
 //! Checksums of the stored bytes of data files.
 //!
-//! The rows of a Parquet file, or the content of a log block, are cut into spans that each have a
-//! CRC-32. A [`Region`](super::Region) checks every span that it reads before it returns a
-//! byte of it. `parquet_file::footer` and `log::block` store the list, and protect it together with
-//! the file's own metadata. Neither Hudi nor the `parquet` crate writes checksums that could serve.
+//! The rows of a Parquet file, or the content of a log block, are divided into spans that each have
+//! a CRC-32. A [`Region`](super::Region) verifies each span before it returns any of its bytes.
+//! `parquet_file::footer` and `log::block` store the list, and protect it together with the file's
+//! own metadata. Neither Hudi nor the `parquet` crate writes checksums that could be used instead.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use weir_storage::Result;
 use weir_timeline::{from_versioned, to_versioned};
 
-/// A read fetches whole spans, so this bounds the bytes that it fetches in vain at each end.
+/// A read fetches whole spans, so this limits the extra bytes at each end of a read.
 const SPAN_BYTES_MAX: usize = 256 << 10;
 
 /// The checksums of consecutive spans of bytes, of which the first begins at 0.
@@ -73,7 +73,8 @@ impl Checksums {
         first.checked_sub(1).map_or(0, |before| self.spans[before].0)..self.spans[last].0
     }
 
-    /// The first span in `bytes` that has changed. They are whole spans, from `start` on.
+    /// Returns the first span in `bytes` that does not match its checksum. `bytes` must be whole
+    /// spans that begin at offset `start`.
     pub(crate) fn first_mismatch(&self, mut start: u64, mut bytes: &[u8]) -> Option<Range<u64>> {
         let first = self.spans.partition_point(|(end, _)| *end <= start);
         for &(end, expected) in &self.spans[first..] {

@@ -58,7 +58,7 @@ impl ChangedRows {
         Ok(Self { context, table, reader, schema })
     }
 
-    /// The same for a commit's schema, if that has more than this one.
+    /// Returns a reader for a commit's schema, if that is wider than the current one.
     pub(super) fn widened(&self, schema: &TableSchema) -> Result<Option<Self>> {
         let has_more = first_unheld(self.table.arrow().fields(), schema.arrow().fields(), false);
         has_more.map(|_| Self::with_schema(self.context.clone(), schema.clone())).transpose()
@@ -68,7 +68,7 @@ impl ChangedRows {
         self.schema.clone()
     }
 
-    /// What `commit` has done to a group, or without one all its rows.
+    /// The rows that `commit` changed in a group. Without a commit, all rows of the group.
     pub(super) fn of(
         self: Arc<Self>,
         group: GroupChange,
@@ -122,7 +122,8 @@ impl ChangedRows {
         RecordBatch::try_new(self.schema.clone(), columns).map_err(Error::internal)
     }
 
-    /// A log has of a delete only its record key and its folder, which spell these columns.
+    /// Restores a delete's key and partition columns from its record key and partition path, which
+    /// are all that a log stores of it.
     fn restored(
         &self,
         values: ArrayRef,

@@ -25,7 +25,8 @@ use crate::TableSchema;
 pub struct Change {
     /// The rows, with [`DELETE_FLAG`](crate::DELETE_FLAG) as their last column. The columns grow with the table's.
     pub rows: RecordBatch,
-    /// The commit's completion time, from which [`Scan::since`](crate::Scan::since) goes on once its last rows have come.
+    /// The commit's completion time. Once the commit's last batch has arrived, pass it to
+    /// [`Scan::since`](crate::Scan::since) to resume after this commit.
     pub completed: String,
     /// Whether the commit has no more rows. Its last batch is empty.
     pub is_last: bool,
@@ -40,8 +41,9 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// The time after which the changes begin, unless they begin with the table's rows. Until a
-    /// commit has come, [`Scan::since`](crate::Scan::since) goes on from it.
+    /// The time after which the changes begin, or `None` if they begin with a snapshot of the
+    /// table. Until the first commit has arrived, pass it to [`Scan::since`](crate::Scan::since) to
+    /// resume.
     pub fn start(&self) -> Option<String> {
         self.start.map(|time| time.to_string())
     }
@@ -51,7 +53,7 @@ impl Stream for Changes {
     type Item = Result<Change>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        // A task that panics must not pass for a quiet table.
+        // Report a task's panic, or the table would just seem to have no changes.
         if let Poll::Ready(Some(Err(cause))) = self.tasks.poll_join_next(context) {
             return Poll::Ready(Some(Err(Error::internal(cause))));
         }
@@ -125,13 +127,15 @@ fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Resul
     ));
     tasks.spawn(async move {
         if let Err(error) = follower.run(snapshot.map(|groups| (groups, latest)), commits).await {
-            let _nobody_listens = follower.sender.send(Err(error)).await;
+            // The stream may have been dropped, and then nobody needs the error.
+            let _ = follower.sender.send(Err(error)).await;
         }
     });
     Ok(Changes { changes, tasks, start })
 }
 
-/// Goes on while the reader is stuck, so that the pending commits show.
+/// Polls for new commits. It runs apart from the reader, so that the gauge of pending commits stays
+/// correct while the reader is stuck.
 async fn find_commits(
     mut feed: CommitFeed,
     pause: Duration,
@@ -187,7 +191,8 @@ impl Follower {
         Ok(())
     }
 
-    /// Sends what `commit` has done to the groups, or without one all their rows.
+    /// Sends the rows that `commit` changed in the groups. Without a commit, it sends all their
+    /// rows.
     async fn send(
         &self,
         groups: Vec<GroupChange>,
@@ -196,7 +201,7 @@ impl Follower {
     ) -> Result<()> {
         let send = |rows, is_last| {
             let change = Change { rows, completed: completed.to_string(), is_last };
-            self.sender.send(Ok(change)).map_err(|_| error!(Unavailable, "nobody listens"))
+            self.sender.send(Ok(change)).map_err(|_| error!(Unavailable, "the stream was dropped"))
         };
         let rows = self.rows.clone();
         let runs = groups.clone().into_iter().map(move |group| rows.clone().of(group, commit));
@@ -236,9 +241,9 @@ impl Follower {
 
 /// How far behind the reader is.
 struct LagMetrics {
-    /// The commit that is being read, or was last.
+    /// The latest commit that the reader has started.
     issued: InstantGauges,
-    /// The last that was read to its end.
+    /// The latest commit that the reader has finished.
     read: InstantGauges,
     pending: Gauge,
 }

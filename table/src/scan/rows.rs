@@ -18,7 +18,7 @@ use crate::config::columns::{check_ordering, find_columns};
 use crate::config::properties;
 use crate::{COMMIT_TIME, Layout, PAYLOAD, Run, SliceReader, TableSchema};
 
-/// The completion time of each requested time.
+/// Maps each commit's requested time to its completion time.
 type Commits = BTreeMap<InstantTime, InstantTime>;
 
 /// What to read of a [`Table`].
@@ -38,25 +38,26 @@ impl Table {
 }
 
 impl<'a> Scan<'a> {
-    /// Only these columns, in this order.
+    /// Reads only these columns, in this order.
     pub fn columns(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.wanted.columns = Some(names.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Hudi's five meta columns too, before the others.
+    /// Also reads Hudi's five meta columns, which come first.
     pub fn with_meta_columns(mut self) -> Self {
         self.wanted.has_meta_columns = true;
         self
     }
 
-    /// Base files only, without the changes in logs.
+    /// Reads only base files, without the changes in logs.
     pub fn read_optimized(self) -> Self {
         Self { is_read_optimized: true, ..self }
     }
 
-    /// Only the current rows that were last changed by a commit completed after `instant`, which
-    /// is spelt as for [`as_of`](crate::TableBuilder::as_of). A commit's requested time stands for its completion.
+    /// Reads only the current rows that were last changed by a commit completed after `instant`. It
+    /// takes the same formats as [`as_of`](crate::TableBuilder::as_of). A commit's requested time
+    /// is treated as its completion time.
     pub fn since(self, instant: impl Into<String>) -> Self {
         Self { since: Some(instant.into()), ..self }
     }
@@ -174,7 +175,7 @@ fn commits_after(commits: &Commits, since: InstantTime) -> HashSet<String> {
         .collect()
 }
 
-/// What is kept of merged rows.
+/// Selects the rows and the columns that a scan returns.
 struct Output {
     schema: SchemaRef,
     columns: Vec<usize>,
@@ -210,7 +211,7 @@ pub(super) fn read_ahead(
                 && batches.send(batch).await.is_ok()
             {}
         });
-        // A task that panics must not pass for the end of its rows.
+        // Report a task's panic, or it would look like the end of its rows.
         stream::unfold((queue, Some(task)), |(mut queue, mut task)| async move {
             let next = match queue.recv().await {
                 Some(batch) => batch,
@@ -219,7 +220,7 @@ pub(super) fn read_ahead(
             Some((next, (queue, task)))
         })
     };
-    // Each run's task is begun before the runs ahead of it are drained.
+    // Start the tasks of the next runs before the current run is drained.
     let mut runs = runs.map(start);
     let mut begun: VecDeque<_> = runs.by_ref().take(at_once - 1).collect();
     let next = move || {

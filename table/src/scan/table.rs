@@ -24,7 +24,7 @@ pub struct TableBuilder {
 }
 
 impl TableBuilder {
-    /// Sets an option. Reading heeds `read.*`, `write.merge.max_memory` and `state.local-dir`.
+    /// Sets an option. Reading uses `read.*`, `write.merge.max_memory` and `state.local-dir`.
     pub fn option(mut self, key: impl Into<String>, value: impl ToString) -> Self {
         self.options.insert(key.into(), value.to_string());
         self
@@ -83,7 +83,8 @@ impl TableBuilder {
     }
 }
 
-/// A commit's completion time stands for that commit.
+/// If `time` is a commit's completion time, returns that commit's requested time. Otherwise returns
+/// `time`.
 async fn commit_named(
     storage: &Storage,
     timeline: &Timeline,
@@ -127,12 +128,12 @@ impl Table {
         self.schema.arrow().clone()
     }
 
-    /// Where each source stood at the last commit that moved it.
+    /// The last committed position of each source.
     pub fn positions(&self) -> &Positions {
         self.view.positions()
     }
 
-    /// The instant that a person means by `text`.
+    /// Parses an instant that a user has given.
     pub(super) fn instant(&self, text: &str) -> Result<InstantTime> {
         InstantTime::parse_given(text, self.properties.zone())
     }

@@ -18,7 +18,8 @@ const ROOT: usize = 0;
 /// The ids that a table has given out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct FieldIds {
-    /// Each field's parent's id, and its name. The first has the id 1, the second 2, and so on.
+    /// The parent's id and the name of each field. The first field has the id 1, the second 2, and
+    /// so on.
     fields: Vec<(usize, String)>,
 }
 
@@ -29,7 +30,7 @@ impl FieldIds {
         Assigner { ids: self, known }.children(ROOT, fields)
     }
 
-    /// Whether this is `earlier` with more fields, or with the same.
+    /// Whether this list begins with all the fields of `earlier`.
     pub(super) fn extends(&self, earlier: &Self) -> bool {
         self.fields.starts_with(&earlier.fields)
     }

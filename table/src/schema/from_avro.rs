@@ -1,4 +1,5 @@
-//! The Arrow types of an Avro schema.
+//! Converts an Avro schema to the Arrow types that weir uses. `arrow-avro`'s conversion would
+//! accept types that Spark cannot store, and names the children of lists and maps differently.
 
 use std::collections::HashMap;
 
@@ -51,9 +52,9 @@ impl<'a> Parser<'a> {
         };
         match branches.iter().filter(|branch| *branch != "null").collect::<Vec<_>>()[..] {
             [only] => Ok((self.bare(only, position)?, branches.len() > 1)),
-            _ => {
-                Err(position.refuse("is a union of other than one type and null. Give it one type"))
-            }
+            _ => Err(position.refuse(
+                "is a union, and only a union of one type and null is supported. Give it one type",
+            )),
         }
     }
 
@@ -119,7 +120,7 @@ impl<'a> Parser<'a> {
                     self.named.get(&full_name(name, position.namespace)).or(self.named.get(name));
                 let (config, namespace) = known.cloned().ok_or_else(|| {
                     position.refuse(format_args!(
-                        "has the type `{name}`, which is no Avro type that a table holds"
+                        "has the type `{name}`, which is not an Avro type that a table can store"
                     ))
                 })?;
                 return self.bare(config, SchemaPosition { namespace: &namespace, ..position });
@@ -135,7 +136,7 @@ impl<'a> Parser<'a> {
         Ok(leaf)
     }
 
-    /// Notes a named type, and returns the namespace of what is inside it.
+    /// Registers a named type, and returns the namespace for the types inside it.
     fn define(&mut self, schema: &'a Value, base: &str, position: SchemaPosition<'_>) -> String {
         let Some(name) =
             schema["name"].as_str().filter(|_| matches!(base, "record" | "enum" | "fixed"))

@@ -24,7 +24,7 @@ pub use widen::{Widened, first_unheld, widen};
 
 /// The instant that last changed a row.
 pub const COMMIT_TIME: &str = "_hoodie_commit_time";
-/// That instant, with the task that wrote the row.
+/// The commit's instant together with the number of the task that wrote the row.
 pub const SEQNO: &str = "_hoodie_commit_seqno";
 /// A row's key, as text.
 pub const RECORD_KEY: &str = "_hoodie_record_key";
@@ -38,7 +38,8 @@ pub const DELETE_FLAG: &str = "_hoodie_is_deleted";
 pub(crate) const OPERATION: &str = "_hoodie_operation";
 
 pub(crate) const COLUMNS_MAX: usize = 4096;
-/// A row is the first level. Each takes four in the Avro schema, of the 128 that its parser reads.
+/// The deepest nesting, where the row itself is the first level. Each level takes four levels of
+/// JSON in the Avro schema, and the parser accepts 128.
 pub(crate) const NESTING_MAX: usize = 30;
 
 /// The columns of a table, without Hudi's meta columns.
@@ -94,13 +95,15 @@ impl TableSchema {
         Ok(self.numbered(parse_field_ids(stored)?))
     }
 
-    /// This schema with what `given` adds, and the changes in words. See [`widen`].
+    /// Returns this schema widened to hold `given`, and a description of each change. See
+    /// [`widen`].
     pub fn widened(&self, given: &Fields, fixed: &[String]) -> Result<Option<(Self, Vec<String>)>> {
         let wider = widen(self.arrow.fields(), given, fixed)?;
         wider.map(|it| Ok((self.with_fields(&it)?, it.changes))).transpose()
     }
 
-    /// This schema with all that a prepared commit's files hold, under the ids that they have.
+    /// Widens this schema to hold a prepared commit's columns, with the field ids that its files
+    /// use.
     pub fn with_prepared(self, commit: &CommitMetadata, fixed: &[String]) -> Result<Self> {
         let Some(json) = commit.schema() else { return Ok(self) };
         let (prepared, ids) = (Self::from_avro(json)?, commit.field_ids());
@@ -192,7 +195,7 @@ fn check_not_reserved(fields: &[FieldRef]) -> Result<()> {
     if let Some(field) = fields.iter().find(|field| is_reserved(field.name())) {
         fail!(
             InvalidInput,
-            "column `{}` has a name that Hudi's readers give a meaning of their own. Rename it",
+            "column `{}` has a name that is reserved in Hudi. Rename it",
             field.name()
         );
     }
@@ -203,7 +206,8 @@ pub(crate) fn is_meta(name: &str) -> bool {
     META_COLUMNS.contains(&name)
 }
 
-// Java's names for the children of lists and maps: others are lost in Spark's next upsert.
+// Lists and maps use Java Hudi's names for their children. With other names, Spark's next upsert
+// loses the values.
 fn list_of(element: DataType, is_nullable: bool) -> DataType {
     DataType::List(Arc::new(Field::new("element", element, is_nullable)))
 }
@@ -226,7 +230,7 @@ pub(crate) fn map_value(entries: &Field) -> &FieldRef {
     }
 }
 
-/// A type as people know it from Avro and SQL.
+/// A type's name as Avro and SQL users know it, for messages.
 pub fn type_name(data_type: &DataType) -> String {
     let simple = match data_type {
         DataType::Boolean => "boolean",

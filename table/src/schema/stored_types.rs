@@ -1,4 +1,4 @@
-//! The one form of each type that survives Spark's next upsert.
+//! Maps each Arrow type to the stored type that survives Spark's next upsert.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use super::untyped::typed_fields;
 use super::{COLUMNS_MAX, NESTING_MAX, list_of, map_of, timestamp};
 use crate::column_name;
 
-/// The most that Java's `writeUTF` takes.
+/// The longest name that Java's `writeUTF` accepts.
 const NAME_BYTES_MAX: usize = 65_535;
 
 /// The columns of a new table, without those whose type is not known yet.
@@ -40,7 +40,7 @@ fn fields(given: &Fields, parent: &str, depth: usize, columns: &mut usize) -> Re
                 name.len()
             );
         }
-        // Spark does not tell letter case apart.
+        // Spark's column names are case-insensitive.
         if let Some(other) = seen.insert(name.to_lowercase(), field.name()) {
             fail!(
                 InvalidInput,

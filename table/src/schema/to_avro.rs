@@ -26,7 +26,8 @@ pub(super) fn entry(field: &Field, namespace: &str) -> Value {
     entry
 }
 
-/// `name` is the nearest named field's, which the records in a list or a map take too.
+/// `name` is that of the nearest named field. Records inside a list or a map are named after it
+/// too.
 fn avro_type(field: &Field, name: &str, namespace: &str) -> Value {
     let bare = bare_type(field.data_type(), name, namespace);
     if field.is_nullable() { json!(["null", bare]) } else { bare }
@@ -57,6 +58,6 @@ pub(super) fn bare_type(data_type: &DataType, name: &str, namespace: &str) -> Va
             json!({"type": "map", "values": avro_type(map_value(entries), name, namespace)})
         }
         DataType::Struct(fields) => record(name, namespace, fields),
-        other => unreachable!("{other} is no stored type"),
+        other => unreachable!("{other} is not a stored type"),
     }
 }

@@ -8,7 +8,7 @@ use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::errors::Result;
 use parquet::schema::types::{Type, TypePtr};
 
-/// The least bytes that hold a decimal of `precision` digits with its sign.
+/// The fewest bytes that hold a signed decimal of `precision` digits.
 pub(crate) fn decimal_bytes(precision: u8) -> usize {
     let bits = 128 - (10u128.pow(precision.into()) - 1).leading_zeros() as usize;
     (bits + 1).div_ceil(8)
@@ -19,7 +19,8 @@ pub(crate) fn parquet_type(field: &FieldRef) -> Result<TypePtr> {
     with_fixed_decimals(&converted.root_schema().get_fields()[0])
 }
 
-/// Spark's upsert silently rescales a decimal that is stored as an integer.
+/// Stores all decimals as fixed-length bytes, because Spark's upsert silently rescales one that is
+/// stored as an integer.
 fn with_fixed_decimals(column: &TypePtr) -> Result<TypePtr> {
     let info = column.get_basic_info();
     let id = info.has_id().then(|| info.id());

@@ -1,13 +1,13 @@
-//! Columns whose type no value has told yet.
+//! Columns whose type is not known yet, because they have held only nulls.
 //!
-//! Arrow gives a column of only nulls the type `Null`. Any type that a table chose for it would be a
-//! guess that stays for good, so such a column is left out until a batch brings its type.
+//! Arrow gives a column of only nulls the type `Null`. Any type that a table chose for it would be
+//! a permanent guess, so the column is left out until a batch shows its type.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
-/// `field` without its parts of unknown type, unless nothing is then left of it.
+/// Returns `field` without its parts of unknown type, or `None` if nothing is left.
 pub fn typed_part(field: &FieldRef) -> Option<FieldRef> {
     use DataType::*;
     let data_type = match field.data_type() {

@@ -1,4 +1,4 @@
-//! Schemas that grow: new columns and wider numbers, under which old files still read.
+//! Schema evolution: new columns and wider numbers, with which old files can still be read.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,27 +12,27 @@ use super::untyped::typed_part;
 use super::{DELETE_FLAG, check_not_reserved, is_meta, map_value, to_avro, type_name};
 use crate::column_name;
 
-/// A table's columns after they have grown, and each change in words.
+/// A table's columns after widening, and a description of each change.
 #[derive(Debug)]
 pub struct Widened {
     /// The columns. New ones come last.
     pub fields: Fields,
-    /// Such as `` `qty` from int to long``.
+    /// The changes, such as `` `qty` is widened from int to long``.
     pub changes: Vec<String>,
 }
 
 /// Which numbers may get a wider type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
-    /// Whole columns. Spark's default reader throws on an older file in which a number inside a
-    /// record, a list or a map has another type than in the table.
+    /// Only top-level columns. Spark's default reader throws on an older file in which a number
+    /// inside a record, a list or a map has a different type than in the table.
     Columns,
-    /// Also the numbers inside them. This is for rows that are in files already.
+    /// Also nested numbers. This is for rows that have already been written to files.
     AnyDepth,
 }
 
-/// `table` with what `given` adds to it, if anything: new fields at any depth, and wider numbers as
-/// whole columns. The `fixed` columns keep their types.
+/// Widens `table` to hold `given`, or returns `None` if it already does. Fields are added at any
+/// depth, and numbers are widened only in top-level columns. The `fixed` columns keep their types.
 pub fn widen(table: &Fields, given: &Fields, fixed: &[String]) -> Result<Option<Widened>> {
     widen_within(Reach::Columns, table, given, fixed)
 }
@@ -133,7 +133,8 @@ impl Growth {
     }
 }
 
-/// Not long to double, which would change large values in old files.
+/// Whether `narrow` can be widened to `wide`. Long to double is not allowed, since it would change
+/// large values in old files.
 fn is_wider_number(wide: &DataType, narrow: &DataType) -> bool {
     use DataType::*;
     match (wide, narrow) {
@@ -142,7 +143,8 @@ fn is_wider_number(wide: &DataType, narrow: &DataType) -> bool {
     }
 }
 
-/// The first of the `narrow` columns whose values a table with the `wide` ones cannot all hold.
+/// Returns the first of the `narrow` columns whose values do not all fit into the `wide` columns.
+/// Nullability is compared only if `nulls_count`.
 pub fn first_unheld<'a>(wide: &Fields, narrow: &'a Fields, nulls_count: bool) -> Option<&'a Field> {
     let is_held = |field: &Field| {
         wide.find(field.name()).is_some_and(|(_, wide)| holds(wide, field, nulls_count))
@@ -163,7 +165,8 @@ fn holds(wide: &Field, narrow: &Field, nulls_count: bool) -> bool {
         }
 }
 
-/// Changes an Avro record from the `old` fields to the `new`, and keeps the form of all else.
+/// Updates an Avro record from the `old` fields to the `new` ones, and leaves everything else in it
+/// unchanged.
 pub(super) fn patch_record(avro: &mut Value, old: &Fields, new: &Fields, namespace: &str) {
     let inner = format!(
         "{}.{}",
@@ -194,7 +197,8 @@ fn patch(avro: &mut Value, old: &Field, new: &Field, name: &str, namespace: &str
         (Map(old, _), Map(new, _)) if avro.is_object() => {
             patch(&mut avro["values"], map_value(old), map_value(new), name, namespace)
         }
-        // A record that is only named here is defined elsewhere, and cannot change alone.
+        // This is a reference to a named type that is defined elsewhere, so it cannot be changed
+        // here alone.
         (Struct(_) | List(_) | Map(..), _) => {}
         (_, wide) => *avro = to_avro::bare_type(wide, name, namespace),
     }

@@ -1,8 +1,9 @@
 //! The commit protocol, run by the one process that owns a table.
 //!
-//! A write goes: decision to open, requested, heartbeat and inflight, a marker before each data file,
-//! decision to commit, completed. After an error the outcome may be unknown, so the committer is
-//! given up, and the next one finishes what the decision log says.
+//! A write takes these steps: the decision to open an instant, the requested file, the heartbeat
+//! and the inflight file, a marker before each data file, the decision to commit, and the completed
+//! file. After an error the outcome may be unknown, so the committer must be dropped. The next one
+//! finishes what the decision log says.
 
 mod recovery;
 
@@ -20,18 +21,19 @@ use crate::{
     View, Zone, heartbeat, markers,
 };
 
-/// Who commits, and to what.
+/// The job that commits, and its table.
 #[derive(Clone, Debug)]
 pub struct CommitterSettings {
     /// The table's folder, the clock and the ids.
     pub context: TableContext,
-    /// The job's id. A run of the same job replaces this one unasked.
+    /// The job's id. A new run of the same job replaces this one without needing `take_over`.
     pub job: String,
-    /// Replace another job too.
+    /// Whether to take the table over from a different job.
     pub take_over: bool,
 }
 
-/// A run's first look at a table, by which it later tells whether a newer run has overtaken it.
+/// What a run saw of the table when it started. It lets the run detect later that a newer run has
+/// overtaken it.
 #[derive(Debug)]
 pub struct Claim {
     settings: CommitterSettings,
@@ -42,7 +44,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Writes nothing.
+    /// Reads the decision log, and writes nothing.
     pub async fn new(settings: CommitterSettings) -> Result<Self> {
         let TableContext { storage, clock, ids } = &settings.context;
         let started = InstantTime::at(clock.now(), Zone::Utc);
@@ -52,14 +54,15 @@ impl Claim {
         Ok(Self { settings, owner, predecessor, table, retention })
     }
 
-    /// Fails if `given` sets a limit that would not count, so that files would go sooner than it says.
+    /// Fails if `given` sets a limit that the table's clean policy ignores, since files would then
+    /// be deleted sooner than the user expects.
     pub fn check_retention(&self, given: Retention) -> Result<()> {
         given
             .idle_limit(self.retention)
             .map_or(Ok(()), |reason| Err(error!(InvalidOptions, "{reason}")))
     }
 
-    /// Tells whether a newer run has come, while this one is taking the table over.
+    /// Returns a fence that detects a newer run, for use until this run has taken the table over.
     pub fn fence(&self) -> Fence {
         let (owner, predecessor) = (self.owner.clone(), self.predecessor.clone());
         Fence { storage: self.context().storage.clone(), table: self.table, owner, predecessor }
@@ -71,7 +74,7 @@ impl Claim {
     }
 }
 
-/// An instant whose files are durable, with all that its commit will say.
+/// An instant whose files are durable, with the metadata that its commit will have.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PreparedCommit {
     /// The instant.
@@ -86,12 +89,12 @@ struct PreparedCommits<T> {
 }
 
 impl PreparedCommit {
-    /// The stored form of some prepared commits.
+    /// Serializes prepared commits for a handle.
     pub fn to_json(commits: &[Self]) -> String {
         to_versioned(&PreparedCommits { commits })
     }
 
-    /// Reads the stored form.
+    /// Reads what [`Self::to_json`] wrote.
     pub fn from_json(json: &[u8]) -> Result<Vec<Self>> {
         from_versioned::<PreparedCommits<_>>("the handle", json).map(|stored| stored.commits)
     }
@@ -119,17 +122,17 @@ impl Committer {
         self.view().commits().values().max().map(|completed| self.meta_client.age(*completed))
     }
 
-    /// The present, in the timeline's zone.
+    /// The current time, in the timeline's zone.
     pub fn now(&self) -> InstantTime {
         self.meta_client.time_before(std::time::Duration::ZERO)
     }
 
-    /// The table's properties, as of the last look.
+    /// The table's properties, as of the last refresh.
     pub fn properties(&self) -> &Properties {
         &self.meta_client.properties
     }
 
-    /// Tells whether this run has been replaced.
+    /// Returns a fence that detects whether this run has been replaced.
     pub fn fence(&self) -> Fence {
         let (storage, owner) = (self.storage().clone(), self.owner.clone());
         Fence { storage, table: self.log_state().table, owner, predecessor: None }
@@ -167,7 +170,7 @@ impl Committer {
         Ok(())
     }
 
-    /// Stores what is set of the table's retention.
+    /// Stores the retention settings that are set in `given`, and keeps the others.
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
         self.meta_client.retain(given).await
     }
@@ -196,15 +199,17 @@ impl Committer {
         }
     }
 
-    /// Hudi's readers take every file that is older than a table's first commit for archived data.
-    /// So that commit goes below any aborted write, to which an upload may still add a file.
+    /// The instant time for the table's first commit, if earlier writes were aborted. Hudi's
+    /// readers treat every file that is older than the first commit as committed. So that commit
+    /// must be older than any aborted write, for which a late upload may still land.
     fn time_below_aborted_writes(&self) -> Option<InstantTime> {
         let log_state = self.log_state();
         let is_first = self.view().first_commit().is_none() && log_state.open.is_empty();
         log_state.earliest_time.filter(|_| is_first)?.previous()
     }
 
-    /// Records that a host may hold a handle to the instant, which keeps other jobs away.
+    /// Records that a host may hold a handle to the instant. Other jobs then cannot take the table
+    /// without `take_over`.
     pub async fn prepare(&mut self, instant: InstantTime) -> Result<()> {
         self.decide(Decision::Prepare { instant }).await
     }
@@ -246,7 +251,8 @@ impl Committer {
         )
     }
 
-    /// Commits an instant. The caller has just refreshed, and checked it against the table.
+    /// Commits an instant. The caller must have just refreshed, and checked the commit against the
+    /// table.
     pub async fn commit(&mut self, commit: &PreparedCommit) -> Result<()> {
         let instant = commit.instant;
         let adds_logs = commit.metadata.files().any(|file| is_log(&file.path));
@@ -270,7 +276,7 @@ impl Committer {
         if let Err(error) = self.cleanup_after(instant).await {
             let error = self.fence().explain(error).await;
             log_warning![
-                "instant {instant} is committed, and the next run tidies up: ",
+                "instant {instant} is committed, and the next run will finish cleaning up: ",
                 error.message()
             ];
         }
@@ -289,7 +295,7 @@ impl Committer {
         self.undo_abandoned_writes().await
     }
 
-    /// Renews what keeps the owner and its instants alive in others' eyes.
+    /// Renews the heartbeats of the owner and of its open instants.
     pub async fn pulse(&self) -> Result<()> {
         heartbeat::renew_owner(self.storage(), &*self.meta_client.context.clock, &self.owner)
             .await?;
@@ -310,13 +316,15 @@ impl Committer {
         if log_state.owner_entry == self.entry { Ok(()) } else { Err(self.fenced(log_state)) }
     }
 
-    /// For a decision that holds no new time, and so stays good whatever services decide.
+    /// Retries a decision until it is appended. It must not contain a new instant time, which a
+    /// service's decision could make stale.
     async fn decide(&mut self, decision: Decision) -> Result<()> {
         while !self.try_decide(decision.clone()).await? {}
         Ok(())
     }
 
-    /// Says whether the decision counts. If a service came first, the table has been read again.
+    /// Returns whether the decision was appended. If a service appended first, the table has been
+    /// refreshed.
     async fn try_decide(&mut self, decision: Decision) -> Result<bool> {
         self.check_owner(self.log_state())?;
         let id = new_uuid(&*self.meta_client.context.ids);
@@ -333,9 +341,12 @@ impl Committer {
 
     fn fenced(&self, log_state: &LogState) -> Error {
         match &log_state.owner {
-            // Our own entry, whose write failed and then landed after all.
+            // The newer entry is our own: its write reported a failure, and then landed anyway.
             Some(owner) if *owner == self.owner => {
-                error!(Unavailable, "a write to the decision log came late. Run again")
+                error!(
+                    Unavailable,
+                    "a write to the decision log seemed to fail, but landed later. Run again"
+                )
             }
             successor => taken_over(self.storage(), &self.owner, successor.as_ref()),
         }

@@ -1,4 +1,4 @@
-//! Taking a table over, clearing away failed writes, and letting go.
+//! Takes a table over, rolls back failed writes, and releases the table.
 
 use weir_storage::{Result, fail, new_uuid};
 
@@ -14,9 +14,10 @@ use crate::{
 const FILES_NAMED: usize = 5;
 
 impl Committer {
-    /// Becomes the table's owner, which fences the one before. Nothing is rolled back.
+    /// Becomes the table's owner, which fences the previous one. Nothing is rolled back.
     ///
-    /// `properties` and `view` are the table's as last read, or those of a table yet to be made.
+    /// `properties` and `view` are as last read from the table. For a table that does not exist
+    /// yet, `view` is `None`.
     pub async fn take_over(
         Claim { settings, owner, predecessor, table, .. }: Claim,
         properties: Properties,
@@ -70,7 +71,7 @@ impl Committer {
         committer.reload().await.map(|()| committer)
     }
 
-    /// Reads the table again, and notices if the owner before has created it meanwhile.
+    /// Refreshes, and detects whether the previous owner has created the table in the meantime.
     async fn reload(&mut self) -> Result<()> {
         let meta_client = &mut self.meta_client;
         meta_client.is_created =
@@ -78,7 +79,7 @@ impl Committer {
         meta_client.settle().await
     }
 
-    /// Fails unless all files of a restored commit are there and whole.
+    /// Fails unless all files of a restored commit exist and have the right size.
     pub async fn check_files(&self, commit: &PreparedCommit) -> Result<()> {
         let missing = self.missing_files(commit).await?;
         if !missing.is_empty() {
@@ -91,7 +92,7 @@ impl Committer {
         Ok(())
     }
 
-    /// A clause that names missing files, or nothing.
+    /// The part of an error message that lists the missing files. It is empty if none is missing.
     pub(super) async fn missing_files(&self, commit: &PreparedCommit) -> Result<String> {
         let mut missing = Vec::new();
         for file in commit.metadata.files() {
@@ -110,7 +111,7 @@ impl Committer {
         })
     }
 
-    /// Aborts and rolls back every pending write, but for those of a Java writer that is alive.
+    /// Aborts and rolls back every pending write, except those of a live Java writer.
     pub async fn abort_pending(&mut self) -> Result<()> {
         let open = self.log_state().open.iter().map(|open| open.time).collect();
         self.abort(open).await?;
@@ -128,7 +129,8 @@ impl Committer {
         let alive =
             heartbeat::live_instants(self.storage(), &*self.meta_client.context.clock).await?;
         let marked = markers::instants(self.storage()).await?;
-        // A successor's instants would look like failed writes. With none, all that was seen is old.
+        // A successor's instants would look like failed writes. So list the timeline first, and
+        // then check that there is no successor.
         self.refresh().await?;
         self.check_not_fenced().await?;
         let aborted = self.log_state().aborted.clone();
@@ -145,10 +147,11 @@ impl Committer {
         Ok(())
     }
 
-    /// Whether an instant is older than the table, so that a run of an earlier table at this path
-    /// must have marked its files. Hudi's readers would take those for committed.
+    /// Whether an instant is older than the table, which means that its markers were left by an
+    /// earlier table at this path. Hudi's readers would treat the marked files as committed.
     fn is_of_earlier_table(&self, time: InstantTime) -> bool {
-        // Another engine may have begun the table before the first commit that its history has.
+        // If the first commit is older than weir's first write, another engine began the table, and
+        // its true start is unknown.
         let first = self
             .log_state()
             .earliest_time
@@ -156,13 +159,14 @@ impl Committer {
         first.is_some_and(|first| time < first) && self.meta_client.timeline.get(time).is_none()
     }
 
-    /// Rolls back an aborted instant that a paused writer has put on the timeline since.
+    /// Rolls back any aborted instant that a paused writer put on the timeline after the abort.
     pub(super) async fn undo_late_instants(&mut self) -> Result<()> {
         let late = self.pending_writes(|time| self.log_state().aborted.contains(&time));
         self.roll_back(late).await
     }
 
-    /// Rolls back a Java write whose heart has stopped since this run began. It would stall archival.
+    /// Rolls back Java writes whose heartbeat has expired since this run began. They would block
+    /// archival.
     pub(super) async fn undo_abandoned_writes(&mut self) -> Result<()> {
         let recent = self.meta_client.time_before(heartbeat::HEARTBEAT_LIFETIME);
         let mut foreign = self.pending_writes(|time| {
@@ -191,7 +195,8 @@ impl Committer {
 
     async fn roll_back(&mut self, failed: Vec<Instant>) -> Result<()> {
         for failed in failed.iter().rev() {
-            // The log gives the time out, so that no successor takes it for a write.
+            // The rollback's instant time goes through the decision log, so that no successor
+            // reuses it for a write.
             let mut time = self.meta_client.next_time().await;
             while !self.try_decide(Decision::RollBack { instant: time }).await? {
                 time = self.meta_client.next_time().await;
@@ -204,14 +209,15 @@ impl Committer {
         Ok(())
     }
 
-    /// Rolls back the instants that no host has a handle to, and gives the table up.
+    /// Rolls back the instants that no host has a handle to, and releases the table.
     pub async fn release(&mut self) -> Result<()> {
         let open = self.log_state().open.iter();
         let unprepared: Vec<_> =
             open.filter(|open| !open.is_prepared).map(|open| open.time).collect();
         if !unprepared.is_empty() {
             self.abort(unprepared).await?;
-            // Not `refresh`: the reason to give up may be properties that weir refuses.
+            // Only the timeline is reloaded. `refresh` would fail if the run is stopping because of
+            // unsupported properties.
             self.meta_client.timeline = Timeline::load(self.storage()).await?;
             self.undo_late_instants().await?;
         }
@@ -219,15 +225,15 @@ impl Committer {
         heartbeat::delete_owner(self.storage(), &self.owner).await
     }
 
-    /// Deletes what this writer, now fenced, went on writing to instants that were aborted, or
-    /// into the folder of another table. Hudi's readers could take such files for committed.
+    /// After this writer was fenced, deletes the files that it went on writing to aborted instants,
+    /// or into a table that replaced its own. Hudi's readers could treat such files as committed.
     pub async fn sweep_after_fencing(&self, markers: &MarkerStore) -> Result<()> {
         let log = DecisionLog::load(self.storage()).await?;
         let is_other_table = log.log_state().table != self.log_state().table;
         for time in
             self.opened.iter().filter(|it| is_other_table || log.log_state().aborted.contains(it))
         {
-            // The rollback has taken the stored markers with it.
+            // The rollback has deleted the stored markers, so use the ones in memory.
             self.storage().delete(&markers.files_of(*time)).await?;
             rollback::sweep(self.storage(), *time).await?;
         }

@@ -1,7 +1,7 @@
 //! Hudi's history: the instants that archival has moved out of the active timeline.
 //!
-//! Manifests are create-only, which settles a race between archivers. Every file that weir adds
-//! ends at the newest archived instant, so the name of a lost or outdated one is never used again.
+//! Manifests are create-only, which resolves a race between archivers. Every file that weir adds
+//! ends at the newest archived instant, so the name of an obsolete file is never reused.
 
 mod rows;
 
@@ -17,11 +17,12 @@ pub(crate) use rows::Row;
 const FOLDER: &str = ".hoodie/timeline/history";
 const MANIFESTS_KEPT: u64 = 3;
 
-/// So many files of a level become one of the next.
+/// This many files of one level are merged into one file of the next.
 const MERGE_FILES: usize = 10;
 const LEVEL_MAX: u8 = 9;
 
-/// A merge holds its output in memory, as a reader does, so larger files stay apart.
+/// Files are not merged beyond this size, since both a merge and a reader hold a whole file in
+/// memory.
 const MERGE_BYTES_MAX: u64 = 8 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -66,7 +67,7 @@ impl Manifest {
     }
 }
 
-/// The history, as its highest manifest has it.
+/// The history, as listed by its latest manifest.
 pub(crate) struct History {
     version: u64,
     manifest: Manifest,
@@ -80,13 +81,13 @@ fn manifest_version(name: &str) -> Option<u64> {
 impl History {
     pub(crate) async fn load(storage: &Storage) -> Result<Self> {
         loop {
-            let listed: Vec<_> =
-                storage.list(FOLDER).await?.into_iter().map(|file| file.path).collect();
+            let listed = storage.names(FOLDER).await?;
             let Some(version) = listed.iter().filter_map(|name| manifest_version(name)).max()
             else {
                 return Ok(Self { version: 0, manifest: Manifest::default(), listed });
             };
-            // One that is gone was trimmed since the listing, so there are later ones.
+            // If the manifest is gone, it was trimmed after the listing, so list again to find a
+            // later one.
             if let Some(manifest) = Manifest::read(storage, version).await? {
                 return Ok(Self { version, manifest, listed });
             }
@@ -109,8 +110,8 @@ impl History {
         names.filter(|name| parse_name(name).is_none_or(overlaps)).map(|name| path(name)).collect()
     }
 
-    /// Shows `visit` each instant of a file, with the content of its completed file. Says whether
-    /// the file is there.
+    /// Calls `visit` with each instant in a history file and the content of its completed file.
+    /// Returns false if the history file is missing.
     pub(crate) async fn visit(
         storage: &Storage,
         path: &str,
@@ -139,7 +140,8 @@ impl History {
         Ok(damaged.into_iter().filter(|file| listed.contains(file)).collect())
     }
 
-    /// Adds instants that follow the newest, unless another archiver is first. Load it to see which.
+    /// Adds instants that are newer than all archived ones. It does nothing if another archiver
+    /// gets there first, so load the history again to see the result.
     pub(crate) async fn append(self, storage: &Storage, rows: Vec<Row>) -> Result<()> {
         let times = || rows.iter().filter_map(|row| Some(row.instant()?.time));
         let (Some(mut first), Some(last)) = (times().min(), times().max()) else { return Ok(()) };
@@ -171,9 +173,11 @@ impl History {
         storage.create(&Manifest::path(self.version + 1), manifest).await.map(drop)
     }
 
-    /// Points Java's readers to the highest manifest, and deletes what no kept one lists.
+    /// Points `_version_`, which Java's readers use, at the latest manifest. Then deletes the files
+    /// that no retained manifest lists.
     pub(crate) async fn publish(mut self, storage: &Storage) -> Result<()> {
-        // An archiver that was paused may set the version back, and then mends that.
+        // A paused archiver may write an outdated version, so check afterwards and write again if
+        // needed.
         loop {
             storage.put(&path("_version_"), Bytes::from(self.version.to_string())).await?;
             let published = std::mem::replace(&mut self, Self::load(storage).await?).version;
@@ -218,7 +222,8 @@ async fn merge(storage: &Storage, older: &[Entry], newest: Bytes) -> Result<Byte
     Ok(merged.finish())
 }
 
-/// Where the newest files begin that a new one of this level and size is merged with, if any.
+/// The index of the first of the newest files that a new file of this level and size is merged
+/// with, if a merge is due.
 fn merge_start(files: &[Entry], level: u8, new_bytes: u64) -> Option<usize> {
     let start = files.len().checked_sub(MERGE_FILES - 1).filter(|_| level < LEVEL_MAX)?;
     let is_of_level = |entry: &Entry| parse_name(&entry.file_name).is_some_and(|it| it.2 == level);

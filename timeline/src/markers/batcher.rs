@@ -1,6 +1,7 @@
-//! Gathers markers into few files.
+//! Batches markers, so that they take few files.
 //!
-//! Each batch is a new file. Java rewrites its files, which a late write could set back.
+//! Each batch is a new file. Java Hudi rewrites its marker files instead, but then a delayed write
+//! could overwrite newer markers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -38,7 +39,8 @@ impl Batcher {
 
     pub(super) async fn create(&self, marker: Marker) -> Result<bool> {
         let (reply, answer) = oneshot::channel();
-        let _shows_in_the_answer = self.requests.send((marker, reply)).await;
+        // If the batcher has stopped, `reply` is dropped and the next line fails.
+        let _ = self.requests.send((marker, reply)).await;
         answer.await.map_err(|_| error!(Unavailable, "the marker store has stopped"))?
     }
 }
@@ -58,7 +60,8 @@ async fn run(storage: Storage, interval: Duration, mut queue: mpsc::Receiver<Req
             new.retain(|name| !written.names.contains(name));
             let outcome = store(&storage, instant, written, &new).await;
             for (name, reply) in batch {
-                let _asker_gone = reply.send(outcome.clone().map(|()| new.remove(&name)));
+                // The caller may have been cancelled.
+                let _ = reply.send(outcome.clone().map(|()| new.remove(&name)));
             }
         }
         while instants.len() > INSTANTS_KEPT {

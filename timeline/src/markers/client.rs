@@ -11,14 +11,15 @@ use weir_storage::{ErrorKind, Result, Storage, error};
 use super::server::ServerAddress;
 use super::{Marker, folder};
 
-/// In one process each takes two file descriptors, of which there may be only 1,024.
+/// Each request takes two file descriptors if the server is in this process, and there may be only
+/// 1,024.
 const MARKERS_IN_FLIGHT_MAX: usize = 64;
 const MARKER_ATTEMPTS: usize = 3;
 
 /// A reply may wait for storage's retries, or for the host to prepare a checkpoint.
 const REPLY_TIME_MAX: Duration = Duration::from_secs(600);
 
-/// A task's line to its coordinator.
+/// A task's connection to its coordinator's timeline server.
 #[derive(Clone, Debug)]
 pub struct ServerClient {
     http: reqwest::Client,
@@ -54,7 +55,7 @@ impl ServerClient {
             ("markername", marker.to_string()),
             ("basepath", self.storage.location().to_owned()),
         ];
-        let _turn = self.markers_in_flight.acquire().await;
+        let _permit = self.markers_in_flight.acquire().await;
         let create = || self.post::<bool>("/v1/hoodie/marker/create", &parameters);
         let mut outcome = create().await;
         for _ in 1..MARKER_ATTEMPTS {
@@ -65,7 +66,7 @@ impl ServerClient {
         outcome.map(drop)
     }
 
-    /// Calls a route. An error of the server comes back as it was.
+    /// Calls a route. An error on the server is returned with its kind and message.
     pub async fn post<T: DeserializeOwned>(
         &self,
         route: &str,

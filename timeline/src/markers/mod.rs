@@ -1,4 +1,4 @@
-//! Markers: the list of files that a write may have made, from which it is rolled back.
+//! Markers record the files that a write may have created, so that it can be rolled back.
 
 mod batcher;
 pub(crate) mod client;
@@ -9,7 +9,7 @@ use std::fmt;
 use std::time::Duration;
 
 use batcher::Batcher;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use weir_storage::{Result, Storage, error};
 
 use crate::{DataFileName, InstantTime};
@@ -31,7 +31,7 @@ pub enum MarkerType {
     Append,
 }
 
-/// The announcement of a data file.
+/// The record that a data file is about to be written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marker {
     /// The instant that writes the file.
@@ -43,7 +43,8 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// Reads a marker's name, if it stands for a data file of `instant` inside the table.
+    /// Parses a marker's name. Returns `None` unless it names a data file of `instant` inside the
+    /// table.
     fn parse(instant: InstantTime, name: &str) -> Option<Self> {
         let (path, kind) = name.rsplit_once(".marker.")?;
         let kind = match kind {
@@ -76,17 +77,18 @@ impl fmt::Display for Marker {
 pub struct MarkerStore {
     storage: Storage,
     batcher: Option<Batcher>,
-    /// The files that were marked through this store, for the instants that are not forgotten.
+    /// The files that were marked through this store, until [`Self::forget`] is called for their
+    /// instant.
     marked: Mutex<BTreeMap<InstantTime, Vec<String>>>,
 }
 
 impl MarkerStore {
-    /// One empty file for each marker.
+    /// A store that writes one empty file for each marker.
     pub fn direct(storage: Storage) -> Self {
         Self { storage, batcher: None, marked: Mutex::default() }
     }
 
-    /// One file for all markers that come within `interval`.
+    /// A store that writes one file for all markers that arrive within `interval`.
     pub fn batched(storage: Storage, interval: Duration) -> Self {
         Self {
             batcher: Some(Batcher::start(storage.clone(), interval)),
@@ -97,20 +99,16 @@ impl MarkerStore {
 
     /// Frees the memory of an instant that is committed.
     pub fn forget(&self, instant: InstantTime) {
-        self.marked().remove(&instant);
+        self.marked.lock().remove(&instant);
     }
 
     pub(crate) fn files_of(&self, instant: InstantTime) -> Vec<String> {
-        self.marked().get(&instant).cloned().unwrap_or_default()
-    }
-
-    fn marked(&self) -> MutexGuard<'_, BTreeMap<InstantTime, Vec<String>>> {
-        self.marked.lock()
+        self.marked.lock().get(&instant).cloned().unwrap_or_default()
     }
 
     /// Returns once the marker is durable, and says whether it is new.
     pub async fn create(&self, marker: Marker) -> Result<bool> {
-        self.marked().entry(marker.instant).or_default().push(marker.path.clone());
+        self.marked.lock().entry(marker.instant).or_default().push(marker.path.clone());
         match &self.batcher {
             Some(batcher) => batcher.create(marker).await,
             None => {
@@ -125,7 +123,7 @@ fn folder(instant: InstantTime) -> String {
     format!("{FOLDER}/{instant}")
 }
 
-/// An instant's markers in both forms, whatever its type file says.
+/// Reads an instant's direct and batched markers, regardless of what `MARKERS.type` says.
 async fn read(storage: &Storage, instant: InstantTime) -> Result<Vec<Marker>> {
     let mut names = BTreeSet::new();
     for file in storage.list_deep(&folder(instant)).await? {

@@ -19,15 +19,15 @@ use weir_storage::{Error, ErrorKind, Ids, Result, error, new_uuid};
 use super::{FOLDER, Marker, MarkerStore, MarkerType};
 use crate::InstantTime;
 
-/// The most that a request's URL, and its body, may hold.
+/// The size limit for a request's URL, and for its body.
 const REQUEST_BYTES_MAX: usize = 16 << 10;
 
-/// A port that a timeline server is yet to answer on.
+/// A bound port, on which a timeline server can be started.
 #[derive(Debug)]
 pub struct ServerPort(TcpListener, SocketAddr);
 
 impl ServerPort {
-    /// Listens on `host`, by default loopback, and `port`, or any if that is 0.
+    /// Binds to `host` and `port`. The host defaults to loopback, and port 0 means any free port.
     pub async fn bind(host: Option<&str>, port: u16) -> Result<Self> {
         let host = host.unwrap_or("127.0.0.1");
         let cannot_listen = |cause| {
@@ -67,7 +67,7 @@ pub struct TimelineServer {
 }
 
 impl TimelineServer {
-    /// Serves the marker routes, and the caller's own `routes` under the same guard.
+    /// Serves the marker routes and the caller's own `routes`. All of them require the token.
     pub fn start(
         ServerPort(listener, bound): ServerPort,
         markers: Arc<MarkerStore>,
@@ -121,7 +121,8 @@ async fn guard(State(expected): State<Arc<str>>, request: Request, next: Next) -
     next.run(request).await
 }
 
-/// An error as the answer to a request, which [`ServerClient`](crate::ServerClient) turns back into it.
+/// An error as an HTTP response. [`ServerClient`](crate::ServerClient) turns it back into the
+/// error.
 #[derive(Debug)]
 pub struct ErrorResponse(pub Error);
 
@@ -153,7 +154,7 @@ impl Parameters {
         let inside = self.markerdirpath.strip_prefix(&markers.storage.absolute(FOLDER));
         let instant = inside.and_then(|rest| rest.strip_prefix('/')?.parse().ok());
         instant.ok_or_else(|| {
-            error!(InvalidOptions, "markerdirpath is no marker folder of this table")
+            error!(InvalidOptions, "markerdirpath is not a marker folder of this table")
         })
     }
 }
@@ -163,7 +164,7 @@ type Markers = State<Arc<MarkerStore>>;
 
 async fn create(State(markers): Markers, Query(query): Query<Parameters>) -> Answer<bool> {
     let marker = Marker::parse(query.instant(&markers)?, &query.markername).ok_or_else(|| {
-        error!(InvalidOptions, "markername is no data file of this table and instant")
+        error!(InvalidOptions, "markername is not a data file of this table and instant")
     })?;
     Ok(Json(markers.create(marker).await?))
 }

@@ -1,7 +1,9 @@
-//! Building a view: the snapshot, then the history after it, then the active timeline.
+//! Loads a view from the snapshot, then the history after the snapshot, and then the active
+//! timeline.
 //!
-//! They are read in that order and after the listing, so an instant that archival moves meanwhile
-//! is in one of them. If a file has gone by the time it is read, the load begins again.
+//! The timeline is listed before any of them is read. So an instant that is archived in the
+//! meantime is still found in one of them. If a file is gone by the time it is read, the load
+//! starts again.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +18,8 @@ const READS_IN_FLIGHT: usize = 16;
 const ATTEMPTS: usize = 10;
 
 impl View {
-    /// The table as `timeline` lists it. That is listed again if archival has outdated it.
+    /// Loads the view for the instants in `timeline`. If archival has made that listing stale, it
+    /// is replaced with a new one.
     pub async fn load(storage: &Storage, timeline: &mut Timeline, scope: Scope) -> Result<Self> {
         let mut missing = String::new();
         for _ in 0..ATTEMPTS {
@@ -67,7 +70,8 @@ impl View {
         storage: &Storage,
         timeline: &mut Timeline,
     ) -> Result<()> {
-        // An instant that is gone was undone, or archived with unseen ones after it.
+        // If a known instant is gone, it was rolled back, or it was archived along with later ones
+        // that this view has not seen. Either case needs a full load.
         let is_continuous = match self.commits.keys().next_back() {
             Some(newest) => timeline.get(*newest).and_then(Instant::completed).is_some(),
             None => !timeline.instants().any(|instant| self.lacks(instant)),
@@ -84,7 +88,8 @@ impl View {
         Ok(())
     }
 
-    /// Returns a file that has gone, if there is one.
+    /// Applies the instants that the view lacks. If a file is missing, it stops and returns that
+    /// file's path.
     async fn read_history(&mut self, storage: &Storage) -> Result<Option<String>> {
         let history = History::load(storage).await?;
         for file in history.files_between(self.archived.through, self.scope.as_of) {
@@ -92,7 +97,7 @@ impl View {
             let is_read = History::visit(storage, &file, |instant, content| {
                 match content {
                     _ if !self.lacks(&instant) => {}
-                    // Archival has kept no metadata of some empty commits.
+                    // Some empty commits are archived without metadata.
                     [] if instant.action.is_commit() => {
                         self.apply(&instant, &CommitMetadata::default(), &name)?
                     }
@@ -107,7 +112,8 @@ impl View {
         Ok(None)
     }
 
-    /// Returns a file that has gone, if there is one.
+    /// Applies the instants that the view lacks. If a file is missing, it stops and returns that
+    /// file's path.
     async fn read_new_instants(
         &mut self,
         storage: &Storage,
@@ -129,8 +135,9 @@ impl View {
         Ok(None)
     }
 
-    /// The requested and completion times of the archived commits from `from` to `to`, and perhaps
-    /// of others. A commit counts as archived before its files have left the active timeline.
+    /// Maps the requested time of each archived commit from `from` to `to` to its completion time,
+    /// and may include other commits. The active timeline is read too, since a commit counts as
+    /// archived before its files are deleted there.
     pub async fn archived_commits(
         storage: &Storage,
         from: Option<InstantTime>,

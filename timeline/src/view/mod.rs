@@ -1,7 +1,7 @@
-//! The one definition of a table's live files: what its completed commits say, replayed.
+//! The file system view: a table's live files, found by replaying its completed commits.
 //!
-//! Folders are never listed. So a stray file is never data, a missing one is noticed, and the
-//! cost of a commit does not grow with the number of partitions.
+//! Data folders are never listed. So a stray file is never read as data, a missing file is noticed,
+//! and the cost of a commit does not grow with the number of partitions.
 
 mod cleaned;
 mod load;
@@ -27,7 +27,7 @@ type ByGroup<T> = BTreeMap<String, BTreeMap<FileId, T>>;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct View {
     partitions: ByGroup<FileSlice>,
-    /// Empty unless the scope asks for them.
+    /// The files that wait for the cleaner. It is empty unless the scope asks for them.
     old_files: ByGroup<Vec<OldFile>>,
     schema: Option<(InstantTime, Arc<str>)>,
     field_ids: Option<String>,
@@ -36,20 +36,20 @@ pub struct View {
     has_column_ids: bool,
     totals: Totals,
     archived: Archived,
-    /// The completion time of each commit that is not summed up in `archived`.
+    /// The completion time of each commit that is not summarised in `archived`.
     #[serde(skip)]
     commits: BTreeMap<InstantTime, InstantTime>,
-    /// Those of them that compacted or clustered.
+    /// The compactions and clusterings among `commits`.
     #[serde(skip)]
     services: BTreeSet<InstantTime>,
-    /// Those of them that only altered the schema.
+    /// The commits among `commits` that only altered the schema.
     #[serde(skip)]
     alterations: BTreeSet<InstantTime>,
     #[serde(skip)]
     cleans: BTreeSet<InstantTime>,
     #[serde(skip)]
     scope: Scope,
-    /// The first commit, as the later ones name it.
+    /// The table's first commit according to the notes of later commits.
     #[serde(skip)]
     named_first: Option<InstantTime>,
     /// The oldest instant that could still add files, at the last update.
@@ -57,12 +57,12 @@ pub struct View {
     oldest_pending: Option<InstantTime>,
 }
 
-/// What a view holds.
+/// Selects what a view includes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scope {
-    /// Only the instants requested up to this time.
+    /// Include only the instants that were requested up to this time.
     pub as_of: Option<InstantTime>,
-    /// Also the files that wait for the cleaner.
+    /// Whether to include the files that wait for the cleaner.
     pub has_old_files: bool,
 }
 
@@ -73,7 +73,8 @@ pub struct Totals {
     pub rows_changed: u64,
     /// Rows that went into files, by writers and services.
     pub rows_stored: u64,
-    /// Commits other than compactions, which leave every row in its group.
+    /// The number of commits that are not compactions. Compactions are left out because they move
+    /// no row to another group.
     #[serde(default)]
     pub writes: u64,
     /// Whether a writer has deleted or overwritten a row. A snapshot of format 1 cannot tell.
@@ -81,7 +82,8 @@ pub struct Totals {
     pub may_have_deleted: bool,
     /// The size of the live logs.
     pub log_bytes: u64,
-    /// A read as of an earlier instant lacks files that were cleaned.
+    /// The earliest instant as of which the table can be read. Files of earlier instants have been
+    /// cleaned.
     pub readable_from: Option<InstantTime>,
 }
 
@@ -111,13 +113,13 @@ impl View {
             && !self.cleans.contains(&instant.time)
     }
 
-    /// Takes in a completed file.
+    /// Applies the content of a completed commit or clean.
     fn read(&mut self, instant: &Instant, content: &[u8], name: &str) -> Result<()> {
         if instant.action != Action::Clean {
             return self.apply(instant, &commit_file::decode(name, content)?, name);
         }
         self.cleans.insert(instant.time);
-        // With a record that cannot be read, the next clean deletes those files once more.
+        // An unreadable record is harmless: the next clean just deletes the same files again.
         for (partition, names) in cleaned::deleted_files(name, content).unwrap_or_default() {
             let Some(groups) = self.old_files.get_mut(&partition) else { continue };
             for files in groups.values_mut() {
@@ -144,7 +146,7 @@ impl View {
                 let path = &stat.path;
                 return Err(error!(
                     Unsupported,
-                    "{name} lists {path}, which is no Parquet base file or log file. Use Java Hudi"
+                    "{name} lists {path}, which is not a Parquet base file or log file. Use Java Hudi"
                 ));
             };
             let file = LiveFile {
@@ -171,7 +173,7 @@ impl View {
                 self.replace(partition, id.as_str().into(), instant.time, completed);
             }
         }
-        // A service repeats the schema of the time it was planned, which may be outdated.
+        // A service's commit has the schema from when it was planned, which may be outdated.
         let newest_schema = self.schema.as_ref().map(|(time, _)| *time);
         let schema_time = if metadata.is_service() { InstantTime::default() } else { completed };
         if let Some(schema) = metadata.schema().filter(|_| newest_schema <= Some(schema_time)) {
@@ -221,7 +223,8 @@ impl View {
         self.retire(partition, id, displaced);
     }
 
-    /// A compaction can complete after an overwrite of its group, and does not revive it.
+    /// Adds a compaction's output as an old file. The compaction completed after its group was
+    /// overwritten, and must not bring the group back.
     fn add_to_replaced_group(&mut self, partition: &str, id: FileId, file: LiveFile) {
         let others = self.old_files.get(partition).and_then(|groups| groups.get(&id));
         let replaced = others.into_iter().flatten().find(|old| old.is_replaced);
@@ -232,7 +235,7 @@ impl View {
     fn replace(&mut self, partition: &str, id: FileId, by: InstantTime, at: InstantTime) {
         let Some(groups) = self.partitions.get_mut(partition) else { return };
         let Some(slice) = groups.remove(&id) else { return };
-        // A cleaner may now remove the folder, so it no longer counts as made.
+        // A cleaner may now remove the partition's folder, so the next write must create it again.
         if groups.is_empty() {
             self.partitions.remove(partition);
         }
@@ -249,7 +252,8 @@ impl View {
         }
     }
 
-    /// Sums up the commits up to `through`, so that memory does not grow with the table's age.
+    /// Replaces the commits up to `through` with a summary, so that memory does not grow with the
+    /// table's age.
     fn forget_through(&mut self, through: InstantTime) {
         for (&time, &completed) in self.commits.range(..=through) {
             let archived = &mut self.archived;
@@ -260,7 +264,7 @@ impl View {
                 (archived.last_service, archived.writes_since_service) = (Some(time), 0);
             }
         }
-        // A snapshot of format 1 has kept the positions that were removed.
+        // A snapshot of format 1 still has removed positions, as empty values.
         self.positions.retain(|_, position| !position.is_empty());
         self.commits.retain(|time, _| *time > through);
         self.alterations.retain(|time| *time > through);
@@ -273,7 +277,7 @@ impl View {
         each_group(&self.partitions)
     }
 
-    /// The files of each group that later ones have taken the place of.
+    /// The files of each group that have been replaced and not yet cleaned.
     pub fn old_files(&self) -> impl Iterator<Item = (&str, &FileId, &Vec<OldFile>)> {
         each_group(&self.old_files)
     }
@@ -298,7 +302,7 @@ impl View {
             .is_some_and(|slice| slice.files().any(|it| it.path == path))
     }
 
-    /// Whether a commit lists a file that is not cleaned. The scope must have old files.
+    /// Whether a file is committed and not yet cleaned. The scope must include old files.
     pub(crate) fn lists(&self, path: &str) -> bool {
         let mut old_files = group_of(&self.old_files, path).into_iter().flatten();
         self.is_live(path) || old_files.any(|old| old.file.path == path)
@@ -321,12 +325,12 @@ impl View {
         &self.commits
     }
 
-    /// The time up to which instants are only summed up.
+    /// The last archived instant. Only a summary is kept of the instants up to it.
     pub fn archived_through(&self) -> Option<InstantTime> {
         self.archived.through
     }
 
-    /// Whether a commit that is only summed up has completed after `time`.
+    /// Whether an archived commit completed after `time`.
     pub fn has_archived_after(&self, time: InstantTime) -> bool {
         self.archived.last_completed > Some(time)
     }
@@ -355,7 +359,7 @@ impl View {
         archived + self.commits.iter().filter(is_later_write).count() as u64
     }
 
-    /// How many writes have completed after `time`, unless some are only summed up.
+    /// How many writes have completed after `time`, or `None` if some of them are archived.
     pub fn writes_after(&self, time: InstantTime) -> Option<u64> {
         let later =
             self.commits.iter().filter(|(it, done)| **done > time && !self.services.contains(it));
@@ -381,7 +385,7 @@ impl View {
         self.alterations.contains(&commit)
     }
 
-    /// Where each source stands.
+    /// The position of each source.
     pub fn positions(&self) -> &Positions {
         &self.positions
     }

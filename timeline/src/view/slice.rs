@@ -8,9 +8,9 @@ use crate::{DataFileName, InstantTime, KeptDeletes, WriteStat};
 /// A committed data file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LiveFile {
-    /// Relative to the table.
+    /// Its path, relative to the table.
     pub path: String,
-    /// Its size, as its commit has it.
+    /// Its size in bytes, according to its commit.
     pub size: u64,
     /// Its rows, without deletes.
     pub rows: u64,
@@ -20,7 +20,7 @@ pub struct LiveFile {
     pub completed: InstantTime,
     /// Whether weir wrote it to a keyed table, and so sorted it by key.
     pub is_sorted: bool,
-    /// The deletes of a log. A snapshot of format 1 does not have their number.
+    /// The number of deletes in a log file. It is unknown in a snapshot of format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logged_deletes: Option<u64>,
     /// The deletes of a base file, if it keeps any.
@@ -54,16 +54,18 @@ impl LiveFile {
     }
 }
 
-/// A committed file that only reads of the past need, and that no cleaner has removed yet.
+/// A committed file that has been replaced and not yet cleaned. Only reads as of an earlier instant
+/// need it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OldFile {
     /// The file.
     pub file: LiveFile,
-    /// The instant that took its place.
+    /// The instant that replaced it.
     pub by: InstantTime,
     /// When that instant completed.
     pub at: InstantTime,
-    /// Its whole group was replaced, which Hudi's readers only know while that instant is active.
+    /// Whether its whole group was replaced. Hudi's readers know that only while the replace commit
+    /// is on the active timeline.
     pub is_replaced: bool,
 }
 
@@ -74,7 +76,8 @@ pub struct FileSlice {
     pub base: Option<LiveFile>,
     /// The logs that completed after the base file was requested, in merge order.
     pub logs: Vec<LiveFile>,
-    /// When the last write completed whose rows the base file has. A compaction is no write.
+    /// The completion time of the last write whose rows are in the base file. A compaction does not
+    /// count as a write.
     #[serde(default)]
     pub base_as_of: InstantTime,
 }
@@ -105,7 +108,7 @@ impl FileSlice {
         self.logs.iter().map(|file| file.size).sum()
     }
 
-    /// Returns the files that are no longer current, which may be the new one.
+    /// Adds a file, and returns the files that are now obsolete. The new file may be one of them.
     pub(crate) fn add(&mut self, file: LiveFile, is_log: bool) -> Vec<OldFile> {
         let base_instant = self.base.as_ref().map(|base| base.instant);
         let displaced = if is_log && base_instant <= Some(file.completed) {

@@ -16,10 +16,10 @@ pub(super) async fn times(storage: &Storage) -> Result<Vec<InstantTime>> {
     Ok(files.iter().filter_map(|file| file.path.strip_suffix(".json")?.parse().ok()).collect())
 }
 
-/// The latest snapshot that is of use to `scope`, or else an empty view.
+/// Reads the latest snapshot that fits `scope`. Returns an empty view if there is none.
 pub(super) async fn read(storage: &Storage, scope: Scope) -> Result<View> {
     let is_of_use = |time: &InstantTime| scope.as_of.is_none_or(|as_of| *time <= as_of);
-    // One that is gone was trimmed since the listing, so there is a later one.
+    // If the snapshot is gone, it was deleted after the listing, so list again to find a later one.
     while let Some(time) = times(storage).await?.into_iter().rfind(is_of_use) {
         let Some(content) = storage.get(&path(time)).await? else { continue };
         match from_versioned::<View>(&storage.absolute(&path(time)), &content) {

@@ -1,7 +1,7 @@
-//! Encodes the usual columns of short values: plain, or with a dictionary.
+//! A fast encoder for flat columns of numbers and short strings, either plain or with a dictionary.
 //!
-//! The library's writer spends more on such a value than the codec does: it compares each for the
-//! statistics, and counts references to each decimal.
+//! For such values, the `parquet` crate's writer takes longer than the compression does. It
+//! compares each value for the statistics, and updates a reference count for each decimal.
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanBufferBuilder};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
@@ -24,14 +24,14 @@ pub(super) struct Flat<'a> {
     pub(super) column: ColumnDescPtr,
     pub(super) arrays: &'a [ArrayRef],
     pub(super) repeats: Repeats,
-    /// 0 for a column that gets none.
+    /// The size limit of the dictionary, or 0 for no dictionary.
     pub(super) dictionary_bytes_max: usize,
 }
 
 type Group<'a, 'b> = &'a mut SerializedRowGroupWriter<'b, Vec<u8>>;
 
 impl Flat<'_> {
-    /// Says whether the column is one for this writer, and so has been appended.
+    /// Appends the column and returns true, or returns false if this encoder does not handle it.
     pub(super) fn append(&self, group: Group<'_, '_>) -> Result<bool> {
         if !matches!(self.encoding.compression, Compression::ZSTD(_))
             || self.arrays.iter().all(|array| array.null_count() == array.len())
@@ -65,7 +65,8 @@ impl Flat<'_> {
         for array in self.arrays.iter().map(binary) {
             longest = array.offsets().lengths().fold(longest, usize::max);
         }
-        // Statistics of longer text are cut, which is left to the library.
+        // The statistics of longer text must be truncated, so such columns are left to the
+        // `parquet` crate.
         if longest > Text::<8>::BYTES_MAX {
             return Ok(false);
         }
@@ -89,7 +90,7 @@ impl Flat<'_> {
         self.arrays.iter().filter(|it| it.null_count() < it.len()).map(valid).collect()
     }
 
-    /// There is at least one of `parts`, and none is empty.
+    /// There must be at least one part, and no part may be empty.
     fn write<V: Value, P: Values<V>>(
         &self,
         group: Group<'_, '_>,
@@ -135,7 +136,7 @@ impl Flat<'_> {
         self.column.type_length().max(0) as usize
     }
 
-    /// Nothing if it would be too large.
+    /// Builds the dictionary, or returns `None` if it would be too large.
     fn dictionary<V: Value>(&self, parts: &[impl Values<V>]) -> Option<Dictionary<V>> {
         let (table, entries, plain, indexes) = Default::default();
         let mut dictionary = Dictionary { table, entries, plain, indexes };
@@ -154,7 +155,7 @@ impl Flat<'_> {
         Some(dictionary)
     }
 
-    /// `put` adds the next so many values to a page.
+    /// Writes the data pages. `put` appends the given number of values to a page.
     fn pages(
         &self,
         chunk: &mut Chunk,
@@ -202,7 +203,7 @@ struct Dictionary<V> {
     table: HashTable<u16>,
     entries: Vec<V>,
     plain: Vec<u8>,
-    /// One for each row that is not null.
+    /// The dictionary index of each non-null row.
     indexes: Vec<u16>,
 }
 

@@ -1,4 +1,5 @@
-//! The library reads each column back, and would have given it the same statistics.
+//! Checks that the `parquet` crate reads each column back, and that it computes the same
+//! statistics.
 
 use std::sync::Arc;
 
@@ -18,7 +19,8 @@ use crate::{Codec, Encoding, TableSchema};
 
 type Summary = (Option<Vec<u8>>, Option<Vec<u8>>, Option<u64>);
 
-/// Writes in slices that begin at no byte of the nulls. Returns the statistics.
+/// Writes the values in slices that are not aligned to the bytes of the null bitmap. Returns the
+/// statistics.
 fn round_trip(values: &ArrayRef, codec: Codec) -> Summary {
     let field = Arc::new(Field::new("c", values.data_type().clone(), values.null_count() > 0));
     let table = TableSchema::for_new_table("t", &Schema::new(vec![field.clone()])).unwrap();
