@@ -2,13 +2,17 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use axum::extract::{Query, State};
 use axum::routing::post;
 use axum::{Json, Router};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use weir_storage::Result;
+use weir_table::TableSchema;
 use weir_timeline::{
     ErrorResponse, FileId, FileSlice, InstantTime, LiveFile, Marker, ServerClient,
 };
@@ -63,6 +67,23 @@ pub(crate) struct News {
     pub(crate) row_bytes: Option<f64>,
 }
 
+/// A table's schema on its way between processes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SchemaMessage {
+    avro: String,
+    field_ids: String,
+}
+
+impl SchemaMessage {
+    pub(crate) fn new(schema: &TableSchema) -> Self {
+        Self { avro: schema.avro(), field_ids: schema.field_ids() }
+    }
+
+    pub(crate) fn parse(&self) -> Result<TableSchema> {
+        TableSchema::from_avro(&self.avro)?.with_field_ids(Some(&self.field_ids))
+    }
+}
+
 #[async_trait]
 pub(crate) trait Control: Debug + Send + Sync {
     /// The instant of the checkpoint with this number; a run counts them from 0.
@@ -82,6 +103,15 @@ pub(crate) trait Control: Debug + Send + Sync {
 
     /// Returns once the marker is durable.
     async fn mark(&self, marker: Marker) -> Result<()>;
+
+    /// Waits while compaction is too far behind.
+    async fn wait_for_compaction(&self) -> Result<()>;
+
+    /// Waits until the job's rate limit lets this many more rows pass.
+    async fn admit(&self, rows: usize) -> Result<()>;
+
+    /// Merges `wanted` into the job's schema, and returns the result.
+    async fn evolve_schema(&self, wanted: &TableSchema) -> Result<TableSchema>;
 }
 
 /// For tasks in the coordinator's process. Their markers go to its server if it has one.
@@ -123,15 +153,35 @@ impl Control for Local {
             None => self.coordination.markers.create(marker).await.map(drop),
         }
     }
+
+    async fn wait_for_compaction(&self) -> Result<()> {
+        self.coordination.signals.room().await;
+        Ok(())
+    }
+
+    async fn admit(&self, rows: usize) -> Result<()> {
+        self.coordination.admit(rows).await
+    }
+
+    async fn evolve_schema(&self, wanted: &TableSchema) -> Result<TableSchema> {
+        self.coordination.evolve_schema(wanted)
+    }
 }
 
 /// For tasks in other processes.
 #[derive(Debug)]
-pub(crate) struct Remote(pub(crate) ServerClient);
+pub(crate) struct Remote {
+    client: ServerClient,
+    next_backlog_poll: Mutex<Instant>,
+}
+
+/// How often a busy task asks whether compaction is too far behind.
+const BACKLOG_POLL: Duration = Duration::from_millis(500);
 
 const ENLIST: &str = "/v1/weir/enlist";
 const ADMIT: &str = "/v1/weir/admit";
 const BACKLOG: &str = "/v1/weir/backlog";
+const EVOLVE_SCHEMA: &str = "/v1/weir/evolve-schema";
 const INSTANT: &str = "/v1/weir/instant";
 const LOOK_UP: &str = "/v1/weir/look-up";
 const SLICE: &str = "/v1/weir/slice";
@@ -140,50 +190,60 @@ const FOLLOWS: &str = "/v1/weir/follows";
 const NEWS: &str = "/v1/weir/news";
 
 impl Remote {
-    /// Claims a task's number, which only one attempt can.
-    pub(crate) async fn enlist(&self, task: usize) -> Result<()> {
-        self.0.post(ENLIST, &[("number", task.to_string())]).await
-    }
-
-    /// Waits until the job's rate limit lets `rows` more pass.
-    pub(crate) async fn admit(&self, rows: usize) -> Result<()> {
-        self.0.post(ADMIT, &[("number", rows.to_string())]).await
-    }
-
-    /// Whether rows must wait for compaction.
-    pub(crate) async fn pushes_back(&self) -> Result<bool> {
-        self.0.post(BACKLOG, &[]).await
+    /// Claims the number of a task or an assigner, which only one attempt can do.
+    pub(crate) async fn join(client: ServerClient, number: usize) -> Result<Self> {
+        client.post::<()>(ENLIST, &[("number", number.to_string())]).await?;
+        Ok(Self { client, next_backlog_poll: Instant::now().into() })
     }
 }
 
 #[async_trait]
 impl Control for Remote {
     async fn instant(&self, checkpoint: u64) -> Result<Grant> {
-        self.0.post(INSTANT, &[("number", checkpoint.to_string())]).await
+        self.client.post(INSTANT, &[("number", checkpoint.to_string())]).await
     }
 
     async fn look_up(&self, group: &GroupKey) -> Result<Lookup> {
-        self.0.post_json(LOOK_UP, group).await
+        self.client.post_json(LOOK_UP, group).await
     }
 
     async fn slice(&self, group: &GroupKey) -> Result<(FileSlice, InstantTime)> {
-        self.0.post_json(SLICE, group).await
+        self.client.post_json(SLICE, group).await
     }
 
     async fn groups(&self) -> Result<Listing> {
-        self.0.post(GROUPS, &[]).await
+        self.client.post(GROUPS, &[]).await
     }
 
     async fn follows(&self, stamp: Stamp) -> Result<bool> {
-        self.0.post_json(FOLLOWS, &stamp).await
+        self.client.post_json(FOLLOWS, &stamp).await
     }
 
     async fn news(&self, checkpoints: u64) -> Result<News> {
-        self.0.post(NEWS, &[("number", checkpoints.to_string())]).await
+        self.client.post(NEWS, &[("number", checkpoints.to_string())]).await
     }
 
     async fn mark(&self, marker: Marker) -> Result<()> {
-        self.0.create_marker(&marker).await
+        self.client.create_marker(&marker).await
+    }
+
+    async fn wait_for_compaction(&self) -> Result<()> {
+        if Instant::now() >= *self.next_backlog_poll.lock() {
+            while self.client.post(BACKLOG, &[]).await? {
+                tokio::time::sleep(BACKLOG_POLL).await;
+            }
+            *self.next_backlog_poll.lock() = Instant::now() + BACKLOG_POLL;
+        }
+        Ok(())
+    }
+
+    async fn admit(&self, rows: usize) -> Result<()> {
+        self.client.post(ADMIT, &[("number", rows.to_string())]).await
+    }
+
+    async fn evolve_schema(&self, wanted: &TableSchema) -> Result<TableSchema> {
+        let wanted = SchemaMessage::new(wanted);
+        self.client.post_json::<SchemaMessage>(EVOLVE_SCHEMA, &wanted).await?.parse()
     }
 }
 
@@ -214,7 +274,12 @@ pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
     };
     let news =
         async |State(shared): Shared, Query(asked): Query<Number>| Json(shared.news(asked.number));
+    let evolve_schema = async |State(shared): Shared, Json(wanted): Json<SchemaMessage>| {
+        let merged = wanted.parse().and_then(|wanted| shared.evolve_schema(&wanted));
+        merged.map(|merged| Json(SchemaMessage::new(&merged))).map_err(ErrorResponse)
+    };
     Router::new()
+        .route(EVOLVE_SCHEMA, post(evolve_schema))
         .route(ENLIST, post(enlist))
         .route(ADMIT, post(admit))
         .route(BACKLOG, post(async |State(shared): Shared| Json(shared.signals.pushes_back())))

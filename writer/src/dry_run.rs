@@ -127,13 +127,11 @@ impl DryRun {
 
     /// Refuses a batch that a sink would refuse, and notes its keys, which may spill to local disk.
     pub async fn check(&mut self, batch: &RecordBatch) -> Result<()> {
-        if self.plan.settings.evolves
-            && let Some((plan, changes)) = self.plan.widened(batch.schema_ref().fields())?
-        {
+        let (routed, changes) = self.router.check(batch)?;
+        if !changes.is_empty() {
             tracing::info!("the schema would change: {}", changes.join(", "));
-            (self.router, self.plan) = (Router::new(plan.clone())?, plan);
+            self.plan = self.router.plan().clone();
         }
-        let routed = self.router.check(batch)?;
         if !self.is_keyed() {
             return Ok(());
         }

@@ -37,9 +37,16 @@ impl Failure {
         }
     }
 
-    /// Fails the sink if a write ends half way, since nobody then knows which rows were taken.
-    pub(crate) fn unless_finished(&self) -> Unfinished {
-        Unfinished(Some(self.clone()))
+    /// Runs a write. If that fails or is cancelled, the whole sink fails, because nobody knows which
+    /// of its rows were taken.
+    pub(crate) async fn unless_finished(
+        &self,
+        write: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let mut unfinished = Unfinished(Some(self));
+        let outcome = write.await;
+        unfinished.0 = None;
+        outcome.map_err(|error| self.set(error))
     }
 
     /// Runs `work` until it ends or the sink fails.
@@ -62,16 +69,10 @@ impl Drop for StopOnDrop {
     }
 }
 
-/// A write that is under way.
-pub(crate) struct Unfinished(Option<Failure>);
+/// Fails the sink if it is dropped in the middle of a write.
+struct Unfinished<'a>(Option<&'a Failure>);
 
-impl Unfinished {
-    pub(crate) fn finish(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Unfinished {
+impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         if let Some(failure) = &self.0 {
             failure.set(error!(

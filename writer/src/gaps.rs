@@ -1,28 +1,45 @@
-//! Upserts that leave some columns as they are stored: those whose input lacks the columns, and
-//! Debezium's for large values that have not changed.
+//! The column masks of partial rows. A mask names the columns that an upsert leaves unchanged.
+//!
+//! A row does not carry its mask. Its [`Kind`] holds the mask's number in a registry, of which each
+//! process has its own.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::{Array, RecordBatch, StringArray, UInt16Array};
 use parking_lot::Mutex;
-use weir_storage::{Result, error};
+use serde::{Deserialize, Serialize};
+use weir_storage::{Error, Result, error};
 use weir_table::{KIND, Kind, Tally, with_column};
 
 use crate::plan::Plan;
 
-/// Each set of unchanged columns that a sink has met, in the order of their shapes.
+/// Numbers the masks that a process has seen. A mask is a comma-separated list of column names.
 #[derive(Debug, Default)]
 pub(crate) struct Gaps {
-    shapes: Mutex<HashMap<String, usize>>,
-    /// Whether some row has named unchanged columns of its own.
-    has_unchanged_values: AtomicBool,
+    masks: Mutex<Numbered>,
+    /// Whether any row has had a mask of its own, as opposed to one for its whole batch.
+    has_row_masks: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+struct Numbered {
+    by_number: Vec<String>,
+    numbers: HashMap<String, usize>,
+}
+
+/// The masks that one batch uses, which travel with it to another process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ExportedMasks {
+    by_number: BTreeMap<usize, String>,
+    has_row_masks: bool,
 }
 
 impl Gaps {
-    /// Makes the upserts that have `unchanged` columns partial.
+    /// Gives each upsert its own mask. One with a null in `unchanged` stays a whole row.
     pub(crate) fn mark(&self, rows: RecordBatch, unchanged: &StringArray) -> Result<RecordBatch> {
-        self.has_unchanged_values.store(true, Relaxed);
+        self.has_row_masks.store(true, Relaxed);
         let kinds = Kind::of(&rows).enumerate().map(|(row, kind)| {
             let is_partial = kind == Kind::UPSERT && unchanged.is_valid(row);
             if is_partial { self.kind(unchanged.value(row)) } else { Ok(kind) }.map(|kind| kind.0)
@@ -31,25 +48,58 @@ impl Gaps {
         with_column(rows, KIND, kinds)
     }
 
-    /// Makes all upserts partial, with the same `missing` columns.
+    /// Adds the `missing` columns to the mask of every upsert.
     pub(crate) fn mark_all(&self, rows: RecordBatch, missing: &str) -> Result<RecordBatch> {
-        let partial = self.kind(missing)?;
-        let kinds =
-            Kind::of(&rows).map(|kind| if kind.is(Kind::DELETE) { kind.0 } else { partial.0 });
-        let kinds = UInt16Array::from_iter_values(kinds);
-        with_column(rows, KIND, kinds)
+        map_kinds(rows, |kind| match kind.shape() {
+            _ if kind.is(Kind::DELETE) => Ok(kind),
+            None => self.kind(missing),
+            Some(number) => {
+                let both = format!("{},{missing}", self.masks.lock().by_number[number]);
+                self.kind(&both)
+            }
+        })
     }
 
-    /// How many of a merge's unfilled rows have lost a value. None has if the input only lacks
-    /// columns, since a new key then simply has no value there.
+    pub(crate) fn export(&self, rows: &RecordBatch) -> ExportedMasks {
+        let used: BTreeSet<_> = Kind::of(rows).filter_map(Kind::shape).collect();
+        let masks = &self.masks.lock().by_number;
+        ExportedMasks {
+            by_number: used.into_iter().map(|number| (number, masks[number].clone())).collect(),
+            has_row_masks: self.has_row_masks.load(Relaxed),
+        }
+    }
+
+    /// Renumbers the masks of rows that come from another process.
+    pub(crate) fn import(&self, rows: RecordBatch, masks: &ExportedMasks) -> Result<RecordBatch> {
+        self.has_row_masks.fetch_or(masks.has_row_masks, Relaxed);
+        map_kinds(rows, |kind| match kind.shape().map(|number| masks.by_number.get(&number)) {
+            None => Ok(kind),
+            Some(mask) => self.kind(mask.ok_or_else(|| Error::internal("a row lacks its mask"))?),
+        })
+    }
+
+    /// Counts the rows of a merge that found no older row to take an unchanged value from. This is
+    /// no loss if whole batches lack a column, because a new key then simply has no value there.
     pub(crate) fn lost_values(&self, tally: Tally) -> u64 {
-        if self.has_unchanged_values.load(Relaxed) { tally.unfilled } else { 0 }
+        if self.has_row_masks.load(Relaxed) { tally.unfilled } else { 0 }
     }
 
-    fn kind(&self, unchanged: &str) -> Result<Kind> {
-        let mut shapes = self.shapes.lock();
-        let next = shapes.len();
-        Kind::partial(*shapes.entry(unchanged.to_owned()).or_insert(next)).ok_or_else(|| {
+    /// For each mask in the order of their numbers, whether its rows set each column of the table.
+    pub(crate) fn shapes(&self, plan: &Plan) -> Vec<Vec<bool>> {
+        let columns_set = |mask: &String| {
+            let is_set = |name: &String| !mask.split(',').any(|it| it.eq_ignore_ascii_case(name));
+            plan.schema.arrow().fields().iter().map(|field| is_set(field.name())).collect()
+        };
+        self.masks.lock().by_number.iter().map(columns_set).collect()
+    }
+
+    fn kind(&self, mask: &str) -> Result<Kind> {
+        let Numbered { by_number, numbers } = &mut *self.masks.lock();
+        let number = *numbers.entry(mask.to_owned()).or_insert_with(|| {
+            by_number.push(mask.to_owned());
+            by_number.len() - 1
+        });
+        Kind::partial(number).ok_or_else(|| {
             error!(
                 Unsupported,
                 "rows leave over 4,000 different sets of columns unchanged. Run again. If they come \
@@ -57,16 +107,15 @@ impl Gaps {
             )
         })
     }
+}
 
-    /// For each shape, whether its rows have each column of the plan.
-    pub(crate) fn shapes(&self, plan: &Plan) -> Vec<Vec<bool>> {
-        let known = self.shapes.lock();
-        let mut shapes = vec![Vec::new(); known.len()];
-        for (unchanged, shape) in known.iter() {
-            let fields = plan.schema.arrow().fields().iter();
-            let has = |name: &String| !unchanged.split(',').any(|it| it.eq_ignore_ascii_case(name));
-            shapes[*shape] = fields.map(|field| has(field.name())).collect();
-        }
-        shapes
-    }
+/// Replaces each row's kind, and calls `map` only once for each distinct kind.
+fn map_kinds(rows: RecordBatch, map: impl Fn(Kind) -> Result<Kind>) -> Result<RecordBatch> {
+    let mut mapped = BTreeMap::new();
+    let kinds = Kind::of(&rows).map(|kind| match mapped.entry(kind.0) {
+        Entry::Occupied(known) => Ok(*known.get()),
+        Entry::Vacant(new) => Ok(*new.insert(map(kind)?.0)),
+    });
+    let kinds = UInt16Array::from(kinds.collect::<Result<Vec<_>>>()?);
+    with_column(rows, KIND, kinds)
 }

@@ -35,10 +35,12 @@ mod cluster;
 mod control;
 mod coordinator;
 mod dry_run;
+mod environment;
 mod failure;
 mod gaps;
 mod handle;
 mod index;
+mod intake;
 #[doc(hidden)]
 pub mod internal;
 pub mod maintenance;

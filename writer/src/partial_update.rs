@@ -47,6 +47,10 @@ impl PartialUpdate {
         Self(ColumnMask::PerRow(rows.into_iter().map(joined).collect()))
     }
 
+    pub(crate) fn is_per_row(&self) -> bool {
+        matches!(self.0, ColumnMask::PerRow(_))
+    }
+
     /// Fails unless this fits the batch, and names only columns that a row can do without.
     pub(crate) fn check(&self, batch: &RecordBatch, plan: &Plan) -> Result<()> {
         let sets: BTreeSet<_> = match &self.0 {

@@ -1,11 +1,15 @@
 //! All that the parts of one sink agree on: the table, its schema and the options.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Fields};
 use weir_storage::{Error, Result, fail};
-use weir_table::options::{Operation, Settings, TableType};
-use weir_table::{BlockFormat, Layout, TableConfig, TableSchema, find_columns};
+use weir_table::options::{MissingColumns, Operation, Settings, TableType};
+use weir_table::{
+    BlockFormat, DELETE_FLAG, Layout, TableConfig, TableSchema, column_name, find_columns,
+};
 
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -95,8 +99,36 @@ impl Plan {
         else {
             return Ok(None);
         };
-        let sizes = (self.tasks, self.task_bytes);
-        Ok(Some((Self::new(self.settings.clone(), self.table.clone(), schema, sizes)?, changes)))
+        Ok(Some((self.with_schema(schema)?, changes)))
+    }
+
+    pub(crate) fn with_schema(&self, schema: TableSchema) -> Result<Arc<Self>> {
+        Self::new(self.settings.clone(), self.table.clone(), schema, (self.tasks, self.task_bytes))
+    }
+
+    /// The columns that the batch's upserts leave as they are stored, with commas between.
+    pub(crate) fn missing_columns(&self, batch: &RecordBatch) -> Option<String> {
+        let table = &self.table;
+        if !table.is_keyed() || self.settings.missing_columns == MissingColumns::Null {
+            return None;
+        }
+        let mut absent = self.absent_columns(batch);
+        absent.retain(|name| !table.is_derived(name) && *name != DELETE_FLAG);
+        (!absent.is_empty()).then(|| absent.join(","))
+    }
+
+    /// The table's columns that the batch does not have.
+    pub(crate) fn absent_columns(&self, batch: &RecordBatch) -> Vec<&str> {
+        let (given, fields) = (batch.schema_ref().fields(), self.schema.arrow().fields());
+        if fields.len() <= given.len()
+            && fields.iter().zip(given).all(|(a, b)| a.name() == b.name())
+        {
+            return Vec::new();
+        }
+        let given: HashSet<_> =
+            given.iter().map(|field| column_name(field.name()).to_lowercase()).collect();
+        let names = fields.iter().map(|field| field.name().as_str());
+        names.filter(|name| !given.contains(&name.to_lowercase())).collect()
     }
 
     /// Files and blocks end between row groups, which must so be no larger than this.

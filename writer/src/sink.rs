@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Fields, SchemaRef};
-use futures::{FutureExt, TryStreamExt};
-use weir_storage::{Clock, Error, Ids, Result, error};
+use arrow::datatypes::SchemaRef;
+use weir_storage::{Error, Result, error};
 use weir_timeline::{Positions, ServerClient};
 
 use crate::coordinator::running::Running;
-use crate::gaps::Gaps;
+use crate::environment::Environment;
 use crate::index::{Assigner, Progress, Setting};
-use crate::partial_update::{ColumnMask, PartialUpdate};
-use crate::router::{Routed, Router};
+use crate::intake::Intake;
+use crate::partial_update::PartialUpdate;
+use crate::router::Router;
 use crate::signals::ServiceSignals;
 use crate::task::{Context, Resources, Tasks};
-use crate::{Handle, Pending, SinkBuilder, Stats, control, rate};
+use crate::{Handle, Pending, SinkBuilder, Stats, control};
 
 /// Writes rows to one Hudi table, each exactly once.
 ///
@@ -29,15 +29,9 @@ use crate::{Handle, Pending, SinkBuilder, Stats, control, rate};
 #[derive(Debug)]
 pub struct Sink {
     router: Router,
-    /// The columns of the last batch, which add nothing to the schema.
-    last_columns: Fields,
-    gaps: Arc<Gaps>,
-    assigner: Option<Assigner>,
-    tasks: Tasks,
+    intake: Intake,
     coordinator: Running,
     rows_since_checkpoint: usize,
-    is_throttled: bool,
-    waits_for_compaction: bool,
 }
 
 impl Sink {
@@ -48,12 +42,11 @@ impl Sink {
 
     pub(crate) async fn start(
         coordinator: Running,
-        (ids, clock): (Arc<dyn Ids>, Arc<dyn Clock>),
+        environment: &Environment,
         resources: Resources,
         progress: Option<Progress>,
     ) -> Result<Self> {
         let (plan, storage) = (coordinator.plan().clone(), coordinator.storage().clone());
-        let gaps = Arc::<Gaps>::default();
         let parts = async {
             let server = coordinator
                 .address()
@@ -61,37 +54,27 @@ impl Sink {
                 .transpose()?;
             let control =
                 Arc::new(control::Local { coordination: coordinator.coordination.clone(), server });
-            let context = Context {
-                plan: plan.clone(),
-                storage,
-                control,
-                ids,
-                failure: coordinator.failure().clone(),
-                gaps: gaps.clone(),
-            };
+            let failure = coordinator.failure().clone();
+            let context = Context::new(plan.clone(), storage, control, environment, failure);
             let lent = resources.runtime.clone();
             let tasks = Tasks::start(&context, 0..plan.tasks, resources)?;
-            let setting =
-                Setting { context, clock, shard: (0, 1), progress, flushes: Arc::default() };
-            let assigner = if plan.table.has_state_index() {
-                Some(Assigner::open(setting, lent).await?)
-            } else {
-                None
+            let setting = Setting {
+                context: context.clone(),
+                shard: (0, 1),
+                has_remote_tasks: false,
+                progress,
+                flushes: Arc::default(),
             };
-            Ok((Router::new(plan.clone())?, assigner, tasks))
+            let assigner = match plan.table.has_state_index() {
+                true => Some(Assigner::open(setting, lent).await?),
+                false => None,
+            };
+            Ok((Router::new(plan.clone())?, Intake::new(context, assigner, Some(tasks))))
         };
         match parts.await {
-            Ok((router, assigner, tasks)) => Ok(Self {
-                router,
-                assigner,
-                last_columns: Fields::empty(),
-                gaps,
-                tasks,
-                coordinator,
-                rows_since_checkpoint: 0,
-                is_throttled: true,
-                waits_for_compaction: true,
-            }),
+            Ok((router, intake)) => {
+                Ok(Self { router, intake, coordinator, rows_since_checkpoint: 0 })
+            }
             Err(error) => Err(coordinator.give_up(error).await),
         }
     }
@@ -121,8 +104,7 @@ impl Sink {
     /// Waits while memory is spent, the rate limit holds rows back, or compaction is too far behind.
     /// Cancelling it fails the sink.
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let coordination = self.coordinator.coordination.clone();
-        coordination.fence.explained(self.take_in(batch, None)).await
+        self.write_rows(batch, None).await
     }
 
     /// As [`Self::write`], for upserts that leave the columns that `partial` names as they are stored.
@@ -131,55 +113,26 @@ impl Sink {
         batch: &RecordBatch,
         partial: &PartialUpdate,
     ) -> Result<()> {
-        partial.check(batch, self.router.plan())?;
-        let coordination = self.coordinator.coordination.clone();
-        coordination.fence.explained(self.take_in(batch, Some(partial))).await
+        self.write_rows(batch, Some(partial)).await
     }
 
-    async fn take_in(
+    async fn write_rows(
         &mut self,
         batch: &RecordBatch,
         partial: Option<&PartialUpdate>,
     ) -> Result<()> {
-        self.coordinator.failure().check()?;
-        let (routed, lacks_columns) = self.check(batch, partial).await?;
-        if self.waits_for_compaction {
-            let room = self.coordinator.coordination.signals.room().map(Ok);
-            self.coordinator.failure().or(room).await?;
-        }
-        let step_rows = rate::step_rows(self.coordinator.plan().settings.rate_limit)
-            .filter(|_| self.is_throttled);
-        let unfinished = self.coordinator.failure().unless_finished();
-        let routed = self.router.combine(routed)?;
-        for piece in routed.pieces(step_rows.unwrap_or(usize::MAX), self.tasks.piece_bytes()) {
-            if step_rows.is_some() {
-                self.coordinator.coordination.admit(piece.rows.num_rows()).await?;
-            }
-            self.send(piece).await?;
-            if self.assigner.as_ref().is_some_and(Assigner::holds_enough) {
-                self.settle_moves().await?;
-            }
-        }
-        // No row may be held when a checkpoint begins, which it can do at any time.
-        if lacks_columns {
-            self.settle_moves().await?;
-        }
-        unfinished.finish();
-        self.rows_since_checkpoint += batch.num_rows();
-        Ok(())
-    }
-
-    async fn send(&mut self, mut routed: Routed) -> Result<()> {
-        if let Some(assigner) = &mut self.assigner {
-            routed = assigner
-                .assign(routed)
-                .await
-                .map_err(|error| self.coordinator.failure().set(error))?;
-        }
-        for (task, rows) in self.router.split(&routed)? {
-            self.tasks.write(task, rows).await?;
-        }
-        Ok(())
+        let coordination = self.coordinator.coordination.clone();
+        let write = async {
+            coordination.failure.check()?;
+            let routed = self.router.route(batch, partial, &self.intake.context().gaps)?;
+            // The host may begin a checkpoint at any time, unless it has promised to settle first.
+            let must_settle =
+                !partial.is_some_and(PartialUpdate::is_per_row) && routed.has_partial_rows();
+            self.intake.write(routed, false).await?;
+            self.rows_since_checkpoint += batch.num_rows();
+            if must_settle { self.intake.settle_moves().await } else { Ok(()) }
+        };
+        coordination.fence.explained(write).await
     }
 
     /// Call this before a checkpoint if rows were written with [`PartialUpdate::per_row`]. A checkpoint
@@ -188,29 +141,7 @@ impl Sink {
     /// A partial row that changes its partition needs the values of its old row. Such rows wait until
     /// this call, so that each file group is read once for many of them. Cancelling it fails the sink.
     pub async fn settle_moves(&mut self) -> Result<()> {
-        let (failure, unfinished) =
-            (self.coordinator.failure().clone(), self.coordinator.failure().unless_finished());
-        while let Some((moving, later)) =
-            self.assigner.as_mut().filter(|it| it.holds_rows()).map(Assigner::take_held)
-        {
-            let fill = |(group, rows): (_, Vec<Routed>)| {
-                self.tasks.fill(group, rows.into_iter().map(|it| it.rows).collect())
-            };
-            for filling in moving.into_iter().map(fill).collect::<Vec<_>>() {
-                let (mut filled, unfilled) = filling.await?;
-                self.assigner.iter_mut().for_each(|assigner| assigner.count_unfilled(unfilled));
-                while let Some(rows) =
-                    filled.try_next().await.map_err(|error| failure.set(error))?
-                {
-                    self.send(self.router.by_partition(rows)?).await?;
-                }
-            }
-            for routed in later {
-                self.send(routed).await?;
-            }
-        }
-        unfinished.finish();
-        Ok(())
+        self.intake.settle_moves().await
     }
 
     /// The keys that have each had a tenth of the rows or more, with their shares.
@@ -247,13 +178,13 @@ impl Sink {
     /// Ignores `write.rate.limit` from now on, so that a host that is stopping can quickly write the rows
     /// that it cannot read again.
     pub fn lift_rate_limit(&mut self) {
-        self.is_throttled = false;
+        self.intake.obeys_rate_limit = false;
     }
 
     /// Hands the wait for compaction to the host. [`Self::write`] then no longer waits for it, so the
     /// host awaits [`ServiceSignals::room`] before it reads more rows, and can commit meanwhile.
     pub fn take_signals(&mut self) -> ServiceSignals {
-        self.waits_for_compaction = false;
+        self.intake.waits_for_compaction = false;
         ServiceSignals(self.coordinator.coordination.signals.clone())
     }
 
@@ -284,8 +215,7 @@ impl Sink {
                 "the sink was closed with {rows} row(s) that no checkpoint holds, which are dropped"
             )),
         });
-        self.tasks.stop().await;
-        let kept = keep_index(self.assigner).await;
+        let kept = self.intake.close().await;
         match settled {
             Ok(()) => {
                 self.coordinator.close(cut_short).await.and_then(|stats| kept.map(|()| stats))
@@ -297,72 +227,13 @@ impl Sink {
     /// Rolls back all that is neither committed nor prepared, and lets the table go. After an
     /// error the next run does that.
     pub async fn abort(self) -> Result<Stats> {
-        self.tasks.stop().await;
-        let _the_next_run_reads_the_table = keep_index(self.assigner).await;
+        // If the index cannot be saved, the next run rebuilds it from the table.
+        let _ = self.intake.close().await;
         self.coordinator.abort().await
-    }
-
-    /// Refuses the batch, or takes up what it adds to the schema. Also says whether its upserts
-    /// keep the stored values of columns that it lacks.
-    async fn check(
-        &mut self,
-        batch: &RecordBatch,
-        partial: Option<&PartialUpdate>,
-    ) -> Result<(Routed, bool)> {
-        let (plan, columns) = (self.router.plan(), batch.schema_ref().fields());
-        let may_grow = plan.settings.evolves && *columns != self.last_columns;
-        let mut routed = match may_grow.then(|| plan.widened(columns)).transpose()?.flatten() {
-            None => self.router.check(batch)?,
-            Some((plan, changes)) => {
-                let router = Router::new(plan.clone())?;
-                let routed = router.check(batch)?;
-                self.settle_moves().await?;
-                self.assigner.iter_mut().for_each(|assigner| assigner.take_up(&plan));
-                tracing::info!("the schema changes: {}", changes.join(", "));
-                self.coordinator.coordination.take_up(plan.schema.clone());
-                self.tasks.take_up(&plan);
-                self.router = router;
-                routed
-            }
-        };
-        self.last_columns = columns.clone();
-        let missing = match partial.map(|partial| &partial.0) {
-            _ if !self.router.plan().table.is_keyed() => None,
-            None => self.router.missing_columns(batch),
-            Some(ColumnMask::None) => None,
-            Some(ColumnMask::AllRows(columns)) => Some(columns.clone()),
-            Some(ColumnMask::PerRow(rows)) => {
-                routed.rows = self.gaps.mark(routed.rows, rows)?;
-                None
-            }
-        };
-        if let Some(missing) = &missing {
-            routed.rows = self.gaps.mark_all(routed.rows, missing)?;
-        }
-        Ok((routed, missing.is_some()))
     }
 
     fn end_checkpoint(&mut self, positions: Positions, is_kept: bool) -> Pending<Handle> {
         self.rows_since_checkpoint = 0;
-        if self.assigner.as_ref().is_some_and(Assigner::holds_rows) {
-            self.coordinator.failure().set(error!(
-                InvalidOptions,
-                "a checkpoint began while partial rows waited. Call `Sink::settle_moves` first"
-            ));
-        }
-        let (counted, flushing) =
-            self.assigner.as_mut().map(|it| (it.barrier(), it.flushing())).unzip();
-        let reports = self.tasks.barrier().map(move |reports| {
-            drop(flushing);
-            reports.map(|reports| reports.into_iter().chain(counted).collect())
-        });
-        self.coordinator.prepare(reports, positions, is_kept)
-    }
-}
-
-async fn keep_index(assigner: Option<Assigner>) -> Result<()> {
-    match assigner {
-        Some(assigner) => assigner.close().await,
-        None => Ok(()),
+        self.coordinator.prepare(self.intake.barrier(), positions, is_kept)
     }
 }

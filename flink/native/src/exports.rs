@@ -170,9 +170,9 @@ extern "system" fn Java_weir_flink_Native_open<'l>(
     call(&mut env, |env| {
         parts::open(|runtime, scope| {
             let (ticket, number) = (ticket(env, &given)?, number as usize);
-            let (store, folder) =
-                (options(env, &pairs)?.store()?, Some(folder.try_to_string(env)?));
-            let host = Host { store, memory_bytes: memory_bytes as usize, folder, scope };
+            let host = Host::new(memory_bytes as usize).metrics_scope(scope);
+            let host = host.local_dir(folder.try_to_string(env)?);
+            let host = options(env, &pairs)?.store()?.into_iter().fold(host, Host::store);
             Ok(match role.try_to_string(env)?.as_str() {
                 "COMMIT" => Part::Keeper(Keeper::new(&ticket, host)?.into()),
                 "SERVICES" => Part::Worker(Worker::start(&ticket, number, host)?.into()),

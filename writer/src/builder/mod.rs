@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
-use weir_storage::{Clock, Ids, RandomIds, Result, SystemClock};
+use weir_storage::{Clock, Ids, Result};
 use weir_table::{MemoryPool, Table, TableBuilder};
-use weir_timeline::{Claim, CommitterSettings, TableContext, open_storage};
+use weir_timeline::{Claim, CommitterSettings};
 
 use crate::coordinator::running::{Running, Wiring};
 use crate::dry_run::DryRun;
+use crate::environment::Environment;
 use crate::index::Progress;
 use crate::maintenance::{Maintenance, MaintenanceBuilder};
 use crate::memory::{self, Budget, PROCESS_BYTES};
@@ -35,12 +36,9 @@ pub struct SinkBuilder {
     schema: Option<GivenSchema>,
     restored: Vec<Handle>,
     take_over: bool,
-    store: Option<Arc<dyn ObjectStore>>,
-    clock: Arc<dyn Clock>,
-    ids: Arc<dyn Ids>,
+    pub(crate) environment: Environment,
     resources: Resources,
     progress: Option<Progress>,
-    scope: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -57,12 +55,9 @@ impl SinkBuilder {
             schema: None,
             restored: Vec::new(),
             take_over: false,
-            store: None,
-            clock: Arc::new(SystemClock),
-            ids: Arc::new(RandomIds),
+            environment: Environment::default(),
             resources: Resources::default(),
             progress: None,
-            scope: None,
         }
     }
 
@@ -97,18 +92,21 @@ impl SinkBuilder {
     }
 
     /// Writes through this store. The location is then a URL, whose path is the table's in the store.
-    pub fn store(self, store: Arc<dyn ObjectStore>) -> Self {
-        Self { store: Some(store), ..self }
+    pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
+        self.environment.store = Some(store);
+        self
     }
 
     /// Takes instant times from this clock.
-    pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
-        Self { clock, ..self }
+    pub fn clock(mut self, clock: Arc<dyn Clock>) -> Self {
+        self.environment.clock = clock;
+        self
     }
 
     /// Takes ids from this source.
-    pub fn ids(self, ids: Arc<dyn Ids>) -> Self {
-        Self { ids, ..self }
+    pub fn ids(mut self, ids: Arc<dyn Ids>) -> Self {
+        self.environment.ids = ids;
+        self
     }
 
     /// Reserves memory from the host's pool, under `write.buffer.memory.type=MANAGED`.
@@ -134,23 +132,18 @@ impl SinkBuilder {
     /// A new table appears with its first rows, or when the sink is closed. Safe to call again
     /// after an error or a cancellation.
     pub async fn open(self) -> Result<Sink> {
-        let (world, resources, progress) =
-            ((self.ids.clone(), self.clock.clone()), self.resources.clone(), self.progress.clone());
-        Sink::start(self.start(Wiring::OneProcess).await?, world, resources, progress).await
+        let running = self.start(Wiring::OneProcess).await?;
+        Sink::start(running, &self.environment, self.resources, self.progress).await
     }
 
     /// As [`Self::open`], but for tasks that run in other processes.
     pub async fn open_coordinator(self) -> Result<Coordinator> {
-        let running = self.clone().start(Wiring::Parts).await?;
+        let running = self.start(Wiring::Parts).await?;
         Ok(Coordinator::new(self.ticket(&running), running))
     }
 
     pub(crate) fn ticket(&self, running: &Running) -> Ticket {
         Ticket::new(running, &self.location, options::declared_only(&self.options))
-    }
-
-    pub(crate) fn scope(self, scope: u64) -> Self {
-        Self { scope: Some(scope), ..self }
     }
 
     /// The table's path or URL.
@@ -160,7 +153,7 @@ impl SinkBuilder {
 
     /// The store that [`Self::store`] has set.
     pub fn given_store(&self) -> Option<Arc<dyn ObjectStore>> {
-        self.store.clone()
+        self.environment.store.clone()
     }
 
     /// The value that [`Self::option`] has set for an option, under any of its names.
@@ -172,15 +165,17 @@ impl SinkBuilder {
     /// A reader of the same table, with the same options and store.
     pub fn table(&self) -> TableBuilder {
         let builder = Table::builder(&self.location);
-        let builder = self.store.iter().cloned().fold(builder, TableBuilder::store);
+        let builder = self.environment.store.iter().cloned().fold(builder, TableBuilder::store);
         self.options.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
 
     /// Maintenance of the same table, with the same options, store, clock and ids.
     pub fn maintenance(&self) -> MaintenanceBuilder {
+        let builder = Maintenance::builder(&self.location)
+            .clock(self.environment.clock.clone())
+            .ids(self.environment.ids.clone());
         let builder =
-            Maintenance::builder(&self.location).clock(self.clock.clone()).ids(self.ids.clone());
-        let builder = self.store.iter().cloned().fold(builder, MaintenanceBuilder::store);
+            self.environment.store.iter().cloned().fold(builder, MaintenanceBuilder::store);
         self.options.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
 
@@ -200,14 +195,13 @@ impl SinkBuilder {
 
     /// Checks all that [`Self::open`] would, and writes nothing.
     pub async fn dry_run(&self) -> Result<DryRun> {
-        DryRun::new(self.resolve(&open_storage(&self.location, self.store.clone())?).await?)
+        DryRun::new(self.resolve(&self.environment.storage(&self.location)?).await?)
     }
 
-    pub(crate) async fn start(self, wiring: Wiring) -> Result<Running> {
-        let storage = open_storage(&self.location, self.store.clone())?.scoped(self.scope);
+    pub(crate) async fn start(&self, wiring: Wiring) -> Result<Running> {
+        let context = self.environment.table_context(self.environment.storage(&self.location)?);
         let settings = Settings::new(&self.options)?;
         let job = settings.job.clone().unwrap_or_else(|| DEFAULT_JOB.to_owned());
-        let context = TableContext { storage, clock: self.clock.clone(), ids: self.ids.clone() };
         let claim =
             Claim::new(CommitterSettings { context, job, take_over: self.take_over }).await?;
         claim.check_retention(settings.retention())?;
@@ -231,7 +225,9 @@ impl SinkBuilder {
                 self.resources.runtime.clone(),
             )
         });
-        fence.explained(Running::start(resolved, claim, services, self.restored, wiring)).await
+        fence
+            .explained(Running::start(resolved, claim, services, self.restored.clone(), wiring))
+            .await
     }
 
     /// The number and the size of write tasks, and of workers, which take nothing from a lent pool.

@@ -19,7 +19,7 @@ pub struct Keeper {
 impl Keeper {
     /// Makes no request.
     pub fn new(ticket: &Ticket, host: Host) -> Result<Self> {
-        Ok(Self { leader: host.adapt(ticket).connect(host.store)?.1, last_barrier: None })
+        Ok(Self { leader: ticket.connect(&host.environment)?.1, last_barrier: None })
     }
 
     /// Waits until all before a barrier is durable, and returns what the host must store for it:

@@ -46,16 +46,15 @@ impl Leader {
         // A job that is not restored is a stranger, and so cannot replace a live one unasked.
         let job = start.job.clone().or(restored.as_ref().map(|saved| saved.job.clone()));
         let job = job.unwrap_or_else(|| format!("flink:{}", start.submission));
-        let builder = builder
-            .option("write.client.id", &job)
-            .scope(start.scope)
-            .restore(restored.iter().map(Saved::handle));
+        let mut builder =
+            builder.option("write.client.id", &job).restore(restored.iter().map(Saved::handle));
+        builder.environment.metrics_scope = Some(start.scope);
 
         // First before the owner is disturbed, and again when nobody else can commit.
         let dry_run = builder.dry_run().await?;
         start.check_layout(&dry_run.plan.table)?;
         start.check(restored.as_ref(), &Mark::read(dry_run.positions())?, false)?;
-        let mut running = builder.clone().start(Wiring::Cluster).await?;
+        let mut running = builder.start(Wiring::Cluster).await?;
         let checked = Mark::read(Some(&running.positions))
             .and_then(|mark| start.check(restored.as_ref(), &mark, true).map(|()| mark.sequence));
         let first = match checked {

@@ -52,27 +52,15 @@ impl Member {
     ) -> Result<Self> {
         let mut ticket = host.adapt(ticket);
         ticket.0.sizes.1 = outline::task_bytes(&*ticket.plan()?, is_assigner, host.memory_bytes);
-        let (storage, leader) = ticket.connect(host.store.clone())?;
+        let (storage, leader) = ticket.connect(&host.environment)?;
         let part = if is_assigner {
-            let builder = Assigner::builder(&ticket, number);
-            Part::Assigner(
-                host.store
-                    .into_iter()
-                    .fold(builder, |it, store| it.store(store))
-                    .open()
-                    .await?
-                    .into(),
-            )
+            let mut builder = Assigner::builder(&ticket, number);
+            builder.environment = host.environment;
+            Part::Assigner(builder.open().await?.into())
         } else {
-            let builder = Task::builder(&ticket, number);
-            Part::Task(
-                host.store
-                    .into_iter()
-                    .fold(builder, |it, store| it.store(store))
-                    .open()
-                    .await?
-                    .into(),
-            )
+            let mut builder = Task::builder(&ticket, number);
+            builder.environment = host.environment;
+            Part::Task(builder.open().await?.into())
         };
         let (deliveries, failure) = (Queue::start(storage.io()), Failure::default());
         Ok(Self { part, leader, ended: 0, has_ended: false, deliveries, failure })
@@ -115,7 +103,7 @@ impl Member {
             Part::Assigner(assigner) => {
                 let report = assigner.flush();
                 let (flushing, leader, ended) =
-                    (assigner.flushing(), self.leader.clone(), self.ended);
+                    (assigner.intake.pause_index_compaction(), self.leader.clone(), self.ended);
                 tokio::spawn(async move {
                     let _the_index_yields = flushing;
                     leader.post_json::<bool>(PREPARED, &ended).await

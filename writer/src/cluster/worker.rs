@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 use weir_compaction::{Background, Services, Settings, Signals};
-use weir_storage::{RandomIds, Result, SystemClock, log_warning};
+use weir_storage::{Result, log_warning};
 use weir_table::options::WORKER_BYTES_MIN;
 use weir_timeline::{ServerClient, TableContext};
 
@@ -32,15 +32,14 @@ impl Worker {
     /// Starts the worker with this number.
     pub fn start(ticket: &Ticket, number: usize, host: Host) -> Result<Self> {
         let ticket = host.adapt(ticket);
-        let (plan, (storage, leader)) = (ticket.plan()?, ticket.connect(host.store)?);
+        let (plan, (storage, leader)) = (ticket.plan()?, ticket.connect(&host.environment)?);
         let count =
             if plan.has_workers() { memory::size_workers(&plan.settings, usize::MAX).0 } else { 1 };
         let mut settings =
             Settings::new(&plan.settings, (1, host.memory_bytes.max(WORKER_BYTES_MIN)), None);
         settings.share = (number, count);
         settings.bytes_per_second = settings.bytes_per_second.div_ceil(count as u64);
-        let context =
-            TableContext { storage, clock: Arc::new(SystemClock), ids: Arc::new(RandomIds) };
+        let context = host.environment.table_context(storage);
         let mut tasks = JoinSet::new();
         if number > 0 {
             tasks.spawn(assist(leader, context, settings));

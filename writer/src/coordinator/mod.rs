@@ -39,7 +39,7 @@ const UNCOMMITTED_MAX: usize = 64;
 pub(crate) struct Coordination {
     plan: Arc<Plan>,
     /// The plan's, with what rows have added since. A commit may so have columns before their rows.
-    schema: watch::Sender<TableSchema>,
+    schema: parking_lot::Mutex<TableSchema>,
     figures: Figures,
     storage: Storage,
     pub(crate) markers: Arc<MarkerStore>,
@@ -127,7 +127,7 @@ impl Coordination {
         };
         Self {
             rate_limit: RateLimit::new(plan.settings.rate_limit),
-            schema: watch::Sender::new(plan.schema.clone()),
+            schema: plan.schema.clone().into(),
             figures: Figures::new(&storage),
             progress: watch::Sender::default(),
             reporters: plan.tasks + assigners,
@@ -167,7 +167,7 @@ impl Coordination {
     }
 
     fn check_table(&self, books: &Books) -> Result<()> {
-        checks::check_table(&self.plan, &self.schema.borrow(), &self.storage, &books.committer)?;
+        checks::check_table(&self.plan, &self.schema.lock(), &self.storage, &books.committer)?;
         books.writes.map_or(Ok(()), |known| {
             checks::check_writes(known, &self.storage, books.committer.view())
         })
@@ -179,8 +179,14 @@ impl Coordination {
         self.progress.send_modify(|progress| progress.committed = committed);
     }
 
-    pub(crate) fn take_up(&self, wider: TableSchema) {
-        self.schema.send_replace(wider);
+    /// Merges `wanted` into the schema of the next commit, and returns the result.
+    pub(crate) fn evolve_schema(&self, wanted: &TableSchema) -> Result<TableSchema> {
+        let (mut schema, fixed) = (self.schema.lock(), self.plan.table.fixed_columns());
+        if let Some((merged, changes)) = schema.widened(wanted.arrow().fields(), &fixed)? {
+            tracing::info!("the schema changes: {}", changes.join(", "));
+            *schema = merged;
+        }
+        Ok(schema.clone())
     }
 
     pub(crate) async fn enlist(&self, task: usize) -> Result<()> {
@@ -297,7 +303,7 @@ impl Coordination {
             let note =
                 CommitNote { positions, buckets, first_commit, is_sorted, ..CommitNote::default() };
             let files = reports.into_iter().flat_map(|report| report.files).collect();
-            let schema = self.schema.borrow().clone();
+            let schema = self.schema.lock().clone();
             let mut metadata =
                 CommitMetadata::new(self.plan.operation(), &schema.avro(), &note, files);
             metadata.set_field_ids(schema.field_ids());
@@ -351,7 +357,7 @@ impl Coordination {
                 return Err(conflict);
             }
             let mut commit = commit.clone();
-            let schema = self.schema.borrow().clone();
+            let schema = self.schema.lock().clone();
             commit.metadata.set_schema(schema.avro());
             commit.metadata.set_field_ids(schema.field_ids());
             // A table that Java or an earlier weir made may lack some.

@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
 use arrow::datatypes::UInt32Type;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -14,11 +15,11 @@ use weir_storage::{Error, Result};
 use weir_table::{GROUP, KEY, batch_bytes};
 
 use super::folder::Manifest;
-use super::place::{Held, Placing};
+use super::place::{Held, Placing, with_group_keys};
 use super::{Index, Setting};
 use crate::control::Stamp;
 use crate::plan::Plan;
-use crate::router::{GroupKey, Routed};
+use crate::router::Routed;
 use crate::task::{Report, Threads};
 
 /// How often the index is kept, which bounds what a restart after a crash has to read.
@@ -140,6 +141,7 @@ impl Assigner {
             held,
             report,
             now: self.now,
+            has_remote_tasks: self.setting.has_remote_tasks,
             replaced_through: self.replaced_through,
         };
         let placed = placing.place(&routed, &keys, &partitions)?;
@@ -155,15 +157,18 @@ impl Assigner {
             || self.held.bytes >= self.setting.context.plan.index_bytes() / 16
     }
 
-    /// The held rows: those to fill from each old group, and those that come after them.
-    pub(crate) fn take_held(&mut self) -> (Vec<(GroupKey, Vec<Routed>)>, Vec<Routed>) {
-        let Held { moving, later, .. } = std::mem::take(&mut self.held);
-        let with_key = |(group, rows)| Some((self.index.groups.get(group)?.key.clone(), rows));
-        (moving.into_iter().filter_map(with_key).collect(), later)
-    }
-
-    pub(crate) fn count_unfilled(&mut self, rows: u64) {
-        self.report.stats.rows_unfilled += rows;
+    /// Returns the held rows: one batch for each file group that partial rows leave, and then the
+    /// later rows of their keys, which have yet to be assigned.
+    pub(crate) fn take_held(&mut self) -> Result<(Vec<Routed>, Vec<Routed>)> {
+        let (Held { moving, later, .. }, groups) =
+            (std::mem::take(&mut self.held), &self.index.groups);
+        let join = |(old_group, batches): (u32, Vec<RecordBatch>)| {
+            let rows =
+                concat_batches(batches[0].schema_ref(), &batches).map_err(Error::internal)?;
+            let moved_from = groups.get(old_group).map(|group| group.key.clone());
+            Ok(Routed { moved_from, ..with_group_keys(rows, groups)? })
+        };
+        Ok((moving.into_iter().map(join).collect::<Result<_>>()?, later))
     }
 
     /// Ends a checkpoint behind the rows so far. The index's compaction yields until its commit.

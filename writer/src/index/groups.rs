@@ -188,12 +188,37 @@ impl Groups {
             Some(group) => *group,
             None => self.open_lane(number)?,
         };
-        let group = self.groups.get_mut(&chosen).expect("a lane's group is known");
+        Ok(self.add_key(chosen))
+    }
+
+    /// Like [`Self::place`], but chooses among the groups that the same task writes as `other`.
+    pub(super) fn place_in_task_of(&mut self, other: u32, partition: u32) -> Result<u32> {
+        let task = self.groups[&other].key.task(self.tasks);
+        let fits = |group: &Group| group.key.task(self.tasks) == task && group.rows < self.rows_max;
+        let own = &self.partitions.entry(partition).or_default().own;
+        let chosen = match own.iter().rfind(|number| fits(&self.groups[number])) {
+            Some(number) => *number,
+            None => self.create(partition, task)?,
+        };
+        Ok(self.add_key(chosen))
+    }
+
+    fn add_key(&mut self, number: u32) -> u32 {
+        let group = self.groups.get_mut(&number).expect("a chosen group is known");
         (group.keys, group.rows) = (group.keys + 1, group.rows + 1);
         if group.rows >= self.rows_max {
-            self.partitions.entry(number).or_default().filling.retain(|other| *other != chosen);
+            self.partitions.entry(group.partition).or_default().filling.retain(|it| *it != number);
         }
-        Ok(chosen)
+        number
+    }
+
+    fn create(&mut self, partition: u32, task: usize) -> Result<u32> {
+        let place = Place::File { id: FileId::new(&*self.ids, None), task };
+        let key = GroupKey { partition: self.names[partition as usize].clone(), place };
+        let number = self.next_number()?;
+        self.groups.insert(number, Group { key, partition, keys: 0, rows: 0, visits: 0 });
+        self.partitions.entry(partition).or_default().own.push(number);
+        Ok(number)
     }
 
     /// The partition that keeps the delete of a global key with no row. Such a delete need not
@@ -214,19 +239,8 @@ impl Groups {
         let chosen = match partition.own.iter().find(is_small) {
             Some(small) => *small,
             None => {
-                let place = Place::File {
-                    id: FileId::new(&*self.ids, None),
-                    task: self.next_task % self.tasks,
-                };
-                let (new, key) = (
-                    self.next_number()?,
-                    GroupKey { partition: self.names[number as usize].clone(), place },
-                );
-                self.groups
-                    .insert(new, Group { key, partition: number, keys: 0, rows: 0, visits: 0 });
-                self.partitions.entry(number).or_default().own.push(new);
                 self.next_task += 1;
-                new
+                self.create(number, (self.next_task - 1) % self.tasks)?
             }
         };
         self.partitions.entry(number).or_default().filling.push(chosen);

@@ -27,7 +27,7 @@ mod tree;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use weir_storage::{Clock, Result};
+use weir_storage::Result;
 use weir_table::{Scratch, type_name};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -54,9 +54,10 @@ pub(crate) fn shard_of(key: &[u8], assigners: usize) -> usize {
 #[derive(Clone)]
 pub(crate) struct Setting {
     pub(crate) context: Context,
-    pub(crate) clock: Arc<dyn Clock>,
     /// Its number, and how many there are.
     pub(crate) shard: (usize, usize),
+    /// Whether the write tasks are in other processes, where they cannot pass rows to each other.
+    pub(crate) has_remote_tasks: bool,
     pub(crate) progress: Option<Progress>,
     /// Has one more owner for each checkpoint that is being flushed.
     pub(crate) flushes: Arc<()>,
@@ -96,7 +97,7 @@ impl Setting {
             return 0;
         }
         let since_1970 =
-            self.clock.now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            self.context.clock.now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         since_1970.as_secs().try_into().unwrap_or(u32::MAX)
     }
 

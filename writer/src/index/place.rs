@@ -11,6 +11,7 @@ use weir_table::{GROUP, KEY, KIND, Kind, Orderings, with_column};
 use super::Index;
 use super::buffer::KEYS_AT_ONCE;
 use super::entry::Entry;
+use super::groups::Groups;
 use crate::plan::Plan;
 use crate::router::{GroupKey, Routed};
 use crate::task::Report;
@@ -19,8 +20,9 @@ use crate::task::Report;
 #[derive(Default)]
 pub(super) struct Held {
     pub(super) keys: HashSet<Vec<u8>>,
-    /// The first of each key, which changes its partition, by its old group.
-    pub(super) moving: BTreeMap<u32, Vec<Routed>>,
+    /// The partial rows that change partition, by their old group. Their group column has the
+    /// index's number of their new group.
+    pub(super) moving: BTreeMap<u32, Vec<RecordBatch>>,
     /// The others, in their order.
     pub(super) later: Vec<Routed>,
     pub(super) bytes: usize,
@@ -34,6 +36,7 @@ pub(super) struct Placing<'a> {
     /// Counts the rows that reach no task, and the deletes that were no rows.
     pub(super) report: &'a mut Report,
     pub(super) now: u32,
+    pub(super) has_remote_tasks: bool,
     /// Under an overwrite, groups up to this number are those that it replaces.
     pub(super) replaced_through: u32,
 }
@@ -52,6 +55,17 @@ impl Picks {
         self.kinds.push(kind.0);
         self.groups.push(group);
     }
+
+    /// Takes the picked rows from `rows`, with their new kinds and the index's group numbers.
+    fn take_from(self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let rows = if self.rows.iter().copied().eq(0..rows.num_rows() as u32) {
+            rows.clone()
+        } else {
+            take_record_batch(rows, &UInt32Array::from(self.rows)).map_err(Error::internal)?
+        };
+        let rows = with_column(rows, GROUP, UInt32Array::from(self.groups))?;
+        with_column(rows, KIND, UInt16Array::from(self.kinds))
+    }
 }
 
 impl Placing<'_> {
@@ -69,7 +83,7 @@ impl Placing<'_> {
             (table.judges_moves(), self.now == 0 && self.index.expired.is_empty());
         let overwrites = self.plan.overwrites();
         let (mut picks, mut bytes) = (Picks::default(), Vec::new());
-        let (mut moving, mut later) = (BTreeMap::<u32, Vec<u32>>::new(), Vec::new());
+        let (mut moving, mut later) = (BTreeMap::<u32, Picks>::new(), Vec::new());
         for (row, kind) in Kind::of(rows).enumerate() {
             if row.is_multiple_of(KEYS_AT_ONCE) {
                 self.index.store.buffer.warm((row..rows.num_rows()).map(|row| keys.value(row)));
@@ -111,6 +125,7 @@ impl Placing<'_> {
                 continue;
             }
             let home = old.and_then(|old| Some((old.group, groups.get(old.group)?.partition)));
+            let mut destination = &mut picks;
             let group = match home {
                 None if is_sure_delete => {
                     self.report.stats.rows_in += 1;
@@ -123,19 +138,25 @@ impl Placing<'_> {
                 }
                 None => groups.place(partition)?,
                 Some((group, of_group)) if is_delete || of_group == partition => group,
-                Some((group, _)) if kind.shape().is_some() => {
-                    self.held.keys.insert(key.to_vec());
-                    moving.entry(group).or_default().push(row as u32);
-                    continue;
-                }
-                Some((group, _)) => {
-                    picks.push(row, Kind::UNORDERED_DELETE, group);
+                Some((old_group, _)) => {
                     self.report.stats.rows_moved += 1;
-                    groups.release(group);
-                    groups.place(partition)?
+                    groups.release(old_group);
+                    let is_partial = kind.shape().is_some();
+                    if is_partial {
+                        self.held.keys.insert(key.to_vec());
+                        destination = moving.entry(old_group).or_default();
+                    } else {
+                        destination.push(row, Kind::UNORDERED_DELETE, old_group);
+                    }
+                    // Only the old group's task can fill a partial row, so it also has to write it.
+                    if is_partial && self.has_remote_tasks {
+                        groups.place_in_task_of(old_group, partition)?
+                    } else {
+                        groups.place(partition)?
+                    }
                 }
             };
-            picks.push(row, kind, group);
+            destination.push(row, kind, group);
             let ordering = if judges_moves { version.ordering } else { &[] };
             let new = Some(Entry { group, is_doubtful: is_delete, touched: self.now, ordering });
             let new = new.filter(|_| !(is_sure_delete && may_remove));
@@ -148,48 +169,31 @@ impl Placing<'_> {
                 store.buffer.put(key, &bytes, true);
             }
         }
-        self.hold(routed, moving, later)?;
-        self.gather(rows, picks)
-    }
-
-    fn hold(
-        &mut self,
-        routed: &Routed,
-        moving: BTreeMap<u32, Vec<u32>>,
-        later: Vec<u32>,
-    ) -> Result<()> {
-        let held = &mut *self.held;
-        let mut take = |rows: Vec<u32>| {
-            let rows = take_record_batch(&routed.rows, &UInt32Array::from(rows))
-                .map_err(Error::internal)?;
-            held.bytes += rows.get_array_memory_size();
-            Ok::<_, weir_storage::Error>(Routed::new(rows, routed.groups.clone()))
-        };
-        for (group, rows) in moving {
-            held.moving.entry(group).or_default().push(take(rows)?);
+        for (old_group, picks) in moving {
+            let rows = picks.take_from(rows)?;
+            self.held.bytes += rows.get_array_memory_size();
+            self.held.moving.entry(old_group).or_default().push(rows);
         }
-        held.later.extend((!later.is_empty()).then(|| take(later)).transpose()?);
-        Ok(())
-    }
-
-    fn gather(
-        &self,
-        rows: &RecordBatch,
-        Picks { rows: picked, kinds, mut groups }: Picks,
-    ) -> Result<Routed> {
-        let (mut keys, mut known) = (Vec::<GroupKey>::new(), BTreeMap::new());
-        for group in &mut groups {
-            *group = *known.entry(*group).or_insert_with(|| {
-                keys.extend(self.index.groups.get(*group).map(|group| group.key.clone()));
-                keys.len() as u32 - 1
-            });
+        if !later.is_empty() {
+            let rows =
+                take_record_batch(rows, &UInt32Array::from(later)).map_err(Error::internal)?;
+            self.held.bytes += rows.get_array_memory_size();
+            self.held.later.push(Routed::new(rows, routed.groups.clone()));
         }
-        let rows = if picked.iter().copied().eq(0..rows.num_rows() as u32) {
-            rows.clone()
-        } else {
-            take_record_batch(rows, &UInt32Array::from(picked)).map_err(Error::internal)?
-        };
-        let rows = with_column(rows, GROUP, UInt32Array::from(groups))?;
-        Ok(Routed::new(with_column(rows, KIND, UInt16Array::from(kinds))?, keys.into()))
+        with_group_keys(picks.take_from(rows)?, &self.index.groups)
     }
+}
+
+/// Replaces the index's group numbers in `rows` with positions in a list of those groups.
+pub(super) fn with_group_keys(rows: RecordBatch, groups: &Groups) -> Result<Routed> {
+    let (mut keys, mut positions) = (Vec::<GroupKey>::new(), BTreeMap::new());
+    let position = |number: &u32| {
+        *positions.entry(*number).or_insert_with(|| {
+            keys.extend(groups.get(*number).map(|group| group.key.clone()));
+            keys.len() as u32 - 1
+        })
+    };
+    let numbers = rows.column(GROUP).as_primitive::<UInt32Type>().values();
+    let column = UInt32Array::from_iter_values(numbers.iter().map(position));
+    Ok(Routed::new(with_column(rows, GROUP, column)?, keys.into()))
 }

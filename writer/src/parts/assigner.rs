@@ -1,33 +1,46 @@
-//! The state index of a sink that runs in several processes.
+//! One shard of the state index, in a process of its own.
 
 use std::sync::Arc;
 
 use object_store::ObjectStore;
-use weir_storage::{Result, SystemClock, error, fail};
+use weir_storage::{Clock, Ids, Result, fail};
 
 use super::{Keyed, Report, Ticket};
-use crate::failure::Failure;
+use crate::environment::Environment;
 use crate::index::{self, Setting};
-use crate::plan::Plan;
+use crate::intake::Intake;
 
 /// Opens an [`Assigner`].
 #[must_use]
 pub struct AssignerBuilder {
     ticket: Ticket,
     number: usize,
-    store: Option<Arc<dyn ObjectStore>>,
+    pub(crate) environment: Environment,
 }
 
 impl AssignerBuilder {
-    /// As [`SinkBuilder::store`](crate::SinkBuilder::store).
-    pub fn store(self, store: Arc<dyn ObjectStore>) -> Self {
-        Self { store: Some(store), ..self }
+    /// See [`SinkBuilder::store`](crate::SinkBuilder::store).
+    pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
+        self.environment.store = Some(store);
+        self
     }
 
-    /// Joins the job, and brings its share of the index up to the table, which may take long. Each
-    /// number can join a coordinator once.
+    /// Sets the clock by which index entries expire.
+    pub fn clock(mut self, clock: Arc<dyn Clock>) -> Self {
+        self.environment.clock = clock;
+        self
+    }
+
+    /// Sets the source of the ids of new file groups. No two parts may produce the same id.
+    pub fn ids(mut self, ids: Arc<dyn Ids>) -> Self {
+        self.environment.ids = ids;
+        self
+    }
+
+    /// Joins the job and bootstraps this shard of the index from the table, which may take long.
+    /// Each number can join a coordinator only once.
     pub async fn open(self) -> Result<Assigner> {
-        let (Self { ticket, number, store }, clock) = (self, Arc::new(SystemClock));
+        let Self { ticket, number, environment } = self;
         let count = ticket.assigners();
         if number >= count {
             fail!(
@@ -35,68 +48,53 @@ impl AssignerBuilder {
                 "there is no assigner {number}: the job has {count}, numbered from 0"
             );
         }
-        let (context, _) = ticket.join(ticket.tasks() + number, store).await?;
-        let (plan, failure) = (context.plan.clone(), context.failure.clone());
+        let context = ticket.join(ticket.tasks() + number, &environment).await?;
         let setting = Setting {
-            context,
-            clock,
+            context: context.clone(),
             shard: (number, count),
+            has_remote_tasks: true,
             progress: None,
             flushes: Arc::default(),
         };
-        Ok(Assigner { index: index::Assigner::open(setting, None).await?, plan, number, failure })
+        let index = index::Assigner::open(setting, None).await?;
+        Ok(Assigner { intake: Intake::new(context, Some(index), None), number })
     }
 }
 
-/// Knows the file groups of some keys. Its memory is that which the tasks leave to the index.
+/// Finds the file group of each key in its shard. It uses the memory that the write tasks leave to
+/// the index.
 #[derive(Debug)]
 pub struct Assigner {
-    index: index::Assigner,
-    plan: Arc<Plan>,
+    pub(crate) intake: Intake,
     number: usize,
-    failure: Failure,
 }
 
 impl Assigner {
-    /// Begins to open the assigner with this number.
+    /// Starts to build the assigner with this number.
     pub fn builder(ticket: &Ticket, number: usize) -> AssignerBuilder {
-        AssignerBuilder { ticket: ticket.clone(), number, store: None }
+        AssignerBuilder { ticket: ticket.clone(), number, environment: Environment::default() }
     }
 
-    /// Splits a router's rows by task. Cancelling it fails the assigner.
+    /// Splits a router's rows by write task. The results for one task must reach it in this order.
+    /// Cancelling the call fails the assigner.
     pub async fn assign(&mut self, rows: Keyed) -> Result<Vec<Keyed>> {
-        self.failure.check()?;
-        let (missing, routed) = (rows.missing.clone(), rows.open(&self.plan, self.number, true)?);
-        let unfinished = self.failure.unless_finished();
-        let placed = self.index.assign(routed).await.map_err(|error| self.failure.set(error))?;
-        if self.index.holds_rows() {
-            // Only the task of the old partition has those values, and no rows flow back from it.
-            return Err(self.failure.set(error!(
-                Unsupported,
-                "a row changes its partition and lacks the column(s) `{}`, whose stored values a job \
-                 of several processes cannot move. Give the rows those columns, or set \
-                 write.missing.columns=null",
-                missing.unwrap_or_default()
-            )));
-        }
-        let shares = placed.by_task(self.plan.tasks)?;
-        unfinished.finish();
-        Ok(Keyed::each(shares, missing))
+        rows.write_to(&mut self.intake, self.number, true).await?;
+        self.intake.settle_moves().await?;
+        // Every value of a key passes through its assigner, so a column that the assigner does not
+        // know has no stored value to keep.
+        Ok(Keyed::each(self.intake.take_outbox(), &self.intake.context().gaps, false))
     }
 
-    /// Ends a checkpoint behind the rows so far, which must reach their tasks before those are flushed.
+    /// Ends a checkpoint after the rows so far. Those must reach their tasks before the tasks are
+    /// flushed.
     pub fn flush(&mut self) -> Result<Report> {
-        self.failure.check().map(|()| Report(self.index.barrier()))
+        self.intake.context().failure.check()?;
+        Ok(Report(self.intake.assigner_barrier().expect("this intake has an assigner")))
     }
 
-    /// The index's compaction yields for as long as the result is held.
-    pub(crate) fn flushing(&mut self) -> Arc<()> {
-        self.index.flushing()
-    }
-
-    /// Keeps the index on local disk for the next run. Call it after the last commit, and before
+    /// Saves the index on local disk for the next run. Call this after the last commit, and before
     /// the coordinator is closed.
     pub async fn close(self) -> Result<()> {
-        self.index.close().await
+        self.intake.close().await
     }
 }

@@ -1,65 +1,111 @@
-//! Rows on their way between processes.
+//! The router, and the rows that it sends to other processes.
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::UInt32Type;
+use arrow::datatypes::{SchemaRef, UInt32Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, fail};
-use weir_table::GROUP;
+use weir_table::{GROUP, PAYLOAD};
 
 use super::{Ticket, decode, encode, unreadable};
-use crate::gaps::Gaps;
-use crate::plan::Plan;
-use crate::router::{self, GroupKey, Place, Routed};
+use crate::gaps::{ExportedMasks, Gaps};
+use crate::intake::Intake;
+use crate::partial_update::PartialUpdate;
+use crate::router::{self, GroupKey, Place, Routed, Shuffle};
 
-/// Validates rows and finds their tasks. A job can have any number.
+/// Validates rows and finds the assigner or the task of each. A job can have any number of routers.
 #[derive(Debug)]
-pub struct Router(router::Router);
+pub struct Router {
+    router: router::Router,
+    gaps: Gaps,
+    shuffle: Shuffle,
+}
 
 impl Router {
-    /// A router for the ticket's table.
+    /// Creates a router for the ticket's table.
     pub fn new(ticket: &Ticket) -> Result<Self> {
-        router::Router::new(ticket.plan()?).map(Self)
+        let router = router::Router::new(ticket.plan()?)?;
+        Ok(Self { router, gaps: Gaps::default(), shuffle: Shuffle::default() })
     }
 
-    /// Splits a batch by assigner, or by task if there are none. Or it refuses the batch whole as [`Sink::write`](crate::Sink::write) does.
+    /// The table's columns, including those that this router's rows have added.
+    pub fn schema(&self) -> SchemaRef {
+        self.router.plan().schema.arrow().clone()
+    }
+
+    /// Splits a batch by assigner, or by task if the job has no assigners.
+    ///
+    /// It treats invalid rows, new columns and missing columns as [`Sink::write`](crate::Sink::write)
+    /// does. If two routers add a column with types that do not fit together, the assigner or task
+    /// that gets the second fails.
     pub fn route(&mut self, batch: &RecordBatch) -> Result<Vec<Keyed>> {
-        let (mut routed, missing) = (self.0.check(batch)?, self.0.missing_columns(batch));
-        if let Some(missing) = &missing {
-            // Each task gives the set of columns its own number.
-            routed.rows = Gaps::default().mark_all(routed.rows, missing)?;
-        }
-        let routed = self.0.combine(routed)?;
-        let shares = match self.0.plan().assigners() {
-            0 => self.0.split(&routed)?,
+        self.split(batch, None)
+    }
+
+    /// Like [`Self::route`], for upserts that leave the columns in `partial` unchanged. See
+    /// [`Sink::write_partial`](crate::Sink::write_partial). There are no moves to settle afterwards.
+    pub fn route_partial(
+        &mut self,
+        batch: &RecordBatch,
+        partial: &PartialUpdate,
+    ) -> Result<Vec<Keyed>> {
+        self.split(batch, Some(partial))
+    }
+
+    fn split(
+        &mut self,
+        batch: &RecordBatch,
+        partial: Option<&PartialUpdate>,
+    ) -> Result<Vec<Keyed>> {
+        let routed = self.router.route(batch, partial, &self.gaps)?;
+        let shares = match self.router.plan().assigners() {
+            0 => self.shuffle.by_task(&routed, self.router.plan().tasks)?,
             assigners => routed.by_assigner(assigners)?,
         };
-        Ok(Keyed::each(shares, missing))
+        Ok(Keyed::each(shares, &self.gaps, partial.is_none()))
     }
 }
 
-/// Valid rows with their keys, for one assigner or task.
+/// Valid rows with their keys, addressed to one assigner or task.
 #[derive(Clone, Debug)]
 pub struct Keyed {
-    task: usize,
+    envelope: Envelope,
     routed: Routed,
-    /// The columns that its upserts leave as they are stored, with commas between.
-    pub(super) missing: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Envelope {
+    task: usize,
+    masks: ExportedMasks,
+    /// Whether columns that the sender does not know keep their stored values.
+    keeps_missing: bool,
 }
 
 impl Keyed {
-    pub(super) fn each(shares: Vec<(usize, Routed)>, missing: Option<String>) -> Vec<Self> {
-        shares
-            .into_iter()
-            .map(|(task, routed)| Self { task, routed, missing: missing.clone() })
-            .collect()
+    pub(super) fn each(
+        shares: Vec<(usize, Routed)>,
+        gaps: &Gaps,
+        keeps_missing: bool,
+    ) -> Vec<Self> {
+        let address = |(task, routed): (usize, Routed)| Self {
+            envelope: Envelope { task, masks: gaps.export(&routed.rows), keeps_missing },
+            routed,
+        };
+        shares.into_iter().map(address).collect()
     }
 
-    /// The rows, if they are for this part of this job.
-    pub(super) fn open(self, plan: &Plan, number: usize, is_assigner: bool) -> Result<Routed> {
-        let Self { task, routed, .. } = self;
+    /// Checks that the rows are addressed to this part of this job, and writes them to its intake.
+    pub(super) async fn write_to(
+        self,
+        intake: &mut Intake,
+        number: usize,
+        is_assigner: bool,
+    ) -> Result<()> {
+        let Self { envelope: Envelope { task, masks, keeps_missing }, mut routed } = self;
+        let context = intake.context().clone();
         let needs_assigner =
-            plan.assigners() > 0 && routed.groups.iter().any(|it| it.place == Place::Open);
+            context.plan.assigners() > 0 && routed.groups.iter().any(|it| it.place == Place::Open);
         if (task, needs_assigner) != (number, is_assigner) {
             let part = |is_assigner| if is_assigner { "assigner" } else { "task" };
             fail!(
@@ -69,24 +115,31 @@ impl Keyed {
                 part(is_assigner)
             );
         }
+        let (given, expected) = (routed.rows.schema_ref(), context.plan.layout.schema());
         let is_known = |group: &u32| (*group as usize) < routed.groups.len();
-        if routed.rows.schema_ref() != plan.layout.schema()
+        if !given.fields().starts_with(&expected.fields()[..PAYLOAD])
+            || !context.plan.settings.evolves && given != expected
             || !routed.rows.column(GROUP).as_primitive::<UInt32Type>().values().iter().all(is_known)
         {
             return Err(unreadable());
         }
-        Ok(routed)
+        let write = async {
+            routed.rows = context.gaps.import(routed.rows, &masks)?;
+            intake.write(routed, keeps_missing).await
+        };
+        // Other parts have the rest of the batch, so these rows cannot be refused alone.
+        context.failure.unless_finished(write).await
     }
 
     /// The number of the assigner or the task that must get these rows.
     pub fn task(&self) -> usize {
-        self.task
+        self.envelope.task
     }
 
-    /// The form that is sent: a line that names the file groups, then Arrow IPC.
+    /// Serialises the rows for another process: a line of JSON, and then Arrow IPC.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Routed { rows, groups, combined } = self.routed.with_own_groups()?;
-        let mut bytes = encode(&(self.task, &groups, combined, &self.missing));
+        let Routed { rows, groups, combined, moved_from } = self.routed.with_own_groups()?;
+        let mut bytes = encode(&(&self.envelope, &groups, combined, moved_from));
         bytes.reserve(rows.get_array_memory_size() + 256 * rows.num_columns());
         bytes.push(b'\n');
         let mut writer =
@@ -95,17 +148,13 @@ impl Keyed {
         writer.into_inner().map_err(Error::internal)
     }
 
-    /// Reads the form that is sent.
+    /// Reads what [`Self::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let line = bytes.iter().position(|byte| *byte == b'\n').ok_or_else(unreadable)?;
-        let (task, groups, combined, missing): (_, Vec<GroupKey>, _, _) = decode(&bytes[..line])?;
-        let rows = StreamReader::try_new(&bytes[line + 1..], None)
-            .ok()
-            .and_then(|mut batches| batches.next()?.ok());
-        Ok(Self {
-            task,
-            missing,
-            routed: Routed { rows: rows.ok_or_else(unreadable)?, groups: groups.into(), combined },
-        })
+        let (envelope, groups, combined, moved_from): (_, Vec<GroupKey>, _, _) =
+            decode(&bytes[..line])?;
+        let batches = StreamReader::try_new(&bytes[line + 1..], None).ok();
+        let rows = batches.and_then(|mut it| it.next()?.ok()).ok_or_else(unreadable)?;
+        Ok(Self { envelope, routed: Routed { rows, groups: groups.into(), combined, moved_from } })
     }
 }

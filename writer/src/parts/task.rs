@@ -2,47 +2,48 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use object_store::ObjectStore;
-use tokio::time::Instant;
-use weir_storage::{Result, fail};
-use weir_table::{MemoryPool, compact};
+use weir_storage::{Ids, Result, fail};
+use weir_table::MemoryPool;
 
 use super::{Keyed, Report, Ticket};
-use crate::control::Remote;
-use crate::pending::Queue;
-use crate::router::Routed;
-use crate::task::{Context, Resources, Tasks};
-use crate::{Pending, rate};
-
-/// How often a busy task asks whether compaction is too far behind.
-const BACKLOG_POLL: Duration = Duration::from_millis(500);
+use crate::environment::Environment;
+use crate::intake::Intake;
+use crate::pending::{Pending, Queue};
+use crate::task::{Resources, Tasks};
 
 /// Opens a [`Task`].
 #[must_use]
 pub struct TaskBuilder {
     ticket: Ticket,
     number: usize,
-    store: Option<Arc<dyn ObjectStore>>,
+    pub(crate) environment: Environment,
     resources: Resources,
 }
 
 impl TaskBuilder {
-    /// As [`SinkBuilder::store`](crate::SinkBuilder::store).
-    pub fn store(self, store: Arc<dyn ObjectStore>) -> Self {
-        Self { store: Some(store), ..self }
+    /// See [`SinkBuilder::store`](crate::SinkBuilder::store).
+    pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
+        self.environment.store = Some(store);
+        self
     }
 
-    /// As [`SinkBuilder::memory_pool`](crate::SinkBuilder::memory_pool).
+    /// Sets the source of the ids of new file groups. No two parts may produce the same id.
+    pub fn ids(mut self, ids: Arc<dyn Ids>) -> Self {
+        self.environment.ids = ids;
+        self
+    }
+
+    /// See [`SinkBuilder::memory_pool`](crate::SinkBuilder::memory_pool).
     pub fn memory_pool(mut self, pool: Arc<dyn MemoryPool>) -> Self {
         self.resources.pool = Some(pool);
         self
     }
 
-    /// Joins the job. Each number can join a coordinator once.
+    /// Joins the job. Each number can join a coordinator only once.
     pub async fn open(self) -> Result<Task> {
-        let Self { ticket, number, store, resources } = self;
+        let Self { ticket, number, environment, resources } = self;
         if number >= ticket.tasks() {
             fail!(
                 InvalidOptions,
@@ -51,71 +52,44 @@ impl TaskBuilder {
             );
         }
         resources.check(&ticket.plan()?.settings, 1)?;
-        let (context, remote) = ticket.join(number, store).await?;
+        let context = ticket.join(number, &environment).await?;
         let tasks = Tasks::start(&context, number..number + 1, resources)?;
-        Ok(Task {
-            number,
-            tasks,
-            remote,
-            flushes: Queue::start(context.storage.io()),
-            context,
-            next_backlog_poll: Instant::now(),
-        })
+        let flushes = Queue::start(context.storage.io());
+        Ok(Task { number, intake: Intake::new(context, None, Some(tasks)), flushes })
     }
 }
 
-/// Buffers and writes the rows of some file groups.
+/// Buffers and writes the rows of the file groups that it owns.
 pub struct Task {
     number: usize,
-    context: Context,
-    remote: Arc<Remote>,
-    tasks: Tasks,
+    intake: Intake,
     flushes: Queue,
-    next_backlog_poll: Instant,
 }
 
 impl Task {
-    /// Begins to open the task with this number.
+    /// Starts to build the task with this number.
     pub fn builder(ticket: &Ticket, number: usize) -> TaskBuilder {
-        TaskBuilder { ticket: ticket.clone(), number, store: None, resources: Resources::default() }
+        let (environment, resources) = Default::default();
+        TaskBuilder { ticket: ticket.clone(), number, environment, resources }
     }
 
-    /// Takes rows in. Waits while memory is spent, the job's rate limit holds rows back, or
-    /// compaction is too far behind. Cancelling it fails the task.
+    /// Buffers rows. It waits while memory is full, the job's rate limit is reached, or compaction
+    /// is too far behind. Cancelling the call fails the task.
     pub async fn write(&mut self, rows: Keyed) -> Result<()> {
-        let Context { plan, failure, gaps, .. } = &self.context;
-        let (missing, mut routed) = (rows.missing.clone(), rows.open(plan, self.number, false)?);
-        if let Some(missing) = missing {
-            routed.rows = gaps.mark_all(routed.rows, &missing)?;
-        }
-        let unfinished = failure.unless_finished();
-        if Instant::now() >= self.next_backlog_poll {
-            while self.remote.pushes_back().await? {
-                tokio::time::sleep(BACKLOG_POLL).await;
-            }
-            self.next_backlog_poll = Instant::now() + BACKLOG_POLL;
-        }
-        let step_rows = rate::step_rows(plan.settings.rate_limit);
-        for piece in routed.pieces(step_rows.unwrap_or(usize::MAX), self.tasks.piece_bytes()) {
-            if step_rows.is_some() {
-                self.remote.admit(piece.rows.num_rows()).await?;
-            }
-            self.tasks.write(0, Routed { rows: compact(piece.rows)?, ..piece }).await?;
-        }
-        unfinished.finish();
-        Ok(())
+        rows.write_to(&mut self.intake, self.number, false).await
     }
 
-    /// Ends a checkpoint behind the rows written so far. Writing can go on at once, and the result
-    /// comes when those rows are durable.
+    /// Ends a checkpoint after the rows written so far. Writing can continue at once, and the
+    /// report comes when those rows are durable.
     pub fn flush(&mut self) -> Pending<Report> {
-        let reports = self.tasks.barrier();
+        let reports = self.intake.barrier();
         self.flushes.push(async { Ok(Report(reports.await?.remove(0))) })
     }
 
-    /// Drops the rows that no report holds, and waits until no upload is under way.
+    /// Drops the rows that were not flushed, and waits until no upload is under way.
     pub async fn close(self) {
-        self.tasks.stop().await;
+        // Only an assigner can fail to close, and this intake has none.
+        let _ = self.intake.close().await;
     }
 }
 

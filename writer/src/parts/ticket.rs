@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use object_store::ObjectStore;
 use serde::{Deserialize, Serialize};
-use weir_storage::{RandomIds, Result, Storage};
+use weir_storage::{Result, Storage};
+use weir_table::TableConfig;
 use weir_table::options::{Options, Settings};
-use weir_table::{TableConfig, TableSchema};
-use weir_timeline::{ServerAddress, ServerClient, open_storage};
+use weir_timeline::{ServerAddress, ServerClient};
 
 use super::{decode, encode};
-use crate::control::Remote;
+use crate::control::{Remote, SchemaMessage};
 use crate::coordinator::running::Running;
+use crate::environment::Environment;
 use crate::failure::Failure;
 use crate::plan::Plan;
 use crate::task::Context;
@@ -25,13 +25,10 @@ pub(crate) struct TicketContent {
     location: String,
     pub(crate) options: Options,
     pub(crate) table: TableConfig,
-    schema: String,
-    field_ids: String,
+    schema: SchemaMessage,
     pub(crate) sizes: (usize, usize),
     assigners: usize,
     server: ServerAddress,
-    #[serde(skip)]
-    pub(crate) scope: Option<u64>,
 }
 
 impl Ticket {
@@ -41,12 +38,10 @@ impl Ticket {
             location: if storage.is_local() { storage.location() } else { location }.to_owned(),
             options,
             table: plan.table.clone(),
-            schema: plan.schema.avro(),
-            field_ids: plan.schema.field_ids(),
+            schema: SchemaMessage::new(&plan.schema),
             sizes: (plan.tasks, plan.task_bytes),
             assigners: plan.assigners(),
             server: running.address().expect("a coordinator of remote tasks has a server").clone(),
-            scope: None,
         })
     }
 
@@ -71,29 +66,19 @@ impl Ticket {
     }
 
     /// Joins the job as the part with this number, which counts the tasks and then the assigners.
-    pub(super) async fn join(
-        &self,
-        number: usize,
-        store: Option<Arc<dyn ObjectStore>>,
-    ) -> Result<(Context, Arc<Remote>)> {
-        let (plan, (storage, client)) = (self.plan()?, self.connect(store)?);
-        let remote = Arc::new(Remote(client));
-        remote.enlist(number).await?;
-        let (ids, failure, gaps) = (Arc::new(RandomIds), Failure::default(), Arc::default());
-        Ok((Context { plan, storage, control: remote.clone(), ids, failure, gaps }, remote))
+    pub(super) async fn join(&self, number: usize, environment: &Environment) -> Result<Context> {
+        let (plan, (storage, client)) = (self.plan()?, self.connect(environment)?);
+        let control = Arc::new(Remote::join(client, number).await?);
+        Ok(Context::new(plan, storage, control, environment, Failure::default()))
     }
 
-    pub(crate) fn connect(
-        &self,
-        store: Option<Arc<dyn ObjectStore>>,
-    ) -> Result<(Storage, ServerClient)> {
-        let storage = open_storage(&self.0.location, store)?.scoped(self.0.scope);
+    pub(crate) fn connect(&self, environment: &Environment) -> Result<(Storage, ServerClient)> {
+        let storage = environment.storage(&self.0.location)?;
         Ok((storage.clone(), ServerClient::new(self.0.server.clone(), storage)?))
     }
 
     pub(crate) fn plan(&self) -> Result<Arc<Plan>> {
-        let TicketContent { options, table, schema, field_ids, sizes, .. } = &self.0;
-        let schema = TableSchema::from_avro(schema)?.with_field_ids(Some(field_ids))?;
-        Plan::new(Settings::new(options)?, table.clone(), schema, *sizes)
+        let TicketContent { options, table, schema, sizes, .. } = &self.0;
+        Plan::new(Settings::new(options)?, table.clone(), schema.parse()?, *sizes)
     }
 }

@@ -1,11 +1,9 @@
 //! Tells upserts from deletes, and refuses a row that lacks a value which its kind needs.
 
-use std::collections::HashSet;
-
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use weir_storage::{Result, error, fail};
-use weir_table::options::{MissingColumns, Operation};
-use weir_table::{DELETE_FLAG, Kind, PAYLOAD, column_name, terms, type_name};
+use weir_table::options::Operation;
+use weir_table::{DELETE_FLAG, Kind, PAYLOAD, terms, type_name};
 
 use super::Router;
 
@@ -46,7 +44,7 @@ impl Router {
             *kind = if is_ordered { Kind::DELETE.0 } else { Kind::UNORDERED_DELETE.0 };
         }
         let has_upserts = kinds.contains(&Kind::UPSERT.0);
-        let absent = if kinds.is_empty() { Vec::new() } else { self.absent_columns(batch) };
+        let absent = if kinds.is_empty() { Vec::new() } else { self.plan.absent_columns(batch) };
         if let Some(name) = self.plan.table.absent_partition_field(&absent, has_upserts) {
             fail!(
                 InvalidInput,
@@ -131,31 +129,6 @@ impl Router {
             table.source_of(field.name())
         )
         .at_row(row))
-    }
-
-    /// The columns that the batch's upserts leave as they are stored, with commas between.
-    pub(crate) fn missing_columns(&self, batch: &RecordBatch) -> Option<String> {
-        let table = &self.plan.table;
-        if !table.is_keyed() || self.plan.settings.missing_columns == MissingColumns::Null {
-            return None;
-        }
-        let mut absent = self.absent_columns(batch);
-        absent.retain(|name| !table.is_derived(name) && *name != DELETE_FLAG);
-        (!absent.is_empty()).then(|| absent.join(","))
-    }
-
-    /// The table's columns that the batch does not have.
-    fn absent_columns(&self, batch: &RecordBatch) -> Vec<&str> {
-        let (given, fields) = (batch.schema_ref().fields(), self.plan.schema.arrow().fields());
-        if fields.len() <= given.len()
-            && fields.iter().zip(given).all(|(a, b)| a.name() == b.name())
-        {
-            return Vec::new();
-        }
-        let given: HashSet<_> =
-            given.iter().map(|field| column_name(field.name()).to_lowercase()).collect();
-        let names = fields.iter().map(|field| field.name().as_str());
-        names.filter(|name| !given.contains(&name.to_lowercase())).collect()
     }
 }
 

@@ -8,21 +8,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
+use arrow::datatypes::Fields;
 use arrow::row::{RowConverter, SortField};
 use weir_storage::{Error, Result, error};
-use weir_table::{
-    Deriver, GROUP, KeyBuilder, Origin, PAYLOAD, Partitioner, Partitions, batch_bytes,
-    conform_columns, with_column,
-};
+use weir_table::{Deriver, KeyBuilder, Origin, Partitioner, Partitions, conform_columns};
 
 use self::combine::Combiner;
+use crate::gaps::Gaps;
+use crate::partial_update::{ColumnMask, PartialUpdate};
 use crate::plan::Plan;
 
-pub(crate) use self::routed::{GroupKey, Place, Routed};
-
-/// Appended rows of one partition go to one task until it has had this much, so that a small
-/// input makes one file.
-const TURN_BYTES: usize = 4 << 20;
+pub(crate) use self::routed::{GroupKey, Place, Routed, Shuffle};
 
 #[derive(Debug)]
 pub(crate) struct Router {
@@ -32,7 +28,8 @@ pub(crate) struct Router {
     partitioner: Partitioner,
     sort: Option<RowConverter>,
     combiner: Combiner,
-    appended_bytes: usize,
+    /// The columns of the last batch, which are known to add nothing to the schema.
+    last_columns: Fields,
 }
 
 impl Router {
@@ -58,7 +55,7 @@ impl Router {
             partitioner,
             sort,
             combiner: Combiner::default(),
-            appended_bytes: 0,
+            last_columns: Fields::empty(),
         })
     }
 
@@ -66,8 +63,54 @@ impl Router {
         &self.plan
     }
 
-    /// Refuses the whole batch, or makes it ready to be buffered.
-    pub(crate) fn check(&self, batch: &RecordBatch) -> Result<Routed> {
+    /// Validates a batch, marks its partial rows, and drops the rows that are sure to lose.
+    pub(crate) fn route(
+        &mut self,
+        batch: &RecordBatch,
+        partial: Option<&PartialUpdate>,
+        gaps: &Gaps,
+    ) -> Result<Routed> {
+        partial.map(|partial| partial.check(batch, &self.plan)).transpose()?;
+        let (mut routed, _) = self.check(batch)?;
+        if !self.plan.table.is_keyed() {
+            return Ok(routed);
+        }
+        routed.rows = match partial.map(|partial| &partial.0) {
+            None => match self.plan.missing_columns(batch) {
+                Some(missing) => gaps.mark_all(routed.rows, &missing)?,
+                None => routed.rows,
+            },
+            Some(ColumnMask::None) => routed.rows,
+            Some(ColumnMask::AllRows(columns)) => gaps.mark_all(routed.rows, columns)?,
+            Some(ColumnMask::PerRow(rows)) => gaps.mark(routed.rows, rows)?,
+        };
+        // The rate limit has to count every row of the input.
+        match self.plan.settings.rate_limit {
+            0 => self.combiner.combine(routed, &self.plan.layout),
+            _ => Ok(routed),
+        }
+    }
+
+    /// Validates a batch, and evolves this router's schema by what it adds. Also returns those
+    /// changes in words. A batch that is refused changes nothing.
+    pub(crate) fn check(&mut self, batch: &RecordBatch) -> Result<(Routed, Vec<String>)> {
+        let columns = batch.schema_ref().fields();
+        let may_evolve = self.plan.settings.evolves && *columns != self.last_columns;
+        let checked = match may_evolve.then(|| self.plan.widened(columns)).transpose()?.flatten() {
+            None => (self.convert(batch)?, Vec::new()),
+            Some((plan, changes)) => {
+                let evolved = Self::new(plan)?;
+                let routed = evolved.convert(batch)?;
+                *self = evolved;
+                (routed, changes)
+            }
+        };
+        self.last_columns = columns.clone();
+        Ok(checked)
+    }
+
+    /// Converts a batch to the table's types, and gives each row its key, kind and file group.
+    fn convert(&self, batch: &RecordBatch) -> Result<Routed> {
         let rows = batch.num_rows();
         let origin = Origin::Input(self.plan.table.zone);
         let mut columns = conform_columns(batch, self.plan.schema.arrow().fields(), origin)?;
@@ -103,35 +146,8 @@ impl Router {
         Ok(Routed::new(self.plan.layout.batch(own, columns)?, groups.into()))
     }
 
-    /// Rows that were valid once, under their partitions again.
-    pub(crate) fn by_partition(&self, rows: RecordBatch) -> Result<Routed> {
-        let (groups, of_row) =
-            partition_groups(self.partitioner.split(&rows.columns()[PAYLOAD..], rows.num_rows())?);
-        Ok(Routed::new(with_column(rows, GROUP, UInt32Array::from(of_row))?, groups.into()))
-    }
-
-    /// The rows without those that are sure to lose. A rate limit has to see all.
-    pub(crate) fn combine(&mut self, routed: Routed) -> Result<Routed> {
-        if !self.plan.table.is_keyed() || self.plan.settings.rate_limit > 0 {
-            return Ok(routed);
-        }
-        self.combiner.combine(routed, &self.plan.layout)
-    }
-
     pub(crate) fn hot_keys(&self) -> Vec<(String, f64)> {
         self.combiner.hot_keys()
-    }
-
-    /// Each task's share of the rows, in memory of its own.
-    pub(crate) fn split(&mut self, routed: &Routed) -> Result<Vec<(usize, Routed)>> {
-        let mut split = routed.by_task(self.plan.tasks)?;
-        if let ([GroupKey { place: Place::Open, .. }], [(task, share)]) =
-            (&routed.groups[..], &mut split[..])
-        {
-            *task = (*task + self.appended_bytes / TURN_BYTES) % self.plan.tasks;
-            self.appended_bytes += batch_bytes(&share.rows).min(TURN_BYTES);
-        }
-        Ok(split)
     }
 }
 

@@ -9,7 +9,7 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result};
-use weir_table::{GROUP, KEY, batch_bytes, compact, with_column};
+use weir_table::{GROUP, KEY, Kind, batch_bytes, compact, with_column};
 use weir_timeline::{FileId, FileSlice, View, file_path};
 
 use crate::index::shard_of;
@@ -37,7 +37,7 @@ impl GroupKey {
     /// A partition's buckets go to the tasks in turn, from one that its name picks.
     pub(crate) fn task(&self, tasks: usize) -> usize {
         match self.place {
-            Place::File { task, .. } => task,
+            Place::File { task, .. } => task % tasks,
             _ => {
                 (crc32fast::hash(self.partition.as_bytes()) as usize
                     + self.bucket().unwrap_or(0) as usize)
@@ -79,11 +79,17 @@ pub(crate) struct Routed {
     pub(crate) groups: Arc<[GroupKey]>,
     /// Rows that have given way to these, and are yet to be counted.
     pub(crate) combined: u64,
+    /// Set if these are partial rows that leave this file group, whose values they still need.
+    pub(crate) moved_from: Option<GroupKey>,
 }
 
 impl Routed {
     pub(crate) fn new(rows: RecordBatch, groups: Arc<[GroupKey]>) -> Self {
-        Self { rows, groups, combined: 0 }
+        Self { rows, groups, combined: 0, moved_from: None }
+    }
+
+    pub(crate) fn has_partial_rows(&self) -> bool {
+        Kind::of(&self.rows).any(|kind| kind.shape().is_some())
     }
 
     /// Consecutive parts that each fit both limits, or have one row.
@@ -101,11 +107,7 @@ impl Routed {
 
     fn slice(&self, range: Range<usize>) -> Self {
         let combined = if range.start == 0 { self.combined } else { 0 };
-        Self {
-            rows: self.rows.slice(range.start, range.len()),
-            groups: self.groups.clone(),
-            combined,
-        }
+        Self { rows: self.rows.slice(range.start, range.len()), combined, ..self.clone() }
     }
 
     /// The same rows, without the groups that only other shares of their batch have.
@@ -120,14 +122,7 @@ impl Routed {
         let old = self.rows.column(GROUP).as_primitive::<UInt32Type>().values().iter();
         let new = UInt32Array::from_iter_values(old.map(renumber));
         let rows = with_column(self.rows.clone(), GROUP, new)?;
-        Ok(Self { rows, groups: groups.into(), combined: self.combined })
-    }
-
-    /// Each task's share of the rows, in memory of its own.
-    pub(crate) fn by_task(&self, tasks: usize) -> Result<Vec<(usize, Self)>> {
-        let owners: Vec<_> = self.groups.iter().map(|group| group.task(tasks)).collect();
-        let groups = self.rows.column(GROUP).as_primitive::<UInt32Type>().values().iter();
-        self.split(tasks, groups.map(|group| owners[*group as usize]))
+        Ok(Self { rows, groups: groups.into(), ..self.clone() })
     }
 
     pub(crate) fn by_assigner(&self, assigners: usize) -> Result<Vec<(usize, Self)>> {
@@ -148,11 +143,38 @@ impl Routed {
             } else {
                 take_record_batch(&self.rows, &UInt32Array::from(share)).map_err(Error::internal)?
             };
-            Ok((
-                owner,
-                Self { rows, groups: self.groups.clone(), combined: std::mem::take(&mut combined) },
-            ))
+            Ok((owner, Self { rows, combined: std::mem::take(&mut combined), ..self.clone() }))
         };
         shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty()).map(take).collect()
+    }
+}
+
+/// Appended rows of one partition go to the same task until it has had this many bytes, so that a
+/// small input makes a single file.
+const TURN_BYTES: usize = 4 << 20;
+
+/// Splits rows among write tasks.
+#[derive(Debug, Default)]
+pub(crate) struct Shuffle {
+    appended_bytes: usize,
+}
+
+impl Shuffle {
+    /// Returns each task's number and its share of the rows, which keeps no other share in memory.
+    pub(crate) fn by_task(
+        &mut self,
+        routed: &Routed,
+        tasks: usize,
+    ) -> Result<Vec<(usize, Routed)>> {
+        let owners: Vec<_> = routed.groups.iter().map(|group| group.task(tasks)).collect();
+        let groups = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values().iter();
+        let mut shares = routed.split(tasks, groups.map(|group| owners[*group as usize]))?;
+        if let ([GroupKey { place: Place::Open, .. }], [(task, share)]) =
+            (&routed.groups[..], &mut shares[..])
+        {
+            *task = (*task + self.appended_bytes / TURN_BYTES) % tasks;
+            self.appended_bytes += batch_bytes(&share.rows).min(TURN_BYTES);
+        }
+        Ok(shares)
     }
 }

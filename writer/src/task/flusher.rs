@@ -21,8 +21,8 @@ use weir_table::{
 };
 
 use super::Context;
+use super::buffer::{Fill, Sealed};
 use super::files::Files;
-use super::intake::{Fill, Sealed};
 use crate::memory::Shares;
 use crate::plan::Plan;
 use crate::router::GroupKey;
@@ -135,8 +135,7 @@ impl Flusher {
     /// The keys' latest rows are in the group's files, or among the spills, which stay.
     async fn fill(&mut self, Fill { group, rows, reply }: Fill) -> Result<()> {
         let layout = &self.context.plan.layout;
-        let keys: HashSet<_> =
-            rows.iter().flat_map(|it| it.column(KEY).as_binary::<i32>().iter().flatten()).collect();
+        let keys: HashSet<_> = rows.column(KEY).as_binary::<i32>().iter().flatten().collect();
         let number =
             self.groups.iter().position(|other| *other == group).map(|number| number as u32);
         let mut changes = Vec::new();
@@ -158,7 +157,7 @@ impl Flusher {
             let groups = UInt32Array::from_value(0, batch.num_rows());
             with_column(batch, GROUP, groups)
         };
-        let changes = changes.into_iter().chain(rows).map(of_one_group).collect::<Result<_>>()?;
+        let changes = changes.into_iter().chain([rows]).map(of_one_group).collect::<Result<_>>()?;
         let changes = Grouped::new(changes).take(&[0], layout, self.reduce, self.batch_bytes);
         let _the_sink_has_stopped = reply.send(self.files.filled(&group, changes).await?);
         Ok(())

@@ -7,34 +7,38 @@ use tokio::sync::mpsc;
 use weir_storage::{Result, error};
 use weir_table::options::{BufferType, Settings};
 
-use super::intake::{Intake, Parcel};
+use super::buffer::{Parcel, WriteBuffer};
 use super::ring::Ring;
 
 const QUEUE_BATCHES: usize = 64;
 
 #[derive(Debug)]
 pub(super) enum HandOff {
-    Direct(Arc<Intake>),
+    Direct(Arc<WriteBuffer>),
     Queue(mpsc::Sender<Parcel>),
     Ring(Box<Ring>),
 }
 
 impl HandOff {
-    pub(super) fn start(settings: &Settings, intake: Arc<Intake>, io: &Handle) -> Result<Self> {
+    pub(super) fn start(
+        settings: &Settings,
+        buffer: Arc<WriteBuffer>,
+        io: &Handle,
+    ) -> Result<Self> {
         Ok(match settings.buffer_type {
-            BufferType::None => Self::Direct(intake),
+            BufferType::None => Self::Direct(buffer),
             BufferType::BoundedInMemory => {
                 let (parcels, mut queue) = mpsc::channel(QUEUE_BATCHES);
                 // Not beside the flushers, which keep their threads for long.
                 io.spawn(async move {
                     while let Some(parcel) = queue.recv().await {
-                        intake.accept(parcel);
+                        buffer.accept(parcel);
                     }
                 });
                 Self::Queue(parcels)
             }
             BufferType::Disruptor => Self::Ring(
-                Ring::start(settings.ring_size.get(), settings.wait_strategy, intake)?.into(),
+                Ring::start(settings.ring_size.get(), settings.wait_strategy, buffer)?.into(),
             ),
         })
     }
@@ -42,8 +46,8 @@ impl HandOff {
     /// Hands a parcel over, or nothing if it is cancelled.
     pub(super) async fn send(&mut self, parcel: Parcel) -> Result<()> {
         let is_sent = match self {
-            Self::Direct(intake) => {
-                intake.accept(parcel);
+            Self::Direct(buffer) => {
+                buffer.accept(parcel);
                 true
             }
             Self::Queue(parcels) => parcels.send(parcel).await.is_ok(),

@@ -1,9 +1,9 @@
 //! Write tasks: each buffers the rows of its file groups, and writes them while more come in.
 
+mod buffer;
 mod files;
 mod flusher;
 mod hand_off;
-mod intake;
 mod ring;
 
 use std::collections::BTreeMap;
@@ -11,20 +11,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use buffer::{Barrier, Fill, Parcel, WriteBuffer};
 use hand_off::HandOff;
-use intake::{Barrier, Fill, Intake, Parcel};
 use metrics::{Counter, Gauge, Histogram, counter, gauge};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
-use weir_storage::{Ids, Result, Stall, Storage, error, fail};
+use weir_storage::{Clock, Ids, Result, Stall, Storage, error, fail};
 use weir_table::options::{MemoryType, Settings, TASK_BYTES_MIN};
 use weir_table::{Account, FixedPool, MemoryPool, Reservation, Run, SORT_ROW_BYTES};
 use weir_timeline::{InstantTime, WriteStat};
 
 use crate::Stats;
 use crate::control::Control;
+use crate::environment::Environment;
 use crate::failure::Failure;
 use crate::gaps::Gaps;
 use crate::memory::Shares;
@@ -54,9 +55,23 @@ pub(crate) struct Context {
     pub(crate) plan: Arc<Plan>,
     pub(crate) storage: Storage,
     pub(crate) control: Arc<dyn Control>,
+    pub(crate) clock: Arc<dyn Clock>,
     pub(crate) ids: Arc<dyn Ids>,
     pub(crate) failure: Failure,
     pub(crate) gaps: Arc<Gaps>,
+}
+
+impl Context {
+    pub(crate) fn new(
+        plan: Arc<Plan>,
+        storage: Storage,
+        control: Arc<dyn Control>,
+        environment: &Environment,
+        failure: Failure,
+    ) -> Self {
+        let (clock, ids) = (environment.clock.clone(), environment.ids.clone());
+        Self { plan, storage, control, clock, ids, failure, gaps: Arc::default() }
+    }
 }
 
 /// What a host may lend to tasks.
@@ -89,7 +104,7 @@ impl Resources {
 #[derive(Debug)]
 struct WriteTask {
     account: Arc<Account>,
-    intake: Arc<Intake>,
+    buffer: Arc<WriteBuffer>,
     hand_off: HandOff,
     parcels_sent: u64,
     rows_in: Counter,
@@ -159,7 +174,7 @@ impl Tasks {
         let runtime = tasks.threads.handle().clone();
         for number in numbers {
             let (flushes, queue) = mpsc::unbounded_channel();
-            let intake = Arc::new(Intake::new(context, &shares, pool_bytes / 2, flushes));
+            let buffer = Arc::new(WriteBuffer::new(context, &shares, pool_bytes / 2, flushes));
             let labels = || context.storage.labels(Some(("task", number.to_string())));
             gauge!("weir_buffer_limit_bytes", labels()).set(shares.buffer_bytes as f64);
             tasks.tasks.push(WriteTask {
@@ -170,13 +185,17 @@ impl Tasks {
                     tasks.freed.clone(),
                     gauge!("weir_buffer_bytes", labels()),
                 ),
-                hand_off: HandOff::start(settings, intake.clone(), context.storage.io())?,
-                intake,
+                hand_off: HandOff::start(settings, buffer.clone(), context.storage.io())?,
+                buffer,
                 parcels_sent: 0,
                 flusher: runtime.spawn(flusher::Flusher::new(context, number, &shares)?.run(queue)),
             });
         }
         Ok(tasks)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.tasks.len()
     }
 
     /// The most that one call of [`Self::write`] should bring.
@@ -213,11 +232,11 @@ impl Tasks {
                 return Ok(reservation);
             }
             // A flush that is under way frees memory sooner, and makes no small files.
-            if !rivals.iter().any(|task| task.intake.is_flushing()) {
+            if !rivals.iter().any(|task| task.buffer.is_flushing()) {
                 rivals
                     .iter()
                     .max_by_key(|task| task.account.used())
-                    .inspect(|largest| largest.intake.flush());
+                    .inspect(|largest| largest.buffer.flush());
             }
             stall.get_or_insert_with(|| Stall::begin(&self.stalls));
             let _or_poll_again = tokio::time::timeout(POOL_POLL, freed).await;
@@ -228,7 +247,7 @@ impl Tasks {
     pub(crate) fn barrier(&self) -> impl Future<Output = Result<Vec<Report>>> + Send + use<> {
         let end = |task: &WriteTask| {
             let (reply, report) = oneshot::channel();
-            task.intake.barrier(task.parcels_sent, Barrier::Checkpoint(reply));
+            task.buffer.barrier(task.parcels_sent, Barrier::Checkpoint(reply));
             report
         };
         let reports: Vec<_> = self.tasks.iter().map(end).collect();
@@ -245,19 +264,19 @@ impl Tasks {
     /// Has the rows from here on take the wider schema of `plan`.
     pub(crate) fn take_up(&self, plan: &Arc<Plan>) {
         for task in &self.tasks {
-            task.intake.barrier(task.parcels_sent, Barrier::Wider(plan.clone()));
+            task.buffer.barrier(task.parcels_sent, Barrier::Wider(plan.clone()));
         }
     }
 
-    /// Fills partial rows, one for each key, from a group's rows so far. Also counts those that stay unfilled.
+    /// Fills partial rows, one for each key, from a group's rows so far.
     pub(crate) fn fill(
         &self,
         group: GroupKey,
-        rows: Vec<RecordBatch>,
-    ) -> impl Future<Output = Result<(Run<'static>, u64)>> + use<> {
+        rows: RecordBatch,
+    ) -> impl Future<Output = Result<Run<'static>>> + use<> {
         let (task, (reply, filled)) =
             (&self.tasks[group.task(self.tasks.len())], oneshot::channel());
-        task.intake.barrier(task.parcels_sent, Barrier::Fill(Fill { group, rows, reply }));
+        task.buffer.barrier(task.parcels_sent, Barrier::Fill(Fill { group, rows, reply }));
         let failure = self.failure.clone();
         async move {
             match failure.or(async { Ok(filled.await) }).await? {

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use weir_storage::{Result, error};
 use weir_table::options::WaitStrategy;
 
-use super::intake::{Intake, Parcel};
+use super::buffer::{Parcel, WriteBuffer};
 
 const NAP: Duration = Duration::from_millis(1);
 
@@ -37,7 +37,11 @@ impl Drop for WakeOnDrop {
 }
 
 impl Ring {
-    pub(super) fn start(slots: usize, strategy: WaitStrategy, intake: Arc<Intake>) -> Result<Self> {
+    pub(super) fn start(
+        slots: usize,
+        strategy: WaitStrategy,
+        buffer: Arc<WriteBuffer>,
+    ) -> Result<Self> {
         let (mut poller, builder) =
             disruptor::build_single_producer(slots, Slot::default, BusySpin).new_event_poller();
         let (producer, free_slots) = (Mutex::new(builder.build()), Arc::new(Semaphore::new(slots)));
@@ -49,7 +53,7 @@ impl Ring {
                     Ok(mut filled) => {
                         for slot in &mut filled {
                             let parcel = slot.lock().take();
-                            parcel.into_iter().for_each(|parcel| intake.accept(*parcel));
+                            parcel.into_iter().for_each(|parcel| buffer.accept(*parcel));
                             taken += 1;
                         }
                     }

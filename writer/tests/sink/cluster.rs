@@ -11,17 +11,17 @@ use weir_writer::parts::{Keyed, Router};
 use crate::support::rows::{Change, after, after_global, batch, in_part, numbered, upsert};
 use crate::support::{Kind, Lake, assert_fails};
 
-struct Job {
-    leader: Leader,
+pub(crate) struct Job {
+    pub(crate) leader: Leader,
     router: Router,
     assigners: Vec<Member>,
     tasks: Vec<Member>,
-    keeper: Keeper,
+    pub(crate) keeper: Keeper,
     /// Placed rows that have not reached their tasks.
     on_the_way: VecDeque<Keyed>,
 }
 
-fn start(lake: &Lake, submission: &str, restored: Option<Vec<u8>>) -> Start {
+pub(crate) fn start(lake: &Lake, submission: &str, restored: Option<Vec<u8>>) -> Start {
     let has_assigners = lake.has_state_index();
     Start {
         submission: submission.into(),
@@ -33,10 +33,9 @@ fn start(lake: &Lake, submission: &str, restored: Option<Vec<u8>>) -> Start {
 }
 
 impl Job {
-    async fn open(lake: &Lake, start: Start) -> weir_writer::Result<Self> {
+    pub(crate) async fn open(lake: &Lake, start: Start) -> weir_writer::Result<Self> {
         let leader = Leader::open(lake.builder(), start).await?;
-        let (ticket, store) = (leader.ticket(), Some(lake.store.clone() as _));
-        let host = Host { store, memory_bytes: 64 << 20, ..Host::default() };
+        let (ticket, host) = (leader.ticket(), Host::new(64 << 20).store(lake.store.clone()));
         let open = async |count, is_assigner| {
             let each = (0..count).map(|at| Member::open(ticket, at, is_assigner, host.clone()));
             futures::future::try_join_all(each).await
@@ -52,7 +51,12 @@ impl Job {
     }
 
     async fn send(&mut self, changes: &[Change]) {
-        for rows in self.router.route(&batch(changes)).unwrap() {
+        let routed = self.router.route(&batch(changes)).unwrap();
+        self.send_routed(routed).await;
+    }
+
+    pub(crate) async fn send_routed(&mut self, routed: Vec<Keyed>) {
+        for rows in routed {
             match self.assigners.get_mut(rows.task()) {
                 Some(assigner) => self.on_the_way.extend(assigner.take(rows).await.unwrap()),
                 None => self.on_the_way.push_back(rows),
@@ -76,12 +80,12 @@ impl Job {
         }
     }
 
-    async fn checkpoint(&mut self, barrier: u64) -> Vec<u8> {
+    pub(crate) async fn checkpoint(&mut self, barrier: u64) -> Vec<u8> {
         self.tell(Event::Barrier(barrier), || true).await;
         self.keeper.save(barrier, false).await.unwrap()
     }
 
-    async fn stop(self) {
+    pub(crate) async fn stop(self) {
         for member in self.assigners.into_iter().chain(self.tasks) {
             member.close().await.unwrap();
         }

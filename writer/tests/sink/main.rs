@@ -15,6 +15,7 @@ mod following;
 mod formats;
 mod index;
 mod input;
+mod intake;
 mod maintenance;
 mod memory;
 mod merging;

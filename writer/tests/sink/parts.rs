@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use reqwest::{Method, StatusCode};
 use weir_writer::ErrorKind;
-use weir_writer::parts::{Assigner, Coordinator, Keyed, Report, Router, Task, Ticket};
+use weir_writer::parts::{Coordinator, Keyed, Report, Router, Task, Ticket};
 
-use crate::support::rows::{after, batch, in_part, numbered, upsert};
+use crate::support::rows::{after, batch, numbered, upsert};
 use crate::support::store::{Call, Fault, once};
 use crate::support::{KINDS, Kind, Lake, assert_fails, at, rest};
 
@@ -53,35 +53,6 @@ async fn parts_that_share_only_bytes_write_what_a_sink_writes() {
         coordinator.close().await.unwrap();
         assert_eq!(lake.state().await, (after(kind, &steps.concat()), 3));
     }
-}
-
-#[tokio::test]
-async fn parts_keep_a_column_that_a_batch_lacks_and_stop_where_its_row_would_move() {
-    let lake = Lake::with_state_index(Kind::Mor);
-    lake.commit(&numbered(0..2)).await;
-    let builder = lake.builder().option("write.tasks", 1).option("write.bucket_assign.tasks", 1);
-    let mut coordinator = builder.open_coordinator().await.unwrap();
-    let assigner = Assigner::builder(coordinator.ticket(), 0).store(lake.store.clone());
-    let mut assigner = assigner.open().await.unwrap();
-    let mut task = open_task(&lake, &coordinator, 0).await.unwrap();
-    let mut router = Router::new(coordinator.ticket()).unwrap();
-    let sent = |rows: Keyed| Keyed::from_bytes(&rows.to_bytes().unwrap()).unwrap();
-    let mut without_text = |change| {
-        let mut rows = batch(&[change]);
-        rows.remove_column(3);
-        sent(router.route(&rows).unwrap().remove(0))
-    };
-
-    for rows in assigner.assign(without_text(upsert(0, 2, ""))).await.unwrap() {
-        task.write(sent(rows)).await.unwrap();
-    }
-    let reports = [assigner.flush().unwrap(), task.flush().await.unwrap()];
-    let handle = coordinator.prepare(reports, at(1)).await.unwrap();
-    coordinator.commit(&handle).await.unwrap();
-    assert_eq!(lake.rows().await, [upsert(0, 2, "0").row, upsert(1, 1, "1").row]);
-
-    let moved = assigner.assign(without_text(in_part("p0", upsert(1, 2, "")))).await;
-    assert_fails(moved, ErrorKind::Unsupported, &["`text`", "write.missing.columns=null"]);
 }
 
 #[tokio::test]

@@ -21,16 +21,17 @@ impl Files {
         Ok(())
     }
 
-    /// The filled `rows` for another group, on local disk, and how many of them stay unfilled.
+    /// The filled `rows` for another group, on local disk.
     pub(in crate::task) async fn filled(
         &mut self,
         group: &GroupKey,
         rows: Run<'_>,
-    ) -> Result<(Run<'static>, u64)> {
+    ) -> Result<Run<'static>> {
         let mut merge = self.fill(group, 0, rows).await?;
         let mut filled = Spills::new(&self.scratch, &self.context.plan.layout, Reduce::Nothing);
         filled.push(rows_of(&mut merge)).await?;
-        Ok((filled.drain(None).await?, self.context.gaps.lost_values(merge.tally())))
+        self.report.stats.rows_unfilled += self.context.gaps.lost_values(merge.tally());
+        filled.drain(None).await
     }
 
     async fn fill<'a>(

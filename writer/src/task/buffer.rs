@@ -50,8 +50,8 @@ pub(super) struct Sealed {
 /// Partial rows that leave a group, and need its values.
 pub(super) struct Fill {
     pub(super) group: GroupKey,
-    pub(super) rows: Vec<RecordBatch>,
-    pub(super) reply: oneshot::Sender<(Run<'static>, u64)>,
+    pub(super) rows: RecordBatch,
+    pub(super) reply: oneshot::Sender<Run<'static>>,
 }
 
 impl std::fmt::Debug for Fill {
@@ -69,7 +69,7 @@ pub(super) enum Barrier {
 }
 
 #[derive(Debug)]
-pub(super) struct Intake {
+pub(super) struct WriteBuffer {
     buffer_bytes_max: usize,
     group_bytes_max: usize,
     flushes: mpsc::UnboundedSender<Sealed>,
@@ -92,7 +92,7 @@ struct State {
     barriers: VecDeque<(u64, Barrier)>,
 }
 
-impl Intake {
+impl WriteBuffer {
     pub(super) fn new(
         context: &Context,
         shares: &Shares,
