@@ -269,7 +269,7 @@ def test_a_bad_row_restarts_the_job_many_times_and_leaks_no_thread(flink, weir, 
     )
     job.wait_for(lambda: len(weir.values(table, "id")) == 100, "the good rows")
     processes = ("jobmanager", *TASK_MANAGERS)
-    assert {"weir-io", "weir-task", "weir-leader"} <= set(flink.native_threads(*processes))
+    assert {"weir-io", "weir-task", "weir-checkpoint"} <= set(flink.native_threads(*processes))
 
     topic.send([{"id": 7, "version": None, "region": "r0"}])
     job.wait_for(lambda: job.count("restored") >= 15, "restarts")

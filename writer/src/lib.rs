@@ -27,13 +27,14 @@
 //! ```
 //!
 //! Start at [`Sink`]. [`Table`] reads what was written, [`maintenance`] compacts, cleans and checks a
-//! table on demand, and [`parts`] runs a sink across processes.
+//! table on demand. [`parts`] runs a sink across processes, and [`distributed`] does so under a stream
+//! processor with checkpoint barriers, such as Flink.
 //! Use Arrow and `object_store` through the re-exports here, so that the versions agree.
 
 mod builder;
-mod cluster;
 mod control;
 mod coordinator;
+pub mod distributed;
 mod dry_run;
 mod environment;
 mod failure;
@@ -41,8 +42,6 @@ mod gaps;
 mod handle;
 mod index;
 mod intake;
-#[doc(hidden)]
-pub mod internal;
 pub mod maintenance;
 mod memory;
 mod partial_update;

@@ -6,8 +6,10 @@ use anyhow::Result;
 use jni::objects::{JByteArray, JClass, JLongArray, JObjectArray, JString};
 use jni::{Env, EnvUnowned};
 use tokio::runtime::Runtime;
-use weir_storage::Storage;
-use weir_writer::internal::{Event, Host, Keeper, Leader, Member, Outline, Start, Worker};
+use weir_writer::distributed::{
+    CheckpointCoordinator, CheckpointEvent, Committer, Host, JobLayout, JobStart, ServiceWorker,
+    Subtask, check_location,
+};
 use weir_writer::parts::Ticket;
 
 use crate::java::{self, call, wait};
@@ -35,9 +37,9 @@ fn outline(
     runtime: &Runtime,
     options: &Options,
     schema: &JByteArray,
-) -> Result<Outline> {
+) -> Result<JobLayout> {
     let schema = rows::schema(&env.convert_byte_array(schema)?)?;
-    wait(env, runtime, Outline::of(&options.for_sink, schema))
+    wait(env, runtime, JobLayout::of(&options.for_sink, schema))
 }
 
 #[unsafe(no_mangle)]
@@ -66,16 +68,16 @@ extern "system" fn Java_weir_flink_Native_outline<'l>(
         let outline = outline(env, &runtime, &options, &schema)?;
         let _within = runtime.enter();
         if options.store()?.is_none() {
-            Storage::open(&options.location)?;
+            check_location(&options.location)?;
         }
         if warns {
             options.warn_of_ignored();
         }
         let flags =
-            [outline.is_managed, outline.table.is_keyed(), outline.table.needs_retractions()]
-                .map(usize::from);
-        let numbers: Vec<_> =
-            outline.parts.iter().flatten().chain(&flags).map(|it| *it as i64).collect();
+            [outline.is_managed, !outline.fields.key.is_empty(), outline.fields.needs_retractions];
+        let sizes = [outline.assigners, outline.write_tasks, outline.service_workers];
+        let sizes = sizes.into_iter().flat_map(|it| [it.parallelism, it.min_bytes, it.max_bytes]);
+        let numbers: Vec<_> = sizes.chain(flags.map(usize::from)).map(|it| it as i64).collect();
         let array = JLongArray::new(env, numbers.len())?;
         array.set_region(env, 0, &numbers)?;
         Ok(array)
@@ -83,7 +85,7 @@ extern "system" fn Java_weir_flink_Native_outline<'l>(
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_weir_flink_Native_openLeader<'l>(
+extern "system" fn Java_weir_flink_Native_openCoordinator<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
     pairs: Pairs<'l>,
@@ -95,18 +97,15 @@ extern "system" fn Java_weir_flink_Native_openLeader<'l>(
         parts::open(|runtime, scope| {
             let options = options(env, &pairs)?;
             let outline = outline(env, runtime, &options, &schema)?;
-            let start = Start {
-                submission: submission.try_to_string(env)?,
-                job: options.for_sink.get("write.client.id").cloned(),
-                restored: Some(env.convert_byte_array(restored)?).filter(|state| !state.is_empty()),
-                allows_mismatch: options.allows_mismatch,
-                has_assigners: outline.parts[0][0] > 0,
-                has_retractions: outline.table.needs_retractions(),
-                scope,
-            };
+            let start = JobStart::new(submission.try_to_string(env)?)
+                .restore(Some(env.convert_byte_array(restored)?).filter(|state| !state.is_empty()))
+                .allow_mismatch(options.allows_mismatch)
+                .assigners(outline.assigners.parallelism > 0)
+                .retractions(outline.fields.needs_retractions)
+                .metrics_scope(scope);
             let builder = options.builder(rows::schema(&env.convert_byte_array(schema)?)?)?;
-            let leader = wait(env, runtime, Leader::open(builder, start));
-            Ok(Part::Leader(leader.map_err(java::lasting_unless_outage)?.into()))
+            let coordinator = wait(env, runtime, CheckpointCoordinator::open(builder, start));
+            Ok(Part::Coordinator(coordinator.map_err(java::lasting_unless_outage)?.into()))
         })
     })
 }
@@ -115,12 +114,14 @@ extern "system" fn Java_weir_flink_Native_openLeader<'l>(
 extern "system" fn Java_weir_flink_Native_ticket<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
-    leader: i64,
+    coordinator: i64,
 ) -> JByteArray<'l> {
     call(&mut env, |env| {
-        parts::with(leader, |part, _| {
-            let Part::Leader(leader) = part else { unreachable!("only the leader has a ticket") };
-            Ok(env.byte_array_from_slice(&leader.ticket().to_bytes())?)
+        parts::with(coordinator, |part, _| {
+            let Part::Coordinator(coordinator) = part else {
+                unreachable!("only the coordinator has a ticket")
+            };
+            Ok(env.byte_array_from_slice(&coordinator.ticket().to_bytes())?)
         })
     })
 }
@@ -174,11 +175,15 @@ extern "system" fn Java_weir_flink_Native_open<'l>(
             let host = host.local_dir(folder.try_to_string(env)?);
             let host = options(env, &pairs)?.store()?.into_iter().fold(host, Host::store);
             Ok(match role.try_to_string(env)?.as_str() {
-                "COMMIT" => Part::Keeper(Keeper::new(&ticket, host)?.into()),
-                "SERVICES" => Part::Worker(Worker::start(&ticket, number, host)?.into()),
-                member => Part::Member(
-                    wait(env, runtime, Member::open(&ticket, number, member == "ASSIGN", host))?
-                        .into(),
+                "COMMIT" => Part::Committer(Committer::new(&ticket, host)?.into()),
+                "SERVICES" => {
+                    Part::ServiceWorker(ServiceWorker::start(&ticket, number, host)?.into())
+                }
+                "ASSIGN" => Part::Subtask(
+                    wait(env, runtime, Subtask::open_assigner(&ticket, number, host))?.into(),
+                ),
+                _ => Part::Subtask(
+                    wait(env, runtime, Subtask::open_write_task(&ticket, number, host))?.into(),
                 ),
             })
         })
@@ -186,51 +191,55 @@ extern "system" fn Java_weir_flink_Native_open<'l>(
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_weir_flink_Native_take<'l>(
+extern "system" fn Java_weir_flink_Native_process<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
-    member: i64,
+    subtask: i64,
     parcel: JByteArray<'l>,
 ) -> Parcels<'l> {
     call(&mut env, |env| {
-        parts::with(member, |part, runtime| {
-            let Part::Member(member) = part else { unreachable!("only a member takes parcels") };
+        parts::with(subtask, |part, runtime| {
+            let Part::Subtask(subtask) = part else { unreachable!("only a subtask takes parcels") };
             let rows = java::unpack(env, &parcel)?;
-            let shares = wait(env, runtime, member.take(rows))?;
+            let shares = wait(env, runtime, subtask.process(rows))?;
             java::parcels(env, &shares)
         })
     })
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_weir_flink_Native_pass<'l>(
+extern "system" fn Java_weir_flink_Native_notifyBarrier<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
-    member: i64,
+    subtask: i64,
     checkpoint: i64,
     is_aborted: bool,
 ) {
-    let event = if is_aborted { Event::Aborted } else { Event::Barrier };
+    let event = if is_aborted { CheckpointEvent::Aborted } else { CheckpointEvent::Barrier };
     call(&mut env, |env| {
-        parts::with(member, |part, runtime| {
-            let Part::Member(member) = part else { unreachable!("only a member passes barriers") };
-            wait(env, runtime, member.pass(event(checkpoint as u64)))
+        parts::with(subtask, |part, runtime| {
+            let Part::Subtask(subtask) = part else {
+                unreachable!("only a subtask passes barriers")
+            };
+            wait(env, runtime, subtask.notify(event(checkpoint as u64)))
         })
     });
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_weir_flink_Native_save<'l>(
+extern "system" fn Java_weir_flink_Native_snapshot<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
-    keeper: i64,
+    committer: i64,
     checkpoint: i64,
     has_input_ended: bool,
 ) -> JByteArray<'l> {
     call(&mut env, |env| {
-        parts::with(keeper, |part, runtime| {
-            let Part::Keeper(keeper) = part else { unreachable!("only the keeper has state") };
-            let state = wait(env, runtime, keeper.save(checkpoint as u64, has_input_ended))?;
+        parts::with(committer, |part, runtime| {
+            let Part::Committer(committer) = part else {
+                unreachable!("only the committer has state")
+            };
+            let state = wait(env, runtime, committer.snapshot(checkpoint as u64, has_input_ended))?;
             Ok(env.byte_array_from_slice(&state)?)
         })
     })
@@ -240,13 +249,15 @@ extern "system" fn Java_weir_flink_Native_save<'l>(
 extern "system" fn Java_weir_flink_Native_commit<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
-    keeper: i64,
+    committer: i64,
     checkpoint: i64,
 ) {
     call(&mut env, |env| {
-        parts::with(keeper, |part, runtime| {
-            let Part::Keeper(keeper) = part else { unreachable!("only the keeper commits") };
-            wait(env, runtime, keeper.commit(checkpoint as u64))
+        parts::with(committer, |part, runtime| {
+            let Part::Committer(committer) = part else {
+                unreachable!("only the committer commits")
+            };
+            wait(env, runtime, committer.commit(checkpoint as u64))
         })
     });
 }
@@ -259,10 +270,10 @@ extern "system" fn Java_weir_flink_Native_finish<'l>(
 ) {
     call(&mut env, |env| {
         parts::with(number, |part, runtime| {
-            if let Part::Member(member) = part {
-                return wait(env, runtime, member.pass(Event::End));
+            if let Part::Subtask(subtask) = part {
+                return wait(env, runtime, subtask.notify(CheckpointEvent::End));
             }
-            let Part::Worker(worker) = std::mem::replace(part, Part::Done) else {
+            let Part::ServiceWorker(worker) = std::mem::replace(part, Part::Done) else {
                 unreachable!("no other part has an end")
             };
             wait(env, runtime, worker.finish())

@@ -10,7 +10,7 @@ use metrics::{
     SharedString, Unit,
 };
 use parking_lot::{Mutex, MutexGuard};
-use weir_storage::SCOPE_LABEL;
+use weir_writer::distributed::SCOPE_LABEL;
 
 /// The operator's group says as much.
 const IMPLIED_LABELS: [&str; 3] = [SCOPE_LABEL, "table", "task"];

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
-use weir_writer::internal::{Keeper, Leader, Member, Worker};
+use weir_writer::distributed::{CheckpointCoordinator, Committer, ServiceWorker, Subtask};
 
 use crate::figures::Scope;
 use crate::routing::Routing;
@@ -17,11 +17,11 @@ use crate::routing::Routing;
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) enum Part {
-    Leader(Box<Leader>),
+    Coordinator(Box<CheckpointCoordinator>),
     Router(Box<Routing>),
-    Member(Box<Member>),
-    Keeper(Box<Keeper>),
-    Worker(Box<Worker>),
+    Subtask(Box<Subtask>),
+    Committer(Box<Committer>),
+    ServiceWorker(Box<ServiceWorker>),
     Done,
 }
 
@@ -78,8 +78,8 @@ pub(crate) fn close(number: i64) {
         hosted.into_inner().unwrap_or_else(PoisonError::into_inner);
     let closing = async {
         match part {
-            Part::Leader(leader) => leader.close().await,
-            Part::Member(member) => member.close().await,
+            Part::Coordinator(coordinator) => coordinator.close().await,
+            Part::Subtask(subtask) => subtask.close().await,
             _ => Ok(()),
         }
     };

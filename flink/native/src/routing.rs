@@ -5,7 +5,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::{and, filter_record_batch, nullif};
 use arrow::util::display::array_value_to_string;
-use weir_writer::internal::{TableConfig, table_config};
+use weir_writer::distributed::KeyFields;
 use weir_writer::parts::{Keyed, Router, Ticket};
 use weir_writer::{DELETE_FLAG, column_name};
 
@@ -21,7 +21,7 @@ enum Changes {
 
 pub(crate) struct Routing {
     router: Router,
-    table: TableConfig,
+    fields: KeyFields,
     changes: Changes,
 }
 
@@ -32,14 +32,14 @@ impl Routing {
             "MATERIALIZED" => Changes::Materialized,
             _ => Changes::Reordered,
         };
-        Ok(Self { router: Router::new(ticket)?, table: table_config(ticket).clone(), changes })
+        Ok(Self { router: Router::new(ticket)?, fields: KeyFields::of(ticket), changes })
     }
 
     /// The batch's last column is true for an update's first half, and false for its second.
     pub(crate) fn route(&mut self, mut batch: RecordBatch) -> Result<Vec<Keyed>> {
         let halves = batch.remove_column(batch.num_columns() - 1);
         if self.changes == Changes::InOrder && halves.as_boolean().has_true() {
-            batch = without_replaced(&batch, halves.as_boolean(), &self.table)?;
+            batch = without_replaced(&batch, halves.as_boolean(), &self.fields)?;
         }
         let deletes = batch.column_by_name(DELETE_FLAG).map(|flags| flags.as_boolean().clone());
         if let Some(deletes) = deletes.filter(BooleanArray::has_true)
@@ -62,8 +62,7 @@ impl Routing {
         batch: RecordBatch,
         deletes: &BooleanArray,
     ) -> Result<RecordBatch> {
-        let TableConfig { key, ordering, partition, .. } = &self.table;
-        let (key, partition) = (&self.table.sources_of(key), &self.table.sources_of(partition));
+        let KeyFields { key, ordering, partition, .. } = &self.fields;
         let (schema, mut columns, _) = batch.into_parts();
         for (field, column) in schema.fields().iter().zip(&mut columns) {
             let name = field.name();
@@ -78,7 +77,7 @@ impl Routing {
         let show = |(name, column): (_, &ArrayRef)| {
             format!(" with {name}={}", array_value_to_string(column, row).unwrap_or_default())
         };
-        named(batch, &self.table.sources_of(&self.table.key)).map(show).collect()
+        named(batch, &self.fields.key).map(show).collect()
     }
 }
 
@@ -99,15 +98,14 @@ fn named<'a>(
 fn without_replaced(
     batch: &RecordBatch,
     halves: &BooleanArray,
-    table: &TableConfig,
+    fields: &KeyFields,
 ) -> Result<RecordBatch> {
     let pairs = batch.num_rows() - 1;
     let is_pair = |it| Some(it == (Some(true), Some(false)));
     let mut is_replaced: BooleanArray =
         halves.iter().zip(halves.iter().skip(1)).map(is_pair).collect();
-    let partition = if table.needs_retractions() { &table.partition[..] } else { &[] };
-    let (key, partition) = (table.sources_of(&table.key), table.sources_of(partition));
-    for (_, column) in named(batch, &key).chain(named(batch, &partition)) {
+    let partition = if fields.needs_retractions { &fields.partition[..] } else { &[] };
+    for (_, column) in named(batch, &fields.key).chain(named(batch, partition)) {
         is_replaced =
             and(&is_replaced, &not_distinct(&column.slice(0, pairs), &column.slice(1, pairs))?)?;
     }

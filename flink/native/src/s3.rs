@@ -84,7 +84,7 @@ impl S3 {
                 .with_allow_http(endpoint.starts_with("http://"))
                 .with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
         }
-        Ok(Some(Arc::new(weir_storage::s3_store(builder)?)))
+        Ok(Some(Arc::new(weir_writer::distributed::s3_store(builder)?)))
     }
 
     fn credential(&self) -> Option<AwsCredential> {

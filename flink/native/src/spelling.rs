@@ -14,12 +14,11 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
         Term::Option(key) => match &**key {
             "hoodie.datasource.write.recordkey.field" => "PRIMARY KEY",
             "hoodie.datasource.write.partitionpath.field" => "PARTITIONED BY",
-            "hoodie.keygen.timebased.timezone" => "--time-zone",
             _ => return None,
         },
         Term::TakeOver => "set write.take-over=true",
-        Term::Schema => "--schema",
-        Term::CommitInterval => "--commit-every",
+        Term::Schema => "the DDL's column list",
+        Term::CommitInterval => "execution.checkpointing.interval",
         Term::Verify => "`weir verify`",
         Term::Repair => "`weir repair`",
         Term::Adopt => "`weir adopt`",
@@ -66,6 +65,19 @@ impl Visit for SpellingVisitor<'_> {
         match value.downcast_ref::<Message>() {
             Some(message) => self.0.record_str(field, &message.spelled(spell)),
             None => self.0.record_error(field, value),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_term_is_spelled_as_a_flag_of_the_command_line() {
+        let zone = Term::option("hoodie.keygen.timebased.timezone");
+        for term in [zone, Term::Schema, Term::CommitInterval, Term::TakeOver] {
+            assert!(!spell(&term).unwrap_or_default().contains("--"), "{term:?}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Format 1 of what weir stores, written out, so that no later release reads it otherwise.
 
-use weir_writer::internal::{Leader, Start};
+use weir_writer::distributed::{CheckpointCoordinator, JobStart};
 use weir_writer::{ErrorKind, Handle};
 
 use crate::support::{Kind, Lake, assert_fails, at, offset};
@@ -83,7 +83,7 @@ async fn flinks_state_and_position_of_format_1_are_read() {
     sink.checkpoint([("flink".to_owned(), FLINK_POSITION.to_owned())].into()).await.unwrap();
     sink.close().await.unwrap();
     let restore = |state: String| {
-        Leader::open(lake.builder(), Start { restored: Some(state.into()), ..Start::default() })
+        CheckpointCoordinator::open(lake.builder(), JobStart::new("").restore(Some(state.into())))
     };
 
     assert_fails(
@@ -92,6 +92,6 @@ async fn flinks_state_and_position_of_format_1_are_read() {
         &["older"],
     );
     assert_fails(restore(FLINK_STATE.replace('1', "99")).await, ErrorKind::Unsupported, &["newer"]);
-    let _leader = restore(FLINK_STATE.to_owned()).await.unwrap();
+    let _coordinator = restore(FLINK_STATE.to_owned()).await.unwrap();
     assert_fails(lake.builder().open().await, ErrorKind::Owned, &["`flink:a`"]);
 }

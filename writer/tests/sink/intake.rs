@@ -13,7 +13,7 @@ use weir_writer::arrow::datatypes::DataType;
 use weir_writer::parts::{Assigner, Coordinator, Keyed, Router, Task, Ticket};
 use weir_writer::{ErrorKind, PartialUpdate, Positions};
 
-use crate::cluster::{Job, start};
+use crate::distributed::{Job, start};
 use crate::support::rows::{Change, batch, in_part, numbered, upsert, with_column};
 use crate::support::{Kind, Lake, assert_fails};
 
@@ -81,7 +81,7 @@ impl Wiring for Parts {
 
 impl Wiring for Job {
     fn ticket(&self) -> &Ticket {
-        self.leader.ticket()
+        self.coordinator.ticket()
     }
 
     async fn write(&mut self, routed: Vec<Keyed>) {
@@ -90,7 +90,7 @@ impl Wiring for Job {
 
     async fn commit(&mut self, barrier: u64) {
         self.checkpoint(barrier).await;
-        self.keeper.commit(barrier).await.unwrap();
+        self.committer.commit(barrier).await.unwrap();
     }
 }
 

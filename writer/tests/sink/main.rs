@@ -4,11 +4,11 @@
 
 mod checkpoints;
 mod cleaning;
-mod cluster;
 mod clustering;
 mod compaction;
 mod damage;
 mod deletes;
+mod distributed;
 mod evolution;
 mod fencing;
 mod following;

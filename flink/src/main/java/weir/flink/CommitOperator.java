@@ -68,7 +68,7 @@ final class CommitOperator extends PartOperator<byte[]> {
 
   @Override
   public void snapshotState(StateSnapshotContext context) throws Exception {
-    state.update(List.of(Native.save(part, context.getCheckpointId(), hasInputEnded)));
+    state.update(List.of(Native.snapshot(part, context.getCheckpointId(), hasInputEnded)));
   }
 
   @Override
@@ -82,7 +82,7 @@ final class CommitOperator extends PartOperator<byte[]> {
     StreamConfig flink = getContainingTask().getConfiguration();
     if (!flink.isCheckpointingEnabled()
         || !flink.getConfiguration().get(CheckpointingOptions.ENABLE_CHECKPOINTS_AFTER_TASKS_FINISH)) {
-      Native.save(part, Long.MAX_VALUE, true);
+      Native.snapshot(part, Long.MAX_VALUE, true);
       Native.commit(part, Long.MAX_VALUE);
     }
   }
@@ -107,7 +107,7 @@ final class CommitOperator extends PartOperator<byte[]> {
     @Override
     public OperatorCoordinator.Provider getCoordinatorProvider(String name, OperatorID id) {
       Preconditions.checkState(id.equals(job.coordinator()), "this Flink hashes uids otherwise");
-      return new LeaderCoordinator.Maker(job);
+      return new SinkCoordinator.Maker(job);
     }
 
     @Override

@@ -75,10 +75,10 @@ final class Native {
   static native long[] outline(String[] options, byte[] schema, boolean warns);
 
   /** Takes the table over. {@code restored} is empty if there is no state. */
-  static native long openLeader(
+  static native long openCoordinator(
       String[] options, byte[] schema, String submission, byte[] restored);
 
-  static native byte[] ticket(long leader);
+  static native byte[] ticket(long coordinator);
 
   static native long openRouter(byte[] ticket, String changes);
 
@@ -89,15 +89,15 @@ final class Native {
       String role, String[] options, byte[] ticket, int number, long memoryBytes, String folder);
 
   /** Gives a parcel to an assigner, which returns those for write tasks, or to one of those. */
-  static native byte[][] take(long member, byte[] parcel);
+  static native byte[][] process(long subtask, byte[] parcel);
 
   /** Tells an assigner or a write task of a barrier. Its files are written in the background. */
-  static native void pass(long member, long checkpoint, boolean isAborted);
+  static native void notifyBarrier(long subtask, long checkpoint, boolean isAborted);
 
   /** Returns the sink's state, once all before the barrier is durable. */
-  static native byte[] save(long keeper, long checkpoint, boolean hasInputEnded);
+  static native byte[] snapshot(long committer, long checkpoint, boolean hasInputEnded);
 
-  static native void commit(long keeper, long checkpoint);
+  static native void commit(long committer, long checkpoint);
 
   /** Writes a member's last files, or makes a worker's last pass. */
   static native void finish(long part);

@@ -98,8 +98,8 @@ public final class WeirSink {
     for (Role role : List.of(Role.ASSIGN, Role.WRITE)) {
       if (job.parallelism(role) > 0) {
         DataStream<byte[]> shuffled = last.partitionCustom(new ByAddress(), new ByAddress());
-        MemberOperator member = new MemberOperator(job, role);
-        last = sized(shuffled.transform(role.operatorName(), PARCEL, member), job, role);
+        SubtaskOperator subtask = new SubtaskOperator(job, role);
+        last = sized(shuffled.transform(role.operatorName(), PARCEL, subtask), job, role);
       }
     }
     var commit = new CommitOperator.Factory(job);

@@ -1,52 +1,46 @@
-//! The parts under a host with barriers, which it aborts at will.
+//! A distributed job under a host that aborts barriers and restarts at random.
 
 use std::collections::VecDeque;
 
+use futures::future::try_join_all;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use weir_writer::ErrorKind;
-use weir_writer::internal::{Event, Host, Keeper, Leader, Member, Start};
+use weir_writer::distributed::{
+    CheckpointCoordinator, CheckpointEvent, Committer, Host, JobStart, Subtask,
+};
 use weir_writer::parts::{Keyed, Router};
 
 use crate::support::rows::{Change, after, after_global, batch, in_part, numbered, upsert};
 use crate::support::{Kind, Lake, assert_fails};
 
 pub(crate) struct Job {
-    pub(crate) leader: Leader,
+    pub(crate) coordinator: CheckpointCoordinator,
     router: Router,
-    assigners: Vec<Member>,
-    tasks: Vec<Member>,
-    pub(crate) keeper: Keeper,
+    assigners: Vec<Subtask>,
+    tasks: Vec<Subtask>,
+    pub(crate) committer: Committer,
     /// Placed rows that have not reached their tasks.
     on_the_way: VecDeque<Keyed>,
 }
 
-pub(crate) fn start(lake: &Lake, submission: &str, restored: Option<Vec<u8>>) -> Start {
-    let has_assigners = lake.has_state_index();
-    Start {
-        submission: submission.into(),
-        restored,
-        has_assigners,
-        has_retractions: true,
-        ..Start::default()
-    }
+pub(crate) fn start(lake: &Lake, submission: &str, restored: Option<Vec<u8>>) -> JobStart {
+    JobStart::new(submission).restore(restored).assigners(lake.has_state_index()).retractions(true)
 }
 
 impl Job {
-    pub(crate) async fn open(lake: &Lake, start: Start) -> weir_writer::Result<Self> {
-        let leader = Leader::open(lake.builder(), start).await?;
-        let (ticket, host) = (leader.ticket(), Host::new(64 << 20).store(lake.store.clone()));
-        let open = async |count, is_assigner| {
-            let each = (0..count).map(|at| Member::open(ticket, at, is_assigner, host.clone()));
-            futures::future::try_join_all(each).await
-        };
+    pub(crate) async fn open(lake: &Lake, start: JobStart) -> weir_writer::Result<Self> {
+        let coordinator = CheckpointCoordinator::open(lake.builder(), start).await?;
+        let (ticket, host) = (coordinator.ticket(), Host::new(64 << 20).store(lake.store.clone()));
+        let assigner = |at| Subtask::open_assigner(ticket, at, host.clone());
+        let task = |at| Subtask::open_write_task(ticket, at, host.clone());
         Ok(Self {
-            assigners: open(ticket.assigners(), true).await?,
-            tasks: open(ticket.tasks(), false).await?,
+            assigners: try_join_all((0..ticket.assigners()).map(assigner)).await?,
+            tasks: try_join_all((0..ticket.tasks()).map(task)).await?,
             router: Router::new(ticket)?,
-            keeper: Keeper::new(ticket, host)?,
+            committer: Committer::new(ticket, host)?,
             on_the_way: VecDeque::new(),
-            leader,
+            coordinator,
         })
     }
 
@@ -58,7 +52,7 @@ impl Job {
     pub(crate) async fn send_routed(&mut self, routed: Vec<Keyed>) {
         for rows in routed {
             match self.assigners.get_mut(rows.task()) {
-                Some(assigner) => self.on_the_way.extend(assigner.take(rows).await.unwrap()),
+                Some(assigner) => self.on_the_way.extend(assigner.process(rows).await.unwrap()),
                 None => self.on_the_way.push_back(rows),
             }
         }
@@ -66,30 +60,30 @@ impl Job {
 
     async fn deliver(&mut self) {
         while let Some(rows) = self.on_the_way.pop_front() {
-            self.tasks[rows.task()].take(rows).await.unwrap();
+            self.tasks[rows.task()].process(rows).await.unwrap();
         }
     }
 
-    /// Tells the members that `hears` picks.
-    async fn tell(&mut self, event: Event, mut hears: impl FnMut() -> bool) {
-        if !matches!(event, Event::Aborted(_)) {
+    /// Tells the subtasks that `hears` picks.
+    async fn tell(&mut self, event: CheckpointEvent, mut hears: impl FnMut() -> bool) {
+        if !matches!(event, CheckpointEvent::Aborted(_)) {
             self.deliver().await;
         }
-        for member in self.assigners.iter_mut().chain(&mut self.tasks).filter(|_| hears()) {
-            member.pass(event).await.unwrap();
+        for subtask in self.assigners.iter_mut().chain(&mut self.tasks).filter(|_| hears()) {
+            subtask.notify(event).await.unwrap();
         }
     }
 
     pub(crate) async fn checkpoint(&mut self, barrier: u64) -> Vec<u8> {
-        self.tell(Event::Barrier(barrier), || true).await;
-        self.keeper.save(barrier, false).await.unwrap()
+        self.tell(CheckpointEvent::Barrier(barrier), || true).await;
+        self.committer.snapshot(barrier, false).await.unwrap()
     }
 
     pub(crate) async fn stop(self) {
-        for member in self.assigners.into_iter().chain(self.tasks) {
-            member.close().await.unwrap();
+        for subtask in self.assigners.into_iter().chain(self.tasks) {
+            subtask.close().await.unwrap();
         }
-        self.leader.close().await.unwrap();
+        self.coordinator.close().await.unwrap();
     }
 }
 
@@ -111,9 +105,9 @@ async fn missed_barriers_lost_notices_and_restarts_lose_and_repeat_no_row() {
             job.send(&more(random)).await;
             match random.random_range(0..6) {
                 0 | 1 => {
-                    job.tell(Event::Barrier(barrier), || random.random()).await;
+                    job.tell(CheckpointEvent::Barrier(barrier), || random.random()).await;
                     job.send(&more(random)).await;
-                    job.tell(Event::Aborted(barrier), || random.random()).await;
+                    job.tell(CheckpointEvent::Aborted(barrier), || random.random()).await;
                 }
                 2 => {
                     job.stop().await;
@@ -123,14 +117,14 @@ async fn missed_barriers_lost_notices_and_restarts_lose_and_repeat_no_row() {
                 step => {
                     stored = (sent.len(), Some(job.checkpoint(barrier).await));
                     if step > 3 {
-                        job.keeper.commit(barrier).await.unwrap();
+                        job.committer.commit(barrier).await.unwrap();
                     }
                 }
             }
         }
-        job.tell(Event::End, || true).await;
-        job.keeper.save(25, true).await.unwrap();
-        job.keeper.commit(25).await.unwrap();
+        job.tell(CheckpointEvent::End, || true).await;
+        job.committer.snapshot(25, true).await.unwrap();
+        job.committer.commit(25).await.unwrap();
         job.stop().await;
         let wanted = if kind == Kind::Append { after(kind, &sent) } else { after_global(&sent) };
         assert_eq!(lake.rows().await, wanted, "seed {seed}");
@@ -144,10 +138,10 @@ async fn an_index_is_kept_only_at_a_checkpoint_that_all_ended_at_one_barrier() {
         let mut job = Job::open(&lake, start(&lake, "a", None)).await.unwrap();
         job.send(&numbered(0..20)).await;
         let mut is_first = true;
-        job.tell(Event::Barrier(1), || std::mem::take(&mut is_first) || is_aligned).await;
-        job.tell(Event::Aborted(1), || true).await;
-        job.keeper.save(1, false).await.unwrap();
-        job.keeper.commit(1).await.unwrap();
+        job.tell(CheckpointEvent::Barrier(1), || std::mem::take(&mut is_first) || is_aligned).await;
+        job.tell(CheckpointEvent::Aborted(1), || true).await;
+        job.committer.snapshot(1, false).await.unwrap();
+        job.committer.commit(1).await.unwrap();
         job.stop().await;
         assert_eq!(lake.kept_caches().is_empty(), !is_aligned);
     }
@@ -159,14 +153,18 @@ async fn a_task_that_ends_early_holds_no_checkpoint_back() {
     let mut job = Job::open(&lake, start(&lake, "a", None)).await.unwrap();
     job.send(&numbered(0..20)).await;
     job.deliver().await;
-    job.tasks[0].pass(Event::End).await.unwrap();
+    job.tasks[0].notify(CheckpointEvent::End).await.unwrap();
     for barrier in [1, 2] {
         job.checkpoint(barrier).await;
-        job.keeper.commit(barrier).await.unwrap();
+        job.committer.commit(barrier).await.unwrap();
         assert_eq!(lake.rows().await.len(), 20);
     }
     assert_eq!(lake.commits().await.len(), 1);
-    assert_fails(job.keeper.save(3, true).await, ErrorKind::Unavailable, &["not every task"]);
+    assert_fails(
+        job.committer.snapshot(3, true).await,
+        ErrorKind::Unavailable,
+        &["not every task"],
+    );
 }
 
 #[tokio::test]
@@ -177,8 +175,8 @@ async fn a_start_that_would_repeat_or_miss_rows_is_refused_and_fences_nobody() {
     for barrier in [1, 2] {
         job.send(&numbered(0..5)).await;
         job.checkpoint(barrier).await;
-        job.keeper.commit(barrier).await.unwrap();
-        states.push(job.keeper.save(barrier, false).await.unwrap());
+        job.committer.commit(barrier).await.unwrap();
+        states.push(job.committer.snapshot(barrier, false).await.unwrap());
     }
     let at_rest = job.checkpoint(3).await;
     for (lake, start, kind, words) in [
@@ -196,7 +194,7 @@ async fn a_start_that_would_repeat_or_miss_rows_is_refused_and_fences_nobody() {
     }
     job.send(&numbered(0..5)).await;
     job.checkpoint(4).await;
-    job.keeper.commit(4).await.unwrap();
+    job.committer.commit(4).await.unwrap();
     assert_eq!(lake.rows().await.len(), 15);
 }
 
@@ -204,8 +202,8 @@ async fn a_start_that_would_repeat_or_miss_rows_is_refused_and_fences_nobody() {
 async fn a_job_that_is_laid_out_for_another_table_is_refused() {
     let lake = Lake::new(Kind::Mor);
     for (start, words) in [
-        (Start { has_assigners: true, ..start(&lake, "a", None) }, "index.type=BUCKET"),
-        (Start { has_retractions: false, ..start(&lake, "a", None) }, "the job must say so"),
+        (start(&lake, "a", None).assigners(true), "index.type=BUCKET"),
+        (start(&lake, "a", None).retractions(false), "the job must say so"),
     ] {
         assert_fails(Job::open(&lake, start).await.map(drop), ErrorKind::InvalidOptions, &[words]);
     }

@@ -5,11 +5,11 @@ import org.apache.flink.configuration.Configuration;
 import org.apache.flink.configuration.TaskManagerOptions;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
-/** An assigner or a write task. It has no state: its reports go to the leader. */
-final class MemberOperator extends PartOperator<byte[]> {
+/** An assigner or a write task. It has no state: its reports go to the coordinator. */
+final class SubtaskOperator extends PartOperator<byte[]> {
   private static final long serialVersionUID = 1L;
 
-  MemberOperator(Job job, Role role) {
+  SubtaskOperator(Job job, Role role) {
     super(job, role);
   }
 
@@ -36,17 +36,17 @@ final class MemberOperator extends PartOperator<byte[]> {
 
   @Override
   public void processElement(StreamRecord<byte[]> record) {
-    emit(Native.take(part, record.getValue()));
+    emit(Native.process(part, record.getValue()));
   }
 
   @Override
   public void prepareSnapshotPreBarrier(long checkpoint) {
-    Native.pass(part, checkpoint, false);
+    Native.notifyBarrier(part, checkpoint, false);
   }
 
   @Override
   public void notifyCheckpointAborted(long checkpoint) {
-    Native.pass(part, checkpoint, true);
+    Native.notifyBarrier(part, checkpoint, true);
   }
 
   @Override

@@ -1,38 +1,25 @@
-//! The parts of a sink, for a host such as Flink, whose numbered barriers flow with the rows.
-//!
-//! The [`Leader`] is the coordinator. Each [`Member`], a write task or an assigner, ends a
-//! checkpoint at a barrier and reports to it. The [`Keeper`] comes behind them all: it fetches what
-//! the host must store for a barrier, and commits once that is stored. [`Worker`]s run the services.
-
-mod cuts;
-mod gatherer;
-mod keeper;
-mod leader;
-mod member;
-mod outline;
-mod protocol;
-mod saved;
-mod worker;
+//! What a host gives to each part of a job.
 
 use std::sync::Arc;
 
 use object_store::ObjectStore;
-use weir_storage::{Clock, Ids};
+use weir_storage::{Clock, Ids, Result, Storage};
 
-pub use self::keeper::Keeper;
-pub use self::leader::{Leader, Start};
-pub use self::member::{Event, Member};
-pub use self::outline::Outline;
-pub use self::worker::Worker;
 use crate::environment::Environment;
 use crate::parts::Ticket;
+
+/// Fails unless weir can make a store for this path or URL from the environment variables. It makes
+/// no request. Call it within a tokio runtime.
+pub fn check_location(location: &str) -> Result<()> {
+    Storage::open(location).map(drop)
+}
 
 /// What the host gives to one part of a job: memory, a store, local disk, a clock and ids.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Host {
-    environment: Environment,
-    memory_bytes: usize,
+    pub(super) environment: Environment,
+    pub(super) memory_bytes: usize,
     local_dir: Option<String>,
 }
 
@@ -65,14 +52,15 @@ impl Host {
         Self { local_dir: Some(folder.into()), ..self }
     }
 
-    /// Labels the part's metrics with this number, to tell them from those of other parts.
+    /// Labels the part's metrics with this number under [`SCOPE_LABEL`](super::SCOPE_LABEL), to
+    /// tell them from those of other parts.
     pub fn metrics_scope(mut self, scope: u64) -> Self {
         self.environment.metrics_scope = Some(scope);
         self
     }
 
     /// Returns the ticket with this host's folder for local files.
-    fn adapt(&self, ticket: &Ticket) -> Ticket {
+    pub(super) fn adapt(&self, ticket: &Ticket) -> Ticket {
         let mut ticket = ticket.clone();
         if let Some(folder) = &self.local_dir {
             ticket.0.options.entry("state.local-dir".to_owned()).or_insert(folder.clone());

@@ -22,10 +22,10 @@ import org.apache.flink.runtime.operators.coordination.OperatorEvent;
 import org.apache.flink.util.ExecutorUtils;
 
 /**
- * Keeps the native leader in the job manager, where it outlives the stages of a batch job. It hands
- * out tickets, and starts anew with each failover. All else goes to the leader's own server.
+ * Keeps the native coordinator in the job manager, where it outlives the stages of a batch job. It hands
+ * out tickets, and starts anew with each failover. All else goes to the coordinator's own server.
  */
-final class LeaderCoordinator implements OperatorCoordinator, CoordinationRequestHandler {
+final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestHandler {
   private static final String HOST = "hoodie.embed.timeline.server.host";
   private static final long CLOSING_SECONDS = 30;
 
@@ -33,14 +33,14 @@ final class LeaderCoordinator implements OperatorCoordinator, CoordinationReques
   private final Context context;
   private final NativeMetrics metrics;
 
-  /** Flink calls on its main thread, which must not wait. Only this one touches {@link #leader}. */
+  /** Flink calls on its main thread, which must not wait. Only this one touches {@link #coordinator}. */
   private final ScheduledExecutorService thread =
-      Executors.newSingleThreadScheduledExecutor(work -> new Thread(work, "weir-leader"));
+      Executors.newSingleThreadScheduledExecutor(work -> new Thread(work, "weir-checkpoint"));
 
-  private long leader;
+  private long coordinator;
 
   /** For each operator's subtask that holds rows, the attempt that has the present ticket. */
-  private final Map<String, Integer> members = new HashMap<>();
+  private final Map<String, Integer> attempts = new HashMap<>();
 
   private CompletableFuture<byte[]> ticket = new CompletableFuture<>();
   private Future<?> opening;
@@ -48,7 +48,7 @@ final class LeaderCoordinator implements OperatorCoordinator, CoordinationReques
   private boolean isBatch;
   private int commitRetries;
 
-  LeaderCoordinator(Job job, Context context) {
+  SinkCoordinator(Job job, Context context) {
     this.job = job;
     this.context = context;
     metrics = new NativeMetrics(context.metricGroup());
@@ -58,7 +58,7 @@ final class LeaderCoordinator implements OperatorCoordinator, CoordinationReques
   public void start() {
     long pause = NativeMetrics.REFRESH_MILLIS;
     thread.scheduleWithFixedDelay(
-        () -> metrics.refresh(leader), pause, pause, TimeUnit.MILLISECONDS);
+        () -> metrics.refresh(coordinator), pause, pause, TimeUnit.MILLISECONDS);
   }
 
   @Override
@@ -74,9 +74,9 @@ final class LeaderCoordinator implements OperatorCoordinator, CoordinationReques
     }
     byte[] ready = ticket.getNow(null);
     if (ready != null && (join.role == Role.ASSIGN || join.role == Role.WRITE)) {
-      String member = join.role.operatorName() + " " + join.subtask;
-      if (members.computeIfAbsent(member, it -> join.attempt) != join.attempt) {
-        context.failJob(new WeirException(member + " has lost its rows, so all tasks start again"));
+      String subtask = join.role.operatorName() + " " + join.subtask;
+      if (attempts.computeIfAbsent(subtask, it -> join.attempt) != join.attempt) {
+        context.failJob(new WeirException(subtask + " has lost its rows, so all tasks start again"));
         ready = null;
       }
     }
@@ -86,8 +86,8 @@ final class LeaderCoordinator implements OperatorCoordinator, CoordinationReques
   private void open(Join join, CompletableFuture<byte[]> wanted) {
     try {
       String[] options = job.optionsWith(HOST, ownAddress());
-      leader = Native.openLeader(options, job.schema(), job.submission, join.restored());
-      wanted.complete(Native.ticket(leader));
+      coordinator = Native.openCoordinator(options, job.schema(), job.submission, join.restored());
+      wanted.complete(Native.ticket(coordinator));
     } catch (Throwable fault) {
       if (!wanted.isCancelled()) {
         context.failJob(fault);
@@ -117,12 +117,12 @@ final class LeaderCoordinator implements OperatorCoordinator, CoordinationReques
     }
     thread.execute(
         () -> {
-          Native.close(leader);
-          leader = 0;
+          Native.close(coordinator);
+          coordinator = 0;
         });
     ticket = new CompletableFuture<>();
     opening = null;
-    members.clear();
+    attempts.clear();
     commitRetries = 0;
   }
 
@@ -185,7 +185,7 @@ final class LeaderCoordinator implements OperatorCoordinator, CoordinationReques
 
     @Override
     public OperatorCoordinator create(Context context) {
-      return new LeaderCoordinator(job, context);
+      return new SinkCoordinator(job, context);
     }
   }
 }
