@@ -13,8 +13,7 @@ use weir_table::{
 };
 use weir_timeline::Positions;
 
-use crate::builder::ResolvedTable;
-use crate::plan::Plan;
+use crate::plan::{Plan, ResolvedTable};
 use crate::router::Router;
 
 /// Tells what a sink would be, and checks rows as it would, but writes nothing to the table. Made by

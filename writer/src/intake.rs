@@ -5,7 +5,6 @@
 //! each assigner and each write task has an intake with only its own stage.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::datatypes::UInt32Type;
@@ -13,10 +12,12 @@ use futures::TryStreamExt;
 use weir_storage::{Error, Result, error};
 use weir_table::{GROUP, KEY, KIND, Kind, Origin, PAYLOAD, conform_columns, with_column};
 
+use crate::flushes::FlushGuard;
 use crate::index::Assigner;
 use crate::rate;
+use crate::report::Report;
 use crate::router::{GroupKey, Routed, Shuffle};
-use crate::task::{Context, Report, Tasks};
+use crate::task::{Context, Tasks};
 
 #[derive(Debug)]
 pub(crate) struct Intake {
@@ -118,7 +119,7 @@ impl Intake {
     }
 
     /// Makes the index's compaction wait for as long as the result is held.
-    pub(crate) fn pause_index_compaction(&mut self) -> Option<Arc<()>> {
+    pub(crate) fn pause_index_compaction(&mut self) -> Option<FlushGuard> {
         self.assigner.as_mut().map(Assigner::flushing)
     }
 

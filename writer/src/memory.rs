@@ -1,5 +1,6 @@
 //! How a task's memory is divided.
 
+use serde::{Deserialize, Serialize};
 use weir_storage::PART_BYTES;
 use weir_table::options::{BufferType, Mebibytes, Settings, TASK_BYTES_MIN, WORKER_BYTES_MIN};
 
@@ -34,26 +35,44 @@ pub struct Budget {
     pub rate_limit: u32,
 }
 
+/// How many write tasks or service workers there are, and the memory of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Sizing {
+    pub(crate) count: usize,
+    pub(crate) bytes: usize,
+}
+
+impl From<Sizing> for (usize, usize) {
+    fn from(Sizing { count, bytes }: Sizing) -> Self {
+        (count, bytes)
+    }
+}
+
+pub(crate) struct JobSizing {
+    pub(crate) tasks: Sizing,
+    pub(crate) workers: Sizing,
+}
+
 /// The number of tasks and the size of each. What is not set shrinks to fit `available_bytes`.
-pub(crate) fn size_tasks(settings: &Settings, available_bytes: usize) -> (usize, usize) {
+pub(crate) fn size_tasks(settings: &Settings, available_bytes: usize) -> Sizing {
     let set_bytes = settings.task_size.map(|size| size.bytes);
 
     let fitting = available_bytes / set_bytes.unwrap_or(TASK_BYTES_MIN);
     let tasks = settings.tasks.map_or(fitting.clamp(1, default_tasks()), usize::from);
     let shared_bytes =
         (available_bytes / tasks / MIB * MIB).clamp(TASK_BYTES_MIN, TASK_BYTES_DEFAULT);
-    (tasks, set_bytes.unwrap_or(shared_bytes))
+    Sizing { count: tasks, bytes: set_bytes.unwrap_or(shared_bytes) }
 }
 
 /// As [`size_tasks`], for the workers of compaction and clustering.
-pub(crate) fn size_workers(settings: &Settings, available_bytes: usize) -> (usize, usize) {
+pub(crate) fn size_workers(settings: &Settings, available_bytes: usize) -> Sizing {
     let set_bytes = settings.worker_memory.map(|size| size.bytes);
     let fitting = available_bytes / set_bytes.unwrap_or(WORKER_BYTES_DEFAULT);
     let wanted = settings.tasks.map_or(default_tasks(), usize::from);
     let workers = settings.workers.map_or(fitting.clamp(1, wanted), usize::from);
     let shared_bytes =
         (available_bytes / workers / MIB * MIB).clamp(WORKER_BYTES_MIN, WORKER_BYTES_DEFAULT);
-    (workers, set_bytes.unwrap_or(shared_bytes))
+    Sizing { count: workers, bytes: set_bytes.unwrap_or(shared_bytes) }
 }
 
 fn default_tasks() -> usize {
@@ -61,10 +80,10 @@ fn default_tasks() -> usize {
 }
 
 /// How a job divides what it has: the number and the size of its tasks, and of its workers.
-pub(crate) fn size_job(settings: &Settings, available_bytes: usize) -> [(usize, usize); 2] {
+pub(crate) fn size_job(settings: &Settings, available_bytes: usize) -> JobSizing {
     let workers = size_workers(settings, available_bytes / 4);
-    let taken = if settings.has_workers() { workers.0 * workers.1 } else { 0 };
-    [size_tasks(settings, available_bytes.saturating_sub(taken)), workers]
+    let taken = if settings.has_workers() { workers.count * workers.bytes } else { 0 };
+    JobSizing { tasks: size_tasks(settings, available_bytes.saturating_sub(taken)), workers }
 }
 
 /// What the machine, or the container, has for write tasks and workers.
@@ -161,6 +180,10 @@ impl Shares {
 mod tests {
     use super::*;
 
+    fn sizing(count: usize, bytes: usize) -> Sizing {
+        Sizing { count, bytes }
+    }
+
     fn settings(given: &[(&str, &str)]) -> Settings {
         Settings::new(
             &given.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
@@ -170,11 +193,11 @@ mod tests {
 
     #[test]
     fn unset_budgets_shrink_to_the_container() {
-        assert_eq!(size_tasks(&settings(&[("write.tasks", "4")]), 400 * MIB), (4, 100 * MIB));
-        assert_eq!(size_tasks(&settings(&[]), 100 * MIB), (1, 100 * MIB));
+        assert_eq!(size_tasks(&settings(&[("write.tasks", "4")]), 400 * MIB), sizing(4, 100 * MIB));
+        assert_eq!(size_tasks(&settings(&[]), 100 * MIB), sizing(1, 100 * MIB));
         assert_eq!(
             size_tasks(&settings(&[("write.task.max.size", "300")]), 400 * MIB),
-            (1, 300 * MIB)
+            sizing(1, 300 * MIB)
         );
     }
 
@@ -184,8 +207,11 @@ mod tests {
             let given = [("write.tasks", "2"), ("hoodie.table.services.enabled", services)];
             size_job(&settings(&given), 320 * MIB)
         };
-        assert_eq!(job("true"), [(2, 120 * MIB), (1, 80 * MIB)]);
-        assert_eq!(job("false")[0], (2, 160 * MIB));
+        assert_eq!(
+            [job("true").tasks, job("true").workers],
+            [sizing(2, 120 * MIB), sizing(1, 80 * MIB)]
+        );
+        assert_eq!(job("false").tasks, sizing(2, 160 * MIB));
     }
 
     #[test]

@@ -10,6 +10,17 @@ use weir_table::options::{MissingColumns, Operation, Settings, TableType};
 use weir_table::{
     BlockFormat, DELETE_FLAG, Layout, TableConfig, TableSchema, column_name, find_columns,
 };
+use weir_timeline::{Properties, View};
+
+use crate::memory::Sizing;
+
+/// The table as it was found, before anything is written.
+pub(crate) struct ResolvedTable {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) properties: Properties,
+    /// Nothing if the table is yet to be created.
+    pub(crate) view: Option<View>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -31,7 +42,7 @@ impl Plan {
         settings: Settings,
         table: TableConfig,
         schema: TableSchema,
-        (tasks, task_bytes): (usize, usize),
+        Sizing { count: tasks, bytes: task_bytes }: Sizing,
     ) -> Result<Arc<Self>> {
         match (settings.operation, table.is_keyed()) {
             (Some(Operation::Insert), true) => fail!(
@@ -103,7 +114,11 @@ impl Plan {
     }
 
     pub(crate) fn with_schema(&self, schema: TableSchema) -> Result<Arc<Self>> {
-        Self::new(self.settings.clone(), self.table.clone(), schema, (self.tasks, self.task_bytes))
+        Self::new(self.settings.clone(), self.table.clone(), schema, self.task_sizing())
+    }
+
+    pub(crate) fn task_sizing(&self) -> Sizing {
+        Sizing { count: self.tasks, bytes: self.task_bytes }
     }
 
     /// The columns that the batch's upserts leave as they are stored, with commas between.

@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 use weir_storage::{Error, Result, error};
 use weir_timeline::{Positions, ServerClient};
 
+use crate::coordinator::clients::Local;
 use crate::coordinator::running::Running;
 use crate::environment::Environment;
 use crate::index::{Assigner, Progress, Setting};
@@ -15,14 +16,14 @@ use crate::partial_update::PartialUpdate;
 use crate::router::Router;
 use crate::signals::ServiceSignals;
 use crate::task::{Context, Resources, Tasks};
-use crate::{Handle, Pending, SinkBuilder, Stats, control};
+use crate::{Handle, Pending, Stats};
 
 /// Writes rows to one Hudi table, each exactly once.
 ///
 /// A host that keeps its source's position in the table calls [`Self::checkpoint`], and after a
 /// restart resumes from [`Self::positions`]. One with checkpoints of its own calls
 /// [`Self::prepare`], stores the handle with its state, and then calls [`Self::commit`]; after a
-/// restart it gives the stored handle to [`SinkBuilder::restore`].
+/// restart it gives the stored handle to [`SinkBuilder::restore`](crate::SinkBuilder::restore).
 ///
 /// After any error but one about the input, every call fails with that error: [`Self::abort`] the
 /// sink and open it again. Dropping a sink is as safe as a crash, and as untidy.
@@ -35,11 +36,6 @@ pub struct Sink {
 }
 
 impl Sink {
-    /// Begins to open the table at a local path, or an `s3://`, `s3a://`, `gs://` or `az://` URL.
-    pub fn builder(location: impl Into<String>) -> SinkBuilder {
-        SinkBuilder::new(location.into())
-    }
-
     pub(crate) async fn start(
         coordinator: Running,
         environment: &Environment,
@@ -53,18 +49,12 @@ impl Sink {
                 .map(|address| ServerClient::new(address.clone(), storage.clone()))
                 .transpose()?;
             let control =
-                Arc::new(control::Local { coordination: coordinator.coordination.clone(), server });
+                Arc::new(Local { coordination: coordinator.coordination.clone(), server });
             let failure = coordinator.failure().clone();
             let context = Context::new(plan.clone(), storage, control, environment, failure);
             let lent = resources.runtime.clone();
             let tasks = Tasks::start(&context, 0..plan.tasks, resources)?;
-            let setting = Setting {
-                context: context.clone(),
-                shard: (0, 1),
-                has_remote_tasks: false,
-                progress,
-                flushes: Arc::default(),
-            };
+            let setting = Setting::local(context.clone(), progress);
             let assigner = match plan.table.has_state_index() {
                 true => Some(Assigner::open(setting, lent).await?),
                 false => None,

@@ -2,8 +2,8 @@
 
 #![expect(unsafe_code, reason = "JNI finds them by their unmangled names")]
 
-use anyhow::Result;
-use jni::objects::{JByteArray, JClass, JLongArray, JObjectArray, JString};
+use anyhow::{Result, bail};
+use jni::objects::{JByteArray, JClass, JObject, JObjectArray, JString};
 use jni::{Env, EnvUnowned};
 use tokio::runtime::Runtime;
 use weir_writer::distributed::{
@@ -15,7 +15,7 @@ use weir_writer::parts::Ticket;
 use crate::java::{self, call, wait};
 use crate::options::Options;
 use crate::parts::{self, Part};
-use crate::routing::Routing;
+use crate::routing::{Changes, Routing};
 use crate::{figures, logs, rows};
 
 /// Freed memory goes back to the system this soon, so that it stays within a small task's reserve.
@@ -32,7 +32,7 @@ fn ticket(env: &Env, bytes: &JByteArray) -> Result<Ticket> {
     Ok(Ticket::from_bytes(&env.convert_byte_array(bytes)?)?)
 }
 
-fn outline(
+fn layout(
     env: &mut Env,
     runtime: &Runtime,
     options: &Options,
@@ -56,16 +56,16 @@ extern "system" fn Java_weir_flink_Native_start<'l>(
 }
 
 #[unsafe(no_mangle)]
-extern "system" fn Java_weir_flink_Native_outline<'l>(
+extern "system" fn Java_weir_flink_Native_layout<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
     pairs: Pairs<'l>,
     schema: JByteArray<'l>,
     warns: bool,
-) -> JLongArray<'l> {
+) -> JObject<'l> {
     call(&mut env, |env| {
         let (options, runtime) = (options(env, &pairs)?, parts::runtime()?);
-        let outline = outline(env, &runtime, &options, &schema)?;
+        let layout = layout(env, &runtime, &options, &schema)?;
         let _within = runtime.enter();
         if options.store()?.is_none() {
             check_location(&options.location)?;
@@ -73,14 +73,7 @@ extern "system" fn Java_weir_flink_Native_outline<'l>(
         if warns {
             options.warn_of_ignored();
         }
-        let flags =
-            [outline.is_managed, !outline.fields.key.is_empty(), outline.fields.needs_retractions];
-        let sizes = [outline.assigners, outline.write_tasks, outline.service_workers];
-        let sizes = sizes.into_iter().flat_map(|it| [it.parallelism, it.min_bytes, it.max_bytes]);
-        let numbers: Vec<_> = sizes.chain(flags.map(usize::from)).map(|it| it as i64).collect();
-        let array = JLongArray::new(env, numbers.len())?;
-        array.set_region(env, 0, &numbers)?;
-        Ok(array)
+        java::layout(env, &layout)
     })
 }
 
@@ -96,12 +89,12 @@ extern "system" fn Java_weir_flink_Native_openCoordinator<'l>(
     call(&mut env, |env| {
         parts::open(|runtime, scope| {
             let options = options(env, &pairs)?;
-            let outline = outline(env, runtime, &options, &schema)?;
+            let layout = layout(env, runtime, &options, &schema)?;
             let start = JobStart::new(submission.try_to_string(env)?)
                 .restore(Some(env.convert_byte_array(restored)?).filter(|state| !state.is_empty()))
                 .allow_mismatch(options.allows_mismatch)
-                .assigners(outline.assigners.parallelism > 0)
-                .retractions(outline.fields.needs_retractions)
+                .assigners(layout.assigners.parallelism > 0)
+                .retractions(layout.fields.needs_retractions)
                 .metrics_scope(scope);
             let builder = options.builder(rows::schema(&env.convert_byte_array(schema)?)?)?;
             let coordinator = wait(env, runtime, CheckpointCoordinator::open(builder, start));
@@ -131,10 +124,16 @@ extern "system" fn Java_weir_flink_Native_openRouter<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
     given: JByteArray<'l>,
-    stream: JString<'l>,
+    changes: JObject<'l>,
 ) -> i64 {
     call(&mut env, |env| {
-        let routing = Routing::new(&ticket(env, &given)?, &stream.try_to_string(env)?)?;
+        let changes = match java::enum_name(env, &changes)?.as_str() {
+            "IN_ORDER" => Changes::InOrder,
+            "MATERIALIZED" => Changes::Materialized,
+            "REORDERED" => Changes::Reordered,
+            other => bail!("the native library knows no order of changes {other}"),
+        };
+        let routing = Routing::new(&ticket(env, &given)?, changes)?;
         parts::open(|_, _| Ok(Part::Router(routing.into())))
     })
 }
@@ -161,7 +160,7 @@ extern "system" fn Java_weir_flink_Native_route<'l>(
 extern "system" fn Java_weir_flink_Native_open<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
-    role: JString<'l>,
+    role: JObject<'l>,
     pairs: Pairs<'l>,
     given: JByteArray<'l>,
     number: i32,
@@ -174,7 +173,7 @@ extern "system" fn Java_weir_flink_Native_open<'l>(
             let host = Host::new(memory_bytes as usize).metrics_scope(scope);
             let host = host.local_dir(folder.try_to_string(env)?);
             let host = options(env, &pairs)?.store()?.into_iter().fold(host, Host::store);
-            Ok(match role.try_to_string(env)?.as_str() {
+            Ok(match java::enum_name(env, &role)?.as_str() {
                 "COMMIT" => Part::Committer(Committer::new(&ticket, host)?.into()),
                 "SERVICES" => {
                     Part::ServiceWorker(ServiceWorker::start(&ticket, number, host)?.into())
@@ -182,9 +181,10 @@ extern "system" fn Java_weir_flink_Native_open<'l>(
                 "ASSIGN" => Part::Subtask(
                     wait(env, runtime, Subtask::open_assigner(&ticket, number, host))?.into(),
                 ),
-                _ => Part::Subtask(
+                "WRITE" => Part::Subtask(
                     wait(env, runtime, Subtask::open_write_task(&ticket, number, host))?.into(),
                 ),
+                other => bail!("the native library cannot open the operator {other}"),
             })
         })
     })
@@ -286,8 +286,13 @@ extern "system" fn Java_weir_flink_Native_metrics<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
     part: i64,
-) -> JString<'l> {
-    call(&mut env, |env| Ok(env.new_string(figures::lines(part as u64))?))
+    shown: JObject<'l>,
+) {
+    call(&mut env, |env| {
+        figures::values(part as u64)
+            .iter()
+            .try_for_each(|(path, value)| java::show_metric(env, &shown, path, *value))
+    });
 }
 
 #[unsafe(no_mangle)]

@@ -44,14 +44,14 @@ impl Drop for Scope {
     }
 }
 
-/// A line for each metric of a part: its name, a space and its value.
-pub(crate) fn lines(scope: u64) -> String {
+/// The path and the value of each metric of a part.
+pub(crate) fn values(scope: u64) -> Vec<(String, f64)> {
     let scopes = scopes();
-    let line = |(name, (is_whole, bits)): (&String, &(bool, Arc<AtomicU64>))| match is_whole {
-        true => format!("{name} {}\n", bits.load(Relaxed)),
-        false => format!("{name} {}\n", f64::from_bits(bits.load(Relaxed))),
+    let value = |(name, (is_whole, bits)): (&String, &(bool, Arc<AtomicU64>))| match is_whole {
+        true => (name.clone(), bits.load(Relaxed) as f64),
+        false => (name.clone(), f64::from_bits(bits.load(Relaxed))),
     };
-    [scope, PROCESS].iter().filter_map(|scope| scopes.get(scope)).flatten().map(line).collect()
+    [scope, PROCESS].iter().filter_map(|scope| scopes.get(scope)).flatten().map(value).collect()
 }
 
 fn value(key: &Key, suffix: &str, is_whole: bool) -> Arc<AtomicU64> {

@@ -5,12 +5,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use jni::objects::{JByteArray, JObjectArray, JString};
+use jni::objects::{JByteArray, JObject, JObjectArray, JString, JValue};
 use jni::strings::JNIString;
 use jni::{Env, EnvUnowned, Outcome, jni_sig, jni_str};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use weir_writer::ErrorKind;
+use weir_writer::distributed::{JobLayout, OperatorSize};
 use weir_writer::parts::Keyed;
 
 use crate::spelling::describe;
@@ -88,6 +89,50 @@ pub(crate) fn wait<T>(
             bail!("the task is cancelled");
         }
     }
+}
+
+/// The name of a constant of a Java enum.
+pub(crate) fn enum_name(env: &mut Env, constant: &JObject) -> Result<String> {
+    let name =
+        env.call_method(constant, jni_str!("name"), jni_sig!("()Ljava/lang/String;"), &[])?;
+    Ok(env.cast_local::<JString>(name.l()?)?.try_to_string(env)?)
+}
+
+/// Builds a `weir.flink.JobLayout`.
+pub(crate) fn layout<'l>(env: &mut Env<'l>, layout: &JobLayout) -> Result<JObject<'l>> {
+    let mut size = |OperatorSize { parallelism, min_bytes, max_bytes, .. }| {
+        env.new_object(
+            jni_str!("weir/flink/JobLayout$OperatorSize"),
+            jni_sig!("(IJJ)V"),
+            &[
+                JValue::Int(parallelism as i32),
+                JValue::Long(min_bytes as i64),
+                JValue::Long(max_bytes as i64),
+            ],
+        )
+    };
+    let sizes = [size(layout.assigners)?, size(layout.write_tasks)?, size(layout.service_workers)?];
+    let flags = [layout.is_managed, !layout.fields.key.is_empty(), layout.fields.needs_retractions];
+    let arguments: Vec<_> =
+        sizes.iter().map(JValue::Object).chain(flags.map(JValue::Bool)).collect();
+    let signature = jni_sig!(
+        "(Lweir/flink/JobLayout$OperatorSize;Lweir/flink/JobLayout$OperatorSize;Lweir/flink/JobLayout$OperatorSize;ZZZ)V"
+    );
+    Ok(env.new_object(jni_str!("weir/flink/JobLayout"), signature, &arguments)?)
+}
+
+/// Calls `NativeMetrics.show`.
+pub(crate) fn show_metric(env: &mut Env, metrics: &JObject, path: &str, value: f64) -> Result<()> {
+    env.with_local_frame(1, |env| {
+        let (path, signature) = (env.new_string(path)?, jni_sig!("(Ljava/lang/String;D)V"));
+        env.call_method(
+            metrics,
+            jni_str!("show"),
+            signature,
+            &[JValue::from(&path), value.into()],
+        )?;
+        Ok(())
+    })
 }
 
 /// Names and values in turn.

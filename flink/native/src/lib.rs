@@ -4,6 +4,7 @@
 
 mod exports;
 mod figures;
+mod flag;
 mod java;
 mod logs;
 mod options;

@@ -9,6 +9,7 @@ use object_store::ObjectStore;
 use weir_writer::options::{check_options, main_name, warn_of_ignored};
 use weir_writer::{Sink, SinkBuilder};
 
+use crate::flag::parse_flag;
 use crate::s3::S3;
 use crate::spelling::spell;
 
@@ -34,9 +35,9 @@ impl Options {
         for (name, value) in given {
             match main_name(&name) {
                 "path" => options.location = location(value.trim()),
-                "write.take-over" => options.takes_over = flag(&name, &value, &mut faults),
+                "write.take-over" => options.takes_over = parse_flag(&name, &value, &mut faults),
                 "write.restore.allow-mismatch" => {
-                    options.allows_mismatch = flag(&name, &value, &mut faults)
+                    options.allows_mismatch = parse_flag(&name, &value, &mut faults)
                 }
                 "ordering.fields" if value.trim() == "no_precombine" => {}
                 _ if name.starts_with("read.") => options.for_readers.push(name),
@@ -91,13 +92,6 @@ fn location(path: &str) -> String {
         Some(local) if !local.starts_with("//") => local.to_owned(),
         _ => path.to_owned(),
     }
-}
-
-pub(crate) fn flag(name: &str, value: &str, faults: &mut Vec<String>) -> bool {
-    value.trim().to_lowercase().parse().unwrap_or_else(|_| {
-        faults.push(format!("{name} must be true or false"));
-        false
-    })
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::spelling::spell;
 
 /// `Changes.java` describes them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Changes {
+pub(crate) enum Changes {
     InOrder,
     Materialized,
     Reordered,
@@ -26,12 +26,7 @@ pub(crate) struct Routing {
 }
 
 impl Routing {
-    pub(crate) fn new(ticket: &Ticket, changes: &str) -> Result<Self> {
-        let changes = match changes {
-            "IN_ORDER" => Changes::InOrder,
-            "MATERIALIZED" => Changes::Materialized,
-            _ => Changes::Reordered,
-        };
+    pub(crate) fn new(ticket: &Ticket, changes: Changes) -> Result<Self> {
         Ok(Self { router: Router::new(ticket)?, fields: KeyFields::of(ticket), changes })
     }
 

@@ -34,7 +34,7 @@ impl S3 {
             return false;
         };
         let value = value.trim();
-        let mut flag = || crate::options::flag(option, value, faults);
+        let mut flag = || crate::flag::parse_flag(option, value, faults);
         match name {
             "access.key" => self.keys.push((AccessKeyId, value.to_owned())),
             "secret.key" => self.keys.push((SecretAccessKey, value.to_owned())),

@@ -16,14 +16,12 @@ use crate::dry_run::DryRun;
 use crate::environment::Environment;
 use crate::index::Progress;
 use crate::maintenance::{Maintenance, MaintenanceBuilder};
-use crate::memory::{self, Budget, PROCESS_BYTES};
+use crate::memory::{self, Budget, JobSizing, PROCESS_BYTES};
 use crate::parts::{Coordinator, Ticket};
 use crate::plan::Plan;
 use crate::task::Resources;
 use crate::{Handle, Sink};
 use weir_table::options::{self, Options, Settings};
-
-pub(crate) use self::resolve::ResolvedTable;
 
 const DEFAULT_JOB: &str = "library";
 
@@ -47,10 +45,11 @@ enum GivenSchema {
     Avro(String),
 }
 
-impl SinkBuilder {
-    pub(crate) fn new(location: String) -> Self {
-        Self {
-            location,
+impl Sink {
+    /// Begins to open the table at a local path, or an `s3://`, `s3a://`, `gs://` or `az://` URL.
+    pub fn builder(location: impl Into<String>) -> SinkBuilder {
+        SinkBuilder {
+            location: location.into(),
             options: Options::new(),
             schema: None,
             restored: Vec::new(),
@@ -60,7 +59,9 @@ impl SinkBuilder {
             progress: None,
         }
     }
+}
 
+impl SinkBuilder {
     /// Sets an option, under its name in Hudi's Flink writer. `docs/options.md` lists them.
     pub fn option(mut self, key: impl Into<String>, value: impl ToString) -> Self {
         self.options.insert(key.into(), value.to_string());
@@ -182,13 +183,13 @@ impl SinkBuilder {
     /// The memory and the pace that the options allow on this machine. It reads no storage.
     pub fn budget(&self) -> Result<Budget> {
         let settings = Settings::new(&self.options)?;
-        let [(tasks, task_bytes), (workers, worker_bytes)] = self.sizes(&settings);
+        let JobSizing { tasks, workers } = self.sizes(&settings);
         Ok(Budget {
-            task_bytes,
-            source_bytes: tasks * memory::source_bytes(task_bytes),
-            ceiling_bytes: tasks * task_bytes + PROCESS_BYTES,
-            worker_bytes,
-            workers,
+            task_bytes: tasks.bytes,
+            source_bytes: tasks.count * memory::source_bytes(tasks.bytes),
+            ceiling_bytes: tasks.count * tasks.bytes + PROCESS_BYTES,
+            worker_bytes: workers.bytes,
+            workers: workers.count,
             rate_limit: settings.rate_limit,
         })
     }
@@ -221,7 +222,7 @@ impl SinkBuilder {
         let services = settings.has_services.then(|| {
             weir_compaction::Settings::new(
                 settings,
-                self.sizes(settings)[1],
+                self.sizes(settings).workers.into(),
                 self.resources.runtime.clone(),
             )
         });
@@ -231,10 +232,14 @@ impl SinkBuilder {
     }
 
     /// The number and the size of write tasks, and of workers, which take nothing from a lent pool.
-    fn sizes(&self, settings: &Settings) -> [(usize, usize); 2] {
-        let [tasks, workers] = memory::size_job(settings, memory::available_bytes());
-        let pool = self.resources.pool.as_ref();
-        [pool.map_or(tasks, |pool| memory::size_tasks(settings, pool.capacity_bytes())), workers]
+    fn sizes(&self, settings: &Settings) -> JobSizing {
+        let job = memory::size_job(settings, memory::available_bytes());
+        let in_pool = self
+            .resources
+            .pool
+            .as_ref()
+            .map(|it| memory::size_tasks(settings, it.capacity_bytes()));
+        JobSizing { tasks: in_pool.unwrap_or(job.tasks), ..job }
     }
 }
 

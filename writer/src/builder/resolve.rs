@@ -1,7 +1,5 @@
 //! Holds what a sink is given against the table as it stands.
 
-use std::sync::Arc;
-
 use weir_storage::{Result, Storage, Term, error, fail};
 use weir_table::options::Settings;
 use weir_table::{
@@ -11,17 +9,9 @@ use weir_table::{
 use weir_timeline::{Properties, Scope, Timeline, View, check_timeline};
 
 use super::{GivenSchema, SinkBuilder};
-use crate::plan::Plan;
+use crate::plan::{Plan, ResolvedTable};
 
 const KEY_CHECK_BYTES: usize = 8 << 20;
-
-/// The table as it was found, before anything is written.
-pub(crate) struct ResolvedTable {
-    pub(crate) plan: Arc<Plan>,
-    pub(crate) properties: Properties,
-    /// Nothing if the table is yet to be created.
-    pub(crate) view: Option<View>,
-}
 
 impl ResolvedTable {
     pub(super) fn log_new_columns(&self, storage: &Storage) -> Result<()> {
@@ -39,8 +29,8 @@ impl SinkBuilder {
     /// Everything that can be refused is refused here, before the table's owner is disturbed.
     pub(super) async fn resolve(&self, storage: &Storage) -> Result<ResolvedTable> {
         let settings = Settings::new(&self.options)?;
-        let [sizes, _] = self.sizes(&settings);
-        self.resources.check(&settings, sizes.0)?;
+        let sizes = self.sizes(&settings).tasks;
+        self.resources.check(&settings, sizes.count)?;
         let Some(properties) = Properties::load(storage).await? else {
             if storage.has_files(".hoodie/timeline").await?
                 && Properties::load(storage).await?.is_none()

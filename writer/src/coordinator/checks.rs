@@ -7,7 +7,7 @@ use weir_table::{Access, TableConfig, TableSchema, check_features, first_unheld,
 use weir_timeline::{Committer, DataFileName, PreparedCommit, View};
 
 use crate::plan::Plan;
-use crate::task::Report;
+use crate::report::Report;
 
 /// Fails unless the table is still the one that the sink was opened on, and `ours` holds its rows.
 pub(super) fn check_table(

@@ -2,6 +2,7 @@
 
 mod answers;
 mod checks;
+pub(crate) mod clients;
 mod figures;
 pub(crate) mod running;
 
@@ -26,7 +27,7 @@ use crate::control::Grant;
 use crate::failure::Failure;
 use crate::plan::Plan;
 use crate::rate::RateLimit;
-use crate::task::Report;
+use crate::report::Report;
 use crate::{Handle, Stats};
 
 /// How often the owner shows that it is alive, and looks whether it is fenced.

@@ -12,13 +12,12 @@ use weir_timeline::{
     Claim, Committer, MarkerStore, Positions, ServerAddress, ServerPort, TimelineServer,
 };
 
-use super::Coordination;
-use crate::builder::ResolvedTable;
+use super::{Coordination, clients};
 use crate::failure::{Failure, StopOnDrop};
 use crate::pending::{Pending, Queue};
-use crate::plan::Plan;
-use crate::task::Report;
-use crate::{Handle, Stats, control};
+use crate::plan::{Plan, ResolvedTable};
+use crate::report::Report;
+use crate::{Handle, Stats};
 
 /// Where a coordinator's tasks and services are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +110,7 @@ impl Running {
 
     /// Starts the server, if there is to be one, with these routes beside the tasks'.
     pub(crate) fn serve(&mut self, more: Router) {
-        let routes = control::routes(self.coordination.clone()).merge(more);
+        let routes = clients::routes(self.coordination.clone()).merge(more);
         self.server = self.port.take().map(|(port, ids)| {
             TimelineServer::start(port, self.coordination.markers.clone(), &*ids, routes)
         });

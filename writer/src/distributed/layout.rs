@@ -81,7 +81,8 @@ impl JobLayout {
         let builder = options.iter().fold(builder, |it, (key, value)| it.option(key, value));
         let plan = builder.schema(schema).dry_run().await?.plan;
         let Plan { settings, table, tasks, .. } = &*plan;
-        let [(_, task_bytes), (workers, worker_bytes)] = memory::size_job(settings, usize::MAX / 2);
+        let sizes = memory::size_job(settings, usize::MAX / 2);
+        let task_bytes = sizes.tasks.bytes;
         let index_bytes =
             |task| if table.has_state_index() { memory::index_bytes(task) } else { 0 };
         let size =
@@ -95,7 +96,7 @@ impl JobLayout {
                 task_bytes - index_bytes(task_bytes),
             ),
             service_workers: match plan.has_workers() {
-                true => size(workers, WORKER_BYTES_MIN, worker_bytes),
+                true => size(sizes.workers.count, WORKER_BYTES_MIN, sizes.workers.bytes),
                 false => size(settings.has_services.into(), 0, 0),
             },
             is_managed: settings.memory_type == MemoryType::Managed,

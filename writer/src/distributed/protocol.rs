@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use weir_storage::Result;
 
 use super::barriers::CheckpointBoundary;
-use crate::task::Report;
+use crate::report::Report;
 
 pub(super) const BOUNDARIES: &str = "/v1/weir/due";
 pub(super) const REPORT: &str = "/v1/weir/deliver";

@@ -36,7 +36,7 @@ impl Subtask {
     /// Joins the job as the assigner with this number, and bootstraps its shard of the index.
     pub async fn open_assigner(ticket: &Ticket, number: usize, host: Host) -> Result<Self> {
         let mut ticket = host.adapt(ticket);
-        ticket.0.sizes.1 = layout::task_bytes_for_assigner(&*ticket.plan()?, host.memory_bytes);
+        ticket.0.sizes.bytes = layout::task_bytes_for_assigner(&*ticket.plan()?, host.memory_bytes);
         let mut builder = Assigner::builder(&ticket, number);
         builder.environment = host.environment.clone();
         Self::new(Stage::Assign(builder.open().await?.into()), &ticket, &host)
@@ -45,7 +45,7 @@ impl Subtask {
     /// Joins the job as the write task with this number.
     pub async fn open_write_task(ticket: &Ticket, number: usize, host: Host) -> Result<Self> {
         let mut ticket = host.adapt(ticket);
-        ticket.0.sizes.1 = layout::task_bytes_for_writer(&*ticket.plan()?, host.memory_bytes);
+        ticket.0.sizes.bytes = layout::task_bytes_for_writer(&*ticket.plan()?, host.memory_bytes);
         let mut builder = Task::builder(&ticket, number);
         builder.environment = host.environment.clone();
         Self::new(Stage::Write(builder.open().await?.into()), &ticket, &host)

@@ -18,7 +18,7 @@ use super::protocol::{
 };
 use super::state::{CommitterState, FlinkPosition};
 use crate::coordinator::Coordination;
-use crate::task::Report;
+use crate::report::Report;
 
 /// How long one request may wait. The caller then asks again.
 const WAIT_MAX: Duration = Duration::from_secs(30);

@@ -33,8 +33,11 @@ impl ServiceWorker {
     pub fn start(ticket: &Ticket, number: usize, host: Host) -> Result<Self> {
         let ticket = host.adapt(ticket);
         let (plan, (storage, coordinator)) = (ticket.plan()?, ticket.connect(&host.environment)?);
-        let count =
-            if plan.has_workers() { memory::size_workers(&plan.settings, usize::MAX).0 } else { 1 };
+        let count = if plan.has_workers() {
+            memory::size_workers(&plan.settings, usize::MAX).count
+        } else {
+            1
+        };
         let mut settings =
             Settings::new(&plan.settings, (1, host.memory_bytes.max(WORKER_BYTES_MIN)), None);
         settings.share = (number, count);

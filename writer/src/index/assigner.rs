@@ -11,6 +11,7 @@ use arrow::datatypes::UInt32Type;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use weir_compaction::Threads;
 use weir_storage::{Error, Result};
 use weir_table::{GROUP, KEY, batch_bytes};
 
@@ -18,9 +19,10 @@ use super::folder::Manifest;
 use super::place::{Held, Placing, with_group_keys};
 use super::{Index, Setting};
 use crate::control::Stamp;
+use crate::flushes::FlushGuard;
 use crate::plan::Plan;
+use crate::report::Report;
 use crate::router::Routed;
-use crate::task::{Report, Threads};
 
 /// How often the index is kept, which bounds what a restart after a crash has to read.
 const KEEP_PAUSE: Duration = Duration::from_secs(30);
@@ -44,7 +46,7 @@ pub(crate) struct Assigner {
     /// Each checkpoint that may not be committed, with when it first touched an entry.
     uncommitted: VecDeque<(u64, u32)>,
     /// Holds compaction back until this checkpoint is committed.
-    flushing: Option<(u64, Arc<()>)>,
+    flushing: Option<(u64, FlushGuard)>,
     now: u32,
 }
 
@@ -73,7 +75,7 @@ impl Assigner {
         let index = Index::load(&setting, &listing).await?;
         let mut assigner = Self {
             held: Held::default(),
-            report: Report { task: plan.tasks + setting.shard.0, ..Report::default() },
+            report: Report { task: plan.tasks + setting.shard.number, ..Report::default() },
             has_rows: false,
             replaced_through: if plan.overwrites() { index.groups.last_number } else { 0 },
             row_bytes: listing.row_bytes,
@@ -179,21 +181,16 @@ impl Assigner {
             self.replaced_through = self.index.groups.last_number;
         }
         if std::mem::take(&mut self.has_rows) {
-            self.flushing = Some((self.report.checkpoint, self.setting.flushes.clone()));
+            self.flushing = Some((self.report.checkpoint, self.setting.flushes.begin()));
         }
         self.index.is_kept = false;
-        let next = Report {
-            task: self.report.task,
-            checkpoint: self.report.checkpoint + 1,
-            ..Report::default()
-        };
-        std::mem::replace(&mut self.report, next)
+        self.report.take()
     }
 
     /// For a host that sees a flush end: compaction yields only for as long as the result is held.
-    pub(crate) fn flushing(&mut self) -> Arc<()> {
+    pub(crate) fn flushing(&mut self) -> FlushGuard {
         self.flushing = None;
-        self.setting.flushes.clone()
+        self.setting.flushes.begin()
     }
 
     /// Keeps the index for the next run, as far as its checkpoints are committed.

@@ -1,51 +1,31 @@
 //! The thread that compacts the tree, and yields to checkpoints.
 
+use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use weir_storage::{Result, error};
 
 use super::tree::{Aim, Tree};
+use crate::flushes::Flushes;
 
 const YIELD_POLL: Duration = Duration::from_millis(20);
-
-/// The checkpoints that are being flushed, of which each is one more owner of a value.
-#[derive(Clone)]
-pub(super) struct Flushes {
-    owners: Weak<()>,
-    /// How long compaction waits for checkpoints that follow each other without a pause.
-    wait_max: Duration,
-}
-
-impl Flushes {
-    pub(super) fn new(owners: &Arc<()>, wait_max: Duration) -> Self {
-        Self { owners: Arc::downgrade(owners), wait_max }
-    }
-
-    pub(super) fn are_running(&self) -> bool {
-        self.owners.strong_count() > 1
-    }
-
-    fn wait(&self) {
-        let began = Instant::now();
-        while self.are_running() && began.elapsed() < self.wait_max {
-            thread::sleep(YIELD_POLL);
-        }
-    }
-}
 
 /// The thread ends with this.
 pub(super) struct Compactor(SyncSender<()>);
 
 impl Compactor {
-    pub(super) fn start(tree: &Arc<Tree>, flushes: Flushes) -> Result<Self> {
+    /// Each step first waits up to `wait_max` for the running flushes to end.
+    pub(super) fn start(tree: &Arc<Tree>, flushes: Flushes, wait_max: Duration) -> Result<Self> {
         let ((wake, wanted), tree) = (sync_channel(1), Arc::downgrade(tree));
         let compact = move || {
             weir_compaction::lower_priority();
             let step = || {
-                flushes.wait();
+                let began = Instant::now();
+                while flushes.are_running() && began.elapsed() < wait_max {
+                    thread::sleep(YIELD_POLL);
+                }
                 tree.upgrade().is_some_and(|it| it.compact_once(Aim::FewWrites).unwrap_or(false))
             };
             wanted.iter().for_each(|()| while step() {});
@@ -91,9 +71,9 @@ mod tests {
 
     #[test]
     fn compaction_waits_for_a_flush() {
-        let (folder, owners) = (TempDir::new().unwrap(), Arc::new(()));
-        let (tree, flush) = (piled_up(&folder), owners.clone());
-        let compactor = Compactor::start(&tree, Flushes::new(&owners, Duration::MAX)).unwrap();
+        let (folder, flushes) = (TempDir::new().unwrap(), Flushes::default());
+        let (tree, flush) = (piled_up(&folder), flushes.begin());
+        let compactor = Compactor::start(&tree, flushes, Duration::MAX).unwrap();
         compactor.wake();
         assert!(!is_compacted_within(&tree, Duration::from_millis(500)));
         drop(flush);
@@ -102,9 +82,9 @@ mod tests {
 
     #[test]
     fn flushes_that_never_end_do_not_starve_it() {
-        let (folder, owners) = (TempDir::new().unwrap(), Arc::new(()));
-        let (tree, _flush) = (piled_up(&folder), owners.clone());
-        let compactor = Compactor::start(&tree, Flushes::new(&owners, YIELD_POLL)).unwrap();
+        let (folder, flushes) = (TempDir::new().unwrap(), Flushes::default());
+        let (tree, _flush) = (piled_up(&folder), flushes.begin());
+        let compactor = Compactor::start(&tree, flushes, YIELD_POLL).unwrap();
         compactor.wake();
         assert!(is_compacted_within(&tree, Duration::from_secs(120)));
     }

@@ -17,6 +17,7 @@ use weir_storage::Result;
 use weir_table::{Disk, DiskClaim};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::Shard;
 use super::groups::StoredGroups;
 use super::tree::failure;
 use crate::control::Stamp;
@@ -58,7 +59,7 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) fn open(disk: &Disk, table: &str, (number, count): (usize, usize)) -> Result<Self> {
+    pub(super) fn open(disk: &Disk, table: &str, Shard { number, count }: Shard) -> Result<Self> {
         let user = rustix::process::geteuid().as_raw();
         let root = disk.folder().join(format!("weir-index-{user}"));
         let of_table = root.join(format!("{:016x}", xxh3_64(table.as_bytes())));

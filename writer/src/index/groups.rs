@@ -10,6 +10,7 @@ use weir_storage::{Ids, Result, fail};
 use weir_table::DEFAULT_PARTITION;
 use weir_timeline::{FileId, FileSlice, LiveFile};
 
+use super::Shard;
 use super::entry::GROUP_MAX;
 use crate::router::{GroupKey, Place};
 
@@ -90,7 +91,7 @@ impl Groups {
         stored: &StoredGroups,
         ids: Arc<dyn Ids>,
         tasks: usize,
-        (number, count): (usize, usize),
+        Shard { number, count }: Shard,
     ) -> Self {
         Self {
             groups: BTreeMap::new(),

@@ -79,7 +79,7 @@ impl Index {
                 slice.logs.iter().filter(|log| log.completed > since).cloned().collect();
             let is_current = slice.base_as_of <= since && (takes_changes || logs.is_empty());
             let known = known.get(&(&**partition, id)).copied().filter(|_| is_current);
-            let is_own = index % shard.1 == shard.0 && !plan.overwrites();
+            let is_own = index % shard.count == shard.number && !plan.overwrites();
             let group = groups.add_stored((index, partition, id), slice, known, is_own)?;
             let age = listing
                 .now
@@ -107,11 +107,12 @@ impl Index {
         if !is_new && (is_mostly_void || kept.groups.is_nearly_spent()) {
             return Ok(None);
         }
-        let sizes = (plan.index_bytes() / shard.1, if shard.1 == 1 { plan.assigners() } else { 1 });
+        let sizes =
+            (plan.index_bytes() / shard.count, if shard.count == 1 { plan.assigners() } else { 1 });
         let store = Store::open(
             (folder.live().join("tree"), kept.seqno, is_new && reads.is_empty()),
             sizes,
-            &setting.flushes,
+            setting.flushes.clone(),
             Figures::new(&context.storage),
         )?;
         let table = TableKeys::new(plan, &context.storage, *shard);
@@ -138,7 +139,7 @@ impl Index {
             let sorted = read_sorted(&index.table, setting, reads);
             index.take_in(sorted, is_new, setting).await?;
         }
-        if shard.1 == 1 {
+        if shard.count == 1 {
             index.groups.count_rows_by_keys();
         }
         Ok(Some(index))

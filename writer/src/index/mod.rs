@@ -29,7 +29,6 @@ use std::time::SystemTime;
 
 use weir_storage::Result;
 use weir_table::{Scratch, type_name};
-use xxhash_rust::xxh3::xxh3_64;
 
 use self::entry::Entry;
 use self::expired::Expired;
@@ -37,6 +36,7 @@ use self::folder::{Folder, Manifest};
 use self::groups::Groups;
 use self::store::Store;
 use self::table_keys::TableKeys;
+use crate::flushes::Flushes;
 use crate::plan::Plan;
 use crate::task::Context;
 
@@ -45,25 +45,36 @@ pub(crate) use self::assigner::Assigner;
 /// Is told how many keys are read, and of how many.
 pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
-/// The assigner that has a key.
-pub(crate) fn shard_of(key: &[u8], assigners: usize) -> usize {
-    xxh3_64(key) as usize % assigners
+/// The part of the index that one assigner has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shard {
+    pub(crate) number: usize,
+    pub(crate) count: usize,
 }
 
 /// Where an assigner works.
 #[derive(Clone)]
 pub(crate) struct Setting {
     pub(crate) context: Context,
-    /// Its number, and how many there are.
-    pub(crate) shard: (usize, usize),
+    pub(crate) shard: Shard,
     /// Whether the write tasks are in other processes, where they cannot pass rows to each other.
     pub(crate) has_remote_tasks: bool,
     pub(crate) progress: Option<Progress>,
-    /// Has one more owner for each checkpoint that is being flushed.
-    pub(crate) flushes: Arc<()>,
+    /// The checkpoints that are being flushed, to which the index's compaction yields.
+    pub(crate) flushes: Flushes,
 }
 
 impl Setting {
+    /// For the only assigner of a sink in one process.
+    pub(crate) fn local(context: Context, progress: Option<Progress>) -> Self {
+        let shard = Shard { number: 0, count: 1 };
+        Self { progress, has_remote_tasks: false, ..Self::remote(context, shard) }
+    }
+
+    pub(crate) fn remote(context: Context, shard: Shard) -> Self {
+        Self { context, shard, has_remote_tasks: true, progress: None, flushes: Flushes::default() }
+    }
+
     fn rules(&self) -> String {
         let Plan { table, layout, .. } = &*self.context.plan;
         let types: Vec<_> = layout
@@ -103,7 +114,7 @@ impl Setting {
 
     fn scratch(&self) -> Scratch {
         let plan = &self.context.plan;
-        Scratch::new(plan.settings.disk(), plan.index_bytes() / self.shard.1 / 8)
+        Scratch::new(plan.settings.disk(), plan.index_bytes() / self.shard.count / 8)
     }
 }
 

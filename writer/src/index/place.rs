@@ -13,8 +13,8 @@ use super::buffer::KEYS_AT_ONCE;
 use super::entry::Entry;
 use super::groups::Groups;
 use crate::plan::Plan;
+use crate::report::Report;
 use crate::router::{GroupKey, Routed};
-use crate::task::Report;
 
 /// Rows that wait for the values that their keys' old groups have.
 #[derive(Default)]

@@ -38,7 +38,7 @@ pub(super) fn read_sorted(
 ) -> Run<'static> {
     let plan = &setting.context.plan;
     // The index's buffer is still empty. Spills take a quarter on top.
-    let memory_bytes = (plan.index_bytes() / setting.shard.1 / 5 * 4).min(MEMORY_BYTES_MAX);
+    let memory_bytes = (plan.index_bytes() / setting.shard.count / 5 * 4).min(MEMORY_BYTES_MAX);
     let workers = plan.loaders().min(memory_bytes / WORKER_BYTES_MIN).max(1).min(reads.len());
     let rows = reads.iter().map(Read::rows).sum();
     let last_reads = reads.split_off(reads.len() - workers);

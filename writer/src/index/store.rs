@@ -9,9 +9,10 @@ use arrow::array::{Array, BinaryArray};
 use weir_storage::{Error, Result, Stall};
 
 use super::buffer::Buffer;
-use super::compactor::{Compactor, Flushes};
+use super::compactor::Compactor;
 use super::figures::Figures;
 use super::tree::{Aim, Tree};
+use crate::flushes::Flushes;
 
 /// With more runs than this waiting for compaction, intake waits for it.
 const RUNS_MAX: usize = 12;
@@ -31,21 +32,19 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// `stays_empty` unless the tree has entries, or gets some past the buffer. Compaction waits
-    /// while anyone else owns `flushes`.
+    /// `stays_empty` is true if the tree is empty and gets all its entries through the buffer.
     pub(super) fn open(
         (folder, seqno, stays_empty): (PathBuf, u64, bool),
         (memory_bytes, threads): (usize, usize),
-        flushes: &Arc<()>,
+        flushes: Flushes,
         figures: Figures,
     ) -> Result<Self> {
         // A byte saves more reads in the buffer than in the cache of blocks.
         let cache_bytes = memory_bytes / 16;
         let tree = Arc::new(Tree::open(folder, seqno, cache_bytes)?);
-        let flushes = Flushes::new(flushes, YIELD_MAX);
         Ok(Self {
             buffer: Buffer::new(memory_bytes - cache_bytes, stays_empty),
-            compactor: Compactor::start(&tree, flushes.clone())?,
+            compactor: Compactor::start(&tree, flushes.clone(), YIELD_MAX)?,
             tree,
             figures,
             threads,

@@ -12,11 +12,12 @@ use weir_table::{
 };
 use weir_timeline::FileSlice;
 
+use super::Shard;
 use super::entry::Entry;
 use super::groups::keys_at_most;
 use super::keys::{KeyForm, has_long};
-use super::shard_of;
 use crate::plan::Plan;
+use crate::router::shard_of;
 
 /// What is to be read of one group.
 #[derive(Clone)]
@@ -40,15 +41,14 @@ impl Read {
 pub(super) struct TableKeys {
     plan: Arc<Plan>,
     storage: Storage,
-    /// This assigner's number, and how many there are.
-    shard: (usize, usize),
+    shard: Shard,
     /// That of the result, whose one column holds entries.
     pub(super) layout: Layout,
     pub(super) form: KeyForm,
 }
 
 impl TableKeys {
-    pub(super) fn new(plan: &Arc<Plan>, storage: &Storage, shard: (usize, usize)) -> Self {
+    pub(super) fn new(plan: &Arc<Plan>, storage: &Storage, shard: Shard) -> Self {
         let layout = Layout::new([Arc::new(Field::new("entry", DataType::Binary, true))], &[]);
         let form = KeyForm::of(&plan.table);
         Self { plan: plan.clone(), storage: storage.clone(), shard, layout, form }
@@ -90,7 +90,7 @@ impl TableKeys {
     }
 
     fn of_shard(&self, rows: RecordBatch) -> Result<RecordBatch> {
-        let (number, count) = self.shard;
+        let Shard { number, count } = self.shard;
         if count == 1 {
             return Ok(rows);
         }

@@ -10,7 +10,7 @@ use weir_table::options::{Options, Settings, warn_of_ignored};
 use weir_timeline::{TableContext, open_storage};
 
 use super::reports::Event;
-use crate::memory::{self, Budget, PROCESS_BYTES};
+use crate::memory::{self, Budget, PROCESS_BYTES, Sizing};
 
 /// Names a table and its options. Made by [`Maintenance::builder`](super::Maintenance::builder).
 ///
@@ -74,7 +74,8 @@ impl MaintenanceBuilder {
 
     /// The memory that the options allow the workers. There are no write tasks.
     pub fn budget(&self) -> Result<Budget> {
-        let (workers, worker_bytes) = workers(&Settings::new(&self.options)?);
+        let Sizing { count: workers, bytes: worker_bytes } =
+            workers(&Settings::new(&self.options)?);
         Ok(Budget { ceiling_bytes: PROCESS_BYTES, workers, worker_bytes, ..Budget::default() })
     }
 
@@ -87,12 +88,12 @@ impl MaintenanceBuilder {
     pub(super) fn settings(&self, access: Access) -> Result<(Settings, weir_compaction::Settings)> {
         let options = Settings::new(&self.options)?;
         warn_of_ignored(&self.options);
-        let services = weir_compaction::Settings::new(&options, workers(&options), None);
+        let services = weir_compaction::Settings::new(&options, workers(&options).into(), None);
         Ok((options, weir_compaction::Settings { access, ..services }))
     }
 }
 
-fn workers(options: &Settings) -> (usize, usize) {
+fn workers(options: &Settings) -> Sizing {
     memory::size_workers(options, memory::available_bytes())
 }
 

@@ -7,7 +7,7 @@ use weir_storage::{Clock, Ids, Result, fail};
 
 use super::{Keyed, Report, Ticket};
 use crate::environment::Environment;
-use crate::index::{self, Setting};
+use crate::index::{self, Setting, Shard};
 use crate::intake::Intake;
 
 /// Opens an [`Assigner`].
@@ -49,13 +49,7 @@ impl AssignerBuilder {
             );
         }
         let context = ticket.join(ticket.tasks() + number, &environment).await?;
-        let setting = Setting {
-            context: context.clone(),
-            shard: (number, count),
-            has_remote_tasks: true,
-            progress: None,
-            flushes: Arc::default(),
-        };
+        let setting = Setting::remote(context.clone(), Shard { number, count });
         let index = index::Assigner::open(setting, None).await?;
         Ok(Assigner { intake: Intake::new(context, Some(index), None), number })
     }

@@ -101,7 +101,7 @@ impl Coordinator {
 
 /// What one task or assigner has done for one checkpoint.
 #[derive(Clone, Debug)]
-pub struct Report(pub(crate) crate::task::Report);
+pub struct Report(pub(crate) crate::report::Report);
 
 impl Report {
     /// The form that is sent.

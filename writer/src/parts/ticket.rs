@@ -9,10 +9,12 @@ use weir_table::options::{Options, Settings};
 use weir_timeline::{ServerAddress, ServerClient};
 
 use super::{decode, encode};
-use crate::control::{Remote, SchemaMessage};
+use crate::control::SchemaMessage;
+use crate::coordinator::clients::Remote;
 use crate::coordinator::running::Running;
 use crate::environment::Environment;
 use crate::failure::Failure;
+use crate::memory::Sizing;
 use crate::plan::Plan;
 use crate::task::Context;
 
@@ -26,7 +28,7 @@ pub(crate) struct TicketContent {
     pub(crate) options: Options,
     pub(crate) table: TableConfig,
     schema: SchemaMessage,
-    pub(crate) sizes: (usize, usize),
+    pub(crate) sizes: Sizing,
     assigners: usize,
     server: ServerAddress,
 }
@@ -39,7 +41,7 @@ impl Ticket {
             options,
             table: plan.table.clone(),
             schema: SchemaMessage::new(&plan.schema),
-            sizes: (plan.tasks, plan.task_bytes),
+            sizes: plan.task_sizing(),
             assigners: plan.assigners(),
             server: running.address().expect("a coordinator of remote tasks has a server").clone(),
         })
@@ -47,7 +49,7 @@ impl Ticket {
 
     /// How many tasks the host must run; their numbers start at 0.
     pub fn tasks(&self) -> usize {
-        self.0.sizes.0
+        self.0.sizes.count
     }
 
     /// How many assigners the host must run, numbered from 0. Only the state index needs any.

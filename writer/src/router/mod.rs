@@ -18,7 +18,7 @@ use crate::gaps::Gaps;
 use crate::partial_update::{ColumnMask, PartialUpdate};
 use crate::plan::Plan;
 
-pub(crate) use self::routed::{GroupKey, Place, Routed, Shuffle};
+pub(crate) use self::routed::{GroupKey, Place, Routed, Shuffle, shard_of};
 
 #[derive(Debug)]
 pub(crate) struct Router {

@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result};
 use weir_table::{GROUP, KEY, Kind, batch_bytes, compact, with_column};
 use weir_timeline::{FileId, FileSlice, View, file_path};
-
-use crate::index::shard_of;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// Where rows go.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -177,4 +176,9 @@ impl Shuffle {
         }
         Ok(shares)
     }
+}
+
+/// The number of the assigner whose shard of the index has this key.
+pub(crate) fn shard_of(key: &[u8], assigners: usize) -> usize {
+    xxh3_64(key) as usize % assigners
 }

@@ -12,10 +12,12 @@ use tokio::task::JoinHandle;
 use weir_storage::{Error, Result};
 use weir_table::{GROUP, Reservation, Run, batch_bytes, with_column};
 
-use super::{Context, Report};
+use super::Context;
 use crate::control::Grant;
+use crate::flushes::{FlushGuard, Flushes};
 use crate::memory::Shares;
 use crate::plan::Plan;
+use crate::report::Report;
 use crate::router::{GroupKey, Routed};
 
 /// Batches below this size are joined, since a flush takes time for each batch.
@@ -34,8 +36,7 @@ pub(super) struct Parcel {
 pub(super) struct Sealed {
     pub(super) batches: Vec<RecordBatch>,
     pub(super) new_groups: Vec<GroupKey>,
-    /// Dropped when the rows have left memory. The first field tells that a flush is under way.
-    pub(super) memory: (Arc<()>, Option<Reservation>),
+    pub(super) memory: HeldMemory,
     /// Set if the buffer ends a checkpoint.
     pub(super) reply: Option<oneshot::Sender<Report>>,
     /// The checkpoint's instant, which is opened while earlier buffers are still being written.
@@ -45,6 +46,14 @@ pub(super) struct Sealed {
     pub(super) fill: Option<Fill>,
     /// Rows that gave way to these before they came.
     pub(super) combined: u64,
+}
+
+/// What a buffer holds until its rows have left memory.
+#[derive(Debug, Default)]
+pub(super) struct HeldMemory {
+    /// Dropped first, so that a writer whom the freed memory wakes sees that the flush has ended.
+    flush: Option<FlushGuard>,
+    reservation: Option<Reservation>,
 }
 
 /// Partial rows that leave a group, and need its values.
@@ -73,7 +82,7 @@ pub(super) struct WriteBuffer {
     buffer_bytes_max: usize,
     group_bytes_max: usize,
     flushes: mpsc::UnboundedSender<Sealed>,
-    flushing: Arc<()>,
+    flushing: Flushes,
     context: Context,
     state: Mutex<State>,
 }
@@ -106,7 +115,7 @@ impl WriteBuffer {
             buffer_bytes_max,
             group_bytes_max: plan.settings.batch_size.bytes.min(useful_bytes),
             flushes,
-            flushing: Arc::default(),
+            flushing: Flushes::default(),
             context: context.clone(),
             state: Mutex::default(),
         }
@@ -116,7 +125,8 @@ impl WriteBuffer {
         let state = &mut *self.state();
         match state.add(parcel) {
             Ok(largest_group_bytes) => {
-                let buffer_bytes = state.buffer.memory.1.as_ref().map_or(0, Reservation::bytes);
+                let buffer_bytes =
+                    state.buffer.memory.reservation.as_ref().map_or(0, Reservation::bytes);
                 let is_full = largest_group_bytes >= self.group_bytes_max
                     || buffer_bytes >= self.buffer_bytes_max;
                 if !self.pass_barriers(state) && is_full {
@@ -137,13 +147,13 @@ impl WriteBuffer {
     /// Seals the buffer to free its memory.
     pub(super) fn flush(&self) {
         let state = &mut *self.state();
-        if state.buffer.memory.1.is_some() {
+        if state.buffer.memory.reservation.is_some() {
             self.seal(state);
         }
     }
 
     pub(super) fn is_flushing(&self) -> bool {
-        Arc::strong_count(&self.flushing) > 1
+        self.flushing.are_running()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -183,7 +193,7 @@ impl WriteBuffer {
         }
         state.group_bytes.fill(0);
         let mut sealed = std::mem::take(&mut state.buffer);
-        sealed.memory.0 = self.flushing.clone();
+        sealed.memory.flush = Some(self.flushing.begin());
         let _flusher_has_failed = self.flushes.send(sealed);
     }
 }
@@ -216,7 +226,7 @@ impl State {
         if self.small_bytes >= SMALL_BATCH_BYTES || self.small_batches.len() >= SMALL_BATCHES_MAX {
             self.join_small_batches()?;
         }
-        match &mut self.buffer.memory.1 {
+        match &mut self.buffer.memory.reservation {
             Some(held) => held.absorb(reservation),
             none => *none = Some(reservation),
         }

@@ -6,7 +6,6 @@ mod flusher;
 mod hand_off;
 mod ring;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,40 +13,25 @@ use arrow::array::RecordBatch;
 use buffer::{Barrier, Fill, Parcel, WriteBuffer};
 use hand_off::HandOff;
 use metrics::{Counter, Gauge, Histogram, counter, gauge};
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
+use weir_compaction::Threads;
 use weir_storage::{Clock, Ids, Result, Stall, Storage, error, fail};
 use weir_table::options::{MemoryType, Settings, TASK_BYTES_MIN};
 use weir_table::{Account, FixedPool, MemoryPool, Reservation, Run, SORT_ROW_BYTES};
-use weir_timeline::{InstantTime, WriteStat};
 
-use crate::Stats;
 use crate::control::Control;
 use crate::environment::Environment;
 use crate::failure::Failure;
 use crate::gaps::Gaps;
 use crate::memory::Shares;
 use crate::plan::Plan;
+use crate::report::Report;
 use crate::router::{GroupKey, Routed};
-
-pub(crate) use weir_compaction::Threads;
 
 /// A host may free memory of its pool without telling the sink.
 const POOL_POLL: Duration = Duration::from_millis(20);
-
-/// The durable files of one task and one checkpoint, or what an assigner has counted.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Report {
-    pub(crate) task: usize,
-    pub(crate) checkpoint: u64,
-    pub(crate) instant: Option<InstantTime>,
-    pub(crate) files: Vec<WriteStat>,
-    pub(crate) stats: Stats,
-    /// The partitions that an overwrite has to replace, each with a key that it also writes elsewhere.
-    pub(crate) must_replace: BTreeMap<String, String>,
-}
 
 /// What the tasks of one process share.
 #[derive(Clone, Debug)]

@@ -23,11 +23,12 @@ use weir_timeline::{
     create_partition, file_path,
 };
 
-use super::{Context, Report};
+use super::Context;
 use crate::Stats;
 use crate::control::{Grant, Lookup};
 use crate::memory::Shares;
 use crate::plan::Plan;
+use crate::report::Report;
 use crate::router::GroupKey;
 
 /// A file group as this task last wrote it, which the table shows only after the commit.
@@ -180,12 +181,7 @@ impl Files {
         self.uploads.settle().await?;
         self.partitions.clear();
         self.keys_made = 0;
-        let next = Report {
-            task: self.report.task,
-            checkpoint: self.report.checkpoint + 1,
-            ..Report::default()
-        };
-        let mut report = std::mem::replace(&mut self.report, next);
+        let mut report = self.report.take();
         report.stats.rows_merged =
             report.stats.rows_in - report.stats.rows_written - report.stats.rows_deleted;
         Ok(report)

@@ -5,7 +5,6 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
-import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
@@ -20,22 +19,17 @@ import org.apache.flink.table.types.logical.RowType;
 final class Job implements Serializable {
   private static final long serialVersionUID = 1L;
 
-  /** The roles that an outline has three numbers for. Its flags follow those. */
-  private static final List<Role> OUTLINED = List.of(Role.ASSIGN, Role.WRITE, Role.SERVICES);
-
-  private static final int FLAGS = 3 * OUTLINED.size();
-
   final RowType columns;
   final String submission = UUID.randomUUID().toString();
+  final JobLayout layout;
   private final TreeMap<String, String> options;
-  private final long[] outline;
 
   /** Fails, by name, on an option or a type that cannot work. */
   Job(Map<String, String> options, RowType columns, boolean warns) {
     this.options = new TreeMap<>(options);
     this.columns = columns;
     try {
-      outline = Native.outline(options(), schema(), warns);
+      layout = Native.layout(options(), schema(), warns);
     } catch (WeirException fault) {
       throw new ValidationException(fault.getMessage());
     }
@@ -55,35 +49,6 @@ final class Job implements Serializable {
 
   byte[] schema() {
     return ArrowTypes.declared(columns).serializeAsMessage();
-  }
-
-  int parallelism(Role role) {
-    return (int) outlined(role, 0, 1);
-  }
-
-  long leastBytes(Role role) {
-    return outlined(role, 1, 0);
-  }
-
-  long mostBytes(Role role) {
-    return outlined(role, 2, 0);
-  }
-
-  private long outlined(Role role, int figure, long otherwise) {
-    return OUTLINED.contains(role) ? outline[3 * OUTLINED.indexOf(role) + figure] : otherwise;
-  }
-
-  boolean isManaged() {
-    return outline[FLAGS] == 1;
-  }
-
-  boolean isKeyed() {
-    return outline[FLAGS + 1] == 1;
-  }
-
-  /** Whether only its retraction removes a row from the partition that it leaves. */
-  boolean needsRetractions() {
-    return outline[FLAGS + 2] == 1;
   }
 
   boolean overwrites() {

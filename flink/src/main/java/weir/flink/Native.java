@@ -71,8 +71,8 @@ final class Native {
 
   private static native void start(boolean isDebug);
 
-  /** Checks the options, which are names and values in turn. {@link Job} reads the result. */
-  static native long[] outline(String[] options, byte[] schema, boolean warns);
+  /** Checks the options, which are names and values in turn. */
+  static native JobLayout layout(String[] options, byte[] schema, boolean warns);
 
   /** Takes the table over. {@code restored} is empty if there is no state. */
   static native long openCoordinator(
@@ -80,13 +80,13 @@ final class Native {
 
   static native byte[] ticket(long coordinator);
 
-  static native long openRouter(byte[] ticket, String changes);
+  static native long openRouter(byte[] ticket, Changes changes);
 
   /** Takes a batch by the C data interface. A parcel's first four bytes say whom it is for. */
   static native byte[][] route(long router, long array, long schema);
 
   static native long open(
-      String role, String[] options, byte[] ticket, int number, long memoryBytes, String folder);
+      Role role, String[] options, byte[] ticket, int number, long memoryBytes, String folder);
 
   /** Gives a parcel to an assigner, which returns those for write tasks, or to one of those. */
   static native byte[][] process(long subtask, byte[] parcel);
@@ -102,8 +102,8 @@ final class Native {
   /** Writes a member's last files, or makes a worker's last pass. */
   static native void finish(long part);
 
-  /** A line for each: groups and the name with slashes between, a space, and the value. */
-  static native String metrics(long part);
+  /** Calls {@link NativeMetrics#show} for each metric of a part. */
+  static native void metrics(long part, NativeMetrics shown);
 
   /** Ends the part's threads and frees its memory. Does nothing to 0. */
   static native void close(long part);

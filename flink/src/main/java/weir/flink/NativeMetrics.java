@@ -17,11 +17,12 @@ final class NativeMetrics {
   }
 
   void refresh(long part) {
-    Native.metrics(part).lines().map(line -> line.split(" ")).forEach(it -> show(it[0], it[1]));
+    Native.metrics(part, this);
   }
 
-  private void show(String path, String value) {
-    if (values.put(path, Double.valueOf(value)) != null) {
+  /** Called from Rust. The path is each label's name and value, and then the metric's name. */
+  void show(String path, double value) {
+    if (values.put(path, value) != null) {
       return;
     }
     String[] names = path.split("/");

@@ -52,16 +52,17 @@ abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
 
   /** Comes before the ticket, so that a job that cannot run leaves the table alone. */
   final long reserveMemory() throws MemoryReservationException {
+    JobLayout.OperatorSize size = job.layout.size(role);
     int subtasks = task().getTaskInfo().getNumberOfParallelSubtasks();
-    if (subtasks != job.parallelism(role)) {
+    if (subtasks != size.parallelism) {
       // The adaptive scheduler tries again, until it has the slots.
       throw new WeirException(
           String.format(
               "%s was planned with %d tasks, and runs with %d. Only weir's options can set that",
-              role.operatorName(), job.parallelism(role), subtasks));
+              role.operatorName(), size.parallelism, subtasks));
     }
-    if (!job.isManaged() || job.mostBytes(role) == 0) {
-      return job.mostBytes(role);
+    if (!job.layout.isManaged || size.maxBytes == 0) {
+      return size.maxBytes;
     }
     MemoryManager memory = task().getMemoryManager();
     double share =
@@ -71,13 +72,13 @@ abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
                 task().getJobConfiguration(),
                 task().getTaskManagerInfo().getConfiguration(),
                 getUserCodeClassloader());
-    long bytes = Math.min(share > 0 ? memory.computeMemorySize(share) : 0, job.mostBytes(role));
-    if (bytes < job.leastBytes(role)) {
+    long bytes = Math.min(share > 0 ? memory.computeMemorySize(share) : 0, size.maxBytes);
+    if (bytes < size.minBytes) {
       throw new WeirException.Lasting(
           String.format(
               "%s needs %d MiB of managed memory, and its share of the slot is %d MiB. "
                   + "Raise taskmanager.memory.managed.size, or have fewer slots",
-              role.operatorName(), job.leastBytes(role) >> MIB_SHIFT, bytes >> MIB_SHIFT));
+              role.operatorName(), size.minBytes >> MIB_SHIFT, bytes >> MIB_SHIFT));
     }
     memory.reserveMemory(this, bytes);
     LOG.info("{} reserves {} MiB of managed memory", role.operatorName(), bytes >> MIB_SHIFT);
@@ -88,7 +89,7 @@ abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
     int subtask = task().getTaskInfo().getIndexOfThisSubtask();
     String[] folders = task().getTaskManagerInfo().getTmpDirectories();
     String folder = folders[subtask % folders.length];
-    part = Native.open(role.name(), job.options(), ticket, subtask, memoryBytes, folder);
+    part = Native.open(role, job.options(), ticket, subtask, memoryBytes, folder);
     NativeMetrics shown = new NativeMetrics(getMetricGroup());
     long pause = NativeMetrics.REFRESH_MILLIS;
     getProcessingTimeService().scheduleWithFixedDelay(now -> shown.refresh(part), pause, pause);

@@ -34,7 +34,7 @@ final class RouteOperator extends PartOperator<RowData> {
 
   @Override
   public void open() throws Exception {
-    part = Native.openRouter(waitForTicket(new byte[0]), changes.name());
+    part = Native.openRouter(waitForTicket(new byte[0]), changes);
     allocator = new RootAllocator();
     batch = VectorSchemaRoot.create(ArrowTypes.ofBatches(job.columns), allocator);
     batch.allocateNew();

@@ -16,7 +16,7 @@ final class SubtaskOperator extends PartOperator<byte[]> {
   @Override
   public void open() throws Exception {
     long memoryBytes = reserveMemory();
-    if (role == Role.WRITE && !job.isManaged()) {
+    if (role == Role.WRITE && !job.layout.isManaged) {
       warnOfUncountedMemory();
     }
     openPart(waitForTicket(new byte[0]), memoryBytes);
@@ -24,8 +24,10 @@ final class SubtaskOperator extends PartOperator<byte[]> {
 
   private void warnOfUncountedMemory() {
     Configuration flink = task().getTaskManagerInfo().getConfiguration();
-    long slots = Math.min(flink.get(TaskManagerOptions.NUM_TASK_SLOTS), job.parallelism(role));
-    long needed = slots * Arrays.stream(Role.values()).mapToLong(job::mostBytes).sum();
+    int parallelism = job.layout.size(role).parallelism;
+    long slots = Math.min(flink.get(TaskManagerOptions.NUM_TASK_SLOTS), parallelism);
+    long slotBytes = Arrays.stream(Role.values()).mapToLong(it -> job.layout.size(it).maxBytes).sum();
+    long needed = slots * slotBytes;
     if (flink.get(TaskManagerOptions.TASK_OFF_HEAP_MEMORY).getBytes() < needed) {
       LOG.warn(
           "Under ON_HEAP weir may take {} MiB of native memory here, which can get a container "

@@ -89,14 +89,14 @@ public final class WeirSink {
     }
 
     Changes changes = Changes.from(rows.getTransformation(), settings);
-    if (changes == Changes.MATERIALIZED && job.needsRetractions()) {
+    if (changes == Changes.MATERIALIZED && job.layout.needsRetractions) {
       LOG.warn(
           "Flink's materializer passes no retraction on, so a row that changes partition stays in "
               + "the old one too. Use the state index, or table.exec.sink.upsert-materialize=none");
     }
     DataStream<byte[]> last = route(rows, job, changes, job.uid(Role.ROUTE));
     for (Role role : List.of(Role.ASSIGN, Role.WRITE)) {
-      if (job.parallelism(role) > 0) {
+      if (job.layout.size(role).parallelism > 0) {
         DataStream<byte[]> shuffled = last.partitionCustom(new ByAddress(), new ByAddress());
         SubtaskOperator subtask = new SubtaskOperator(job, role);
         last = sized(shuffled.transform(role.operatorName(), PARCEL, subtask), job, role);
@@ -104,7 +104,7 @@ public final class WeirSink {
     }
     var commit = new CommitOperator.Factory(job);
     last = sized(last.global().transform(Role.COMMIT.operatorName(), PARCEL, commit), job, Role.COMMIT);
-    if (job.parallelism(Role.SERVICES) > 0) {
+    if (job.layout.size(Role.SERVICES).parallelism > 0) {
       var services =
           last.rebalance().transform(Role.SERVICES.operatorName(), PARCEL, new ServicesOperator(job));
       last = sized(services, job, Role.SERVICES);
@@ -135,10 +135,10 @@ public final class WeirSink {
 
   private static DataStream<byte[]> sized(
       SingleOutputStreamOperator<byte[]> operator, Job job, Role role) {
-    operator.uid(job.uid(role)).setParallelism(job.parallelism(role));
+    operator.uid(job.uid(role)).setParallelism(job.layout.size(role).parallelism);
     ((PhysicalTransformation<?>) operator.getTransformation())
         .setSupportsConcurrentExecutionAttempts(false);
-    if (job.isManaged() && job.mostBytes(role) > 0) {
+    if (job.layout.isManaged && job.layout.size(role).maxBytes > 0) {
       operator
           .getTransformation()
           .declareManagedMemoryUseCaseAtOperatorScope(

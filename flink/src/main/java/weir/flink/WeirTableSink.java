@@ -44,10 +44,10 @@ final class WeirTableSink implements DynamicTableSink, SupportsPartitioning, Sup
   /** Flink sends retractions in any case where the stream's key is not the primary key. */
   @Override
   public ChangelogMode getChangelogMode(ChangelogMode offered) {
-    if (!checked.isKeyed()) {
+    if (!checked.layout.isKeyed) {
       return ChangelogMode.insertOnly();
     }
-    boolean isSafe = hasPrimaryKey && !checked.needsRetractions();
+    boolean isSafe = hasPrimaryKey && !checked.layout.needsRetractions;
     return isSafe ? ChangelogMode.upsert() : ChangelogMode.all();
   }
 

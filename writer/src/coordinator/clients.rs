@@ -1,0 +1,197 @@
+//! The two ways to reach the coordinator: by a direct call, or through its timeline server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use axum::extract::{Query, State};
+use axum::routing::post;
+use axum::{Json, Router};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::Instant;
+use weir_storage::Result;
+use weir_table::TableSchema;
+use weir_timeline::{ErrorResponse, FileSlice, InstantTime, Marker, ServerClient};
+
+use super::Coordination;
+use crate::control::{Control, Grant, Listing, Lookup, News, SchemaMessage, Stamp};
+use crate::router::GroupKey;
+
+/// For tasks in the coordinator's process. Their markers go to its server if it has one.
+#[derive(Debug)]
+pub(crate) struct Local {
+    pub(crate) coordination: Arc<Coordination>,
+    pub(crate) server: Option<ServerClient>,
+}
+
+#[async_trait]
+impl Control for Local {
+    async fn instant(&self, checkpoint: u64) -> Result<Grant> {
+        self.coordination.clone().instant(checkpoint).await
+    }
+
+    async fn look_up(&self, group: &GroupKey) -> Result<Lookup> {
+        Ok(self.coordination.look_up(group).await)
+    }
+
+    async fn slice(&self, group: &GroupKey) -> Result<(FileSlice, InstantTime)> {
+        Ok(self.coordination.slice(group).await)
+    }
+
+    async fn groups(&self) -> Result<Listing> {
+        Ok(self.coordination.groups().await)
+    }
+
+    async fn follows(&self, stamp: Stamp) -> Result<bool> {
+        self.coordination.follows(stamp).await
+    }
+
+    async fn news(&self, checkpoints: u64) -> Result<News> {
+        Ok(self.coordination.news(checkpoints))
+    }
+
+    async fn mark(&self, marker: Marker) -> Result<()> {
+        match &self.server {
+            Some(server) => server.create_marker(&marker).await,
+            None => self.coordination.markers.create(marker).await.map(drop),
+        }
+    }
+
+    async fn wait_for_compaction(&self) -> Result<()> {
+        self.coordination.signals.room().await;
+        Ok(())
+    }
+
+    async fn admit(&self, rows: usize) -> Result<()> {
+        self.coordination.admit(rows).await
+    }
+
+    async fn evolve_schema(&self, wanted: &TableSchema) -> Result<TableSchema> {
+        self.coordination.evolve_schema(wanted)
+    }
+}
+
+/// For tasks in other processes.
+#[derive(Debug)]
+pub(crate) struct Remote {
+    client: ServerClient,
+    next_backlog_poll: Mutex<Instant>,
+}
+
+/// How often a busy task asks whether compaction is too far behind.
+const BACKLOG_POLL: Duration = Duration::from_millis(500);
+
+const ENLIST: &str = "/v1/weir/enlist";
+const ADMIT: &str = "/v1/weir/admit";
+const BACKLOG: &str = "/v1/weir/backlog";
+const EVOLVE_SCHEMA: &str = "/v1/weir/evolve-schema";
+const INSTANT: &str = "/v1/weir/instant";
+const LOOK_UP: &str = "/v1/weir/look-up";
+const SLICE: &str = "/v1/weir/slice";
+const GROUPS: &str = "/v1/weir/groups";
+const FOLLOWS: &str = "/v1/weir/follows";
+const NEWS: &str = "/v1/weir/news";
+
+impl Remote {
+    /// Claims the number of a task or an assigner, which only one attempt can do.
+    pub(crate) async fn join(client: ServerClient, number: usize) -> Result<Self> {
+        client.post::<()>(ENLIST, &[("number", number.to_string())]).await?;
+        Ok(Self { client, next_backlog_poll: Instant::now().into() })
+    }
+}
+
+#[async_trait]
+impl Control for Remote {
+    async fn instant(&self, checkpoint: u64) -> Result<Grant> {
+        self.client.post(INSTANT, &[("number", checkpoint.to_string())]).await
+    }
+
+    async fn look_up(&self, group: &GroupKey) -> Result<Lookup> {
+        self.client.post_json(LOOK_UP, group).await
+    }
+
+    async fn slice(&self, group: &GroupKey) -> Result<(FileSlice, InstantTime)> {
+        self.client.post_json(SLICE, group).await
+    }
+
+    async fn groups(&self) -> Result<Listing> {
+        self.client.post(GROUPS, &[]).await
+    }
+
+    async fn follows(&self, stamp: Stamp) -> Result<bool> {
+        self.client.post_json(FOLLOWS, &stamp).await
+    }
+
+    async fn news(&self, checkpoints: u64) -> Result<News> {
+        self.client.post(NEWS, &[("number", checkpoints.to_string())]).await
+    }
+
+    async fn mark(&self, marker: Marker) -> Result<()> {
+        self.client.create_marker(&marker).await
+    }
+
+    async fn wait_for_compaction(&self) -> Result<()> {
+        if Instant::now() >= *self.next_backlog_poll.lock() {
+            while self.client.post(BACKLOG, &[]).await? {
+                tokio::time::sleep(BACKLOG_POLL).await;
+            }
+            *self.next_backlog_poll.lock() = Instant::now() + BACKLOG_POLL;
+        }
+        Ok(())
+    }
+
+    async fn admit(&self, rows: usize) -> Result<()> {
+        self.client.post(ADMIT, &[("number", rows.to_string())]).await
+    }
+
+    async fn evolve_schema(&self, wanted: &TableSchema) -> Result<TableSchema> {
+        let wanted = SchemaMessage::new(wanted);
+        self.client.post_json::<SchemaMessage>(EVOLVE_SCHEMA, &wanted).await?.parse()
+    }
+}
+
+#[derive(Deserialize)]
+struct Number {
+    number: u64,
+}
+
+/// The server's side of [`Remote`], beside Hudi's marker routes.
+pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
+    type Shared = State<Arc<Coordination>>;
+    let enlist = async |State(shared): Shared, Query(task): Query<Number>| {
+        shared.enlist(task.number as usize).await.map(Json).map_err(ErrorResponse)
+    };
+    let admit = async |State(shared): Shared, Query(rows): Query<Number>| {
+        shared.admit(rows.number as usize).await.map(Json).map_err(ErrorResponse)
+    };
+    let instant = async |State(shared): Shared, Query(checkpoint): Query<Number>| {
+        shared.instant(checkpoint.number).await.map(Json).map_err(ErrorResponse)
+    };
+    let look_up = async |State(shared): Shared, Json(group): Json<GroupKey>| {
+        Json(shared.look_up(&group).await)
+    };
+    let slice =
+        async |State(shared): Shared, Json(group): Json<GroupKey>| Json(shared.slice(&group).await);
+    let follows = async |State(shared): Shared, Json(stamp): Json<Stamp>| {
+        shared.follows(stamp).await.map(Json).map_err(ErrorResponse)
+    };
+    let news =
+        async |State(shared): Shared, Query(asked): Query<Number>| Json(shared.news(asked.number));
+    let evolve_schema = async |State(shared): Shared, Json(wanted): Json<SchemaMessage>| {
+        let merged = wanted.parse().and_then(|wanted| shared.evolve_schema(&wanted));
+        merged.map(|merged| Json(SchemaMessage::new(&merged))).map_err(ErrorResponse)
+    };
+    Router::new()
+        .route(EVOLVE_SCHEMA, post(evolve_schema))
+        .route(ENLIST, post(enlist))
+        .route(ADMIT, post(admit))
+        .route(BACKLOG, post(async |State(shared): Shared| Json(shared.signals.pushes_back())))
+        .route(INSTANT, post(instant))
+        .route(LOOK_UP, post(look_up))
+        .route(SLICE, post(slice))
+        .route(GROUPS, post(async |State(shared): Shared| Json(shared.groups().await)))
+        .route(FOLLOWS, post(follows))
+        .route(NEWS, post(news))
+        .with_state(coordination)
+}

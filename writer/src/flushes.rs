@@ -1,0 +1,30 @@
+//! Counts the flushes that are under way, so that other work can yield to them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+/// A count of flushes, which its clones share.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Flushes(Arc<AtomicUsize>);
+
+/// Counts as one flush until it is dropped.
+#[derive(Debug)]
+#[must_use]
+pub(crate) struct FlushGuard(Flushes);
+
+impl Flushes {
+    pub(crate) fn begin(&self) -> FlushGuard {
+        self.0.fetch_add(1, SeqCst);
+        FlushGuard(self.clone())
+    }
+
+    pub(crate) fn are_running(&self) -> bool {
+        self.0.load(SeqCst) > 0
+    }
+}
+
+impl Drop for FlushGuard {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, SeqCst);
+    }
+}

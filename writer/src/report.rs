@@ -1,0 +1,28 @@
+//! What a write task or an assigner tells the coordinator at a checkpoint.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use weir_timeline::{InstantTime, WriteStat};
+
+use crate::handle::Stats;
+
+/// The durable files of one task and one checkpoint, or what an assigner has counted.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) task: usize,
+    pub(crate) checkpoint: u64,
+    pub(crate) instant: Option<InstantTime>,
+    pub(crate) files: Vec<WriteStat>,
+    pub(crate) stats: Stats,
+    /// The partitions that an overwrite has to replace, each with a key that it also writes elsewhere.
+    pub(crate) must_replace: BTreeMap<String, String>,
+}
+
+impl Report {
+    /// Takes this report, and leaves an empty one for the next checkpoint.
+    pub(crate) fn take(&mut self) -> Self {
+        let next = Self { task: self.task, checkpoint: self.checkpoint + 1, ..Self::default() };
+        std::mem::replace(self, next)
+    }
+}
