@@ -1,11 +1,13 @@
 //! The first error of a sink, which stops all its parts.
+//!
+//! This is not a `watch` channel, because those wake their waiters in a random order, which the
+//! seeded simulation could not replay.
 
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
 use weir_storage::{Error, Result, error};
 
-// Not a `watch` channel, whose waiters wake in a random order that no seed replays.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Failure(Arc<(OnceLock<Error>, Notify)>);
 

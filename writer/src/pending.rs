@@ -1,4 +1,7 @@
-//! Work that goes on while its caller does something else.
+//! Background jobs that run in the order in which they were queued.
+//!
+//! Checkpoints must be prepared and committed in order, whether or not the host awaits them. Spawned
+//! tokio tasks have no order, and an ordered stream only runs while it is polled.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};

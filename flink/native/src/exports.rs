@@ -16,7 +16,7 @@ use crate::java::{self, call, wait};
 use crate::options::Options;
 use crate::parts::{self, Part};
 use crate::routing::{Changes, Routing};
-use crate::{figures, logs, rows};
+use crate::{logs, recorder, rows};
 
 /// Freed memory goes back to the system this soon, so that it stays within a small task's reserve.
 const PURGE_DELAY_MS: u8 = 10;
@@ -51,7 +51,7 @@ extern "system" fn Java_weir_flink_Native_start<'l>(
     call(&mut env, |env| {
         mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS.into());
         java::note_panics();
-        figures::start().and_then(|()| logs::start(env, &native, is_debug))
+        recorder::install().and_then(|()| logs::start(env, &native, is_debug))
     });
 }
 
@@ -289,7 +289,7 @@ extern "system" fn Java_weir_flink_Native_metrics<'l>(
     shown: JObject<'l>,
 ) {
     call(&mut env, |env| {
-        figures::values(part as u64)
+        recorder::values(part as u64)
             .iter()
             .try_for_each(|(path, value)| java::show_metric(env, &shown, path, *value))
     });

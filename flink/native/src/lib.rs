@@ -3,12 +3,12 @@
 //! It turns Java's values into calls of the sink's parts, and holds no rule of its own about tables.
 
 mod exports;
-mod figures;
 mod flag;
 mod java;
 mod logs;
 mod options;
 mod parts;
+mod recorder;
 mod routing;
 mod rows;
 mod s3;

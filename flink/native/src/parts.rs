@@ -10,7 +10,7 @@ use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
 use weir_writer::distributed::{CheckpointCoordinator, Committer, ServiceWorker, Subtask};
 
-use crate::figures::Scope;
+use crate::recorder::Scope;
 use crate::routing::Routing;
 
 /// For each of a part's last steps. Flink kills a task manager whose task does not end.
@@ -46,7 +46,7 @@ pub(crate) fn runtime() -> Result<Runtime> {
 
 /// `make` gets the part's number, which also labels its metrics.
 pub(crate) fn open(make: impl FnOnce(&Runtime, u64) -> Result<Part>) -> Result<i64> {
-    let (scope, runtime) = (Scope::new(NEXT.fetch_add(1, Relaxed)), runtime()?);
+    let (scope, runtime) = (Scope(NEXT.fetch_add(1, Relaxed)), runtime()?);
     let (number, within) = (scope.0, runtime.enter());
     let made = make(&runtime, number);
     drop(within);

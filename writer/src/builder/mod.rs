@@ -172,11 +172,8 @@ impl SinkBuilder {
 
     /// Maintenance of the same table, with the same options, store, clock and ids.
     pub fn maintenance(&self) -> MaintenanceBuilder {
-        let builder = Maintenance::builder(&self.location)
-            .clock(self.environment.clock.clone())
-            .ids(self.environment.ids.clone());
-        let builder =
-            self.environment.store.iter().cloned().fold(builder, MaintenanceBuilder::store);
+        let mut builder = Maintenance::builder(&self.location);
+        builder.environment = self.environment.clone();
         self.options.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
 

@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use object_store::ObjectStore;
-use weir_storage::{Clock, Ids, RandomIds, Result, SystemClock};
+use weir_storage::{Clock, Ids, Result};
 use weir_table::Access;
 use weir_table::options::{Options, Settings, warn_of_ignored};
-use weir_timeline::{TableContext, open_storage};
+use weir_timeline::TableContext;
 
 use super::reports::Event;
+use crate::environment::Environment;
 use crate::memory::{self, Budget, PROCESS_BYTES, Sizing};
 
 /// Names a table and its options. Made by [`Maintenance::builder`](super::Maintenance::builder).
@@ -22,9 +23,7 @@ pub struct MaintenanceBuilder {
     pub(super) location: String,
     options: Options,
     pub(super) take_over: bool,
-    store: Option<Arc<dyn ObjectStore>>,
-    clock: Arc<dyn Clock>,
-    ids: Arc<dyn Ids>,
+    pub(crate) environment: Environment,
     pub(super) notify: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
@@ -34,9 +33,7 @@ impl MaintenanceBuilder {
             location,
             options: Options::new(),
             take_over: false,
-            store: None,
-            clock: Arc::new(SystemClock),
-            ids: Arc::new(RandomIds),
+            environment: Environment::default(),
             notify: Arc::new(|_| ()),
         }
     }
@@ -48,18 +45,21 @@ impl MaintenanceBuilder {
     }
 
     /// Uses this store. The location is then a URL, whose path is the table's in the store.
-    pub fn store(self, store: Arc<dyn ObjectStore>) -> Self {
-        Self { store: Some(store), ..self }
+    pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
+        self.environment.store = Some(store);
+        self
     }
 
     /// Takes instant times from this clock.
-    pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
-        Self { clock, ..self }
+    pub fn clock(mut self, clock: Arc<dyn Clock>) -> Self {
+        self.environment.clock = clock;
+        self
     }
 
     /// Takes ids from this source.
-    pub fn ids(self, ids: Arc<dyn Ids>) -> Self {
-        Self { ids, ..self }
+    pub fn ids(mut self, ids: Arc<dyn Ids>) -> Self {
+        self.environment.ids = ids;
+        self
     }
 
     /// Tells [`Self::adopt`] that the writer of a recent, unfinished write is dead.
@@ -80,8 +80,7 @@ impl MaintenanceBuilder {
     }
 
     pub(super) fn context(&self) -> Result<TableContext> {
-        let storage = open_storage(&self.location, self.store.clone())?;
-        Ok(TableContext { storage, clock: self.clock.clone(), ids: self.ids.clone() })
+        Ok(self.environment.table_context(self.environment.storage(&self.location)?))
     }
 
     /// The parsed options, and what they tell the services. It warns of those that have no effect.
