@@ -317,3 +317,13 @@ async fn a_delete_reaches_the_null_partition_only_if_an_option_says_so() {
     sink.checkpoint(Positions::new()).await.unwrap();
     assert_eq!(lake.rows().await, []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_row_that_is_not_logged_does_not_count_as_written() {
+    let lake = Lake::new(Kind::Mor);
+    run(ordered(&lake), &[upsert(0, 1, "old"), delete(0, Some(5))]).await;
+    let mut sink = ordered(&lake).open().await.unwrap();
+    commit_and_rest(&mut sink, &[upsert(0, 3, "late"), upsert(2, 3, "new")]).await;
+    let stats = sink.close().await.unwrap();
+    assert_eq!((stats.rows_in, stats.rows_written, stats.rows_merged), (2, 1, 1));
+}

@@ -15,6 +15,7 @@ use weir_storage::{Error, Result};
 use weir_table::{History, KEY, Kind, Layout, Orderings, SliceReader, Version, is_ordered_by_zero};
 use weir_timeline::FileSlice;
 
+use super::RowCounts;
 use super::delete_filter::{DeleteFilter, DeleteFilters};
 use crate::router::GroupKey;
 
@@ -28,6 +29,7 @@ pub(super) struct Admission {
     all_changes: History,
     /// Whether a change was admitted under which a deleted row could show again.
     pub(super) needs_base_file: bool,
+    pub(super) dropped: RowCounts,
 }
 
 /// What the changes of one key that were seen so far come to.
@@ -104,6 +106,7 @@ impl Admission {
             all_changes: history(reader.all_changes(slice.clone())),
             slice,
             needs_base_file: false,
+            dropped: RowCounts::default(),
         })
     }
 
@@ -143,6 +146,11 @@ impl Admission {
         if !is_admitted.contains(&false) {
             return Ok(changes);
         }
-        filter_record_batch(&changes, &BooleanArray::from(is_admitted)).map_err(Error::internal)
+        let take = |admitted: bool| {
+            let mask: BooleanArray = is_admitted.iter().map(|it| Some(*it == admitted)).collect();
+            filter_record_batch(&changes, &mask).map_err(Error::internal)
+        };
+        self.dropped.add(&take(false)?);
+        take(true)
     }
 }

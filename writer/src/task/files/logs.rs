@@ -8,19 +8,20 @@ use weir_timeline::DataFileName;
 use super::admission::Admission;
 use super::delete_filter::DeleteFilter;
 use super::open_file::OpenFile;
-use super::{Files, OwnGroup};
+use super::{Files, OwnGroup, RowCounts};
 use crate::router::GroupKey;
 
 /// A log that is being written, with the filter of its deletes so far.
 type OpenLog = (OpenFile, DeleteFilter);
 
 impl Files {
+    /// Returns the counts of the late rows, which are not logged.
     pub(super) async fn add_logs(
         &mut self,
         group: &GroupKey,
         mut own: OwnGroup,
         mut rows: Run<'_>,
-    ) -> Result<()> {
+    ) -> Result<RowCounts> {
         let plan = self.context.plan.clone();
         // Without ordering fields the later change wins, in every reader.
         let is_ordered = !plan.table.ordering.is_empty();
@@ -54,11 +55,13 @@ impl Files {
             }
         }
         self.finish_log(group, &mut own, log).await?;
-        if admission.is_some_and(|it| it.needs_base_file) && !self.outdated_bases.contains(group) {
+        if admission.as_ref().is_some_and(|it| it.needs_base_file)
+            && !self.outdated_bases.contains(group)
+        {
             self.outdated_bases.push(group.clone());
         }
         self.own_groups.insert(group.clone(), own);
-        Ok(())
+        Ok(admission.map(|it| it.dropped).unwrap_or_default())
     }
 
     async fn admission(&mut self, group: &GroupKey, own: &OwnGroup) -> Result<Admission> {

@@ -11,6 +11,7 @@ mod rewrite;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use delete_filter::DeleteFilters;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use open_file::{Encoder, OpenFile};
@@ -62,6 +63,20 @@ impl OwnGroup {
     fn set_base(&mut self, base: LiveFile) {
         self.has_deletes |= base.kept_deletes.is_some();
         (self.base, self.has_own_base) = (Some(base), true);
+    }
+}
+
+#[derive(Default)]
+struct RowCounts {
+    upserts: u64,
+    deletes: u64,
+}
+
+impl RowCounts {
+    fn add(&mut self, rows: &RecordBatch) {
+        let deletes = Kind::of(rows).filter(|kind| kind.is(Kind::DELETE)).count() as u64;
+        self.upserts += rows.num_rows() as u64 - deletes;
+        self.deletes += deletes;
     }
 }
 
@@ -149,11 +164,8 @@ impl Files {
     ) -> Result<()> {
         self.uploads.check()?;
         let instant = self.instant().await?;
-        let (mut all, mut deletes) = (0, 0);
-        let rows = rows.inspect_ok(|batch| {
-            all += batch.num_rows() as u64;
-            deletes += Kind::of(batch).filter(|kind| kind.is(Kind::DELETE)).count() as u64;
-        });
+        let (mut given, mut dropped) = (RowCounts::default(), RowCounts::default());
+        let rows = rows.inspect_ok(|batch| given.add(batch));
         if !self.context.plan.table.is_keyed() {
             self.append(group, instant, rows.boxed(), may_stay_open).await?;
         } else {
@@ -162,11 +174,11 @@ impl Files {
                 Some(own) if self.context.plan.table.rewrites() => {
                     self.rewrite(group, number, own, rows.boxed()).await?
                 }
-                Some(own) => self.add_logs(group, own, rows.boxed()).await?,
+                Some(own) => dropped = self.add_logs(group, own, rows.boxed()).await?,
             }
         }
-        self.report.stats +=
-            Stats { rows_written: all - deletes, rows_deleted: deletes, ..Stats::default() };
+        self.report.stats.rows_written += given.upserts - dropped.upserts;
+        self.report.stats.rows_deleted += given.deletes - dropped.deletes;
         Ok(())
     }
 
