@@ -1,4 +1,4 @@
-//! What a write task asks of the coordinator: by a call, or through the timeline server.
+//! The requests that write tasks and assigners make of the coordinator, and its replies.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -13,13 +13,13 @@ use crate::router::GroupKey;
 
 /// The instant that a checkpoint's files belong to.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Grant {
+pub(crate) struct InstantGrant {
     pub(crate) instant: InstantTime,
-    /// The files of this job's instants up to this one show in look-ups.
+    /// Look-ups include the files of this job's instants up to this one.
     pub(crate) committed_through: InstantTime,
 }
 
-/// What the table has committed of a file group.
+/// The committed state of a file group.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Lookup {
     pub(crate) has_partition: bool,
@@ -29,32 +29,33 @@ pub(crate) struct Lookup {
     pub(crate) has_deletes: bool,
 }
 
-/// A table's state, by its last commit.
+/// Identifies a state of the table by its last commit. The index's cache stores these field names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Stamp {
+pub(crate) struct TableVersion {
     pub(crate) instant: InstantTime,
     pub(crate) completed: InstantTime,
     /// How many writes the table has had.
     pub(crate) writes: u64,
 }
 
-/// The table before a run has committed anything.
+/// The table's file groups before this run has committed anything.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Listing {
-    pub(crate) stamp: Stamp,
+pub(crate) struct FileGroupListing {
+    pub(crate) stamp: TableVersion,
     pub(crate) now: InstantTime,
     pub(crate) row_bytes: Option<f64>,
     pub(crate) groups: Vec<(Arc<str>, FileId, FileSlice)>,
 }
 
-/// How far a run has come.
+/// How far this run's commits have come.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct News {
-    /// How many of its checkpoints are committed.
+pub(crate) struct CommitProgress {
+    /// The number of this run's checkpoints that are committed.
     pub(crate) committed: u64,
-    /// The table after the checkpoints that were asked about, unless that is long ago.
-    pub(crate) stamp: Option<Stamp>,
-    /// What a row takes in a base file.
+    /// The table's state after the requested number of checkpoints, if the coordinator still knows
+    /// it.
+    pub(crate) stamp: Option<TableVersion>,
+    /// The average size of a row in a base file.
     pub(crate) row_bytes: Option<f64>,
 }
 
@@ -77,20 +78,21 @@ impl SchemaMessage {
 
 #[async_trait]
 pub(crate) trait Control: Debug + Send + Sync {
-    /// The instant of the checkpoint with this number; a run counts them from 0.
-    async fn instant(&self, checkpoint: u64) -> Result<Grant>;
+    /// Returns the instant of the checkpoint with this number. Each run numbers its checkpoints
+    /// from 0.
+    async fn instant(&self, checkpoint: u64) -> Result<InstantGrant>;
 
     async fn look_up(&self, group: &GroupKey) -> Result<Lookup>;
 
-    /// A group's committed files, and the last of this job's instants that they include.
+    /// Returns a group's committed files, and the last of this job's instants that they include.
     async fn slice(&self, group: &GroupKey) -> Result<(FileSlice, InstantTime)>;
 
-    async fn groups(&self) -> Result<Listing>;
+    async fn groups(&self) -> Result<FileGroupListing>;
 
-    /// Whether the table has come from that state by commits alone.
-    async fn follows(&self, stamp: Stamp) -> Result<bool>;
+    /// Whether the table has changed only by further commits since it had this state.
+    async fn descends_from(&self, stamp: TableVersion) -> Result<bool>;
 
-    async fn news(&self, checkpoints: u64) -> Result<News>;
+    async fn commit_progress(&self, checkpoints: u64) -> Result<CommitProgress>;
 
     /// Returns once the marker is durable.
     async fn mark(&self, marker: Marker) -> Result<()>;

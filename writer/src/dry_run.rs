@@ -13,18 +13,18 @@ use weir_table::{
 };
 use weir_timeline::Positions;
 
-use crate::plan::{Plan, ResolvedTable};
+use crate::config::{ResolvedTable, WriteConfig};
 use crate::router::Router;
 
-/// Tells what a sink would be, and checks rows as it would, but writes nothing to the table. Made by
-/// [`SinkBuilder::dry_run`](crate::SinkBuilder::dry_run).
+/// Describes the table that a sink would write, and checks rows as it would, but writes nothing.
+/// Made by [`SinkBuilder::dry_run`](crate::SinkBuilder::dry_run).
 pub struct DryRun {
-    pub(crate) plan: Arc<Plan>,
+    pub(crate) config: Arc<WriteConfig>,
     positions: Option<Positions>,
     /// The fields of the input from which the partition columns get their values.
     partition: Vec<String>,
     router: Router,
-    /// Keys alone, each behind its partition.
+    /// The layout of the collected keys. Each key is prefixed with its partition.
     layout: Layout,
     scratch: Scratch,
     keys: Vec<RecordBatch>,
@@ -33,17 +33,17 @@ pub struct DryRun {
 }
 
 impl DryRun {
-    pub(crate) fn new(ResolvedTable { plan, view, .. }: ResolvedTable) -> Result<Self> {
+    pub(crate) fn new(ResolvedTable { config, view, .. }: ResolvedTable) -> Result<Self> {
         let (layout, scratch) =
-            (Layout::new([], &[]), Scratch::new(plan.settings.disk(), plan.task_bytes / 4));
+            (Layout::new([], &[]), Scratch::new(config.settings.disk(), config.task_bytes / 4));
         Ok(Self {
             positions: view.as_ref().map(|view| view.positions().clone()),
-            partition: plan.table.sources_of(&plan.table.partition),
-            router: Router::new(plan.clone())?,
+            partition: config.table.sources_of(&config.table.partition),
+            router: Router::new(config.clone())?,
             spills: Spills::new(&scratch, &layout, Reduce::ToChanges),
             keys: Vec::new(),
             key_bytes: 0,
-            plan,
+            config,
             layout,
             scratch,
         })
@@ -51,72 +51,72 @@ impl DryRun {
 
     /// The table's type, key and partitioning, in a line.
     pub fn description(&self) -> String {
-        self.plan.table.to_string()
+        self.config.table.to_string()
     }
 
     /// The table's columns.
     pub fn schema(&self) -> SchemaRef {
-        self.plan.schema.arrow().clone()
+        self.config.schema.arrow().clone()
     }
 
     /// The ordering fields.
     pub fn ordering(&self) -> &[String] {
-        &self.plan.table.ordering
+        &self.config.table.ordering
     }
 
     /// The key fields.
     pub fn key(&self) -> &[String] {
-        &self.plan.table.key
+        &self.config.table.key
     }
 
-    /// The fields of the input that tell a row's partition.
+    /// The input fields that determine a row's partition.
     pub fn partition(&self) -> &[String] {
         &self.partition
     }
 
     /// Whether weir fills this column itself, as it does for `day(at)`.
     pub fn is_derived(&self, column: &str) -> bool {
-        self.plan.table.is_derived(column)
+        self.config.table.is_derived(column)
     }
 
-    /// The zone of input times that state none.
+    /// The time zone of input times that do not state one.
     pub fn time_zone(&self) -> TimeZone {
-        self.plan.table.zone
+        self.config.table.zone
     }
 
-    /// Whether a key is found in any partition.
+    /// Whether the index is global, so that a key is unique across all partitions.
     pub fn is_global(&self) -> bool {
-        self.plan.table.is_global
+        self.config.table.is_global
     }
 
-    /// Whether the schema may grow.
+    /// Whether schema evolution is enabled.
     pub fn evolves(&self) -> bool {
-        self.plan.settings.evolves
+        self.config.settings.evolves
     }
 
     /// Whether every row is a delete.
     pub fn deletes_all(&self) -> bool {
-        self.plan.settings.operation == Some(Operation::Delete)
+        self.config.settings.operation == Some(Operation::Delete)
     }
 
-    /// Whether each commit takes the place of partitions, or of the table.
+    /// Whether each commit replaces partitions, or the whole table.
     pub fn overwrites(&self) -> bool {
-        self.plan.overwrites()
+        self.config.overwrites()
     }
 
     /// Whether `write.operation` is `bulk_insert`.
     pub fn is_bulk(&self) -> bool {
-        self.plan.settings.operation == Some(Operation::BulkInsert)
+        self.config.settings.operation == Some(Operation::BulkInsert)
     }
 
     /// Whether the job compacts or clusters the table.
     pub fn has_workers(&self) -> bool {
-        self.plan.has_workers()
+        self.config.has_workers()
     }
 
     /// Whether the table has a key.
     pub fn is_keyed(&self) -> bool {
-        self.plan.table.is_keyed()
+        self.config.table.is_keyed()
     }
 
     /// The table's positions, if it exists.
@@ -129,7 +129,7 @@ impl DryRun {
         let (routed, changes) = self.router.check(batch)?;
         if !changes.is_empty() {
             tracing::info!("the schema would change: {}", changes.join(", "));
-            self.plan = self.router.plan().clone();
+            self.config = self.router.config().clone();
         }
         if !self.is_keyed() {
             return Ok(());
@@ -155,14 +155,14 @@ impl DryRun {
         let keys = self.layout.batch(own, [])?;
         self.key_bytes += batch_bytes(&keys) + SORT_ROW_BYTES * keys.num_rows();
         self.keys.push(keys);
-        if self.key_bytes >= self.plan.task_bytes / 4 {
+        if self.key_bytes >= self.config.task_bytes / 4 {
             let run = self.sorted();
             self.spills.push(run).await?;
         }
         Ok(())
     }
 
-    /// How many different keys the rows have had.
+    /// Counts the distinct keys of all rows that were checked.
     pub async fn distinct_keys(mut self) -> Result<u64> {
         let last = self.sorted();
         self.spills

@@ -12,7 +12,7 @@ use weir_storage::{Error, Result, error};
 pub(crate) struct Failure(Arc<(OnceLock<Error>, Notify)>);
 
 impl Failure {
-    /// Records an error, unless there is one. Returns the first.
+    /// Records an error unless one is recorded already, and returns the first.
     pub(crate) fn set(&self, error: Error) -> Error {
         let (first, waiters) = &*self.0;
         let first = first.get_or_init(|| error).clone();
@@ -20,7 +20,7 @@ impl Failure {
         first
     }
 
-    /// Stops the parts without a fault of their own.
+    /// Stops the parts although nothing has gone wrong.
     pub(crate) fn stop(&self) -> Error {
         self.set(error!(Unavailable, "the sink has stopped. Open it again"))
     }

@@ -1,4 +1,4 @@
-//! What checkpoints give back.
+//! The results of checkpoints: handles and statistics.
 
 use std::ops::AddAssign;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use weir_storage::Result;
 use weir_timeline::PreparedCommit;
 
-/// A prepared checkpoint: its files are durable, and nothing of it shows until it is committed.
+/// A prepared checkpoint. Its files are durable, but readers see none of it until it is committed.
 ///
 /// A handle covers every earlier checkpoint that was not yet committed when it was made, so a host
 /// need only keep its latest. It lists files, never rows, and holds no secret.
@@ -16,12 +16,12 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// The stored form, which has a version and which every later release reads.
+    /// Serialises the handle. The format has a version, and every later release can read it.
     pub fn to_bytes(&self) -> Vec<u8> {
         PreparedCommit::to_json(&self.commits).into_bytes()
     }
 
-    /// Reads the stored form.
+    /// Reads what [`Self::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         PreparedCommit::from_json(bytes).map(|commits| Self { commits })
     }
@@ -32,15 +32,16 @@ impl Handle {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Rows taken in: the sum of the next three.
+    /// Input rows. This is the sum of the next three fields.
     pub rows_in: u64,
     /// Rows written as inserts or upserts.
     pub rows_written: u64,
     /// Rows written as deletes.
     pub rows_deleted: u64,
-    /// Rows that gave way to another row with the same key before either was written.
+    /// Rows that were dropped before they reached a file, because another change of their key won.
     pub rows_merged: u64,
-    /// Written rows with a null for an unchanged value, since there was no older row to take it from.
+    /// Partial rows that were written with a null, because there was no older row to take a value
+    /// from.
     pub rows_unfilled: u64,
     /// Rows that changed their key's partition, and so deleted its row in the old one.
     pub rows_moved: u64,

@@ -64,7 +64,7 @@ impl Intake {
         failure
             .unless_finished(async {
                 let routed = self.adopt_schema(routed, keeps_missing).await?;
-                let step_rows = rate::step_rows(self.context.plan.settings.rate_limit)
+                let step_rows = rate::step_rows(self.context.config.settings.rate_limit)
                     .filter(|_| self.obeys_rate_limit);
                 let piece_bytes = self.tasks.as_ref().map_or(usize::MAX, Tasks::piece_bytes);
                 for piece in routed.pieces(step_rows.unwrap_or(usize::MAX), piece_bytes) {
@@ -151,25 +151,25 @@ impl Intake {
     /// Routers evolve their schemas independently. The coordinator merges those, so that all files
     /// agree on each column's type and field id.
     async fn adopt_schema(&mut self, mut routed: Routed, keeps_missing: bool) -> Result<Routed> {
-        if routed.rows.schema_ref() == self.context.plan.layout.schema() {
+        if routed.rows.schema_ref() == self.context.config.layout.schema() {
             return Ok(routed);
         }
         let given = routed.rows.project(&Vec::from_iter(PAYLOAD..routed.rows.num_columns()));
         let given = given.map_err(Error::internal)?;
-        if let Some((wanted, _)) = self.context.plan.widened(given.schema_ref().fields())? {
+        if let Some((wanted, _)) = self.context.config.widened(given.schema_ref().fields())? {
             self.settle_moves().await?;
             let merged = self.context.control.evolve_schema(&wanted.schema).await?;
-            self.context.plan = wanted.with_schema(merged)?;
-            self.assigner.iter_mut().for_each(|it| it.take_up(&self.context.plan));
-            self.tasks.iter().for_each(|tasks| tasks.take_up(&self.context.plan));
+            self.context.config = wanted.with_schema(merged)?;
+            self.assigner.iter_mut().for_each(|it| it.evolve_schema(&self.context.config));
+            self.tasks.iter().for_each(|tasks| tasks.evolve_schema(&self.context.config));
         }
-        let Context { plan, gaps, .. } = &self.context;
-        let fields = plan.schema.arrow().fields();
-        let columns = conform_columns(&given, fields, Origin::Input(plan.table.zone))?;
+        let Context { config, masks, .. } = &self.context;
+        let fields = config.schema.arrow().fields();
+        let columns = conform_columns(&given, fields, Origin::Input(config.table.zone))?;
         let own = [GROUP, KEY, KIND].map(|column| routed.rows.column(column).clone());
-        routed.rows = plan.layout.batch(own, columns)?;
-        if keeps_missing && let Some(missing) = plan.missing_columns(&given) {
-            routed.rows = gaps.mark_all(routed.rows, &missing)?;
+        routed.rows = config.layout.batch(own, columns)?;
+        if keeps_missing && let Some(missing) = config.missing_columns(&given) {
+            routed.rows = masks.mark_all(routed.rows, &missing)?;
         }
         Ok(routed)
     }
@@ -184,7 +184,7 @@ impl Intake {
 
     async fn send(&mut self, routed: &Routed) -> Result<()> {
         let Some(tasks) = &mut self.tasks else {
-            self.outbox.extend(self.shuffle.by_task(routed, self.context.plan.tasks)?);
+            self.outbox.extend(self.shuffle.by_task(routed, self.context.config.tasks)?);
             return Ok(());
         };
         for (task, rows) in self.shuffle.by_task(routed, tasks.count())? {

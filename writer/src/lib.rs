@@ -32,6 +32,7 @@
 //! Use Arrow and `object_store` through the re-exports here, so that the versions agree.
 
 mod builder;
+mod config;
 mod control;
 mod coordinator;
 pub mod distributed;
@@ -39,16 +40,15 @@ mod dry_run;
 mod environment;
 mod failure;
 mod flushes;
-mod gaps;
 mod handle;
 mod index;
 mod intake;
 pub mod maintenance;
+mod masks;
 mod memory;
 mod partial_update;
 pub mod parts;
 mod pending;
-mod plan;
 mod rate;
 mod report;
 mod router;

@@ -11,27 +11,27 @@ const SMALL_TASK_BYTES: usize = 256 * MIB;
 const TASKS_DEFAULT_MAX: usize = 8;
 const WORKER_BYTES_DEFAULT: usize = 100 * MIB;
 
-/// What the process needs beside its tasks: code, threads and the table's metadata.
+/// The memory that the process needs beside its tasks, for code, threads and the table's metadata.
 pub(crate) const PROCESS_BYTES: usize = 64 * MIB;
 
-/// What a slot of the ring takes, apart from its batch.
+/// The size of a slot in the disruptor ring, without its batch.
 const RING_SLOT_BYTES: usize = 16;
 
-/// The memory and the pace that some options allow a host.
+/// The memory and the rate limit that a set of options allows.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Budget {
     /// The size of one write task.
     pub task_bytes: usize,
-    /// What the host's sources and decoders may hold.
+    /// The memory that the host's sources and decoders may use.
     pub source_bytes: usize,
-    /// What the whole process stays under, apart from the services' workers.
+    /// The memory limit of the whole process, not counting the service workers.
     pub ceiling_bytes: usize,
-    /// How many of those there are, where a table needs them.
+    /// The number of service workers, if the table needs compaction or clustering.
     pub workers: usize,
-    /// The size of one.
+    /// The memory of one service worker.
     pub worker_bytes: usize,
-    /// The rows a second that the sink lets in, or 0 for any.
+    /// The rows per second that the sink admits, or 0 for no limit.
     pub rate_limit: u32,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct JobSizing {
     pub(crate) workers: Sizing,
 }
 
-/// The number of tasks and the size of each. What is not set shrinks to fit `available_bytes`.
+/// Sizes the write tasks. A count or size that no option sets shrinks to fit `available_bytes`.
 pub(crate) fn size_tasks(settings: &Settings, available_bytes: usize) -> Sizing {
     let set_bytes = settings.task_size.map(|size| size.bytes);
 
@@ -64,7 +64,7 @@ pub(crate) fn size_tasks(settings: &Settings, available_bytes: usize) -> Sizing 
     Sizing { count: tasks, bytes: set_bytes.unwrap_or(shared_bytes) }
 }
 
-/// As [`size_tasks`], for the workers of compaction and clustering.
+/// Like [`size_tasks`], for the workers of compaction and clustering.
 pub(crate) fn size_workers(settings: &Settings, available_bytes: usize) -> Sizing {
     let set_bytes = settings.worker_memory.map(|size| size.bytes);
     let fitting = available_bytes / set_bytes.unwrap_or(WORKER_BYTES_DEFAULT);
@@ -79,14 +79,14 @@ fn default_tasks() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(TASKS_DEFAULT_MAX)
 }
 
-/// How a job divides what it has: the number and the size of its tasks, and of its workers.
+/// Divides a job's memory between its write tasks and its service workers.
 pub(crate) fn size_job(settings: &Settings, available_bytes: usize) -> JobSizing {
     let workers = size_workers(settings, available_bytes / 4);
     let taken = if settings.has_workers() { workers.count * workers.bytes } else { 0 };
     JobSizing { tasks: size_tasks(settings, available_bytes.saturating_sub(taken)), workers }
 }
 
-/// What the machine, or the container, has for write tasks and workers.
+/// The memory that the machine or the container has for write tasks and workers.
 pub(crate) fn available_bytes() -> usize {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
@@ -98,19 +98,19 @@ pub(crate) fn available_bytes() -> usize {
     (limit as usize / 4 * 3).saturating_sub(PROCESS_BYTES)
 }
 
-/// The shares of one task. An eighth is left to the host's sources and decoders, and a sixteenth
-/// to the allocator.
+/// How one task's memory is divided. An eighth is left to the host's sources and decoders, and a
+/// sixteenth to the allocator.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Shares {
-    /// Rows that wait or are being flushed.
+pub(crate) struct MemoryShares {
+    /// For the rows that are buffered or being flushed.
     pub(crate) buffer_bytes: usize,
     pub(crate) merge_bytes: usize,
-    /// Held twice: as rows, and encoded.
+    /// The size of a row group, which is in memory twice: as rows and encoded.
     pub(crate) row_group_bytes: usize,
     pub(crate) page_bytes: usize,
     pub(crate) log_block_bytes: usize,
     pub(crate) upload_bytes: usize,
-    /// All but the buffer.
+    /// The sum of all shares except the buffer.
     pub(crate) working_bytes: usize,
 }
 
@@ -118,13 +118,14 @@ pub(crate) fn source_bytes(task_bytes: usize) -> usize {
     task_bytes / 8
 }
 
-/// A large task can spare more, since its working memory does not grow as fast.
+/// The state index's share of a task. A large task can spare more, because its working memory grows
+/// more slowly than its size.
 pub(crate) fn index_bytes(task_bytes: usize) -> usize {
     task_bytes / 16 * 3 + task_bytes.saturating_sub(SMALL_TASK_BYTES) / 8
 }
 
-impl Shares {
-    /// These with `bytes` less for the buffer, which are not theirs to use.
+impl MemoryShares {
+    /// Takes `bytes` out of the buffer, for use by the state index.
     pub(crate) fn without(self, bytes: usize) -> Self {
         let bytes = bytes.min(self.buffer_bytes / 8 * 5);
         Self {
@@ -145,7 +146,7 @@ impl Shares {
         Self::divide(settings, task_bytes, 1)
     }
 
-    /// A size that is set counts up to `excess` times its default share.
+    /// A size that an option sets is capped at `excess` times its default share.
     fn divide(settings: &Settings, task_bytes: usize, excess: usize) -> Self {
         let share = |set: Option<Mebibytes>, parts: usize, default_max: usize| match set {
             Some(set) => set.bytes.min((task_bytes / parts).saturating_mul(excess)),
@@ -217,7 +218,7 @@ mod tests {
     #[test]
     fn the_index_s_memory_comes_out_of_the_buffer_and_leaves_it_enough() {
         for task_bytes in [64, 256, 512, 1024, 16_384].map(|size| size * MIB) {
-            let shares = Shares::new(&settings(&[]), task_bytes);
+            let shares = MemoryShares::new(&settings(&[]), task_bytes);
             let left = shares.without(index_bytes(task_bytes)).buffer_bytes;
             assert_eq!(left + index_bytes(task_bytes), shares.buffer_bytes);
             assert!(left >= task_bytes / 6, "{left} of {task_bytes}");
@@ -227,8 +228,8 @@ mod tests {
     #[test]
     fn a_size_that_is_set_counts_only_if_it_fits() {
         let large_merge = settings(&[("write.merge.max_memory", "1024")]);
-        assert_eq!(Shares::new(&large_merge, 4096 * MIB).merge_bytes, 1024 * MIB);
-        let shrunk = Shares::new(&large_merge, 64 * MIB);
+        assert_eq!(MemoryShares::new(&large_merge, 4096 * MIB).merge_bytes, 1024 * MIB);
+        let shrunk = MemoryShares::new(&large_merge, 64 * MIB);
         assert_eq!(
             (shrunk.merge_bytes, shrunk.buffer_bytes + shrunk.working_bytes),
             (8 * MIB, 52 * MIB)

@@ -6,7 +6,7 @@ use arrow::array::{Array, RecordBatch, StringArray};
 use weir_storage::{Result, fail};
 use weir_table::column_name;
 
-use crate::plan::Plan;
+use crate::config::WriteConfig;
 
 /// The columns that the upserts of a batch leave unchanged, for
 /// [`Sink::write_partial`](crate::Sink::write_partial).
@@ -17,12 +17,12 @@ use crate::plan::Plan;
 #[derive(Clone, Debug)]
 pub struct PartialUpdate(pub(crate) ColumnMask);
 
-/// Unchanged columns, by their stored names with commas between. No stored name has a comma.
+/// The stored names of the unchanged columns, separated by commas. No stored name contains a comma.
 #[derive(Clone, Debug)]
 pub(crate) enum ColumnMask {
     None,
     AllRows(String),
-    /// A row that changes all columns has a null.
+    /// One mask for each row. It is null for a row that sets all columns.
     PerRow(StringArray),
 }
 
@@ -51,8 +51,8 @@ impl PartialUpdate {
         matches!(self.0, ColumnMask::PerRow(_))
     }
 
-    /// Fails unless this fits the batch, and names only columns that a row can do without.
-    pub(crate) fn check(&self, batch: &RecordBatch, plan: &Plan) -> Result<()> {
+    /// Fails unless this matches the batch and names no key, ordering or partition field.
+    pub(crate) fn check(&self, batch: &RecordBatch, config: &WriteConfig) -> Result<()> {
         let sets: BTreeSet<_> = match &self.0 {
             ColumnMask::None => return Ok(()),
             ColumnMask::AllRows(columns) => [columns.as_str()].into(),
@@ -64,11 +64,12 @@ impl PartialUpdate {
             ),
             ColumnMask::PerRow(rows) => rows.iter().flatten().collect(),
         };
-        let table = &plan.table;
+        let table = &config.table;
         let needed =
             table.sources_of(&[&table.key[..], &table.ordering, &table.partition].concat());
         for name in sets.iter().flat_map(|columns| columns.split(',')) {
-            let mut fields = plan.schema.arrow().fields().iter().chain(batch.schema_ref().fields());
+            let mut fields =
+                config.schema.arrow().fields().iter().chain(batch.schema_ref().fields());
             if !fields.any(|field| column_name(field.name()).eq_ignore_ascii_case(name)) {
                 fail!(
                     InvalidInput,

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use weir_storage::{Result, error};
 
-/// The outcome of work that has begun. The work goes on whether this is awaited, kept or dropped.
+/// The outcome of work that has started. The work continues whether this is awaited or dropped.
 #[derive(Debug)]
 #[must_use = "only its outcome says whether the rows are safe"]
 pub struct Pending<T>(oneshot::Receiver<Result<T>>);
@@ -28,9 +28,9 @@ impl<T> Future for Pending<T> {
 
 /// Runs jobs one after another.
 #[derive(Debug)]
-pub(crate) struct Queue(mpsc::UnboundedSender<BoxFuture<'static, ()>>);
+pub(crate) struct SerialQueue(mpsc::UnboundedSender<BoxFuture<'static, ()>>);
 
-impl Queue {
+impl SerialQueue {
     pub(crate) fn start(runtime: &Handle) -> Self {
         let (jobs, mut queue) = mpsc::unbounded_channel::<BoxFuture<'static, ()>>();
         runtime.spawn(async move {
@@ -46,13 +46,14 @@ impl Queue {
         job: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Pending<T> {
         let (reply, outcome) = oneshot::channel();
-        let _shows_in_the_outcome =
-            self.0.send(job.map(|outcome| drop(reply.send(outcome))).boxed());
+        // If the queue has stopped, the `Pending` reports that.
+        let _ = self.0.send(job.map(|outcome| drop(reply.send(outcome))).boxed());
         Pending(outcome)
     }
 
     /// Waits for the jobs so far.
     pub(crate) async fn drain(&self) {
-        let _nothing_to_report = self.push(async { Ok(()) }).await;
+        // This fails only if the queue has stopped, and then no job is left to wait for.
+        let _ = self.push(async { Ok(()) }).await;
     }
 }

@@ -1,4 +1,4 @@
-//! The limit on rows a second, for a whole sink.
+//! `write.rate.limit`: the rows per second for the whole job. It uses `governor` on tokio's clock.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -9,13 +9,13 @@ use governor::state::{InMemoryState, NotKeyed};
 use governor::{Quota, RateLimiter};
 use tokio::time::Instant;
 
-/// Rows are let in this many times a second.
+/// Rows are admitted in this many steps per second.
 const STEPS_PER_SECOND: u32 = 100;
 
 /// How many steps may be caught up after a late wake-up.
 const STEPS_OF_SLACK: u32 = 4;
 
-/// Time since the start, on the timer that also does the waiting.
+/// The time since the start on tokio's clock, which tests can pause.
 #[derive(Clone, Debug)]
 struct Timer(Instant);
 
@@ -33,7 +33,7 @@ pub(crate) struct RateLimit {
     step_rows: usize,
 }
 
-/// The most rows that are let in at once under a limit, if there is one.
+/// The most rows that are admitted at once, or `None` if there is no limit.
 pub(crate) fn step_rows(rows_per_second: u32) -> Option<usize> {
     (rows_per_second > 0).then(|| (rows_per_second / STEPS_PER_SECOND).max(1) as usize)
 }
@@ -46,8 +46,8 @@ impl RateLimit {
         let period = (Duration::from_secs(1) / rows_per_second).max(Duration::from_nanos(1));
         let quota = Quota::with_period(period)?.allow_burst(NonZeroU32::new(slack)?);
         let limiter = RateLimiter::direct_with_clock(quota, Timer(Instant::now()));
-        // The slack is for catching up, and no head start.
-        let _spent = limiter.check_n(quota.burst_size());
+        // The burst is only for catching up after a delay, so it starts out used up.
+        let _ = limiter.check_n(quota.burst_size());
         Some(Self { limiter, step_rows })
     }
 

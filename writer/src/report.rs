@@ -7,7 +7,7 @@ use weir_timeline::{InstantTime, WriteStat};
 
 use crate::handle::Stats;
 
-/// The durable files of one task and one checkpoint, or what an assigner has counted.
+/// The durable files that one task has written for one checkpoint. An assigner's has only counts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Report {
     pub(crate) task: usize,
@@ -15,7 +15,8 @@ pub(crate) struct Report {
     pub(crate) instant: Option<InstantTime>,
     pub(crate) files: Vec<WriteStat>,
     pub(crate) stats: Stats,
-    /// The partitions that an overwrite has to replace, each with a key that it also writes elsewhere.
+    /// The partitions that an overwrite must replace, each with one of its keys that the overwrite
+    /// writes to another partition.
     pub(crate) must_replace: BTreeMap<String, String>,
 }
 

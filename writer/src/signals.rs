@@ -10,8 +10,8 @@ use weir_compaction::Signals;
 pub struct ServiceSignals(pub(crate) Arc<Signals>);
 
 impl ServiceSignals {
-    /// Whether rows should wait: the logs are over `compaction.backlog.max_size`, and a compaction is
-    /// at work on them.
+    /// Whether rows should wait, because the logs exceed `compaction.backlog.max_size` and a
+    /// compaction is working on them.
     pub fn pushes_back(&self) -> bool {
         self.0.pushes_back()
     }

@@ -1,4 +1,4 @@
-//! The sink of one process: a router, an assigner, write tasks and a coordinator, wired with channels.
+//! A sink in one process: a router, an intake with its assigner and write tasks, and a coordinator.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use weir_storage::{Error, Result, error};
 use weir_timeline::{Positions, ServerClient};
 
 use crate::coordinator::clients::Local;
-use crate::coordinator::running::Running;
+use crate::coordinator::running::RunningCoordinator;
 use crate::environment::Environment;
-use crate::index::{Assigner, Progress, Setting};
+use crate::index::{Assigner, BootstrapProgress, IndexSetup};
 use crate::intake::Intake;
 use crate::partial_update::PartialUpdate;
 use crate::router::Router;
@@ -25,24 +25,25 @@ use crate::{Handle, Pending, Stats};
 /// [`Self::prepare`], stores the handle with its state, and then calls [`Self::commit`]; after a
 /// restart it gives the stored handle to [`SinkBuilder::restore`](crate::SinkBuilder::restore).
 ///
-/// After any error but one about the input, every call fails with that error: [`Self::abort`] the
-/// sink and open it again. Dropping a sink is as safe as a crash, and as untidy.
+/// An error about the input refuses only that batch. After any other error, every call fails with
+/// that error, so [`Self::abort`] the sink and open it again. Dropping a sink has the same effect
+/// as a crash: nothing committed is lost, and the next run cleans up.
 #[derive(Debug)]
 pub struct Sink {
     router: Router,
     intake: Intake,
-    coordinator: Running,
+    coordinator: RunningCoordinator,
     rows_since_checkpoint: usize,
 }
 
 impl Sink {
     pub(crate) async fn start(
-        coordinator: Running,
+        coordinator: RunningCoordinator,
         environment: &Environment,
         resources: Resources,
-        progress: Option<Progress>,
+        progress: Option<BootstrapProgress>,
     ) -> Result<Self> {
-        let (plan, storage) = (coordinator.plan().clone(), coordinator.storage().clone());
+        let (config, storage) = (coordinator.config().clone(), coordinator.storage().clone());
         let parts = async {
             let server = coordinator
                 .address()
@@ -51,30 +52,31 @@ impl Sink {
             let control =
                 Arc::new(Local { coordination: coordinator.coordination.clone(), server });
             let failure = coordinator.failure().clone();
-            let context = Context::new(plan.clone(), storage, control, environment, failure);
-            let lent = resources.runtime.clone();
-            let tasks = Tasks::start(&context, 0..plan.tasks, resources)?;
-            let setting = Setting::local(context.clone(), progress);
-            let assigner = match plan.table.has_state_index() {
-                true => Some(Assigner::open(setting, lent).await?),
+            let context = Context::new(config.clone(), storage, control, environment, failure);
+            let runtime = resources.runtime.clone();
+            let tasks = Tasks::start(&context, 0..config.tasks, resources)?;
+            let setup = IndexSetup::local(context.clone(), progress);
+            let assigner = match config.table.has_state_index() {
+                true => Some(Assigner::open(setup, runtime).await?),
                 false => None,
             };
-            Ok((Router::new(plan.clone())?, Intake::new(context, assigner, Some(tasks))))
+            Ok((Router::new(config.clone())?, Intake::new(context, assigner, Some(tasks))))
         };
         match parts.await {
             Ok((router, intake)) => {
                 Ok(Self { router, intake, coordinator, rows_since_checkpoint: 0 })
             }
-            Err(error) => Err(coordinator.give_up(error).await),
+            Err(error) => Err(coordinator.abort_because(error).await),
         }
     }
 
-    /// The table's columns, with what the rows so far have added.
+    /// The table's columns, including those that the rows so far have added.
     pub fn schema(&self) -> SchemaRef {
-        self.router.plan().schema.arrow().clone()
+        self.router.config().schema.arrow().clone()
     }
 
-    /// Where each source stood when the sink was opened, restored handles included.
+    /// The position of each source when the sink was opened, after any restored handles were
+    /// committed.
     pub fn positions(&self) -> &Positions {
         &self.coordinator.positions
     }
@@ -84,20 +86,22 @@ impl Sink {
         self.coordinator.stats()
     }
 
-    /// Takes rows in. Each is an upsert, or a delete if its [`DELETE_FLAG`](crate::DELETE_FLAG)
-    /// column is true. None is durable before a checkpoint.
+    /// Writes rows. Each is an upsert, or a delete if its [`DELETE_FLAG`](crate::DELETE_FLAG)
+    /// column is true. No row is durable before a checkpoint.
     ///
-    /// Columns are matched by name, and converted where no value changes. One that is missing keeps
-    /// its stored value, unless `write.missing.columns` is `null`. A new column or a wider number is added to the table with the next checkpoint, unless
-    /// `write.schema.evolution.enabled` is false. A batch with a row that cannot be stored is refused whole, and the sink goes on.
+    /// Columns are matched by name, and converted to the table's types if that changes no value. A
+    /// missing column keeps its stored value, unless `write.missing.columns` is `null`. A new
+    /// column or a wider number type is added to the table with the next checkpoint, unless
+    /// `write.schema.evolution.enabled` is false. If a row cannot be stored, the whole batch is
+    /// refused and the sink stays usable.
     ///
-    /// Waits while memory is spent, the rate limit holds rows back, or compaction is too far behind.
-    /// Cancelling it fails the sink.
+    /// It waits while memory is full, the rate limit is reached, or compaction is too far behind.
+    /// Cancelling the call fails the sink.
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         self.write_rows(batch, None).await
     }
 
-    /// As [`Self::write`], for upserts that leave the columns that `partial` names as they are stored.
+    /// Like [`Self::write`], for upserts that leave the columns in `partial` unchanged.
     pub async fn write_partial(
         &mut self,
         batch: &RecordBatch,
@@ -114,7 +118,7 @@ impl Sink {
         let coordination = self.coordinator.coordination.clone();
         let write = async {
             coordination.failure.check()?;
-            let routed = self.router.route(batch, partial, &self.intake.context().gaps)?;
+            let routed = self.router.route(batch, partial, &self.intake.context().masks)?;
             // The host may begin a checkpoint at any time, unless it has promised to settle first.
             let must_settle =
                 !partial.is_some_and(PartialUpdate::is_per_row) && routed.has_partial_rows();
@@ -134,7 +138,7 @@ impl Sink {
         self.intake.settle_moves().await
     }
 
-    /// The keys that have each had a tenth of the rows or more, with their shares.
+    /// The keys that each account for a tenth of the rows or more, with their shares of the rows.
     pub fn hot_keys(&self) -> Vec<(String, f64)> {
         self.router.hot_keys()
     }
@@ -143,18 +147,18 @@ impl Sink {
     /// of the same names. An empty value removes one. With no new rows and no new positions, nothing
     /// is written.
     ///
-    /// Writing can go on at once. When the result is `Ok`, readers see the rows. After an error the
-    /// next run's [`Self::positions`] tell whether the commit was made.
+    /// Writing can continue at once. When the result is `Ok`, readers see the rows. After an error,
+    /// the next run's [`Self::positions`] show whether the commit was made.
     pub fn checkpoint(&mut self, positions: Positions) -> Pending<()> {
         let prepared = self.end_checkpoint(positions, false);
         self.coordinator.commit(prepared)
     }
 
-    /// Makes the rows written so far durable, and keeps them and `positions` out of sight until the
+    /// Makes the rows written so far durable. Readers see neither them nor `positions` until the
     /// handle is committed.
     ///
-    /// Writing can go on at once, and checkpoints become ready in their order. At most 64 with
-    /// rows can wait for their commit.
+    /// Writing can continue at once, and checkpoints become ready in order. At most 64 checkpoints
+    /// with rows can wait for their commit.
     pub fn prepare(&mut self, positions: Positions) -> Pending<Handle> {
         self.end_checkpoint(positions, true)
     }
@@ -178,25 +182,27 @@ impl Sink {
         ServiceSignals(self.coordinator.coordination.signals.clone())
     }
 
-    /// Completes when the sink fails, such as by being fenced while it has nothing to write.
+    /// Completes when the sink fails. An idle sink can fail too, for example when a newer run
+    /// fences it.
     pub fn failed(&self) -> impl Future<Output = Error> + Send + use<> {
         let failure = self.coordinator.failure().clone();
         let fence = self.coordinator.coordination.fence.clone();
         async move { fence.explain(failure.wait().await).await }
     }
 
-    /// Waits for the checkpoints that have begun, and lets the table go. Those that are prepared
-    /// and not committed stay, for a later run to restore.
+    /// Waits for the checkpoints that have begun, and releases the table. Checkpoints that are
+    /// prepared but not committed remain, so that a later run can restore them.
     ///
-    /// Then it makes one full pass of the table services, which may take long; [`Self::abort`]
-    /// does not. If that meets a damaged file, the error says so, and the commits stay.
+    /// It then makes one full pass of the table services, which may take long. [`Self::abort`]
+    /// skips that pass. If the pass finds a damaged file, this returns an error, but the commits
+    /// remain.
     ///
     /// Rows written since the last checkpoint are dropped, which is an error.
     pub async fn close(self) -> Result<Stats> {
         self.close_until(std::future::pending()).await
     }
 
-    /// As [`Self::close`], but leaves the services' pass once `cut_short` completes.
+    /// Like [`Self::close`], but stops the pass of the table services once `cut_short` completes.
     pub async fn close_until(self, cut_short: impl Future<Output = ()>) -> Result<Stats> {
         let settled = self.coordinator.settle().await.and(match self.rows_since_checkpoint {
             0 => Ok(()),
@@ -210,20 +216,20 @@ impl Sink {
             Ok(()) => {
                 self.coordinator.close(cut_short).await.and_then(|stats| kept.map(|()| stats))
             }
-            Err(error) => Err(self.coordinator.give_up(error).await),
+            Err(error) => Err(self.coordinator.abort_because(error).await),
         }
     }
 
-    /// Rolls back all that is neither committed nor prepared, and lets the table go. After an
-    /// error the next run does that.
+    /// Rolls back everything that is neither committed nor prepared, and releases the table. If
+    /// this fails, the next run does the rollback.
     pub async fn abort(self) -> Result<Stats> {
         // If the index cannot be saved, the next run rebuilds it from the table.
         let _ = self.intake.close().await;
         self.coordinator.abort().await
     }
 
-    fn end_checkpoint(&mut self, positions: Positions, is_kept: bool) -> Pending<Handle> {
+    fn end_checkpoint(&mut self, positions: Positions, is_restorable: bool) -> Pending<Handle> {
         self.rows_since_checkpoint = 0;
-        self.coordinator.prepare(self.intake.barrier(), positions, is_kept)
+        self.coordinator.prepare(self.intake.barrier(), positions, is_restorable)
     }
 }

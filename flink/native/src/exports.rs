@@ -14,15 +14,16 @@ use weir_writer::parts::Ticket;
 
 use crate::java::{self, call, wait};
 use crate::options::Options;
-use crate::parts::{self, Part};
-use crate::routing::{Changes, Routing};
+use crate::parts::{self, NativePart};
+use crate::routing::{ChangelogOrder, Routing};
 use crate::{logs, recorder, rows};
 
-/// Freed memory goes back to the system this soon, so that it stays within a small task's reserve.
+/// Freed memory is returned to the system after this delay, so that a small task stays within its
+/// reservation.
 const PURGE_DELAY_MS: u8 = 10;
 
 type Pairs<'l> = JObjectArray<'l, JString<'l>>;
-type Parcels<'l> = JObjectArray<'l, JByteArray<'l>>;
+type Messages<'l> = JObjectArray<'l, JByteArray<'l>>;
 
 fn options(env: &mut Env, pairs: &Pairs) -> Result<Options> {
     Options::new(java::pairs(env, pairs)?)
@@ -66,7 +67,7 @@ extern "system" fn Java_weir_flink_Native_layout<'l>(
     call(&mut env, |env| {
         let (options, runtime) = (options(env, &pairs)?, parts::runtime()?);
         let layout = layout(env, &runtime, &options, &schema)?;
-        let _within = runtime.enter();
+        let _entered = runtime.enter();
         if options.store()?.is_none() {
             check_location(&options.location)?;
         }
@@ -98,7 +99,9 @@ extern "system" fn Java_weir_flink_Native_openCoordinator<'l>(
                 .metrics_scope(scope);
             let builder = options.builder(rows::schema(&env.convert_byte_array(schema)?)?)?;
             let coordinator = wait(env, runtime, CheckpointCoordinator::open(builder, start));
-            Ok(Part::Coordinator(coordinator.map_err(java::lasting_unless_outage)?.into()))
+            Ok(NativePart::Coordinator(
+                coordinator.map_err(java::non_recoverable_unless_outage)?.into(),
+            ))
         })
     })
 }
@@ -111,7 +114,7 @@ extern "system" fn Java_weir_flink_Native_ticket<'l>(
 ) -> JByteArray<'l> {
     call(&mut env, |env| {
         parts::with(coordinator, |part, _| {
-            let Part::Coordinator(coordinator) = part else {
+            let NativePart::Coordinator(coordinator) = part else {
                 unreachable!("only the coordinator has a ticket")
             };
             Ok(env.byte_array_from_slice(&coordinator.ticket().to_bytes())?)
@@ -128,13 +131,13 @@ extern "system" fn Java_weir_flink_Native_openRouter<'l>(
 ) -> i64 {
     call(&mut env, |env| {
         let changes = match java::enum_name(env, &changes)?.as_str() {
-            "IN_ORDER" => Changes::InOrder,
-            "MATERIALIZED" => Changes::Materialized,
-            "REORDERED" => Changes::Reordered,
+            "IN_ORDER" => ChangelogOrder::InOrder,
+            "MATERIALIZED" => ChangelogOrder::Materialized,
+            "REORDERED" => ChangelogOrder::Reordered,
             other => bail!("the native library knows no order of changes {other}"),
         };
         let routing = Routing::new(&ticket(env, &given)?, changes)?;
-        parts::open(|_, _| Ok(Part::Router(routing.into())))
+        parts::open(|_, _| Ok(NativePart::Router(routing.into())))
     })
 }
 
@@ -145,13 +148,15 @@ extern "system" fn Java_weir_flink_Native_route<'l>(
     router: i64,
     array: i64,
     schema: i64,
-) -> Parcels<'l> {
+) -> Messages<'l> {
     call(&mut env, |env| {
         // SAFETY: Java has just exported both, and waits for this call.
         let batch = unsafe { rows::import(array, schema) }?;
         parts::with(router, |part, _| {
-            let Part::Router(router) = part else { unreachable!("only a router takes batches") };
-            java::parcels(env, &router.route(batch)?)
+            let NativePart::Router(router) = part else {
+                unreachable!("only a router takes batches")
+            };
+            java::messages(env, &router.route(batch)?)
         })
     })
 }
@@ -174,14 +179,14 @@ extern "system" fn Java_weir_flink_Native_open<'l>(
             let host = host.local_dir(folder.try_to_string(env)?);
             let host = options(env, &pairs)?.store()?.into_iter().fold(host, Host::store);
             Ok(match java::enum_name(env, &role)?.as_str() {
-                "COMMIT" => Part::Committer(Committer::new(&ticket, host)?.into()),
+                "COMMIT" => NativePart::Committer(Committer::new(&ticket, host)?.into()),
                 "SERVICES" => {
-                    Part::ServiceWorker(ServiceWorker::start(&ticket, number, host)?.into())
+                    NativePart::ServiceWorker(ServiceWorker::start(&ticket, number, host)?.into())
                 }
-                "ASSIGN" => Part::Subtask(
+                "ASSIGN" => NativePart::Subtask(
                     wait(env, runtime, Subtask::open_assigner(&ticket, number, host))?.into(),
                 ),
-                "WRITE" => Part::Subtask(
+                "WRITE" => NativePart::Subtask(
                     wait(env, runtime, Subtask::open_write_task(&ticket, number, host))?.into(),
                 ),
                 other => bail!("the native library cannot open the operator {other}"),
@@ -195,14 +200,16 @@ extern "system" fn Java_weir_flink_Native_process<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
     subtask: i64,
-    parcel: JByteArray<'l>,
-) -> Parcels<'l> {
+    message: JByteArray<'l>,
+) -> Messages<'l> {
     call(&mut env, |env| {
         parts::with(subtask, |part, runtime| {
-            let Part::Subtask(subtask) = part else { unreachable!("only a subtask takes parcels") };
-            let rows = java::unpack(env, &parcel)?;
+            let NativePart::Subtask(subtask) = part else {
+                unreachable!("only a subtask takes rows")
+            };
+            let rows = java::unpack(env, &message)?;
             let shares = wait(env, runtime, subtask.process(rows))?;
-            java::parcels(env, &shares)
+            java::messages(env, &shares)
         })
     })
 }
@@ -218,7 +225,7 @@ extern "system" fn Java_weir_flink_Native_notifyBarrier<'l>(
     let event = if is_aborted { CheckpointEvent::Aborted } else { CheckpointEvent::Barrier };
     call(&mut env, |env| {
         parts::with(subtask, |part, runtime| {
-            let Part::Subtask(subtask) = part else {
+            let NativePart::Subtask(subtask) = part else {
                 unreachable!("only a subtask passes barriers")
             };
             wait(env, runtime, subtask.notify(event(checkpoint as u64)))
@@ -236,7 +243,7 @@ extern "system" fn Java_weir_flink_Native_snapshot<'l>(
 ) -> JByteArray<'l> {
     call(&mut env, |env| {
         parts::with(committer, |part, runtime| {
-            let Part::Committer(committer) = part else {
+            let NativePart::Committer(committer) = part else {
                 unreachable!("only the committer has state")
             };
             let state = wait(env, runtime, committer.snapshot(checkpoint as u64, has_input_ended))?;
@@ -254,7 +261,7 @@ extern "system" fn Java_weir_flink_Native_commit<'l>(
 ) {
     call(&mut env, |env| {
         parts::with(committer, |part, runtime| {
-            let Part::Committer(committer) = part else {
+            let NativePart::Committer(committer) = part else {
                 unreachable!("only the committer commits")
             };
             wait(env, runtime, committer.commit(checkpoint as u64))
@@ -270,11 +277,12 @@ extern "system" fn Java_weir_flink_Native_finish<'l>(
 ) {
     call(&mut env, |env| {
         parts::with(number, |part, runtime| {
-            if let Part::Subtask(subtask) = part {
+            if let NativePart::Subtask(subtask) = part {
                 return wait(env, runtime, subtask.notify(CheckpointEvent::End));
             }
-            let Part::ServiceWorker(worker) = std::mem::replace(part, Part::Done) else {
-                unreachable!("no other part has an end")
+            let NativePart::ServiceWorker(worker) = std::mem::replace(part, NativePart::Done)
+            else {
+                unreachable!("only subtasks and workers are finished")
             };
             wait(env, runtime, worker.finish())
         })

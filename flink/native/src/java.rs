@@ -1,4 +1,4 @@
-//! Values, errors and interrupts between Java and Rust.
+//! Converts values, errors and interrupts between Java and Rust.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -19,7 +19,8 @@ use crate::spelling::describe;
 /// How soon a call that waits notices that Flink cancels its task.
 const INTERRUPT_POLL: Duration = Duration::from_millis(100);
 
-/// A panic on another thread stops a part, whose own error cannot say why.
+/// The message of the last panic. A panic on a background thread stops a part, whose own error does
+/// not say why.
 static PANIC: Mutex<Option<String>> = Mutex::new(None);
 
 pub(crate) fn note_panics() {
@@ -29,11 +30,11 @@ pub(crate) fn note_panics() {
     }));
 }
 
-/// An error that no restart can mend.
+/// An error that a restart cannot fix.
 #[derive(Debug)]
-struct Lasting(anyhow::Error);
+struct NonRecoverable(anyhow::Error);
 
-impl std::fmt::Display for Lasting {
+impl std::fmt::Display for NonRecoverable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&describe(&self.0))
     }
@@ -43,9 +44,14 @@ fn kind(error: &anyhow::Error) -> Option<ErrorKind> {
     error.downcast_ref().map(weir_writer::Error::kind)
 }
 
-/// Of the reasons not to get a table, only an outage passes. A stray job must not lie in wait.
-pub(crate) fn lasting_unless_outage(error: anyhow::Error) -> anyhow::Error {
-    if kind(&error) == Some(ErrorKind::Unavailable) { error } else { anyhow!(Lasting(error)) }
+/// Marks an error in opening the table as non-recoverable, unless it is an outage. Otherwise a job
+/// that was refused would keep restarting, and take the table as soon as its owner stops.
+pub(crate) fn non_recoverable_unless_outage(error: anyhow::Error) -> anyhow::Error {
+    if kind(&error) == Some(ErrorKind::Unavailable) {
+        error
+    } else {
+        anyhow!(NonRecoverable(error))
+    }
 }
 
 /// Runs a native method. An error or a panic becomes a `WeirException`.
@@ -56,18 +62,19 @@ pub(crate) fn call<'l, T: Default>(
     let error = match env.with_env(method).into_outcome() {
         Outcome::Ok(value) => return value,
         Outcome::Err(error) => error,
-        Outcome::Panic(_) => anyhow!("a fault in weir"),
+        Outcome::Panic(_) => anyhow!("weir has a bug"),
     };
     let mut message = describe(&error);
     if let Some(panic) = PANIC.lock().take() {
         message = format!("{message}: it {panic}");
     }
     // A fenced job that restarted would only fence its successor.
-    let class = match error.is::<Lasting>() || kind(&error) == Some(ErrorKind::Fenced) {
-        true => jni_str!("weir/flink/WeirException$Lasting"),
+    let class = match error.is::<NonRecoverable>() || kind(&error) == Some(ErrorKind::Fenced) {
+        true => jni_str!("weir/flink/WeirException$NonRecoverable"),
         false => jni_str!("weir/flink/WeirException"),
     };
-    let _or_another_is_pending = env.with_env(|env| env.throw_new(class, JNIString::from(message)));
+    // This fails only if a Java exception is already pending, which the caller then gets.
+    let _ = env.with_env(|env| env.throw_new(class, JNIString::from(message)));
     T::default()
 }
 
@@ -135,7 +142,7 @@ pub(crate) fn show_metric(env: &mut Env, metrics: &JObject, path: &str, value: f
     })
 }
 
-/// Names and values in turn.
+/// Reads an array in which names and values alternate.
 pub(crate) fn pairs(
     env: &mut Env,
     array: &JObjectArray<JString>,
@@ -146,24 +153,25 @@ pub(crate) fn pairs(
     (0..array.len(env)?).step_by(2).map(|at| Ok((text(env, at)?, text(env, at + 1)?))).collect()
 }
 
-/// Each begins with the number of the part that it is for, in four bytes, the highest first.
-pub(crate) fn parcels<'l>(
+/// Serialises rows for Java. Each message starts with its subtask's number, as a big-endian 32-bit
+/// integer.
+pub(crate) fn messages<'l>(
     env: &mut Env<'l>,
     shares: &[Keyed],
 ) -> Result<JObjectArray<'l, JByteArray<'l>>> {
-    let parcels = JObjectArray::<JByteArray>::new(env, shares.len(), JByteArray::default())?;
+    let messages = JObjectArray::<JByteArray>::new(env, shares.len(), JByteArray::default())?;
     for (at, share) in shares.iter().enumerate() {
         let bytes = [&(share.task() as u32).to_be_bytes()[..], &share.to_bytes()?].concat();
         env.with_local_frame(1, |env| {
-            let parcel = env.byte_array_from_slice(&bytes)?;
-            parcels.set_element(env, at, parcel)
+            let message = env.byte_array_from_slice(&bytes)?;
+            messages.set_element(env, at, message)
         })?;
     }
-    Ok(parcels)
+    Ok(messages)
 }
 
-pub(crate) fn unpack(env: &Env, parcel: &JByteArray) -> Result<Keyed> {
+pub(crate) fn unpack(env: &Env, message: &JByteArray) -> Result<Keyed> {
     Ok(Keyed::from_bytes(
-        env.convert_byte_array(parcel)?.get(size_of::<u32>()..).unwrap_or_default(),
+        env.convert_byte_array(message)?.get(size_of::<u32>()..).unwrap_or_default(),
     )?)
 }

@@ -32,7 +32,8 @@ impl<'a> MakeWriter<'a> for Slf4j {
 impl Write for Line<'_> {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let Self(Slf4j { vm, native }, level) = self;
-        // Not for good: a thread that stays attached keeps the JVM from ending.
+        // The thread is attached only for this call, because an attached thread keeps the JVM from
+        // exiting.
         let logged = vm.attach_current_thread_for_scope(|env| {
             let level = env.new_string(level.as_str())?;
             let text = env.new_string(String::from_utf8_lossy(line).trim())?;

@@ -1,4 +1,4 @@
-//! A `WITH` clause: what is the connector's own, and what goes on to the sink.
+//! Splits a `WITH` clause into the connector's own options and those of the sink.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// Fails with all faults at once.
+    /// Parses the options. The error lists all problems at once.
     pub(crate) fn new(given: BTreeMap<String, String>) -> Result<Self> {
         let (mut options, mut faults) = (Self::default(), Vec::new());
         for (name, value) in given {

@@ -1,4 +1,5 @@
-//! The parts that Java holds by number. Each has threads of its own, which end with it.
+//! The native objects that Java refers to by number. Each has its own threads, which end when it is
+//! closed.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -13,10 +14,11 @@ use weir_writer::distributed::{CheckpointCoordinator, Committer, ServiceWorker, 
 use crate::recorder::Scope;
 use crate::routing::Routing;
 
-/// For each of a part's last steps. Flink kills a task manager whose task does not end.
+/// The time limit for each step of closing a part. Flink kills a task manager whose task does not
+/// end.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
-pub(crate) enum Part {
+pub(crate) enum NativePart {
     Coordinator(Box<CheckpointCoordinator>),
     Router(Box<Routing>),
     Subtask(Box<Subtask>),
@@ -26,7 +28,7 @@ pub(crate) enum Part {
 }
 
 pub(crate) struct Hosted {
-    pub(crate) part: Part,
+    pub(crate) part: NativePart,
     pub(crate) runtime: Runtime,
     _scope: Scope,
 }
@@ -45,11 +47,11 @@ pub(crate) fn runtime() -> Result<Runtime> {
 }
 
 /// `make` gets the part's number, which also labels its metrics.
-pub(crate) fn open(make: impl FnOnce(&Runtime, u64) -> Result<Part>) -> Result<i64> {
+pub(crate) fn open(make: impl FnOnce(&Runtime, u64) -> Result<NativePart>) -> Result<i64> {
     let (scope, runtime) = (Scope(NEXT.fetch_add(1, Relaxed)), runtime()?);
-    let (number, within) = (scope.0, runtime.enter());
+    let (number, entered) = (scope.0, runtime.enter());
     let made = make(&runtime, number);
-    drop(within);
+    drop(entered);
     match made {
         Ok(part) => open_parts()
             .insert(number, Arc::new(Mutex::new(Hosted { part, runtime, _scope: scope }))),
@@ -63,7 +65,7 @@ pub(crate) fn open(make: impl FnOnce(&Runtime, u64) -> Result<Part>) -> Result<i
 
 pub(crate) fn with<T>(
     number: i64,
-    work: impl FnOnce(&mut Part, &Runtime) -> Result<T>,
+    work: impl FnOnce(&mut NativePart, &Runtime) -> Result<T>,
 ) -> Result<T> {
     let hosted = open_parts().get(&(number as u64)).cloned().expect("Java uses only open parts");
     let Hosted { part, runtime, .. } = &mut *hosted.lock().expect("a panic ends its task");
@@ -78,15 +80,15 @@ pub(crate) fn close(number: i64) {
         hosted.into_inner().unwrap_or_else(PoisonError::into_inner);
     let closing = async {
         match part {
-            Part::Coordinator(coordinator) => coordinator.close().await,
-            Part::Subtask(subtask) => subtask.close().await,
+            NativePart::Coordinator(coordinator) => coordinator.close().await,
+            NativePart::Subtask(subtask) => subtask.close().await,
             _ => Ok(()),
         }
     };
     if let Ok(Err(error)) =
         runtime.block_on(async { tokio::time::timeout(CLOSING_TIME, closing).await })
     {
-        tracing::debug!("the next run tidies up: {error}");
+        tracing::debug!("closing failed, so the next run cleans up: {error}");
     }
     runtime.shutdown_timeout(CLOSING_TIME);
     mimalloc::collect(true);

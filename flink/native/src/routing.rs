@@ -1,4 +1,4 @@
-//! Flink's deletes and retractions, on their way into a router.
+//! Prepares Flink's deletes and retractions for a router.
 
 use anyhow::Result;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
@@ -11,9 +11,9 @@ use weir_writer::{DELETE_FLAG, column_name};
 
 use crate::spelling::spell;
 
-/// `Changes.java` describes them.
+/// Mirrors `ChangelogOrder.java`, which describes the variants.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Changes {
+pub(crate) enum ChangelogOrder {
     InOrder,
     Materialized,
     Reordered,
@@ -22,23 +22,24 @@ pub(crate) enum Changes {
 pub(crate) struct Routing {
     router: Router,
     fields: KeyFields,
-    changes: Changes,
+    changes: ChangelogOrder,
 }
 
 impl Routing {
-    pub(crate) fn new(ticket: &Ticket, changes: Changes) -> Result<Self> {
+    pub(crate) fn new(ticket: &Ticket, changes: ChangelogOrder) -> Result<Self> {
         Ok(Self { router: Router::new(ticket)?, fields: KeyFields::of(ticket), changes })
     }
 
-    /// The batch's last column is true for an update's first half, and false for its second.
+    /// Routes a batch. Its last column is true for `UPDATE_BEFORE`, false for `UPDATE_AFTER`, and
+    /// otherwise null.
     pub(crate) fn route(&mut self, mut batch: RecordBatch) -> Result<Vec<Keyed>> {
         let halves = batch.remove_column(batch.num_columns() - 1);
-        if self.changes == Changes::InOrder && halves.as_boolean().has_true() {
+        if self.changes == ChangelogOrder::InOrder && halves.as_boolean().has_true() {
             batch = without_replaced(&batch, halves.as_boolean(), &self.fields)?;
         }
         let deletes = batch.column_by_name(DELETE_FLAG).map(|flags| flags.as_boolean().clone());
         if let Some(deletes) = deletes.filter(BooleanArray::has_true)
-            && self.changes == Changes::Materialized
+            && self.changes == ChangelogOrder::Materialized
         {
             batch = self.with_unordered_deletes(batch, &deletes)?;
         }
@@ -88,8 +89,8 @@ fn named<'a>(
     columns.filter(|(name, _)| is_among(names, name))
 }
 
-/// Drops each retraction whose update goes to the same place. If the update is the older version,
-/// the retraction would delete the newer, and so leave the key with no row.
+/// Drops each retraction whose update has the same key and location. If the update is an older
+/// version than the stored row, the retraction would delete that row and leave the key with none.
 fn without_replaced(
     batch: &RecordBatch,
     halves: &BooleanArray,

@@ -1,4 +1,4 @@
-//! Java's schemas and batches.
+//! Imports Arrow schemas and batches from Java.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ pub(crate) unsafe fn import(array: i64, schema: i64) -> Result<RecordBatch> {
         let schema = FFI_ArrowSchema::from_raw(schema as _);
         from_ffi(FFI_ArrowArray::from_raw(array as _), &schema)?
     };
-    // Flink's strings are any bytes.
+    // Flink does not guarantee that its strings are valid UTF-8.
     for (field, column) in fields(data.data_type()).zip(data.child_data()) {
         column.validate_full().with_context(|| format!("field `{field}` has an invalid value"))?;
     }

@@ -1,4 +1,4 @@
-//! The S3 settings of Hadoop that jobs bring along.
+//! Translates Hadoop's S3 options, which existing jobs often have.
 
 use std::sync::Arc;
 
@@ -8,12 +8,13 @@ use object_store::{ObjectStore, StaticCredentialProvider};
 
 const PREFIXES: [&str; 2] = ["hadoop.fs.s3a.", "properties.hadoop.fs.s3a."];
 
-/// These only tune Hadoop's own client.
+/// These options only tune Hadoop's own client, so they are ignored.
 const TUNING: &str = "impl connection. attempts. retry. threads. fast.upload multipart. buffer.dir \
                       block.size max.total.tasks readahead. socket. paging. list.version committer. \
                       experimental. change.detection. directory.marker. bucket.probe";
 
-/// These look where weir does: at the options, the environment, and the machine's role.
+/// These credential providers use the same sources as weir: the options, the environment and the
+/// machine's role.
 const PROVIDERS: &str = "Simple Temporary EnvironmentVariable Default IAMInstance InstanceProfile \
                          WebIdentityToken Container EC2Container";
 
@@ -27,7 +28,8 @@ pub(crate) struct S3 {
 }
 
 impl S3 {
-    /// Says whether the option is one of these. No message shows a value, which may be a secret.
+    /// Takes the option if it is one of Hadoop's for S3, and says whether it is. No message shows a
+    /// value, which may be a secret.
     pub(crate) fn take(&mut self, option: &str, value: &str, faults: &mut Vec<String>) -> bool {
         use AmazonS3ConfigKey::*;
         let Some(name) = PREFIXES.iter().find_map(|prefix| option.strip_prefix(prefix)) else {
@@ -56,7 +58,7 @@ impl S3 {
         true
     }
 
-    /// Nothing if the environment alone describes the store.
+    /// Returns `None` if the environment variables alone describe the store.
     pub(crate) fn store(&self, location: &str) -> Result<Option<Arc<dyn ObjectStore>>> {
         let is_s3 = location.starts_with("s3://") || location.starts_with("s3a://");
         if !is_s3 || self.keys.is_empty() && self.endpoint.is_none() {
@@ -67,7 +69,7 @@ impl S3 {
             builder = builder.with_region(region);
         }
         builder = self.keys.iter().fold(builder, |it, (key, value)| it.with_config(*key, value));
-        // The environment's token belongs to the environment's keys.
+        // Keys from the options must not be combined with a session token from the environment.
         if let Some(credential) = self.credential() {
             builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)));
         }

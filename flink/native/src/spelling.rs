@@ -30,7 +30,8 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
     Some(spelling.to_owned())
 }
 
-/// An error with its causes. One of the library's ends the chain, since its message has its causes.
+/// Formats an error with its causes. An error of the library ends the chain, because its message
+/// already includes them.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
     let mut texts = Vec::new();
     for cause in error.chain() {

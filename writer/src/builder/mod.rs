@@ -1,4 +1,4 @@
-//! Opening a sink.
+//! The builder that opens a sink.
 
 mod resolve;
 
@@ -11,14 +11,14 @@ use weir_storage::{Clock, Ids, Result};
 use weir_table::{MemoryPool, Table, TableBuilder};
 use weir_timeline::{Claim, CommitterSettings};
 
-use crate::coordinator::running::{Running, Wiring};
+use crate::config::WriteConfig;
+use crate::coordinator::running::{RunningCoordinator, Wiring};
 use crate::dry_run::DryRun;
 use crate::environment::Environment;
-use crate::index::Progress;
+use crate::index::BootstrapProgress;
 use crate::maintenance::{Maintenance, MaintenanceBuilder};
 use crate::memory::{self, Budget, JobSizing, PROCESS_BYTES};
 use crate::parts::{Coordinator, Ticket};
-use crate::plan::Plan;
 use crate::task::Resources;
 use crate::{Handle, Sink};
 use weir_table::options::{self, Options, Settings};
@@ -36,7 +36,7 @@ pub struct SinkBuilder {
     take_over: bool,
     pub(crate) environment: Environment,
     resources: Resources,
-    progress: Option<Progress>,
+    progress: Option<BootstrapProgress>,
 }
 
 #[derive(Clone)]
@@ -46,7 +46,8 @@ enum GivenSchema {
 }
 
 impl Sink {
-    /// Begins to open the table at a local path, or an `s3://`, `s3a://`, `gs://` or `az://` URL.
+    /// Starts to build a sink for the table at a local path, or an `s3://`, `s3a://`, `gs://` or
+    /// `az://` URL.
     pub fn builder(location: impl Into<String>) -> SinkBuilder {
         SinkBuilder {
             location: location.into(),
@@ -68,20 +69,23 @@ impl SinkBuilder {
         self
     }
 
-    /// The columns of the table. One that exists gets those that it lacks, and wider numbers.
+    /// Sets the table's columns. An existing table gains the columns that it lacks, and wider
+    /// number types.
     ///
-    /// Types take the form that Hudi stores, and names the one of [`column_name`](crate::column_name).
+    /// Types are converted to those that Hudi stores, and names are converted by
+    /// [`column_name`](crate::column_name).
     pub fn schema(self, schema: SchemaRef) -> Self {
         Self { schema: Some(GivenSchema::Arrow(schema)), ..self }
     }
 
-    /// As [`Self::schema`], from an Avro schema. A type that an existing table cannot hold is refused.
+    /// Like [`Self::schema`], from an Avro schema. A type that an existing table cannot hold is
+    /// refused.
     pub fn avro_schema(self, json: impl Into<String>) -> Self {
         Self { schema: Some(GivenSchema::Avro(json.into())), ..self }
     }
 
-    /// Handles from the host's last completed checkpoint. They are committed before any other
-    /// pending write is rolled back; one that is committed already changes nothing.
+    /// Restores the handles from the host's last completed checkpoint. They are committed before
+    /// any other pending write is rolled back. A handle that is already committed changes nothing.
     pub fn restore(mut self, handles: impl IntoIterator<Item = Handle>) -> Self {
         self.restored.extend(handles);
         self
@@ -92,7 +96,8 @@ impl SinkBuilder {
         Self { take_over: true, ..self }
     }
 
-    /// Writes through this store. The location is then a URL, whose path is the table's in the store.
+    /// Writes through this store. The location must then be a URL, whose path is the table's path
+    /// in the store.
     pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
         self.environment.store = Some(store);
         self
@@ -122,7 +127,7 @@ impl SinkBuilder {
         self
     }
 
-    /// Tells `show` how many of the table's keys the state index has read, and of how many.
+    /// Calls `show` during the index bootstrap, with the number of keys read so far and the total.
     pub fn on_keys_read(self, show: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(show)), ..self }
     }
@@ -137,13 +142,14 @@ impl SinkBuilder {
         Sink::start(running, &self.environment, self.resources, self.progress).await
     }
 
-    /// As [`Self::open`], but for tasks that run in other processes.
+    /// Like [`Self::open`], but opens only the coordinator. See [`parts`](crate::parts) for the
+    /// rest.
     pub async fn open_coordinator(self) -> Result<Coordinator> {
         let running = self.start(Wiring::Parts).await?;
         Ok(Coordinator::new(self.ticket(&running), running))
     }
 
-    pub(crate) fn ticket(&self, running: &Running) -> Ticket {
+    pub(crate) fn ticket(&self, running: &RunningCoordinator) -> Ticket {
         Ticket::new(running, &self.location, options::declared_only(&self.options))
     }
 
@@ -177,7 +183,7 @@ impl SinkBuilder {
         self.options.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
 
-    /// The memory and the pace that the options allow on this machine. It reads no storage.
+    /// The memory and the rate limit that the options allow on this machine. It reads no storage.
     pub fn budget(&self) -> Result<Budget> {
         let settings = Settings::new(&self.options)?;
         let JobSizing { tasks, workers } = self.sizes(&settings);
@@ -191,12 +197,12 @@ impl SinkBuilder {
         })
     }
 
-    /// Checks all that [`Self::open`] would, and writes nothing.
+    /// Makes all the checks that [`Self::open`] would, but writes nothing.
     pub async fn dry_run(&self) -> Result<DryRun> {
         DryRun::new(self.resolve(&self.environment.storage(&self.location)?).await?)
     }
 
-    pub(crate) async fn start(&self, wiring: Wiring) -> Result<Running> {
+    pub(crate) async fn start(&self, wiring: Wiring) -> Result<RunningCoordinator> {
         let context = self.environment.table_context(self.environment.storage(&self.location)?);
         let settings = Settings::new(&self.options)?;
         let job = settings.job.clone().unwrap_or_else(|| DEFAULT_JOB.to_owned());
@@ -207,7 +213,7 @@ impl SinkBuilder {
         let resolved = fence.explained(self.resolve(&claim.context().storage)).await?;
         options::warn_of_ignored(&self.options);
         resolved.log_new_columns(&claim.context().storage)?;
-        let Plan { settings, table, .. } = &*resolved.plan;
+        let WriteConfig { settings, table, .. } = &*resolved.config;
         if settings.is_global == Some(true)
             && table.buckets.is_some()
             && !table.partition.is_empty()
@@ -224,11 +230,18 @@ impl SinkBuilder {
             )
         });
         fence
-            .explained(Running::start(resolved, claim, services, self.restored.clone(), wiring))
+            .explained(RunningCoordinator::start(
+                resolved,
+                claim,
+                services,
+                self.restored.clone(),
+                wiring,
+            ))
             .await
     }
 
-    /// The number and the size of write tasks, and of workers, which take nothing from a lent pool.
+    /// Sizes the write tasks and the service workers. Only the write tasks use a host's memory
+    /// pool.
     fn sizes(&self, settings: &Settings) -> JobSizing {
         let job = memory::size_job(settings, memory::available_bytes());
         let in_pool = self
@@ -240,7 +253,7 @@ impl SinkBuilder {
     }
 }
 
-// Options are left out: one that weir refuses may hold a secret.
+// The options are left out, because one that weir refuses may hold a secret.
 impl fmt::Debug for SinkBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SinkBuilder").finish_non_exhaustive()

@@ -1,4 +1,4 @@
-//! Holds what a sink is given against the table as it stands.
+//! Checks the sink's options and schema against the stored table.
 
 use weir_storage::{Result, Storage, Term, error, fail};
 use weir_table::options::Settings;
@@ -9,7 +9,7 @@ use weir_table::{
 use weir_timeline::{Properties, Scope, Timeline, View, check_timeline};
 
 use super::{GivenSchema, SinkBuilder};
-use crate::plan::{Plan, ResolvedTable};
+use crate::config::{ResolvedTable, WriteConfig};
 
 const KEY_CHECK_BYTES: usize = 8 << 20;
 
@@ -17,7 +17,7 @@ impl ResolvedTable {
     pub(super) fn log_new_columns(&self, storage: &Storage) -> Result<()> {
         if let Some(view) = &self.view
             && let Some(stored) = stored_schema(storage, &self.properties, view)?
-            && let Some((_, changes)) = stored.widened(self.plan.schema.arrow().fields(), &[])?
+            && let Some((_, changes)) = stored.widened(self.config.schema.arrow().fields(), &[])?
         {
             tracing::info!("the schema changes: {}", changes.join(", "));
         }
@@ -26,7 +26,7 @@ impl ResolvedTable {
 }
 
 impl SinkBuilder {
-    /// Everything that can be refused is refused here, before the table's owner is disturbed.
+    /// Makes every check that can refuse the sink, before the table's current owner is fenced.
     pub(super) async fn resolve(&self, storage: &Storage) -> Result<ResolvedTable> {
         let settings = Settings::new(&self.options)?;
         let sizes = self.sizes(&settings).tasks;
@@ -50,7 +50,7 @@ impl SinkBuilder {
             let table = TableConfig::for_new_table(&settings, storage.location(), schema.arrow())?;
             let properties = table.to_properties(&schema);
             return Ok(ResolvedTable {
-                plan: Plan::new(settings, table, schema, sizes)?,
+                config: WriteConfig::new(settings, table, schema, sizes)?,
                 properties,
                 view: None,
             });
@@ -86,7 +86,7 @@ impl SinkBuilder {
         )
         .await?;
         Ok(ResolvedTable {
-            plan: Plan::new(settings, table, schema, sizes)?,
+            config: WriteConfig::new(settings, table, schema, sizes)?,
             properties,
             view: Some(view),
         })
@@ -108,7 +108,7 @@ impl SinkBuilder {
         }
     }
 
-    /// The stored schema, with what restored checkpoints and the given schema add to it.
+    /// Evolves the stored schema by the columns of restored checkpoints and of the given schema.
     fn widened(
         &self,
         name: &str,

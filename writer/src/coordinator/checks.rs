@@ -1,4 +1,4 @@
-//! What is checked before each commit, since another engine may have written meanwhile.
+//! The checks before each commit, which find what another engine has written in the meantime.
 
 use std::collections::HashSet;
 
@@ -6,12 +6,13 @@ use weir_storage::{Result, Storage, fail};
 use weir_table::{Access, TableConfig, TableSchema, check_features, first_unheld, stored_schema};
 use weir_timeline::{Committer, DataFileName, PreparedCommit, View};
 
-use crate::plan::Plan;
+use crate::config::WriteConfig;
 use crate::report::Report;
 
-/// Fails unless the table is still the one that the sink was opened on, and `ours` holds its rows.
+/// Fails unless the table still has the configuration that the sink opened, and the schema `ours`
+/// can hold all its columns.
 pub(super) fn check_table(
-    plan: &Plan,
+    config: &WriteConfig,
     ours: &TableSchema,
     storage: &Storage,
     committer: &Committer,
@@ -24,18 +25,18 @@ pub(super) fn check_table(
     {
         fail!(
             Conflict,
-            "another writer has changed the schema of {}. Run again, which takes it up",
+            "another writer has changed the schema of {}. Run again to use the new schema",
             storage.location()
         );
     }
     let stored = TableConfig::for_writing(
         properties,
-        plan.schema.arrow(),
-        view.buckets().or(plan.table.buckets),
-        &plan.table.hashed,
+        config.schema.arrow(),
+        view.buckets().or(config.table.buckets),
+        &config.table.hashed,
     )?;
-    // The spelling of keys was settled from the stored ones, and not from the properties.
-    if (TableConfig { is_key_named: plan.table.is_key_named, ..stored.clone() }) != plan.table {
+    // The format of record keys was inferred from stored keys, so the properties cannot confirm it.
+    if (TableConfig { is_key_named: config.table.is_key_named, ..stored.clone() }) != config.table {
         fail!(
             Conflict,
             "another writer has made {} a different table ({stored}). Run again",
@@ -45,16 +46,20 @@ pub(super) fn check_table(
     Ok(())
 }
 
-/// Fails if a file group is no longer as the commit's files took it to be.
-pub(super) fn check_files(plan: &Plan, view: &View, commit: &PreparedCommit) -> Result<()> {
-    if !plan.table.is_keyed() || commit.metadata.is_overwrite() {
+/// Fails if a file group has changed since the commit's files were written on top of it.
+pub(super) fn check_files(
+    config: &WriteConfig,
+    view: &View,
+    commit: &PreparedCommit,
+) -> Result<()> {
+    if !config.table.is_keyed() || commit.metadata.is_overwrite() {
         return Ok(());
     }
     let mut begun = HashSet::new();
     for file in commit.metadata.files() {
         let Some(name) = DataFileName::parse(&file.path) else { continue };
         let (partition, id) = (&file.partition_path, name.file_id.clone());
-        let live = match plan.table.buckets {
+        let live = match config.table.buckets {
             Some(_) => id.bucket().and_then(|bucket| view.bucket(partition, bucket)),
             None => view.slice(partition, &id).map(|slice| (&id, slice)),
         };
@@ -64,9 +69,10 @@ pub(super) fn check_files(plan: &Plan, view: &View, commit: &PreparedCommit) -> 
             (Some((id, _)), Some(_), _) => *id == name.file_id,
             (Some((id, slice)), None, previous) => {
                 let base = slice.base.as_ref().zip(previous.as_ref());
-                // In MOR the new file has all writes before it, however they were compacted since.
+                // In a MOR table the new base file includes all earlier writes, so a compaction in
+                // between does no harm.
                 base.is_some_and(|(base, previous)| base.path.ends_with(previous))
-                    || !plan.table.rewrites()
+                    || !config.table.rewrites()
                         && *id == name.file_id
                         && slice.base_as_of < commit.instant
             }
@@ -85,12 +91,13 @@ pub(super) fn check_files(plan: &Plan, view: &View, commit: &PreparedCommit) -> 
     Ok(())
 }
 
-/// Fails if the table has had a write beyond the `known` ones, whose keys the state index lacks.
+/// Fails if the table has had more than the `known` writes, because the state index lacks their
+/// keys.
 pub(super) fn check_writes(known: u64, storage: &Storage, view: &View) -> Result<()> {
     if view.totals().writes != known {
         fail!(
             Conflict,
-            "another writer has committed to {} during this run. Run again, which takes up its keys",
+            "another writer has committed to {} during this run. Run again, which adds its keys to the index",
             storage.location()
         );
     }
@@ -98,9 +105,9 @@ pub(super) fn check_writes(known: u64, storage: &Storage, view: &View) -> Result
 }
 
 /// Fails if an overwrite would leave a global key's row in a partition that it does not replace.
-pub(super) fn check_replaced(plan: &Plan, reports: &[Report]) -> Result<()> {
+pub(super) fn check_replaced(config: &WriteConfig, reports: &[Report]) -> Result<()> {
     let mut needed = reports.iter().flat_map(|report| &report.must_replace).peekable();
-    if needed.peek().is_none() || plan.ignores_stored_keys() {
+    if needed.peek().is_none() || config.ignores_stored_keys() {
         return Ok(());
     }
     let replaced: HashSet<_> =

@@ -15,10 +15,13 @@ use weir_table::TableSchema;
 use weir_timeline::{ErrorResponse, FileSlice, InstantTime, Marker, ServerClient};
 
 use super::Coordination;
-use crate::control::{Control, Grant, Listing, Lookup, News, SchemaMessage, Stamp};
+use crate::control::{
+    CommitProgress, Control, FileGroupListing, InstantGrant, Lookup, SchemaMessage, TableVersion,
+};
 use crate::router::GroupKey;
 
-/// For tasks in the coordinator's process. Their markers go to its server if it has one.
+/// Calls the coordinator from its own process. Markers still go through the timeline server, if it
+/// runs.
 #[derive(Debug)]
 pub(crate) struct Local {
     pub(crate) coordination: Arc<Coordination>,
@@ -27,7 +30,7 @@ pub(crate) struct Local {
 
 #[async_trait]
 impl Control for Local {
-    async fn instant(&self, checkpoint: u64) -> Result<Grant> {
+    async fn instant(&self, checkpoint: u64) -> Result<InstantGrant> {
         self.coordination.clone().instant(checkpoint).await
     }
 
@@ -39,16 +42,16 @@ impl Control for Local {
         Ok(self.coordination.slice(group).await)
     }
 
-    async fn groups(&self) -> Result<Listing> {
+    async fn groups(&self) -> Result<FileGroupListing> {
         Ok(self.coordination.groups().await)
     }
 
-    async fn follows(&self, stamp: Stamp) -> Result<bool> {
-        self.coordination.follows(stamp).await
+    async fn descends_from(&self, stamp: TableVersion) -> Result<bool> {
+        self.coordination.descends_from(stamp).await
     }
 
-    async fn news(&self, checkpoints: u64) -> Result<News> {
-        Ok(self.coordination.news(checkpoints))
+    async fn commit_progress(&self, checkpoints: u64) -> Result<CommitProgress> {
+        Ok(self.coordination.commit_progress(checkpoints))
     }
 
     async fn mark(&self, marker: Marker) -> Result<()> {
@@ -72,7 +75,7 @@ impl Control for Local {
     }
 }
 
-/// For tasks in other processes.
+/// Calls the coordinator from another process.
 #[derive(Debug)]
 pub(crate) struct Remote {
     client: ServerClient,
@@ -82,7 +85,7 @@ pub(crate) struct Remote {
 /// How often a busy task asks whether compaction is too far behind.
 const BACKLOG_POLL: Duration = Duration::from_millis(500);
 
-const ENLIST: &str = "/v1/weir/enlist";
+const REGISTER: &str = "/v1/weir/enlist";
 const ADMIT: &str = "/v1/weir/admit";
 const BACKLOG: &str = "/v1/weir/backlog";
 const EVOLVE_SCHEMA: &str = "/v1/weir/evolve-schema";
@@ -90,20 +93,20 @@ const INSTANT: &str = "/v1/weir/instant";
 const LOOK_UP: &str = "/v1/weir/look-up";
 const SLICE: &str = "/v1/weir/slice";
 const GROUPS: &str = "/v1/weir/groups";
-const FOLLOWS: &str = "/v1/weir/follows";
-const NEWS: &str = "/v1/weir/news";
+const DESCENDS_FROM: &str = "/v1/weir/follows";
+const COMMIT_PROGRESS: &str = "/v1/weir/news";
 
 impl Remote {
     /// Claims the number of a task or an assigner, which only one attempt can do.
     pub(crate) async fn join(client: ServerClient, number: usize) -> Result<Self> {
-        client.post::<()>(ENLIST, &[("number", number.to_string())]).await?;
+        client.post::<()>(REGISTER, &[("number", number.to_string())]).await?;
         Ok(Self { client, next_backlog_poll: Instant::now().into() })
     }
 }
 
 #[async_trait]
 impl Control for Remote {
-    async fn instant(&self, checkpoint: u64) -> Result<Grant> {
+    async fn instant(&self, checkpoint: u64) -> Result<InstantGrant> {
         self.client.post(INSTANT, &[("number", checkpoint.to_string())]).await
     }
 
@@ -115,16 +118,16 @@ impl Control for Remote {
         self.client.post_json(SLICE, group).await
     }
 
-    async fn groups(&self) -> Result<Listing> {
+    async fn groups(&self) -> Result<FileGroupListing> {
         self.client.post(GROUPS, &[]).await
     }
 
-    async fn follows(&self, stamp: Stamp) -> Result<bool> {
-        self.client.post_json(FOLLOWS, &stamp).await
+    async fn descends_from(&self, stamp: TableVersion) -> Result<bool> {
+        self.client.post_json(DESCENDS_FROM, &stamp).await
     }
 
-    async fn news(&self, checkpoints: u64) -> Result<News> {
-        self.client.post(NEWS, &[("number", checkpoints.to_string())]).await
+    async fn commit_progress(&self, checkpoints: u64) -> Result<CommitProgress> {
+        self.client.post(COMMIT_PROGRESS, &[("number", checkpoints.to_string())]).await
     }
 
     async fn mark(&self, marker: Marker) -> Result<()> {
@@ -156,11 +159,11 @@ struct Number {
     number: u64,
 }
 
-/// The server's side of [`Remote`], beside Hudi's marker routes.
+/// The routes that serve [`Remote`], beside Hudi's marker routes.
 pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
     type Shared = State<Arc<Coordination>>;
-    let enlist = async |State(shared): Shared, Query(task): Query<Number>| {
-        shared.enlist(task.number as usize).await.map(Json).map_err(ErrorResponse)
+    let register = async |State(shared): Shared, Query(task): Query<Number>| {
+        shared.register(task.number as usize).await.map(Json).map_err(ErrorResponse)
     };
     let admit = async |State(shared): Shared, Query(rows): Query<Number>| {
         shared.admit(rows.number as usize).await.map(Json).map_err(ErrorResponse)
@@ -173,25 +176,26 @@ pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
     };
     let slice =
         async |State(shared): Shared, Json(group): Json<GroupKey>| Json(shared.slice(&group).await);
-    let follows = async |State(shared): Shared, Json(stamp): Json<Stamp>| {
-        shared.follows(stamp).await.map(Json).map_err(ErrorResponse)
+    let descends_from = async |State(shared): Shared, Json(stamp): Json<TableVersion>| {
+        shared.descends_from(stamp).await.map(Json).map_err(ErrorResponse)
     };
-    let news =
-        async |State(shared): Shared, Query(asked): Query<Number>| Json(shared.news(asked.number));
+    let progress = async |State(shared): Shared, Query(asked): Query<Number>| {
+        Json(shared.commit_progress(asked.number))
+    };
     let evolve_schema = async |State(shared): Shared, Json(wanted): Json<SchemaMessage>| {
         let merged = wanted.parse().and_then(|wanted| shared.evolve_schema(&wanted));
         merged.map(|merged| Json(SchemaMessage::new(&merged))).map_err(ErrorResponse)
     };
     Router::new()
         .route(EVOLVE_SCHEMA, post(evolve_schema))
-        .route(ENLIST, post(enlist))
+        .route(REGISTER, post(register))
         .route(ADMIT, post(admit))
         .route(BACKLOG, post(async |State(shared): Shared| Json(shared.signals.pushes_back())))
         .route(INSTANT, post(instant))
         .route(LOOK_UP, post(look_up))
         .route(SLICE, post(slice))
         .route(GROUPS, post(async |State(shared): Shared| Json(shared.groups().await)))
-        .route(FOLLOWS, post(follows))
-        .route(NEWS, post(news))
+        .route(DESCENDS_FROM, post(descends_from))
+        .route(COMMIT_PROGRESS, post(progress))
         .with_state(coordination)
 }

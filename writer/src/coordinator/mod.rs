@@ -1,9 +1,9 @@
 //! The one part of a sink that opens instants, keeps markers and commits. It never touches rows.
 
-mod answers;
 mod checks;
 pub(crate) mod clients;
-mod figures;
+mod metrics;
+mod queries;
 pub(crate) mod running;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,8 +11,8 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use answers::Progress;
-use figures::Figures;
+use self::metrics::CoordinatorMetrics;
+use queries::CommitHistory;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::Instant;
 use weir_compaction::Signals;
@@ -23,59 +23,64 @@ use weir_timeline::{
     PreparedCommit,
 };
 
-use crate::control::Grant;
+use crate::config::WriteConfig;
+use crate::control::InstantGrant;
 use crate::failure::Failure;
-use crate::plan::Plan;
 use crate::rate::RateLimit;
 use crate::report::Report;
 use crate::{Handle, Stats};
 
-/// How often the owner shows that it is alive, and looks whether it is fenced.
-const PULSE: Duration = Duration::from_secs(5);
+/// How often the coordinator writes its heartbeat, and checks whether it has been fenced.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A host that never commits would otherwise make ever larger handles.
+/// How many checkpoints may wait for their commit. Without a limit, handles could grow without end.
 const UNCOMMITTED_MAX: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Coordination {
-    plan: Arc<Plan>,
-    /// The plan's, with what rows have added since. A commit may so have columns before their rows.
+    config: Arc<WriteConfig>,
+    /// The schema with all columns that rows have added. A commit may have a column before its
+    /// first rows.
     schema: parking_lot::Mutex<TableSchema>,
-    figures: Figures,
+    metrics: CoordinatorMetrics,
     storage: Storage,
     pub(crate) markers: Arc<MarkerStore>,
     pub(crate) signals: Arc<Signals>,
     rate_limit: Option<RateLimit>,
     pub(crate) failure: Failure,
-    /// Every error passes this on its way to the host.
+    /// Every error passes through this before the host sees it, so that a fenced run reports the
+    /// fencing.
     pub(crate) fence: Fence,
-    books: Mutex<Books>,
-    /// Tells that an instant was opened or prepared.
+    state: Mutex<CoordinatorState>,
+    /// Notified when an instant is opened or a checkpoint is prepared.
     advanced: Notify,
     stats: watch::Sender<Stats>,
-    progress: watch::Sender<Progress>,
-    /// Tasks, and then assigners.
+    progress: watch::Sender<CommitHistory>,
+    /// The number of write tasks and assigners. The assigners are numbered after the tasks.
     pub(crate) reporters: usize,
 }
 
 #[derive(Debug)]
-struct Books {
+struct CoordinatorState {
     committer: Committer,
     checkpoints: Checkpoints,
-    /// Prepared by this run and not yet committed, oldest first, each with its checkpoint.
+    /// The commits that this run has prepared but not completed, oldest first, with their
+    /// checkpoints.
     prepared: Vec<(PreparedCommit, Stats, u64)>,
-    /// The table's writes that the state index knows of, once it is recovered.
+    /// The number of the table's writes that the state index knows of. It is set during recovery.
     writes: Option<u64>,
-    /// As they will be once all that is prepared is committed.
+    /// The source positions as they will be once all prepared checkpoints are committed.
     positions: Positions,
     committed_through: InstantTime,
-    enlisted: BTreeSet<usize>,
-    /// Moves that an assigner has reported, and whose deletes a task has in a later checkpoint.
+    registered: BTreeSet<usize>,
+    /// Moves that an assigner has reported, but whose deletes a task will report in a later
+    /// checkpoint.
     uncounted_moves: u64,
 }
 
-impl Books {
-    /// The delete that a move leaves behind was no row of the input.
+impl CoordinatorState {
+    /// Sums the reports. The delete that a move makes in the old partition is not counted as an
+    /// input row.
     fn count(&mut self, reports: &[Report]) -> Stats {
         let mut stats = Stats::default();
         reports.iter().for_each(|report| stats += report.stats);
@@ -93,7 +98,7 @@ impl Books {
 /// The checkpoints that tasks are still writing.
 #[derive(Debug, Default)]
 struct Checkpoints {
-    /// The number of the first that is not prepared.
+    /// The number of the first checkpoint that is not prepared.
     next: u64,
     instants: BTreeMap<u64, InstantTime>,
 }
@@ -108,7 +113,7 @@ impl Checkpoints {
 
 impl Coordination {
     fn new(
-        plan: Arc<Plan>,
+        config: Arc<WriteConfig>,
         storage: Storage,
         markers: MarkerStore,
         committer: Committer,
@@ -116,29 +121,29 @@ impl Coordination {
         assigners: usize,
     ) -> Self {
         let fence = committer.fence();
-        let books = Books {
+        let state = CoordinatorState {
             committer,
             checkpoints: Checkpoints::default(),
             prepared: Vec::new(),
             writes: None,
             positions: Positions::new(),
             committed_through: InstantTime::default(),
-            enlisted: BTreeSet::new(),
+            registered: BTreeSet::new(),
             uncounted_moves: 0,
         };
         Self {
-            rate_limit: RateLimit::new(plan.settings.rate_limit),
-            schema: plan.schema.clone().into(),
-            figures: Figures::new(&storage),
+            rate_limit: RateLimit::new(config.settings.rate_limit),
+            schema: config.schema.clone().into(),
+            metrics: CoordinatorMetrics::new(&storage),
             progress: watch::Sender::default(),
-            reporters: plan.tasks + assigners,
-            plan,
+            reporters: config.tasks + assigners,
+            config,
             storage,
             markers: Arc::new(markers),
             signals,
             failure: Failure::default(),
             fence,
-            books: Mutex::new(books),
+            state: Mutex::new(state),
             advanced: Notify::new(),
             stats: watch::Sender::default(),
         }
@@ -146,43 +151,43 @@ impl Coordination {
 
     /// Commits the host's restored handles, and only then aborts the other pending writes.
     async fn recover(&self, restored: Vec<Handle>) -> Result<Positions> {
-        let books = &mut *self.books.lock().await;
-        self.check_table(books)?;
+        let state = &mut *self.state.lock().await;
+        self.check_table(state)?;
         let commits = restored.into_iter().flat_map(|handle| handle.commits);
         for commit in
             commits.map(|commit| (commit.instant, commit)).collect::<BTreeMap<_, _>>().values()
         {
-            self.commit_one(books, commit).await?;
+            self.commit_one(state, commit).await?;
         }
-        books.committer.abort_pending().await?;
-        books.committer.retain(self.plan.settings.retention()).await?;
-        self.figures.last_commit.set(books.committer.last_commit_age());
-        let view = books.committer.view();
-        if self.plan.table.has_state_index() {
+        state.committer.abort_pending().await?;
+        state.committer.retain(self.config.settings.retention()).await?;
+        self.metrics.last_commit.set(state.committer.last_commit_age());
+        let view = state.committer.view();
+        if self.config.table.has_state_index() {
             let last = view.commits().iter().max_by_key(|(_, completed)| **completed);
             self.progress.send_modify(|it| it.note(0, last.map(|(instant, _)| *instant), view));
-            books.writes = Some(view.totals().writes);
+            state.writes = Some(view.totals().writes);
         }
-        books.positions = view.positions().clone();
-        Ok(books.positions.clone())
+        state.positions = view.positions().clone();
+        Ok(state.positions.clone())
     }
 
-    fn check_table(&self, books: &Books) -> Result<()> {
-        checks::check_table(&self.plan, &self.schema.lock(), &self.storage, &books.committer)?;
-        books.writes.map_or(Ok(()), |known| {
-            checks::check_writes(known, &self.storage, books.committer.view())
+    fn check_table(&self, state: &CoordinatorState) -> Result<()> {
+        checks::check_table(&self.config, &self.schema.lock(), &self.storage, &state.committer)?;
+        state.writes.map_or(Ok(()), |known| {
+            checks::check_writes(known, &self.storage, state.committer.view())
         })
     }
 
-    fn count_committed(&self, books: &Books) {
+    fn count_committed(&self, state: &CoordinatorState) {
         let committed =
-            books.prepared.first().map_or(books.checkpoints.next, |(.., checkpoint)| *checkpoint);
+            state.prepared.first().map_or(state.checkpoints.next, |(.., checkpoint)| *checkpoint);
         self.progress.send_modify(|progress| progress.committed = committed);
     }
 
     /// Merges `wanted` into the schema of the next commit, and returns the result.
     pub(crate) fn evolve_schema(&self, wanted: &TableSchema) -> Result<TableSchema> {
-        let (mut schema, fixed) = (self.schema.lock(), self.plan.table.fixed_columns());
+        let (mut schema, fixed) = (self.schema.lock(), self.config.table.fixed_columns());
         if let Some((merged, changes)) = schema.widened(wanted.arrow().fields(), &fixed)? {
             tracing::info!("the schema changes: {}", changes.join(", "));
             *schema = merged;
@@ -190,10 +195,11 @@ impl Coordination {
         Ok(schema.clone())
     }
 
-    pub(crate) async fn enlist(&self, task: usize) -> Result<()> {
+    pub(crate) async fn register(&self, task: usize) -> Result<()> {
         self.failure.check()?;
-        if !self.books.lock().await.enlisted.insert(task) {
-            // The rows that its first attempt held are gone, so no checkpoint could be whole.
+        if !self.state.lock().await.registered.insert(task) {
+            // The rows that the first attempt had buffered are lost, so no later checkpoint could
+            // be complete.
             let error = error!(
                 InvalidOptions,
                 "write task {task} was opened twice. After a task fails, open the coordinator again"
@@ -208,63 +214,65 @@ impl Coordination {
         let Some(limit) = &self.rate_limit else { return self.failure.check() };
         self.failure
             .or(async {
-                let _stall = Stall::begin(&self.figures.rate_stalls);
+                let _stall = Stall::begin(&self.metrics.rate_stalls);
                 limit.admit(rows).await;
                 Ok(())
             })
             .await
     }
 
-    pub(crate) async fn instant(self: Arc<Self>, checkpoint: u64) -> Result<Grant> {
+    pub(crate) async fn instant(self: Arc<Self>, checkpoint: u64) -> Result<InstantGrant> {
         let turn = async {
             loop {
                 let advanced = self.advanced.notified();
-                if self.books.lock().await.checkpoints.may_open(checkpoint) {
+                if self.state.lock().await.checkpoints.may_open(checkpoint) {
                     return Ok(());
                 }
                 advanced.await;
             }
         };
         self.failure.or(turn).await?;
-        // On its own task, so that no cancelled caller leaves a decision half made.
+        // This runs on its own task, so that a cancelled caller cannot leave the instant half
+        // opened.
         let opening = self.storage.io().clone().spawn(async move {
-            let books = &mut *self.books.lock().await;
+            let state = &mut *self.state.lock().await;
             let instant =
-                self.open(books, checkpoint).await.map_err(|error| self.failure.set(error))?;
-            Ok(Grant { instant, committed_through: books.committed_through })
+                self.open(state, checkpoint).await.map_err(|error| self.failure.set(error))?;
+            Ok(InstantGrant { instant, committed_through: state.committed_through })
         });
         opening.await.map_err(Error::internal)?
     }
 
-    async fn open(&self, books: &mut Books, checkpoint: u64) -> Result<InstantTime> {
+    async fn open(&self, state: &mut CoordinatorState, checkpoint: u64) -> Result<InstantTime> {
         self.failure.check()?;
-        if let Some(instant) = books.checkpoints.instants.get(&checkpoint) {
+        if let Some(instant) = state.checkpoints.instants.get(&checkpoint) {
             return Ok(*instant);
         }
-        if checkpoint < books.checkpoints.next {
+        if checkpoint < state.checkpoints.next {
             fail!(
                 InvalidOptions,
                 "a task wrote to checkpoint {checkpoint}, which is already prepared"
             );
         }
-        books.committer.refresh().await?;
-        self.check_table(books)?;
-        let instant = books.committer.open_instant(self.plan.overwrites()).await?;
-        books.checkpoints.instants.insert(checkpoint, instant);
+        state.committer.refresh().await?;
+        self.check_table(state)?;
+        let instant = state.committer.open_instant(self.config.overwrites()).await?;
+        state.checkpoints.instants.insert(checkpoint, instant);
         self.advanced.notify_waiters();
         Ok(instant)
     }
 
-    /// Gathers the tasks' files of the next checkpoint. If `is_kept`, the host may restore it.
+    /// Prepares the next checkpoint from its reports. If `is_restorable`, the decision log records
+    /// that, so that a later run can commit the handle.
     pub(crate) async fn prepare(
         &self,
         reports: Vec<Report>,
         mut positions: Positions,
-        is_kept: bool,
+        is_restorable: bool,
     ) -> Result<Handle> {
-        let books = &mut *self.books.lock().await;
+        let state = &mut *self.state.lock().await;
         self.failure.check()?;
-        let checkpoint = books.checkpoints.next;
+        let checkpoint = state.checkpoints.next;
         let mut tasks: Vec<_> =
             reports.iter().map(|report| (report.checkpoint, report.task)).collect();
         tasks.sort_unstable();
@@ -275,18 +283,18 @@ impl Coordination {
                 self.reporters
             );
         }
-        checks::check_replaced(&self.plan, &reports)?;
-        let stats = books.count(&reports);
-        let stored = |source: &str| books.positions.get(source).map_or("", String::as_str);
+        checks::check_replaced(&self.config, &reports)?;
+        let stats = state.count(&reports);
+        let stored = |source: &str| state.positions.get(source).map_or("", String::as_str);
         positions.retain(|source, position| stored(source) != position);
-        if !positions.is_empty() || books.checkpoints.instants.contains_key(&checkpoint) {
-            if books.prepared.len() >= UNCOMMITTED_MAX {
+        if !positions.is_empty() || state.checkpoints.instants.contains_key(&checkpoint) {
+            if state.prepared.len() >= UNCOMMITTED_MAX {
                 fail!(
                     InvalidOptions,
                     "{UNCOMMITTED_MAX} checkpoints are prepared, and none was committed. Commit them"
                 );
             }
-            let instant = self.open(books, checkpoint).await?;
+            let instant = self.open(state, checkpoint).await?;
             if reports.iter().any(|report| report.instant.is_some_and(|written| written != instant))
             {
                 fail!(
@@ -294,43 +302,45 @@ impl Coordination {
                     "a report of checkpoint {checkpoint} comes from a task of another coordinator"
                 );
             }
-            if is_kept {
-                books.committer.prepare(instant).await?;
+            if is_restorable {
+                state.committer.prepare(instant).await?;
             }
-            books.positions.extend(positions.clone());
-            books.positions.retain(|_, position| !position.is_empty());
-            let first_commit = books.committer.view().first_commit();
-            let (buckets, is_sorted) = (self.plan.table.buckets, self.plan.table.has_state_index());
+            state.positions.extend(positions.clone());
+            state.positions.retain(|_, position| !position.is_empty());
+            let first_commit = state.committer.view().first_commit();
+            let (buckets, is_sorted) =
+                (self.config.table.buckets, self.config.table.has_state_index());
             let note =
                 CommitNote { positions, buckets, first_commit, is_sorted, ..CommitNote::default() };
             let files = reports.into_iter().flat_map(|report| report.files).collect();
             let schema = self.schema.lock().clone();
             let mut metadata =
-                CommitMetadata::new(self.plan.operation(), &schema.avro(), &note, files);
+                CommitMetadata::new(self.config.operation(), &schema.avro(), &note, files);
             metadata.set_field_ids(schema.field_ids());
             let commit = PreparedCommit { instant, metadata };
             // A host must not get a handle that can never be committed.
-            books.committer.check_base_files(&commit).await?;
-            books.prepared.push((commit, Stats { commits: 1, ..stats }, checkpoint));
+            state.committer.check_base_files(&commit).await?;
+            state.prepared.push((commit, Stats { commits: 1, ..stats }, checkpoint));
         } else {
-            // Rows that an assigner has dropped, and that so make no commit.
+            // No commit is made, but the rows that an assigner has dropped still count.
             self.stats.send_modify(|total| *total += stats);
         }
-        books.checkpoints.instants.remove(&checkpoint);
-        books.checkpoints.next += 1;
-        self.count_committed(books);
+        state.checkpoints.instants.remove(&checkpoint);
+        state.checkpoints.next += 1;
+        self.count_committed(state);
         self.advanced.notify_waiters();
-        Ok(Handle { commits: books.prepared.iter().map(|(commit, ..)| commit.clone()).collect() })
+        Ok(Handle { commits: state.prepared.iter().map(|(commit, ..)| commit.clone()).collect() })
     }
 
     pub(crate) async fn commit(&self, handle: Handle) -> Result<()> {
-        let books = &mut *self.books.lock().await;
+        let state = &mut *self.state.lock().await;
         self.failure.check()?;
         for commit in &handle.commits {
-            let is_own = books.prepared.iter().any(|(own, ..)| own.instant == commit.instant);
-            match self.commit_one(books, commit).await {
+            let is_own = state.prepared.iter().any(|(own, ..)| own.instant == commit.instant);
+            match self.commit_one(state, commit).await {
                 Ok(()) => {}
-                // A stale handle is the caller's mistake, and harms nothing that this run wrote.
+                // A stale handle is the caller's mistake. It does not affect this run's writes, so
+                // the sink goes on.
                 Err(error) if !is_own && error.kind() == ErrorKind::Conflict => return Err(error),
                 Err(error) => return Err(self.failure.set(error)),
             }
@@ -338,9 +348,13 @@ impl Coordination {
         Ok(())
     }
 
-    async fn commit_one(&self, books: &mut Books, commit: &PreparedCommit) -> Result<()> {
-        let (committer, started) = (&mut books.committer, Instant::now());
-        let own = books.prepared.iter().position(|(own, ..)| own.instant == commit.instant);
+    async fn commit_one(
+        &self,
+        state: &mut CoordinatorState,
+        commit: &PreparedCommit,
+    ) -> Result<()> {
+        let (committer, started) = (&mut state.committer, Instant::now());
+        let own = state.prepared.iter().position(|(own, ..)| own.instant == commit.instant);
         if !committer.is_committed(commit.instant).await? {
             committer.refresh().await?;
         }
@@ -350,9 +364,9 @@ impl Coordination {
                 committer.check_files(commit).await?;
             }
             let checked = self
-                .check_table(books)
-                .and_then(|()| checks::check_files(&self.plan, books.committer.view(), commit));
-            let committer = &mut books.committer;
+                .check_table(state)
+                .and_then(|()| checks::check_files(&self.config, state.committer.view(), commit));
+            let committer = &mut state.committer;
             if let Err(conflict) = checked {
                 committer.check_not_fenced().await?;
                 return Err(conflict);
@@ -361,42 +375,45 @@ impl Coordination {
             let schema = self.schema.lock().clone();
             commit.metadata.set_schema(schema.avro());
             commit.metadata.set_field_ids(schema.field_ids());
-            // A table that Java or an earlier weir made may lack some.
+            // A table that Java Hudi created, or one of format 1, may lack some of the index's
+            // properties.
             let mut properties = committer.properties().clone();
-            self.plan.table.record_index(&mut properties);
+            self.config.table.record_index(&mut properties);
             committer.set_properties(properties).await?;
             committer.commit(&commit).await?;
             tracing::debug!("committed {}", commit.instant);
             self.signals.committed(committer.view().totals().log_bytes);
         }
         if let Some(own) = own {
-            let (_, stats, checkpoint) = books.prepared.remove(own);
-            if let Some(writes) = &mut books.writes {
+            let (_, stats, checkpoint) = state.prepared.remove(own);
+            if let Some(writes) = &mut state.writes {
                 *writes += 1;
-                let view = books.committer.view();
-                // Another writer's commit may have come in between, which the index lacks.
+                let view = state.committer.view();
+                // If another writer has committed in between, the index lacks its keys and must not
+                // be saved.
                 let instant = Some(commit.instant).filter(|_| view.totals().writes == *writes);
                 self.progress.send_modify(|it| it.note(checkpoint + 1, instant, view));
             }
-            self.count_committed(books);
-            books.committed_through = commit.instant;
+            self.count_committed(state);
+            state.committed_through = commit.instant;
             self.markers.forget(commit.instant);
-            self.figures.committed(&stats, started.elapsed());
+            self.metrics.committed(&stats, started.elapsed());
             self.stats.send_modify(|total| *total += stats);
         }
         Ok(())
     }
 
-    /// Runs until the sink stops. Safety does not depend on it, so a failed pulse is only logged.
+    /// Writes heartbeats until the sink stops. Safety does not depend on them, so a failure is only
+    /// logged.
     async fn keep_alive(self: Arc<Self>) {
         let pause = || async {
-            tokio::time::sleep(PULSE).await;
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
             Ok(())
         };
         while self.failure.or(pause()).await.is_ok() {
-            let books = self.books.lock().await;
-            let outcome = match books.committer.check_not_fenced().await {
-                Ok(()) if self.failure.check().is_ok() => books.committer.pulse().await,
+            let state = self.state.lock().await;
+            let outcome = match state.committer.check_not_fenced().await {
+                Ok(()) if self.failure.check().is_ok() => state.committer.pulse().await,
                 other => other,
             };
             match self.fence.explained(ready(outcome)).await {
@@ -407,9 +424,9 @@ impl Coordination {
         }
     }
 
-    /// Rolls back what is not prepared, and lets the table go. The tasks have stopped.
+    /// Rolls back what is not prepared, and releases the table. The tasks must have stopped.
     pub(crate) async fn release(&self, creates_table: bool) -> Result<()> {
-        let committer = &mut self.books.lock().await.committer;
+        let committer = &mut self.state.lock().await.committer;
         let mut outcome = if creates_table { committer.create_table().await } else { Ok(()) };
         outcome = outcome.and(committer.release().await);
         outcome = self.fence.explained(ready(outcome)).await;

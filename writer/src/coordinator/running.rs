@@ -1,4 +1,4 @@
-//! A coordinator from its start to its end: with its server, and its queues of checkpoints.
+//! Starts and stops a coordinator, with its timeline server, table services and checkpoint queues.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +13,9 @@ use weir_timeline::{
 };
 
 use super::{Coordination, clients};
+use crate::config::{ResolvedTable, WriteConfig};
 use crate::failure::{Failure, StopOnDrop};
-use crate::pending::{Pending, Queue};
-use crate::plan::{Plan, ResolvedTable};
+use crate::pending::{Pending, SerialQueue};
 use crate::report::Report;
 use crate::{Handle, Stats};
 
@@ -23,27 +23,28 @@ use crate::{Handle, Stats};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wiring {
     OneProcess,
-    /// The tasks are elsewhere.
+    /// The write tasks run in other processes.
     Parts,
-    /// The services too.
-    Cluster,
+    /// The write tasks and the table services run in other processes.
+    Distributed,
 }
 
 #[derive(Debug)]
-pub(crate) struct Running {
+pub(crate) struct RunningCoordinator {
     pub(crate) coordination: Arc<Coordination>,
-    /// Where the sources stood when the table was opened.
+    /// The source positions when the table was opened.
     pub(crate) positions: Positions,
     port: Option<(ServerPort, Arc<dyn Ids>)>,
     server: Option<TimelineServer>,
     services: Option<Background>,
-    prepares: Queue,
-    commits: Queue,
+    prepares: SerialQueue,
+    commits: SerialQueue,
     _stop: StopOnDrop,
 }
 
-impl Running {
-    /// Takes the table over and recovers it. A cluster has yet to call [`Self::serve`].
+impl RunningCoordinator {
+    /// Takes the table over and recovers it. Under [`Wiring::Distributed`], call [`Self::serve`]
+    /// next.
     pub(crate) async fn start(
         resolved: ResolvedTable,
         claim: Claim,
@@ -52,8 +53,8 @@ impl Running {
         wiring: Wiring,
     ) -> Result<Self> {
         let has_remote_tasks = wiring != Wiring::OneProcess;
-        let ResolvedTable { plan, properties, view } = resolved;
-        let (context, settings) = (claim.context().clone(), &plan.settings);
+        let ResolvedTable { config, properties, view } = resolved;
+        let (context, settings) = (claim.context().clone(), &config.settings);
         let storage = context.storage.clone();
         let default_type =
             if storage.is_local() { MarkersType::Direct } else { MarkersType::TimelineServerBased };
@@ -67,7 +68,8 @@ impl Running {
         } else {
             MarkerStore::direct(storage.clone())
         };
-        // Before the take-over, so that a port in use leaves the owner alone.
+        // The port is bound before the take-over, so that a port in use does not fence the current
+        // owner.
         let has_server = has_remote_tasks || is_batched && settings.has_server;
         let port = if has_server {
             Some(ServerPort::bind(settings.server_host.as_deref(), settings.server_port).await?)
@@ -77,28 +79,28 @@ impl Running {
         let committer = Committer::take_over(claim, properties, view).await?;
         let signals = Signals::new(services.as_ref(), &storage);
         let coordination = Arc::new(Coordination::new(
-            plan.clone(),
+            config.clone(),
             storage.clone(),
             markers,
             committer,
             signals.clone(),
-            if has_remote_tasks { plan.assigners() } else { plan.assigners().min(1) },
+            if has_remote_tasks { config.assigners() } else { config.assigners().min(1) },
         ));
         let mut running = Self {
             positions: Positions::new(),
             port: port.map(|port| (port, context.ids.clone())),
             server: None,
             services: None,
-            prepares: Queue::start(storage.io()),
-            commits: Queue::start(storage.io()),
+            prepares: SerialQueue::start(storage.io()),
+            commits: SerialQueue::start(storage.io()),
             _stop: StopOnDrop(coordination.failure.clone()),
             coordination: coordination.clone(),
         };
         running.positions = match coordination.recover(restored).await {
             Ok(positions) => positions,
-            Err(error) => return Err(running.give_up(error).await),
+            Err(error) => return Err(running.abort_because(error).await),
         };
-        if wiring != Wiring::Cluster {
+        if wiring != Wiring::Distributed {
             running.serve(Router::new());
             running.services = services.map(|services| {
                 Background::start(context, services, signals, Some(coordination.fence.clone()))
@@ -108,7 +110,7 @@ impl Running {
         Ok(running)
     }
 
-    /// Starts the server, if there is to be one, with these routes beside the tasks'.
+    /// Starts the timeline server if one is needed, with `more` routes beside those for the tasks.
     pub(crate) fn serve(&mut self, more: Router) {
         let routes = clients::routes(self.coordination.clone()).merge(more);
         self.server = self.port.take().map(|(port, ids)| {
@@ -116,8 +118,8 @@ impl Running {
         });
     }
 
-    pub(crate) fn plan(&self) -> &Arc<Plan> {
-        &self.coordination.plan
+    pub(crate) fn config(&self) -> &Arc<WriteConfig> {
+        &self.coordination.config
     }
 
     pub(crate) fn storage(&self) -> &Storage {
@@ -141,15 +143,15 @@ impl Running {
         &self,
         reports: impl Future<Output = Result<Vec<Report>>> + Send + 'static,
         positions: Positions,
-        is_kept: bool,
+        is_restorable: bool,
     ) -> Pending<Handle> {
         let coordination = self.coordination.clone();
         let flushing = coordination.signals.flushing();
         self.prepares.push(async move {
-            let _services_yield = flushing;
+            let _flushing = flushing;
             let prepared = async {
                 coordination
-                    .prepare(coordination.failure.or(reports).await?, positions, is_kept)
+                    .prepare(coordination.failure.or(reports).await?, positions, is_restorable)
                     .await
             };
             let prepared = prepared.map_err(|error| coordination.failure.set(error));
@@ -175,8 +177,8 @@ impl Running {
         self.failure().check()
     }
 
-    /// Lets the table go after a run without a fault, and makes the services' last pass unless
-    /// `cut_short` completes first. The tasks have stopped.
+    /// Releases the table after a successful run, and makes a final pass of the table services
+    /// unless `cut_short` completes first. The tasks must have stopped.
     pub(crate) async fn close(mut self, cut_short: impl Future<Output = ()>) -> Result<Stats> {
         self.failure().stop();
         self.coordination.release(true).await?;
@@ -190,19 +192,22 @@ impl Running {
         Ok(self.stats())
     }
 
-    /// Lets the table go, without the rows that are not prepared. The tasks have stopped.
+    /// Rolls back the rows that are not prepared, and releases the table. The tasks must have
+    /// stopped.
     pub(crate) async fn abort(mut self) -> Result<Stats> {
         self.services = None;
         self.failure().stop();
-        let _has_just_been_stopped = self.settle().await;
+        // This returns the error that `stop` has just set.
+        let _ = self.settle().await;
         self.coordination.release(false).await.map(|()| self.stats())
     }
 
-    /// Aborts because of `error`, which is the one to report unless the run has been replaced.
-    pub(crate) async fn give_up(self, error: Error) -> Error {
+    /// Aborts because of `error`, and returns it. If the run turns out to be fenced, returns that
+    /// instead.
+    pub(crate) async fn abort_because(self, error: Error) -> Error {
         match self.abort().await {
             Err(fenced) if fenced.kind() == ErrorKind::Fenced => return fenced,
-            Err(also) => tracing::debug!("the next run tidies up: {also}"),
+            Err(also) => tracing::debug!("the abort failed, so the next run cleans up: {also}"),
             Ok(_) => {}
         }
         error

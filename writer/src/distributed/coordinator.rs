@@ -8,7 +8,7 @@ use weir_table::TableConfig;
 use super::state::{CommitterState, FlinkPosition};
 use super::tracker::{self, CheckpointTracker};
 use crate::SinkBuilder;
-use crate::coordinator::running::{Running, Wiring};
+use crate::coordinator::running::{RunningCoordinator, Wiring};
 use crate::parts::Ticket;
 
 /// How the host starts a job, and how it has laid the job out.
@@ -26,7 +26,7 @@ pub struct JobStart {
 /// Owns the table, prepares checkpoints from the subtasks' reports, and makes the commits.
 #[derive(Debug)]
 pub struct CheckpointCoordinator {
-    running: Running,
+    running: RunningCoordinator,
     tracker: Arc<CheckpointTracker>,
     ticket: Ticket,
 }
@@ -48,15 +48,15 @@ impl CheckpointCoordinator {
 
         // The checks run before the current owner is fenced, and again once nobody else can commit.
         let dry_run = builder.dry_run().await?;
-        start.check_layout(&dry_run.plan.table)?;
+        start.check_layout(&dry_run.config.table)?;
         start.check(restored.as_ref(), &FlinkPosition::read(dry_run.positions())?, false)?;
-        let mut running = builder.start(Wiring::Cluster).await?;
+        let mut running = builder.start(Wiring::Distributed).await?;
         let checked = FlinkPosition::read(Some(&running.positions)).and_then(|position| {
             start.check(restored.as_ref(), &position, true).map(|()| position.sequence)
         });
         let first = match checked {
             Ok(sequence) => CommitterState { job, sequence, commits: Vec::new() },
-            Err(error) => return Err(running.give_up(error).await),
+            Err(error) => return Err(running.abort_because(error).await),
         };
         let coordination = running.coordination.clone();
         let tracker = Arc::new(CheckpointTracker::new(
@@ -141,7 +141,7 @@ impl JobStart {
                 fail!(
                     InvalidOptions,
                     "this job has committed rows, and has been restarted with no checkpoint, so it \
-                     would write them again. Submit it anew if that is wanted"
+                     would write them again. If you want that, submit the job again"
                 );
             }
             return Ok(());

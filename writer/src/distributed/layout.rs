@@ -9,8 +9,8 @@ use weir_storage::Result;
 use weir_table::TableConfig;
 use weir_table::options::{MemoryType, TASK_BYTES_MIN, WORKER_BYTES_MIN};
 
+use crate::config::WriteConfig;
 use crate::parts::Ticket;
-use crate::plan::Plan;
 use crate::{Sink, memory};
 
 /// The least memory of an assigner, which is about the index's share of the smallest task.
@@ -79,23 +79,23 @@ impl JobLayout {
     pub async fn of(options: &BTreeMap<String, String>, schema: SchemaRef) -> Result<Self> {
         let builder = Sink::builder("memory:///table").store(Arc::new(InMemory::new()));
         let builder = options.iter().fold(builder, |it, (key, value)| it.option(key, value));
-        let plan = builder.schema(schema).dry_run().await?.plan;
-        let Plan { settings, table, tasks, .. } = &*plan;
+        let config = builder.schema(schema).dry_run().await?.config;
+        let WriteConfig { settings, table, tasks, .. } = &*config;
         let sizes = memory::size_job(settings, usize::MAX / 2);
         let task_bytes = sizes.tasks.bytes;
         let index_bytes =
             |task| if table.has_state_index() { memory::index_bytes(task) } else { 0 };
         let size =
             |parallelism, min_bytes, max_bytes| OperatorSize { parallelism, min_bytes, max_bytes };
-        let shard_bytes = tasks * index_bytes(task_bytes) / plan.assigners().max(1);
+        let shard_bytes = tasks * index_bytes(task_bytes) / config.assigners().max(1);
         Ok(Self {
-            assigners: size(plan.assigners(), INDEX_BYTES_MIN, INDEX_BYTES_MIN.max(shard_bytes)),
+            assigners: size(config.assigners(), INDEX_BYTES_MIN, INDEX_BYTES_MIN.max(shard_bytes)),
             write_tasks: size(
                 *tasks,
                 TASK_BYTES_MIN - index_bytes(TASK_BYTES_MIN),
                 task_bytes - index_bytes(task_bytes),
             ),
-            service_workers: match plan.has_workers() {
+            service_workers: match config.has_workers() {
                 true => size(sizes.workers.count, WORKER_BYTES_MIN, sizes.workers.bytes),
                 false => size(settings.has_services.into(), 0, 0),
             },
@@ -106,13 +106,13 @@ impl JobLayout {
 }
 
 /// The value of `write.task.max.size` under which one assigner uses `own_bytes`.
-pub(super) fn task_bytes_for_assigner(plan: &Plan, own_bytes: usize) -> usize {
-    largest(own_bytes * plan.assigners() / plan.tasks, memory::index_bytes)
+pub(super) fn task_bytes_for_assigner(config: &WriteConfig, own_bytes: usize) -> usize {
+    largest(own_bytes * config.assigners() / config.tasks, memory::index_bytes)
 }
 
 /// The value of `write.task.max.size` under which one write task, without the index, uses `own_bytes`.
-pub(super) fn task_bytes_for_writer(plan: &Plan, own_bytes: usize) -> usize {
-    if plan.table.has_state_index() { largest(own_bytes, beside_index) } else { own_bytes }
+pub(super) fn task_bytes_for_writer(config: &WriteConfig, own_bytes: usize) -> usize {
+    if config.table.has_state_index() { largest(own_bytes, beside_index) } else { own_bytes }
 }
 
 fn beside_index(task_bytes: usize) -> usize {

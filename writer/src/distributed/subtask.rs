@@ -11,7 +11,7 @@ use super::layout;
 use super::protocol::{BOUNDARIES, PREPARED, REPORT, ReportMessage};
 use crate::failure::Failure;
 use crate::parts::{Assigner, Keyed, Report, Task, Ticket};
-use crate::pending::Queue;
+use crate::pending::SerialQueue;
 
 #[derive(Debug)]
 enum Stage {
@@ -28,7 +28,7 @@ pub struct Subtask {
     /// The number of checkpoints that this subtask has ended.
     checkpoints: u64,
     has_input_ended: bool,
-    reports: Queue,
+    reports: SerialQueue,
     failure: Failure,
 }
 
@@ -36,7 +36,8 @@ impl Subtask {
     /// Joins the job as the assigner with this number, and bootstraps its shard of the index.
     pub async fn open_assigner(ticket: &Ticket, number: usize, host: Host) -> Result<Self> {
         let mut ticket = host.adapt(ticket);
-        ticket.0.sizes.bytes = layout::task_bytes_for_assigner(&*ticket.plan()?, host.memory_bytes);
+        ticket.0.sizes.bytes =
+            layout::task_bytes_for_assigner(&*ticket.config()?, host.memory_bytes);
         let mut builder = Assigner::builder(&ticket, number);
         builder.environment = host.environment.clone();
         Self::new(Stage::Assign(builder.open().await?.into()), &ticket, &host)
@@ -45,7 +46,7 @@ impl Subtask {
     /// Joins the job as the write task with this number.
     pub async fn open_write_task(ticket: &Ticket, number: usize, host: Host) -> Result<Self> {
         let mut ticket = host.adapt(ticket);
-        ticket.0.sizes.bytes = layout::task_bytes_for_writer(&*ticket.plan()?, host.memory_bytes);
+        ticket.0.sizes.bytes = layout::task_bytes_for_writer(&*ticket.config()?, host.memory_bytes);
         let mut builder = Task::builder(&ticket, number);
         builder.environment = host.environment.clone();
         Self::new(Stage::Write(builder.open().await?.into()), &ticket, &host)
@@ -53,7 +54,7 @@ impl Subtask {
 
     fn new(stage: Stage, ticket: &Ticket, host: &Host) -> Result<Self> {
         let (storage, coordinator) = ticket.connect(&host.environment)?;
-        let (reports, failure) = (Queue::start(storage.io()), Failure::default());
+        let (reports, failure) = (SerialQueue::start(storage.io()), Failure::default());
         Ok(Self { stage, coordinator, checkpoints: 0, has_input_ended: false, reports, failure })
     }
 

@@ -111,7 +111,7 @@ impl CheckpointTracker {
                 .iter()
                 .any(|boundary| *boundary == CheckpointBoundary::Late || *boundary != boundaries[0])
             {
-                self.coordination.note_ragged(checkpoint + 1);
+                self.coordination.note_unaligned(checkpoint + 1);
             }
             let CommitterState { job, sequence, .. } = state.covering(checkpoint);
             let (job, mut sequence, mut positions) = (job.clone(), *sequence, Positions::new());

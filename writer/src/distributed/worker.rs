@@ -32,14 +32,15 @@ impl ServiceWorker {
     /// Starts the worker with this number. Call it within a tokio runtime.
     pub fn start(ticket: &Ticket, number: usize, host: Host) -> Result<Self> {
         let ticket = host.adapt(ticket);
-        let (plan, (storage, coordinator)) = (ticket.plan()?, ticket.connect(&host.environment)?);
-        let count = if plan.has_workers() {
-            memory::size_workers(&plan.settings, usize::MAX).count
+        let (config, (storage, coordinator)) =
+            (ticket.config()?, ticket.connect(&host.environment)?);
+        let count = if config.has_workers() {
+            memory::size_workers(&config.settings, usize::MAX).count
         } else {
             1
         };
         let mut settings =
-            Settings::new(&plan.settings, (1, host.memory_bytes.max(WORKER_BYTES_MIN)), None);
+            Settings::new(&config.settings, (1, host.memory_bytes.max(WORKER_BYTES_MIN)), None);
         settings.share = (number, count);
         settings.bytes_per_second = settings.bytes_per_second.div_ceil(count as u64);
         let context = host.environment.table_context(storage);

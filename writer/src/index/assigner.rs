@@ -1,4 +1,4 @@
-//! The part of a sink that has the index: it places rows, and keeps the index between runs.
+//! The assigner, which finds each row's file group in the index, and saves the index between runs.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -16,48 +16,49 @@ use weir_storage::{Error, Result};
 use weir_table::{GROUP, KEY, batch_bytes};
 
 use super::folder::Manifest;
-use super::place::{Held, Placing, with_group_keys};
-use super::{Index, Setting};
-use crate::control::Stamp;
+use super::place::{HeldRows, Placing, with_group_keys};
+use super::{Index, IndexSetup};
+use crate::config::WriteConfig;
+use crate::control::TableVersion;
 use crate::flushes::FlushGuard;
-use crate::plan::Plan;
 use crate::report::Report;
 use crate::router::Routed;
 
-/// How often the index is kept, which bounds what a restart after a crash has to read.
-const KEEP_PAUSE: Duration = Duration::from_secs(30);
-const ASK_PAUSE: Duration = Duration::from_secs(1);
+/// How often the index is saved. This bounds what a restart after a crash has to read.
+const SAVE_INTERVAL: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const HELD_KEYS_MAX: usize = 4096;
-/// What rows take in a file of what they take in memory, until the table can tell.
+/// The assumed ratio of a row's size in a file to its size in memory, until the table has files to
+/// measure.
 const STORED_SHARE: f64 = 0.25;
 
 pub(crate) struct Assigner {
-    setting: Setting,
+    setup: IndexSetup,
     index: Index,
-    held: Held,
+    held: HeldRows,
     report: Report,
     has_rows: bool,
     replaced_through: u32,
     row_bytes: Option<f64>,
-    /// The state after this many checkpoints, which waits for their commit.
-    set_aside: Option<(u64, Manifest)>,
-    next_keep: Instant,
-    next_ask: Instant,
-    /// Each checkpoint that may not be committed, with when it first touched an entry.
+    /// A snapshot that waits for a commit, with the number of checkpoints that it includes.
+    snapshot: Option<(u64, Manifest)>,
+    next_save: Instant,
+    next_poll: Instant,
+    /// Each checkpoint that may not be committed yet, with the time when it first changed an entry.
     uncommitted: VecDeque<(u64, u32)>,
-    /// Holds compaction back until this checkpoint is committed.
+    /// Pauses the index's compaction until this checkpoint is committed.
     flushing: Option<(u64, FlushGuard)>,
     now: u32,
 }
 
 impl Assigner {
-    /// Loads the index, on the `lent` runtime or on threads of its own.
-    pub(crate) async fn open(setting: Setting, lent: Option<Handle>) -> Result<Self> {
-        let plan = setting.context.plan.clone();
+    /// Loads the index, on the host's `runtime` or on threads of its own.
+    pub(crate) async fn open(setup: IndexSetup, runtime: Option<Handle>) -> Result<Self> {
+        let config = setup.context.config.clone();
         let (threads, mut opening) =
-            (Threads::start(lent, plan.loaders(), "weir-index")?, JoinSet::new());
-        let failure = setting.context.failure.clone();
-        opening.spawn_on(Self::load(setting, Instant::now()), threads.handle());
+            (Threads::start(runtime, config.loaders(), "weir-index")?, JoinSet::new());
+        let failure = setup.context.failure.clone();
+        opening.spawn_on(Self::load(setup, Instant::now()), threads.handle());
         failure
             .or(async {
                 opening
@@ -69,49 +70,50 @@ impl Assigner {
             .await
     }
 
-    async fn load(setting: Setting, began: Instant) -> Result<Self> {
-        let plan = &setting.context.plan;
-        let listing = setting.context.control.groups().await?;
-        let index = Index::load(&setting, &listing).await?;
+    async fn load(setup: IndexSetup, began: Instant) -> Result<Self> {
+        let config = &setup.context.config;
+        let listing = setup.context.control.groups().await?;
+        let index = Index::load(&setup, &listing).await?;
         let mut assigner = Self {
-            held: Held::default(),
-            report: Report { task: plan.tasks + setting.shard.number, ..Report::default() },
+            held: HeldRows::default(),
+            report: Report { task: config.tasks + setup.shard.number, ..Report::default() },
             has_rows: false,
-            replaced_through: if plan.overwrites() { index.groups.last_number } else { 0 },
+            replaced_through: if config.overwrites() { index.groups.last_number } else { 0 },
             row_bytes: listing.row_bytes,
-            set_aside: None,
-            next_keep: began + KEEP_PAUSE,
-            next_ask: began,
+            snapshot: None,
+            next_save: began + SAVE_INTERVAL,
+            next_poll: began,
             uncommitted: VecDeque::new(),
             flushing: None,
             now: 0,
             index,
-            setting,
+            setup,
         };
         assigner.expire().await?;
         assigner.index.measure()?;
         if !listing.groups.is_empty() {
-            assigner.keep_now().await?;
+            assigner.save_now().await?;
         }
         Ok(assigner)
     }
 
-    /// Has later rows take the wider schema of `plan`. None may be held.
-    pub(crate) fn take_up(&mut self, plan: &Arc<Plan>) {
-        self.setting.context.plan = plan.clone();
+    /// Switches to an evolved schema. No rows may be held at this time.
+    pub(crate) fn evolve_schema(&mut self, config: &Arc<WriteConfig>) {
+        self.setup.context.config = config.clone();
     }
 
-    /// The rows with their file groups, but for those that lose, and those that are held.
+    /// Returns the rows with their file groups. Rows that lose to a newer one, and held rows, are
+    /// left out.
     pub(crate) async fn assign(&mut self, routed: Routed) -> Result<Routed> {
-        if !std::mem::replace(&mut self.has_rows, true) && Instant::now() >= self.next_keep {
-            self.set_aside()?;
+        if !std::mem::replace(&mut self.has_rows, true) && Instant::now() >= self.next_save {
+            self.snapshot()?;
         }
-        if Instant::now() >= self.next_ask {
-            self.ask().await?;
+        if Instant::now() >= self.next_poll {
+            self.poll_commits().await?;
             self.index.measure()?;
         }
         self.expire().await?;
-        if self.setting.expires()
+        if self.setup.expires()
             && self.uncommitted.back().is_none_or(|it| it.0 < self.report.checkpoint)
         {
             self.uncommitted.push_back((self.report.checkpoint, self.now));
@@ -119,11 +121,11 @@ impl Assigner {
         self.report.stats.rows_in += routed.combined;
         self.report.stats.rows_merged += routed.combined;
 
-        let (index, plan) = (&mut self.index, &self.setting.context.plan);
+        let (index, config) = (&mut self.index, &self.setup.context.config);
         let in_memory = batch_bytes(&routed.rows) as f64 / routed.rows.num_rows().max(1) as f64;
         let row_bytes = self.row_bytes.unwrap_or(STORED_SHARE * in_memory);
         index.groups.rows_max =
-            (plan.settings.base_file.bytes as f64 / row_bytes.max(1.0)).ceil() as u64;
+            (config.settings.base_file.bytes as f64 / row_bytes.max(1.0)).ceil() as u64;
         let partitions: Vec<_> =
             routed.groups.iter().map(|it| index.groups.partition_number(&it.partition)).collect();
         let of_row = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values();
@@ -131,19 +133,19 @@ impl Assigner {
             routed.rows.column(KEY).as_binary(),
             of_row.iter().map(|group| partitions[*group as usize]),
         );
-        index.is_kept = false;
+        index.is_saved = false;
         index.store.fetch(&keys)?;
         if !index.expired.is_empty() {
-            index.revive(&keys, self.now, &self.setting).await?;
+            index.revive(&keys, self.now, &self.setup).await?;
         }
         let (held, report) = (&mut self.held, &mut self.report);
         let mut placing = Placing {
-            plan,
+            config,
             index,
             held,
             report,
             now: self.now,
-            has_remote_tasks: self.setting.has_remote_tasks,
+            has_remote_tasks: self.setup.has_remote_tasks,
             replaced_through: self.replaced_through,
         };
         let placed = placing.place(&routed, &keys, &partitions)?;
@@ -156,13 +158,13 @@ impl Assigner {
 
     pub(crate) fn holds_enough(&self) -> bool {
         self.held.keys.len() >= HELD_KEYS_MAX
-            || self.held.bytes >= self.setting.context.plan.index_bytes() / 16
+            || self.held.bytes >= self.setup.context.config.index_bytes() / 16
     }
 
     /// Returns the held rows: one batch for each file group that partial rows leave, and then the
     /// later rows of their keys, which have yet to be assigned.
     pub(crate) fn take_held(&mut self) -> Result<(Vec<Routed>, Vec<Routed>)> {
-        let (Held { moving, later, .. }, groups) =
+        let (HeldRows { moving, later, .. }, groups) =
             (std::mem::take(&mut self.held), &self.index.groups);
         let join = |(old_group, batches): (u32, Vec<RecordBatch>)| {
             let rows =
@@ -173,86 +175,90 @@ impl Assigner {
         Ok((moving.into_iter().map(join).collect::<Result<_>>()?, later))
     }
 
-    /// Ends a checkpoint behind the rows so far. The index's compaction yields until its commit.
+    /// Ends a checkpoint after the rows so far. The index's compaction pauses until that is
+    /// committed.
     pub(crate) fn barrier(&mut self) -> Report {
-        let overwrites = self.setting.context.plan.overwrites();
+        let overwrites = self.setup.context.config.overwrites();
         self.index.groups.end_checkpoint(overwrites);
         if overwrites {
             self.replaced_through = self.index.groups.last_number;
         }
         if std::mem::take(&mut self.has_rows) {
-            self.flushing = Some((self.report.checkpoint, self.setting.flushes.begin()));
+            self.flushing = Some((self.report.checkpoint, self.setup.flushes.begin()));
         }
-        self.index.is_kept = false;
+        self.index.is_saved = false;
         self.report.take()
     }
 
-    /// For a host that sees a flush end: compaction yields only for as long as the result is held.
+    /// Makes the index's compaction pause only while the result is held, rather than until the
+    /// commit.
     pub(crate) fn flushing(&mut self) -> FlushGuard {
         self.flushing = None;
-        self.setting.flushes.begin()
+        self.setup.flushes.begin()
     }
 
-    /// Keeps the index for the next run, as far as its checkpoints are committed.
+    /// Saves the index for the next run, if all its checkpoints are committed.
     pub(crate) async fn close(mut self) -> Result<()> {
-        let committed = self.ask().await?;
+        let committed = self.poll_commits().await?;
         if !self.has_rows && committed == self.report.checkpoint {
-            self.keep_now().await
+            self.save_now().await
         } else {
             Ok(())
         }
     }
 
-    async fn keep_now(&mut self) -> Result<()> {
-        self.set_aside()?;
-        self.ask().await.map(drop)
+    async fn save_now(&mut self) -> Result<()> {
+        self.snapshot()?;
+        self.poll_commits().await.map(drop)
     }
 
-    /// Comes at a barrier. After an overwrite the next run finds its groups in the table.
-    fn set_aside(&mut self) -> Result<()> {
-        if self.set_aside.is_none()
-            && !self.index.is_kept
-            && !self.setting.context.plan.overwrites()
+    /// Must be called between checkpoints. An overwrite saves no index, so the next run reads the
+    /// table.
+    fn snapshot(&mut self) -> Result<()> {
+        if self.snapshot.is_none()
+            && !self.index.is_saved
+            && !self.setup.context.config.overwrites()
         {
-            self.set_aside = Some((self.report.checkpoint, self.index.set_aside(&self.setting)?));
-            self.next_keep = Instant::now() + KEEP_PAUSE;
+            self.snapshot = Some((self.report.checkpoint, self.index.snapshot(&self.setup)?));
+            self.next_save = Instant::now() + SAVE_INTERVAL;
         }
         Ok(())
     }
 
-    /// Learns how many checkpoints are committed, and returns that.
-    async fn ask(&mut self) -> Result<u64> {
-        self.next_ask = Instant::now() + ASK_PAUSE;
-        let waiting = self.set_aside.as_ref().map_or(0, |(checkpoints, _)| *checkpoints);
-        let news = self.setting.context.control.news(waiting).await?;
-        self.row_bytes = news.row_bytes.or(self.row_bytes);
-        self.flushing.take_if(|(checkpoint, _)| *checkpoint < news.committed);
-        self.uncommitted.retain(|(checkpoint, _)| *checkpoint >= news.committed);
-        if let Some((_, manifest)) = self.set_aside.take_if(|_| waiting <= news.committed)
-            && let Some(stamp) = news.stamp.filter(|stamp| *stamp != Stamp::default())
+    /// Asks the coordinator how many checkpoints are committed, and returns that. It saves a
+    /// snapshot that was waiting for them.
+    async fn poll_commits(&mut self) -> Result<u64> {
+        self.next_poll = Instant::now() + POLL_INTERVAL;
+        let waiting = self.snapshot.as_ref().map_or(0, |(checkpoints, _)| *checkpoints);
+        let progress = self.setup.context.control.commit_progress(waiting).await?;
+        self.row_bytes = progress.row_bytes.or(self.row_bytes);
+        self.flushing.take_if(|(checkpoint, _)| *checkpoint < progress.committed);
+        self.uncommitted.retain(|(checkpoint, _)| *checkpoint >= progress.committed);
+        if let Some((_, manifest)) = self.snapshot.take_if(|_| waiting <= progress.committed)
+            && let Some(stamp) = progress.stamp.filter(|stamp| *stamp != TableVersion::default())
         {
-            self.index.folder.keep(Manifest { stamp, ..manifest })?;
+            self.index.folder.save(Manifest { stamp, ..manifest })?;
         }
-        Ok(news.committed)
+        Ok(progress.committed)
     }
 
-    /// Expires entries, four times in their lifetime.
+    /// Expires old entries, if a quarter of their lifetime has passed since it last did so.
     async fn expire(&mut self) -> Result<()> {
         // The clock may go back, which must not make an uncommitted entry look old.
-        self.now = self.now.max(self.setting.seconds());
-        let lifetime = self.setting.lifetime();
-        if !self.setting.expires() || self.now.abs_diff(self.index.swept) <= lifetime / 4 {
+        self.now = self.now.max(self.setup.seconds());
+        let lifetime = self.setup.lifetime();
+        if !self.setup.expires() || self.now.abs_diff(self.index.swept) <= lifetime / 4 {
             return Ok(());
         }
-        self.ask().await?;
+        self.poll_commits().await?;
         let uncommitted = self.uncommitted.front().map_or(u32::MAX, |(_, touched)| *touched);
         self.index.swept = self.now;
-        self.index.sweep(self.now.saturating_sub(lifetime).min(uncommitted), &self.setting).await
+        self.index.sweep(self.now.saturating_sub(lifetime).min(uncommitted), &self.setup).await
     }
 }
 
 impl fmt::Debug for Assigner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Assigner").field("shard", &self.setting.shard).finish_non_exhaustive()
+        f.debug_struct("Assigner").field("shard", &self.setup.shard).finish_non_exhaustive()
     }
 }

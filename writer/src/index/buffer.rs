@@ -1,8 +1,9 @@
 //! Recent entries in memory: those that were looked up, and those that are not on disk yet.
 //!
-//! A key is known here by its hash, which picks a part of some thousand entries, and has 72 more
-//! bits there. So a look-up meets another key's entry once in 10^18. Only a changed key is held
-//! whole, to be written. A part that has spent its memory drops some of the others.
+//! The buffer knows a key only by its hash. Some bits select a segment of a few thousand entries,
+//! and 72 more identify the key there, so a look-up finds another key's entry once in 10^18 times.
+//! Only changed keys are held in full, since they must be written. A full segment evicts unchanged
+//! entries.
 
 use std::collections::BTreeSet;
 
@@ -10,36 +11,36 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::slots::{Hash, Slots, Value};
 
-const PART_BYTES: usize = 64 << 10;
-const PARTS_MIN: usize = 64;
-/// So many keys' slots stay in the processor's cache.
+const SEGMENT_BYTES: usize = 64 << 10;
+const SEGMENTS_MIN: usize = 64;
+/// How many keys are prefetched together. Their slots fit in the processor's cache.
 pub(super) const KEYS_AT_ONCE: usize = 128;
-/// What a changed key takes beside its bytes and its value's, while it is listed and sorted.
+/// The memory that listing and sorting a changed key takes, beyond its bytes and its value.
 const CHANGE_BYTES: usize = 16;
-/// Writing out more at once would hold intake up for seconds.
+/// Flushing more than this at once would stall the input for seconds.
 const CHANGED_BYTES_MAX: usize = 32 << 20;
 
 pub(super) struct Buffer {
-    parts: Vec<Slots>,
-    /// The parts that are to be thinned.
+    segments: Vec<Slots>,
+    /// The segments that have to evict entries.
     crowded: BTreeSet<usize>,
-    /// No part has dropped an entry, and the tree has no others.
+    /// Whether the buffer holds every entry of the index.
     has_all: bool,
     changed_keys: Vec<u8>,
-    /// The start and the end of each.
+    /// The start and the end of each key in `changed_keys`.
     changed: Vec<(u32, u32)>,
     changed_bytes: usize,
     changed_bytes_max: usize,
 }
 
 impl Buffer {
-    /// `has_all` if the tree is empty.
+    /// `has_all` is true if the tree is empty.
     pub(super) fn new(bytes_max: usize, has_all: bool) -> Self {
         let changed_bytes_max = CHANGED_BYTES_MAX.min(bytes_max / 8);
         let slot_bytes = bytes_max - changed_bytes_max;
-        let parts = slot_bytes.div_ceil(PART_BYTES).max(PARTS_MIN);
+        let segments = slot_bytes.div_ceil(SEGMENT_BYTES).max(SEGMENTS_MIN);
         Self {
-            parts: (0..parts).map(|_| Slots::new(slot_bytes / parts, has_all)).collect(),
+            segments: (0..segments).map(|_| Slots::new(slot_bytes / segments, has_all)).collect(),
             crowded: BTreeSet::new(),
             has_all,
             changed_keys: Vec::new(),
@@ -49,50 +50,50 @@ impl Buffer {
         }
     }
 
-    /// A key's part, and its hash there.
+    /// Returns a key's segment, and its hash within that.
     fn locate(&self, key: &[u8]) -> (usize, Hash) {
         let hash = xxh3_128(key);
-        let part = ((hash >> 96) as u64 * self.parts.len() as u64) >> 32;
-        (part as usize, Hash::new(hash as u64, (hash >> 64) as u8))
+        let segment = ((hash >> 96) as u64 * self.segments.len() as u64) >> 32;
+        (segment as usize, Hash::new(hash as u64, (hash >> 64) as u8))
     }
 
-    /// Brings the slots of the first keys into the processor's cache, and returns their places.
-    /// With the hashes at hand, the waits for memory overlap.
+    /// Prefetches the slots of the first keys into the processor's cache, and returns their
+    /// locations. Hashing all keys first lets the memory reads overlap.
     pub(super) fn warm<'a>(
         &self,
         keys: impl Iterator<Item = &'a [u8]>,
     ) -> [(usize, Hash); KEYS_AT_ONCE] {
         let mut places = [(0, Hash::new(0, 0)); KEYS_AT_ONCE];
         places.iter_mut().zip(keys).for_each(|(place, key)| *place = self.locate(key));
-        let touched = places.iter().map(|(part, hash)| self.parts[*part].touch(*hash));
+        let touched = places.iter().map(|(segment, hash)| self.segments[*segment].touch(*hash));
         std::hint::black_box(touched.fold(0, |all, one| all ^ one));
         places
     }
 
     /// The value is empty for a key that is known to have no entry.
     pub(super) fn get(&self, key: &[u8]) -> Option<Value<'_>> {
-        let (part, hash) = self.locate(key);
-        self.parts[part].get(hash)
+        let (segment, hash) = self.locate(key);
+        self.segments[segment].get(hash)
     }
 
-    /// Those of `keys` that only the tree can tell about.
+    /// Returns those of `keys` that must be looked up in the tree.
     pub(super) fn missing<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
         let mut missing = Vec::new();
         if self.has_all {
             return missing;
         }
         for keys in keys.collect::<Vec<_>>().chunks(KEYS_AT_ONCE) {
-            for (key, (part, hash)) in keys.iter().zip(&self.warm(keys.iter().copied())) {
-                missing.extend(self.parts[*part].lacks(*hash).then_some(key));
+            for (key, (segment, hash)) in keys.iter().zip(&self.warm(keys.iter().copied())) {
+                missing.extend(self.segments[*segment].lacks(*hash).then_some(key));
             }
         }
         missing
     }
 
     pub(super) fn put(&mut self, key: &[u8], value: &[u8], is_change: bool) {
-        let (part, hash) = self.locate(key);
-        let was_changed = self.parts[part].put(hash, value, is_change);
-        self.crowded.extend(self.parts[part].is_crowded().then_some(part));
+        let (segment, hash) = self.locate(key);
+        let was_changed = self.segments[segment].put(hash, value, is_change);
+        self.crowded.extend(self.segments[segment].is_crowded().then_some(segment));
         if is_change && !was_changed {
             let start = self.changed_keys.len() as u32;
             self.changed_keys.extend_from_slice(key);
@@ -105,7 +106,7 @@ impl Buffer {
         self.changed.len()
     }
 
-    /// Whether the changes have had their share of the memory.
+    /// Whether the changed keys have used up their share of the memory.
     pub(super) fn has_many_changes(&self) -> bool {
         self.changed_bytes >= self.changed_bytes_max
     }
@@ -113,17 +114,20 @@ impl Buffer {
     /// Drops unchanged entries until the rest fits.
     pub(super) fn shrink(&mut self) {
         self.has_all &= self.crowded.is_empty();
-        std::mem::take(&mut self.crowded).into_iter().for_each(|part| self.parts[part].thin());
+        std::mem::take(&mut self.crowded)
+            .into_iter()
+            .for_each(|segment| self.segments[segment].evict());
     }
 
     /// Drops all unchanged entries.
     pub(super) fn forget(&mut self) {
         self.has_all = false;
         self.crowded.clear();
-        self.parts.iter_mut().for_each(Slots::forget);
+        self.segments.iter_mut().for_each(Slots::forget);
     }
 
-    /// Gives `take` the changed keys in their order, with their values. They then count as unchanged.
+    /// Calls `take` with each changed key and its value, in key order. They then count as
+    /// unchanged.
     pub(super) fn take_changes<E>(
         &mut self,
         mut take: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
@@ -132,12 +136,12 @@ impl Buffer {
             (std::mem::take(&mut self.changed_keys), std::mem::take(&mut self.changed));
         self.changed_bytes = 0;
         let key = |(start, end): &(u32, u32)| &keys[*start as usize..*end as usize];
-        // Keys that come nearly in order cost this sort little.
+        // This sort is fast for keys that arrive nearly in order.
         changed.sort_by(|a, b| key(a).cmp(key(b)));
         for changed in changed.chunks(KEYS_AT_ONCE) {
             let places = self.warm(changed.iter().map(key));
-            for (key, (part, hash)) in changed.iter().map(key).zip(&places) {
-                let value = self.parts[*part].take_change(*hash);
+            for (key, (segment, hash)) in changed.iter().map(key).zip(&places) {
+                let value = self.segments[*segment].take_change(*hash);
                 take(key, &value.expect("a changed key has a slot"))?;
             }
         }
@@ -192,7 +196,7 @@ mod tests {
                 batch.iter().for_each(|key| buffer.put(key, value, key[3] == 0));
                 assert!(batch.iter().all(|key| buffer.get(key).as_deref() == Some(value)));
                 buffer.shrink();
-                assert!(buffer.parts.iter().map(Slots::bytes).sum::<usize>() <= bytes_max);
+                assert!(buffer.segments.iter().map(Slots::bytes).sum::<usize>() <= bytes_max);
             }
             assert!(keys.iter().step_by(256).all(|key| buffer.get(key).is_some()));
             let all = || keys.iter().map(|key| &key[..]);

@@ -1,4 +1,4 @@
-//! Holds what the table says of a key against the entry that the index has.
+//! Reconciles what the table's files say about a key with the key's entry in the index.
 
 use std::ops::Range;
 
@@ -9,20 +9,20 @@ use super::entry::Entry;
 use super::groups::Groups;
 use super::keys::KeyForm;
 
-/// What the groups that were read say of one key.
-pub(super) struct Changes {
+/// What the file groups that were read say about one key.
+pub(super) struct KeyChanges {
     pub(super) key: Vec<u8>,
-    /// That of its row, if a group has one, and in the end the one to store.
+    /// The entry of the key's row, if a group has one. After [`Self::settle`], the entry to store.
     pub(super) entry: Vec<u8>,
     /// The kind of that row.
     kind: Kind,
-    /// Each with where its entry is in `deleted`.
+    /// The key's deletes, each with the range of its entry in `deleted`.
     deletes: Vec<(Kind, Range<usize>)>,
     deleted: Vec<u8>,
     form: KeyForm,
 }
 
-impl Changes {
+impl KeyChanges {
     pub(super) fn new(form: KeyForm) -> Self {
         let (key, entry, deletes, deleted) = Default::default();
         Self { key, entry, kind: Kind::UPSERT, deletes, deleted, form }
@@ -85,9 +85,10 @@ impl Changes {
             deletes.clone().find(|(_, entry)| Entry::decode(entry).map(|it| it.group) == from);
         let has_no_home = match delete {
             Some((kind, _)) => kind.is(Kind::UNORDERED_DELETE),
-            None => stored.is_none_or(|entry| entry.is_doubtful),
+            None => stored.is_none_or(|entry| entry.may_be_deleted),
         };
-        // The key has come to a group and was deleted there, which an older row may outlast.
+        // The key has no row anywhere, so its entry points to the group that keeps its newest
+        // delete.
         let ordered = deletes.filter(|(kind, _)| kind.is_ordered_delete()).map(|(_, entry)| entry);
         if self.entry.is_empty()
             && has_no_home
@@ -103,10 +104,10 @@ impl Changes {
         match (stored, Entry::decode(&self.entry), delete) {
             (Some(old), Some(new), _) if old.group == new.group => {
                 // Another engine does not know of kept deletes, so a row of any age may follow one.
-                Ok(old != new && (old.is_doubtful || wins(self.kind, new, old)))
+                Ok(old != new && (old.may_be_deleted || wins(self.kind, new, old)))
             }
             (old, Some(new), delete) => {
-                if let Some(old) = old.filter(|old| !old.is_doubtful && delete.is_none()) {
+                if let Some(old) = old.filter(|old| !old.may_be_deleted && delete.is_none()) {
                     self.check_one_group(old, new, groups)?;
                 }
                 groups.count_move(from, Some(new.group));

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use weir_storage::{Result, error};
 
-use super::tree::{Aim, Tree};
+use super::tree::{CompactionGoal, Tree};
 use crate::flushes::Flushes;
 
 const YIELD_POLL: Duration = Duration::from_millis(20);
 
-/// The thread ends with this.
+/// The thread ends when this is dropped.
 pub(super) struct Compactor(SyncSender<()>);
 
 impl Compactor {
@@ -26,7 +26,8 @@ impl Compactor {
                 while flushes.are_running() && began.elapsed() < wait_max {
                     thread::sleep(YIELD_POLL);
                 }
-                tree.upgrade().is_some_and(|it| it.compact_once(Aim::FewWrites).unwrap_or(false))
+                tree.upgrade()
+                    .is_some_and(|it| it.compact_once(CompactionGoal::FewWrites).unwrap_or(false))
             };
             wanted.iter().for_each(|()| while step() {});
         };
@@ -38,7 +39,8 @@ impl Compactor {
     }
 
     pub(super) fn wake(&self) {
-        let _is_awake = self.0.try_send(());
+        // If the channel is full, a wake-up is already pending.
+        let _ = self.0.try_send(());
     }
 }
 

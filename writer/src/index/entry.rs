@@ -1,27 +1,28 @@
-//! What the index knows of a key.
+//! An entry of the index, and its encoding.
 
 use weir_table::{Kind, Version};
 
 pub(super) const GROUP_MAX: u32 = u32::MAX >> FLAG_BITS;
 
 const FLAG_BITS: u32 = 2;
-const IS_DOUBTFUL: u32 = 1;
+const MAY_BE_DELETED: u32 = 1;
 const HAS_TIME: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Entry<'a> {
     /// The only file group that can have a row of the key.
     pub(super) group: u32,
-    /// A delete has come, so it may have none.
-    pub(super) is_doubtful: bool,
+    /// Whether the key's last change was a delete, so that the group may have no row of it.
+    pub(super) may_be_deleted: bool,
     /// When the key last changed, in seconds since 1970, or 0 if entries do not expire.
     pub(super) touched: u32,
-    /// Bytes that sort as the winner's ordering values do. Empty if any row beats it.
+    /// The winning change's ordering values, as bytes that sort the same way. If empty, any row
+    /// wins.
     pub(super) ordering: &'a [u8],
 }
 
 impl<'a> Entry<'a> {
-    /// No bytes stand for no entry.
+    /// Empty bytes mean that there is no entry.
     pub(super) fn decode(bytes: &'a [u8]) -> Option<Self> {
         let number = |bytes: &'a [u8]| {
             bytes.split_first_chunk().map(|(it, rest)| (u32::from_le_bytes(*it), rest))
@@ -30,7 +31,7 @@ impl<'a> Entry<'a> {
         let (touched, ordering) = if head & HAS_TIME == 0 { (0, rest) } else { number(rest)? };
         Some(Self {
             group: head >> FLAG_BITS,
-            is_doubtful: head & IS_DOUBTFUL != 0,
+            may_be_deleted: head & MAY_BE_DELETED != 0,
             touched,
             ordering,
         })
@@ -42,8 +43,8 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn encode(self, out: &mut Vec<u8>) {
-        let flags =
-            (u32::from(self.is_doubtful) * IS_DOUBTFUL) | (u32::from(self.touched > 0) * HAS_TIME);
+        let flags = (u32::from(self.may_be_deleted) * MAY_BE_DELETED)
+            | (u32::from(self.touched > 0) * HAS_TIME);
         out.extend((self.group << FLAG_BITS | flags).to_le_bytes());
         if self.touched > 0 {
             out.extend(self.touched.to_le_bytes());
@@ -64,7 +65,8 @@ mod tests {
 
     use super::*;
 
-    /// Arrow does not promise its row format, so a change of it needs a new version of the cache.
+    /// Arrow does not keep its row format stable. If this test fails, raise the version of the
+    /// cache.
     #[test]
     fn the_format_of_an_entry() {
         let values: [ArrayRef; 3] = [
@@ -87,7 +89,7 @@ mod tests {
         let (entry, mut bytes) = (
             Entry {
                 group: 3,
-                is_doubtful: true,
+                may_be_deleted: true,
                 touched: 258,
                 ordering: orderings.version(0, Kind::DELETE).ordering,
             },

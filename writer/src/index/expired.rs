@@ -1,7 +1,9 @@
-//! The filter of expired keys: which file group may have one, in 8 bytes of disk a key.
+//! The filter of expired keys. It tells which file groups may have a key, in 8 bytes of disk per
+//! key.
 //!
-//! The groups' filters are one sorted file, so that a key costs one look however many groups there
-//! are. Each mark is 48 bits of a key's hash, and 16 of its group's number.
+//! All groups share one sorted file, so that a look-up costs one read however many groups there
+//! are. Each mark in it has 48 bits of a key's hash, and 16 bits of its group's number, called the
+//! tag.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -16,10 +18,10 @@ use super::tree::failure;
 const NAME: &str = "expired";
 const PAGE_MARKS: usize = 512;
 const TAG: u64 = 0xFFFF;
-/// Apart from the hash that picks a key's assigner.
+/// This makes the hash independent of the one that selects a key's assigner.
 const SEED: u64 = 1;
 
-pub(super) struct Expired {
+pub(super) struct ExpiredKeys {
     folder: PathBuf,
     file: Option<File>,
     /// Each page's first mark.
@@ -35,7 +37,7 @@ pub(super) fn tag(group: u32) -> u16 {
     group as u16
 }
 
-impl Expired {
+impl ExpiredKeys {
     pub(super) fn open(folder: PathBuf) -> Result<Self> {
         let mut expired =
             Self { file: File::open(folder.join(NAME)).ok(), folder, fences: Vec::new(), marks: 0 };
@@ -88,17 +90,17 @@ impl Expired {
         Ok(())
     }
 
-    /// Begins the next filter, which has the marks of this one whose tags are wanted.
+    /// Starts a new filter, which takes over the marks whose tags are wanted.
     pub(super) fn next<F: Fn(u16) -> bool>(
         &self,
         is_wanted: F,
-    ) -> Result<Next<impl Iterator<Item = io::Result<u64>> + use<F>>> {
+    ) -> Result<FilterWriter<impl Iterator<Item = io::Result<u64>> + use<F>>> {
         let file = tempfile::NamedTempFile::new_in(&self.folder)
             .map_err(|cause| failure(&self.folder, cause))?;
         let old = self
             .all()
             .filter(move |mark| mark.as_ref().map_or(true, |mark| is_wanted(*mark as u16)));
-        Ok(Next {
+        Ok(FilterWriter {
             folder: self.folder.clone(),
             old: old.peekable(),
             file: BufWriter::new(file),
@@ -107,15 +109,15 @@ impl Expired {
     }
 }
 
-pub(super) struct Next<I: Iterator> {
+pub(super) struct FilterWriter<I: Iterator> {
     folder: PathBuf,
     old: std::iter::Peekable<I>,
     file: BufWriter<tempfile::NamedTempFile>,
     last: Option<u64>,
 }
 
-impl<I: Iterator<Item = io::Result<u64>>> Next<I> {
-    /// Marks must come in their order.
+impl<I: Iterator<Item = io::Result<u64>>> FilterWriter<I> {
+    /// Marks must be added in ascending order.
     pub(super) fn add(&mut self, mark: u64) -> Result<()> {
         self.copy_through(mark)
             .and_then(|()| self.write(mark))
@@ -138,11 +140,11 @@ impl<I: Iterator<Item = io::Result<u64>>> Next<I> {
         }
     }
 
-    pub(super) fn finish(mut self) -> Result<Expired> {
+    pub(super) fn finish(mut self) -> Result<ExpiredKeys> {
         let copied = self.copy_through(u64::MAX);
         let stored =
             copied.and_then(|()| Ok(self.file.into_inner()?.persist(self.folder.join(NAME))?));
         stored.map_err(|cause| failure(&self.folder, cause))?;
-        Expired::open(self.folder)
+        ExpiredKeys::open(self.folder)
     }
 }

@@ -1,4 +1,5 @@
-//! `index.state.ttl`: old entries leave the tree for the filter, and come back from the table.
+//! Implements `index.state.ttl`. Old entries are replaced by marks in a filter, and are read back
+//! from the table when their keys return.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -11,20 +12,21 @@ use weir_table::{KEY, Layout, PAYLOAD, Reduce, sort_run};
 
 use super::entry::Entry;
 use super::expired::{mark, tag};
-use super::table_keys::Read;
+use super::table_keys::GroupRead;
 use super::tree::NewRun;
-use super::{Index, Setting};
+use super::{Index, IndexSetup};
 
 const MARKS_A_BATCH: usize = 8192;
-/// A group that is read this often has all its keys taken back, so that it is not read again.
+/// After a group has been read this many times, all its keys are restored, so that it is not read
+/// again.
 const VISITS_MAX: u32 = 3;
 
 impl Index {
     /// Expires the entries that were last touched before `cutoff`, all of which are committed.
-    pub(super) async fn sweep(&mut self, cutoff: u32, setting: &Setting) -> Result<()> {
+    pub(super) async fn sweep(&mut self, cutoff: u32, setup: &IndexSetup) -> Result<()> {
         self.store.flush()?;
         self.store.buffer.forget();
-        let _stall = Stall::begin(&self.store.figures.stalls);
+        let _stall = Stall::begin(&self.store.metrics.stalls);
         self.groups.iter_mut().for_each(|(_, group)| group.visits = 0);
         let known: HashSet<_> = self.groups.iter_mut().map(|(number, _)| number).collect();
         let is_old = |entry: &Entry<'_>| entry.touched < cutoff;
@@ -38,7 +40,7 @@ impl Index {
             .tree
             .scan()
             .filter_map(|pair| pair.map(|(key, value)| mark_of(&key, &value)).transpose());
-        self.add_marks(stream::iter(marks).boxed(), setting).await?;
+        self.add_marks(stream::iter(marks).boxed(), setup).await?;
 
         let mut run = None;
         for pair in self.store.tree.scan() {
@@ -53,24 +55,25 @@ impl Index {
             }
         }
         if run.map(NewRun::finish).transpose()?.is_some() {
-            self.is_kept = false;
+            self.is_saved = false;
             self.store.tree.compact_all()?;
         }
         self.measure()
     }
 
-    /// Puts all keys of some groups into the filter of a new index, so that they never take more disk.
+    /// Puts all keys of some groups straight into the filter of a new index, without creating their
+    /// entries.
     pub(super) async fn expire_groups(
         &mut self,
-        reads: Vec<Read>,
-        setting: &Setting,
+        reads: Vec<GroupRead>,
+        setup: &IndexSetup,
     ) -> Result<()> {
         for (number, group) in self.groups.iter_mut() {
             let read = reads.binary_search_by_key(&number, |read| read.group).ok();
             group.keys += read.map_or(0, |at| reads[at].rows());
         }
-        let (table, scratch) = (self.table.clone(), setting.scratch());
-        let of_group = move |read: Read| {
+        let (table, scratch) = (self.table.clone(), setup.scratch());
+        let of_group = move |read: GroupRead| {
             let (table, scratch, group) = (table.clone(), scratch.clone(), read.group);
             let marks = move |batch: RecordBatch| {
                 let keys = batch.column(KEY).as_binary::<i32>().iter().flatten();
@@ -82,14 +85,14 @@ impl Index {
                 .try_flatten()
                 .boxed()
         };
-        self.add_marks(stream::iter(reads).flat_map(of_group).boxed(), setting).await
+        self.add_marks(stream::iter(reads).flat_map(of_group).boxed(), setup).await
     }
 
-    /// Also drops the marks of groups that are gone.
+    /// Adds marks to the filter, and drops those of groups that no longer exist.
     async fn add_marks(
         &mut self,
         marks: BoxStream<'_, Result<[u8; 8]>>,
-        setting: &Setting,
+        setup: &IndexSetup,
     ) -> Result<()> {
         let layout = Layout::new([], &[]);
         let batches = marks.chunks(MARKS_A_BATCH).map(|marks| {
@@ -101,25 +104,25 @@ impl Index {
             ];
             layout.batch(own, [])
         });
-        let mut sorted = sort_run(batches.boxed(), &setting.scratch(), &layout, Reduce::Nothing);
+        let mut sorted = sort_run(batches.boxed(), &setup.scratch(), &layout, Reduce::Nothing);
         let tags: HashSet<_> = self.groups.iter_mut().map(|(number, _)| tag(number)).collect();
         let mut next = self.expired.next(|tag| tags.contains(&tag))?;
         while let Some(batch) = sorted.try_next().await? {
             let keys = batch.column(KEY).as_binary::<i32>().iter().flatten();
             keys.filter_map(|bytes| bytes.try_into().ok())
                 .try_for_each(|bytes| next.add(u64::from_be_bytes(bytes)))?;
-            self.store.figures.expiries.increment(batch.num_rows() as u64);
+            self.store.metrics.expiries.increment(batch.num_rows() as u64);
         }
         self.expired = next.finish()?;
         Ok(())
     }
 
-    /// Takes back from the table those of the fetched `keys` that have expired.
+    /// Restores from the table the entries of those fetched `keys` that have expired.
     pub(super) async fn revive(
         &mut self,
         keys: &BinaryArray,
         now: u32,
-        setting: &Setting,
+        setup: &IndexSetup,
     ) -> Result<()> {
         let mut wanted = BTreeMap::<u16, BTreeSet<&[u8]>>::new();
         for key in keys.iter().flatten().filter(|key| !self.has_entry(key)) {
@@ -130,7 +133,7 @@ impl Index {
         if wanted.is_empty() {
             return Ok(());
         }
-        let _stall = Stall::begin(&self.store.figures.stalls);
+        let _stall = Stall::begin(&self.store.metrics.stalls);
         let mut visits = Vec::new();
         for (number, group) in
             self.groups.iter_mut().filter(|(number, _)| wanted.contains_key(&tag(*number)))
@@ -139,10 +142,10 @@ impl Index {
             visits.push((number, group.key.clone(), group.partition, group.visits >= VISITS_MAX));
         }
         for (group, key, partition, takes_all) in visits {
-            self.store.figures.table_reads.increment(1);
-            let (slice, _) = setting.context.control.slice(&key).await?;
-            let read = Read { group, partition, slice, is_of_changes: false, touched: now };
-            let mut batches = self.table.read(read, setting.scratch()).await?;
+            self.store.metrics.table_reads.increment(1);
+            let (slice, _) = setup.context.control.slice(&key).await?;
+            let read = GroupRead { group, partition, slice, is_of_changes: false, touched: now };
+            let mut batches = self.table.read(read, setup.scratch()).await?;
             while let Some(batch) = batches.try_next().await? {
                 let (found, entries) = (
                     batch.column(KEY).as_binary::<i32>(),
@@ -152,7 +155,8 @@ impl Index {
                     self.store.fetch(found)?;
                 }
                 for (key, entry) in found.iter().flatten().zip(entries.iter().flatten()) {
-                    // An entry that is there may know of changes that are not committed.
+                    // An existing entry is left alone, because it may reflect changes that are not
+                    // committed.
                     let is_wanted = takes_all || wanted[&tag(group)].contains(key);
                     if is_wanted && !self.has_entry(key) {
                         self.store.buffer.put(key, entry, true);

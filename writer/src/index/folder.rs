@@ -1,8 +1,9 @@
 //! The index's files under `state.local-dir`.
 //!
-//! A run works in a folder of its own, and never on what is kept. To keep a state, it links the
-//! tree's files, which do not change, at a checkpoint's barrier, and moves them beside its folder
-//! once that checkpoint is committed. So what is kept has no entry of an aborted instant.
+//! A run works in a folder of its own, and never changes a saved index. To save the index, it makes
+//! hard links to the tree's immutable files at a checkpoint's barrier, and moves them next to its
+//! folder once that checkpoint is committed. A saved index therefore has no entry of an aborted
+//! instant.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, DirBuilder, File};
@@ -20,40 +21,40 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::Shard;
 use super::groups::StoredGroups;
 use super::tree::failure;
-use crate::control::Stamp;
+use crate::control::TableVersion;
 
 const VERSION: u32 = 2;
 const MANIFEST: &str = "manifest";
 const LOCK: &str = "lock";
-const KEPT_PREFIX: &str = "kept-";
+const SAVED_PREFIX: &str = "kept-";
 const RUN_PREFIX: &str = "run-";
 
-/// What a kept state is, beside its files.
+/// Describes a saved index. The field names are stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
-    /// What the entries mean: the table's key, ordering and partitioning.
+    /// The table's key, ordering and partitioning, which the entries depend on.
     pub(super) rules: String,
     /// The table's last commit that the entries know.
-    pub(super) stamp: Stamp,
+    pub(super) stamp: TableVersion,
     pub(super) groups: StoredGroups,
     pub(super) seqno: u64,
     pub(super) swept: u32,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct ManifestFile {
     version: u32,
     manifest: Manifest,
     hashes: BTreeMap<PathBuf, u64>,
 }
 
 pub(super) struct Folder {
-    /// Has the kept states and the runs of one assigner of one table.
+    /// The folder with the saved indexes and the runs of one assigner of one table.
     home: PathBuf,
     run: TempDir,
     _lock: File,
     claim: DiskClaim,
-    /// Of the files that were last linked, by their inodes, sizes and times.
+    /// The hashes of the files that were last linked, by inode, size and modification time.
     hashes: HashMap<[i64; 4], u64>,
     linked: BTreeMap<PathBuf, u64>,
 }
@@ -65,7 +66,8 @@ impl Folder {
         let of_table = root.join(format!("{:016x}", xxh3_64(table.as_bytes())));
         let home = of_table.join(format!("{number}-of-{count}"));
         let open = || {
-            // Keys are the user's data, and the temporary folder is everybody's.
+            // Only this user may read the folder, because keys are user data and the temporary
+            // folder is shared.
             fs::create_dir_all(disk.folder())?;
             DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
             if fs::symlink_metadata(&root)?.uid() != user {
@@ -73,7 +75,8 @@ impl Folder {
             }
             fs::create_dir_all(&home)?;
             let run = {
-                // Between its folder and its lock, a run would pass for a dead one.
+                // This lock keeps other runs from deleting the new folder before it has its own
+                // lock.
                 let turn = File::create(of_table.join(LOCK))?;
                 turn.lock()?;
                 remove_leftovers(&of_table, count);
@@ -103,53 +106,54 @@ impl Folder {
         self.run.path().join("pending")
     }
 
-    /// Makes the newest kept state the live one, if there is one. An error says what is wrong with it.
+    /// Makes the newest saved index the live one, if there is one. An error says what is wrong with
+    /// it.
     pub(super) fn restore(&mut self) -> io::Result<Option<Manifest>> {
-        let Some(kept) = children(&self.home, KEPT_PREFIX).max() else { return Ok(None) };
-        let text = fs::read_to_string(kept.join(MANIFEST))?;
+        let Some(saved) = children(&self.home, SAVED_PREFIX).max() else { return Ok(None) };
+        let text = fs::read_to_string(saved.join(MANIFEST))?;
         let json = text
             .split_once('\n')
             .filter(|(hash, json)| *hash == xxh3_64(json.as_bytes()).to_string());
-        let stored = json.and_then(|(_, json)| serde_json::from_str::<Stored>(json).ok());
-        let Some(Stored { version: VERSION, manifest, hashes }) = stored else {
+        let stored = json.and_then(|(_, json)| serde_json::from_str::<ManifestFile>(json).ok());
+        let Some(ManifestFile { version: VERSION, manifest, hashes }) = stored else {
             return Err(io::Error::other(
                 "its manifest is damaged, or from another version of weir",
             ));
         };
         fs::remove_dir_all(self.live()).ok();
-        self.link(&kept, &self.live())?;
+        self.link(&saved, &self.live())?;
         if self.linked != hashes {
             return Err(io::Error::other("a file is damaged or missing"));
         }
         Ok(Some(manifest))
     }
 
-    /// Drops the live state and those that are kept.
+    /// Deletes the live index and all saved ones.
     pub(super) fn erase(&mut self) -> Result<()> {
-        children(&self.home, KEPT_PREFIX).chain([self.live()]).for_each(remove);
+        children(&self.home, SAVED_PREFIX).chain([self.live()]).for_each(remove);
         self.hashes.clear();
         fs::create_dir(self.live()).map_err(|cause| failure(&self.home, cause))
     }
 
-    /// Holds on to the live files, which nothing may change meanwhile.
-    pub(super) fn set_aside(&mut self) -> Result<()> {
+    /// Makes hard links to the live files. They must not change during this call.
+    pub(super) fn snapshot(&mut self) -> Result<()> {
         remove(self.pending());
         self.link(&self.live(), &self.pending()).map_err(|cause| failure(&self.home, cause))
     }
 
-    /// Keeps the files that were set aside, in the place of any that were kept before.
-    pub(super) fn keep(&mut self, manifest: Manifest) -> Result<()> {
-        let kept = self.home.join(format!("{KEPT_PREFIX}{}", manifest.stamp.completed));
+    /// Turns the snapshot into the saved index, and deletes older ones.
+    pub(super) fn save(&mut self, manifest: Manifest) -> Result<()> {
+        let saved = self.home.join(format!("{SAVED_PREFIX}{}", manifest.stamp.completed));
         let stored =
-            Stored { version: VERSION, manifest, hashes: std::mem::take(&mut self.linked) };
+            ManifestFile { version: VERSION, manifest, hashes: std::mem::take(&mut self.linked) };
         let write = || {
             let json = serde_json::to_string(&stored)?;
             fs::write(
                 self.pending().join(MANIFEST),
                 format!("{}\n{json}", xxh3_64(json.as_bytes())),
             )?;
-            children(&self.home, KEPT_PREFIX).filter(|other| *other <= kept).for_each(remove);
-            fs::rename(self.pending(), &kept)
+            children(&self.home, SAVED_PREFIX).filter(|other| *other <= saved).for_each(remove);
+            fs::rename(self.pending(), &saved)
         };
         write().map_err(|cause| failure(&self.home, cause))
     }
@@ -176,9 +180,9 @@ impl Folder {
         Ok(())
     }
 
-    /// What the run's files and the kept ones take. Fails if that is past the limit.
+    /// Returns the disk space of the live and the saved files. Fails if that exceeds the limit.
     pub(super) fn measure(&mut self) -> Result<u64> {
-        let folders = children(&self.home, KEPT_PREFIX).chain([self.run.path().to_owned()]);
+        let folders = children(&self.home, SAVED_PREFIX).chain([self.run.path().to_owned()]);
         let files = folders.flat_map(WalkDir::new).filter_map(|entry| entry.ok()?.metadata().ok());
         let sizes: HashMap<_, _> =
             files.filter(fs::Metadata::is_file).map(|it| (it.ino(), it.size())).collect();
@@ -195,17 +199,18 @@ fn children(folder: &Path, prefix: &'static str) -> impl Iterator<Item = PathBuf
 }
 
 fn remove(folder: PathBuf) {
-    let _a_later_run_tries_again = fs::remove_dir_all(folder);
+    // If this fails, a later run tries again.
+    let _ = fs::remove_dir_all(folder);
 }
 
-/// Removes the folders of dead runs, and what was kept for another number of assigners.
+/// Removes the folders of dead runs, and indexes that were saved for another number of assigners.
 fn remove_leftovers(of_table: &Path, count: usize) {
     for home in children(of_table, "") {
         let is_dead =
             |run: &PathBuf| File::open(run.join(LOCK)).map_or(true, |lock| lock.try_lock().is_ok());
         children(&home, RUN_PREFIX).filter(is_dead).for_each(remove);
         if !home.to_string_lossy().ends_with(&format!("-of-{count}")) {
-            children(&home, KEPT_PREFIX).for_each(remove);
+            children(&home, SAVED_PREFIX).for_each(remove);
         }
     }
 }

@@ -1,6 +1,6 @@
-//! The file groups that entries name by number, and the choice of one for a new key.
+//! The file groups that entries refer to by number, and the choice of a group for a new key.
 //!
-//! A number is never used twice. So to forget a group is to void all its entries at once.
+//! A number is never reused, so forgetting a group invalidates all its entries at once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,17 +12,18 @@ use weir_timeline::{FileId, FileSlice, LiveFile};
 
 use super::Shard;
 use super::entry::GROUP_MAX;
-use crate::router::{GroupKey, Place};
+use crate::router::{GroupId, GroupKey};
 
-/// The new keys that go to one group in a row, so that neighbours stay together.
+/// This many consecutive new keys go to the same group, so that neighbouring keys stay together.
 const TURN_KEYS: u64 = 4096;
-/// A partition's new keys go to one more group at once for so many in a checkpoint.
+/// For every this many new keys in a checkpoint, a partition fills one more group in parallel.
 const LANE_KEYS: u64 = 1 << 16;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct StoredGroups {
     last_number: u32,
-    /// Where keys are not global, each begins with its partition's index here.
+    /// The partitions' names. If the index is not global, each key starts with its partition's
+    /// position here.
     partitions: Vec<Arc<str>>,
     /// Each group's number, partition, id and count of entries.
     groups: Vec<(u32, u32, FileId, u64)>,
@@ -47,9 +48,9 @@ impl StoredGroups {
 pub(super) struct Group {
     pub(super) key: GroupKey,
     pub(super) partition: u32,
-    /// Its entries, with those that have expired.
+    /// The number of its entries, including expired ones.
     pub(super) keys: u64,
-    /// At least its rows and its kept deletes, which make its rewrites dearer too.
+    /// An upper bound of its rows and its kept deletes, which both make a rewrite more expensive.
     rows: u64,
     /// How often it was read for expired keys since entries last expired.
     pub(super) visits: u32,
@@ -59,9 +60,9 @@ pub(super) struct Group {
 struct Partition {
     /// The groups that this assigner may put new keys into.
     own: Vec<u32>,
-    /// Those that get them now.
+    /// The groups that currently get new keys.
     filling: Vec<u32>,
-    /// In this checkpoint.
+    /// The number of new keys in this checkpoint.
     new_keys: u64,
 }
 
@@ -75,18 +76,18 @@ pub(super) struct Groups {
     tasks: usize,
     lanes_max: usize,
     next_task: usize,
-    /// The rows that make a group as large as it should be.
+    /// The number of rows at which a group reaches the target file size.
     pub(super) rows_max: u64,
 }
 
-/// The slice's rows and deletes, of which several may have one key.
+/// An upper bound of a slice's keys: the number of its rows and deletes.
 pub(super) fn keys_at_most(slice: &FileSlice) -> u64 {
     let in_file = |file: &LiveFile| file.rows + file.logged_deletes.unwrap_or(0);
     slice.files().map(in_file).sum::<u64>() + slice.kept_deletes().keys
 }
 
 impl Groups {
-    /// With the numbering of `stored`, and none of its groups.
+    /// Continues the numbering of `stored`, but starts without any groups.
     pub(super) fn new(
         stored: &StoredGroups,
         ids: Arc<dyn Ids>,
@@ -129,7 +130,7 @@ impl Groups {
         self.groups.get(&number)
     }
 
-    /// Whether entries with this number count.
+    /// Whether this group exists, so that entries with its number are valid.
     pub(super) fn knows(&self, number: u32) -> bool {
         self.groups.contains_key(&number)
     }
@@ -142,8 +143,9 @@ impl Groups {
         self.groups.values().map(|group| group.keys).sum()
     }
 
-    /// Takes up the table's group with this `index`, under its `known` number and count of entries
-    /// or a new one. Every assigner lists the groups alike, and so gives each the same task.
+    /// Adds the group at this `index` of the table's listing, under its `known` number and entry
+    /// count, or under a new number. All assigners get the same listing, so they give a group the
+    /// same task.
     pub(super) fn add_stored(
         &mut self,
         (index, partition, id): (usize, &Arc<str>, &FileId),
@@ -154,7 +156,7 @@ impl Groups {
         let (number, keys) = known.map_or_else(|| self.next_number().map(|it| (it, 0)), Ok)?;
         let key = GroupKey {
             partition: partition.clone(),
-            place: Place::File { id: id.clone(), task: index % self.tasks },
+            id: GroupId::File { id: id.clone(), task: index % self.tasks },
         };
         let (partition, rows) = (self.partition_number(partition), keys_at_most(slice));
         self.groups.insert(number, Group { key, partition, keys, rows, visits: 0 });
@@ -163,7 +165,8 @@ impl Groups {
         Ok(number)
     }
 
-    /// For an assigner that has every key, whose count leaves out the updates that logs hold.
+    /// Lowers each group's row count to its number of keys, so that updates in logs do not count.
+    /// This is only valid for an assigner that has all keys.
     pub(super) fn count_rows_by_keys(&mut self) {
         self.groups.values_mut().for_each(|group| group.rows = group.rows.min(group.keys));
     }
@@ -172,14 +175,14 @@ impl Groups {
         if self.last_number == GROUP_MAX {
             fail!(
                 Unavailable,
-                "the index has numbered too many file groups. Run again, which builds it anew"
+                "the index has numbered too many file groups. Run again, which rebuilds it"
             );
         }
         self.last_number += 1;
         Ok(self.last_number)
     }
 
-    /// Finds a new key its group: a small one if there is one, or else a new one.
+    /// Chooses a group for a new key: a small one if there is one, or else a new one.
     pub(super) fn place(&mut self, number: u32) -> Result<u32> {
         let partition = self.partitions.entry(number).or_default();
         let lanes = self.lanes_max.min(1 + (partition.new_keys / LANE_KEYS) as usize);
@@ -214,16 +217,16 @@ impl Groups {
     }
 
     fn create(&mut self, partition: u32, task: usize) -> Result<u32> {
-        let place = Place::File { id: FileId::new(&*self.ids, None), task };
-        let key = GroupKey { partition: self.names[partition as usize].clone(), place };
+        let id = GroupId::File { id: FileId::new(&*self.ids, None), task };
+        let key = GroupKey { partition: self.names[partition as usize].clone(), id };
         let number = self.next_number()?;
         self.groups.insert(number, Group { key, partition, keys: 0, rows: 0, visits: 0 });
         self.partitions.entry(partition).or_default().own.push(number);
         Ok(number)
     }
 
-    /// The partition that keeps the delete of a global key with no row. Such a delete need not
-    /// name a partition, and then makes none for nulls while there is another.
+    /// Chooses the partition that keeps the delete of a global key with no row. If the delete has
+    /// no partition value, an existing partition is used rather than creating the null partition.
     pub(super) fn partition_for_delete(&self, named: u32) -> u32 {
         let newest = self.groups.values().next_back().map(|group| group.partition);
         let is_unnamed = self.names[named as usize].contains(DEFAULT_PARTITION);
@@ -248,7 +251,7 @@ impl Groups {
         Ok(chosen)
     }
 
-    /// Notes that an entry is no longer of one group, or now of another.
+    /// Records that an entry has left one group, joined another, or both.
     pub(super) fn count_move(&mut self, from: Option<u32>, to: Option<u32>) {
         if let Some(group) = from.and_then(|number| self.groups.get_mut(&number)) {
             group.keys = group.keys.saturating_sub(1);
@@ -258,13 +261,13 @@ impl Groups {
         }
     }
 
-    /// Notes that a key's row has left its group for good.
+    /// Records that a key's row has left its group.
     pub(super) fn release(&mut self, number: u32) {
         self.count_move(Some(number), None);
         self.groups.entry(number).and_modify(|group| group.rows = group.rows.saturating_sub(1));
     }
 
-    /// After an overwrite, the next one begins new groups again.
+    /// Under an overwrite, each checkpoint starts with new groups.
     pub(super) fn end_checkpoint(&mut self, overwrites: bool) {
         if overwrites {
             self.partitions.clear();

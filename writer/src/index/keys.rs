@@ -1,4 +1,5 @@
-//! Record keys in the form that the index holds, which is shorter and, unless cut, sorts alike.
+//! The shortened form of record keys that the index stores. It sorts like the original, unless the
+//! key is truncated.
 //!
 //! Each `name:` of a key becomes one byte. Where keys are not global, the number of the partition
 //! comes first.
@@ -8,10 +9,12 @@ use arrow::buffer::OffsetBuffer;
 use weir_table::TableConfig;
 use xxhash_rust::xxh3::xxh3_128;
 
-/// A longer key is cut here, and gets its hash, since the tree keeps some keys of each file in memory.
+/// A longer key is truncated to this length and followed by its hash, because the tree keeps some
+/// keys of each file in memory.
 const WHOLE_BYTES_MAX: usize = 128;
 
-/// What stands where a name is due. A key that lacks the name goes on as it is.
+/// The byte that replaces a field's name. If the key lacks the name, the byte says how the key
+/// sorts against it, and the rest of the key follows unchanged.
 const BEFORE_NAME: u8 = 0;
 const NAME: u8 = 1;
 const AFTER_NAME: u8 = 2;
@@ -22,7 +25,7 @@ pub(super) fn has_long(keys: &BinaryArray) -> bool {
 
 #[derive(Clone)]
 pub(super) struct KeyForm {
-    /// Each with its colon.
+    /// The names of the key fields, each with its colon.
     names: Vec<Vec<u8>>,
     is_scoped: bool,
 }
@@ -78,7 +81,7 @@ impl KeyForm {
         out.extend_from_slice(key);
     }
 
-    /// The record key again, for messages.
+    /// Restores the record key, for messages.
     pub(super) fn spell(&self, short: &[u8]) -> String {
         if short.len() > WHOLE_BYTES_MAX {
             return self.spell(&short[..WHOLE_BYTES_MAX]) + "...";

@@ -1,20 +1,20 @@
-//! The state index: which file group has each key.
+//! The state index, which maps each key to its file group.
 //!
-//! The table is the truth, and the index a cache of it on local disk. `docs/architecture.md` has
-//! the design.
+//! The index is only a cache on local disk, and can always be rebuilt from the table.
+//! `docs/architecture.md` describes the design.
 
 mod assigner;
+mod bootstrap;
 mod buffer;
 mod changes;
 mod compactor;
 mod entry;
 mod expired;
 mod expiry;
-mod figures;
 mod folder;
 mod groups;
 mod keys;
-mod load;
+mod metrics;
 mod place;
 mod run_writer;
 mod search;
@@ -31,19 +31,19 @@ use weir_storage::Result;
 use weir_table::{Scratch, type_name};
 
 use self::entry::Entry;
-use self::expired::Expired;
+use self::expired::ExpiredKeys;
 use self::folder::{Folder, Manifest};
 use self::groups::Groups;
 use self::store::Store;
 use self::table_keys::TableKeys;
+use crate::config::WriteConfig;
 use crate::flushes::Flushes;
-use crate::plan::Plan;
 use crate::task::Context;
 
 pub(crate) use self::assigner::Assigner;
 
-/// Is told how many keys are read, and of how many.
-pub(crate) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+/// Is called with the number of keys that the bootstrap has read, and the total.
+pub(crate) type BootstrapProgress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 /// The part of the index that one assigner has.
 #[derive(Clone, Copy, Debug)]
@@ -52,21 +52,21 @@ pub(crate) struct Shard {
     pub(crate) count: usize,
 }
 
-/// Where an assigner works.
+/// Everything that an assigner is opened with.
 #[derive(Clone)]
-pub(crate) struct Setting {
+pub(crate) struct IndexSetup {
     pub(crate) context: Context,
     pub(crate) shard: Shard,
     /// Whether the write tasks are in other processes, where they cannot pass rows to each other.
     pub(crate) has_remote_tasks: bool,
-    pub(crate) progress: Option<Progress>,
+    pub(crate) progress: Option<BootstrapProgress>,
     /// The checkpoints that are being flushed, to which the index's compaction yields.
     pub(crate) flushes: Flushes,
 }
 
-impl Setting {
+impl IndexSetup {
     /// For the only assigner of a sink in one process.
-    pub(crate) fn local(context: Context, progress: Option<Progress>) -> Self {
+    pub(crate) fn local(context: Context, progress: Option<BootstrapProgress>) -> Self {
         let shard = Shard { number: 0, count: 1 };
         Self { progress, has_remote_tasks: false, ..Self::remote(context, shard) }
     }
@@ -76,7 +76,7 @@ impl Setting {
     }
 
     fn rules(&self) -> String {
-        let Plan { table, layout, .. } = &*self.context.plan;
+        let WriteConfig { table, layout, .. } = &*self.context.config;
         let types: Vec<_> = layout
             .ordering()
             .iter()
@@ -93,16 +93,16 @@ impl Setting {
         .to_string()
     }
 
-    /// How many seconds an entry stays.
+    /// How many seconds an entry lives before it expires.
     fn lifetime(&self) -> u32 {
-        self.context.plan.settings.ttl.0.as_secs().try_into().unwrap_or(u32::MAX)
+        self.context.config.settings.ttl.0.as_secs().try_into().unwrap_or(u32::MAX)
     }
 
     fn expires(&self) -> bool {
-        !self.context.plan.settings.ttl.0.is_zero()
+        !self.context.config.settings.ttl.0.is_zero()
     }
 
-    /// The time as entries have it.
+    /// The current time in seconds since 1970, or 0 if entries do not expire.
     fn seconds(&self) -> u32 {
         if !self.expires() {
             return 0;
@@ -113,27 +113,27 @@ impl Setting {
     }
 
     fn scratch(&self) -> Scratch {
-        let plan = &self.context.plan;
-        Scratch::new(plan.settings.disk(), plan.index_bytes() / self.shard.count / 8)
+        let config = &self.context.config;
+        Scratch::new(config.settings.disk(), config.index_bytes() / self.shard.count / 8)
     }
 }
 
 /// One assigner's entries.
 struct Index {
     store: Store,
-    expired: Expired,
+    expired: ExpiredKeys,
     groups: Groups,
     table: TableKeys,
     /// When entries last expired.
     swept: u32,
-    /// Whether nothing has happened since the state was last kept.
-    is_kept: bool,
-    /// Last, so that the files outlive their users.
+    /// Whether the index is unchanged since it was last saved.
+    is_saved: bool,
+    /// This is dropped last, so that the files outlive the fields that use them.
     folder: Folder,
 }
 
 impl Index {
-    /// Whether a key which has been fetched has one that counts.
+    /// Whether a fetched key has an entry whose group still exists.
     fn has_entry(&self, key: &[u8]) -> bool {
         let value = self.store.buffer.get(key);
         value.as_deref().and_then(Entry::decode).is_some_and(|entry| self.groups.knows(entry.group))
@@ -143,28 +143,29 @@ impl Index {
         if self.store.make_room()? { self.measure() } else { Ok(()) }
     }
 
-    /// Brings the figures up to date. Fails if the files are past their limit.
+    /// Updates the metrics. Fails if the files exceed the limit for local disk.
     fn measure(&mut self) -> Result<()> {
-        let (figures, tree, keys) = (&self.store.figures, &self.store.tree, self.groups.keys());
-        figures.keys.set(keys as f64);
+        let (metrics, tree, keys) = (&self.store.metrics, &self.store.tree, self.groups.keys());
+        metrics.keys.set(keys as f64);
         let marks = self.expired.marks as u64;
-        figures.live_bytes.set(tree.live_bytes(keys.saturating_sub(marks)) + 8.0 * marks as f64);
-        figures.waiting_runs.set(tree.waiting_runs() as f64);
-        self.folder.measure().map(|bytes| figures.disk_bytes.set(bytes as f64))
+        metrics.live_bytes.set(tree.live_bytes(keys.saturating_sub(marks)) + 8.0 * marks as f64);
+        metrics.waiting_runs.set(tree.waiting_runs() as f64);
+        self.folder.measure().map(|bytes| metrics.disk_bytes.set(bytes as f64))
     }
 
-    /// Holds on to the present state. The result lacks its stamp.
-    fn set_aside(&mut self, setting: &Setting) -> Result<Manifest> {
+    /// Takes a snapshot of the index. The caller sets the manifest's `stamp` once that is
+    /// committed.
+    fn snapshot(&mut self, setup: &IndexSetup) -> Result<Manifest> {
         self.store.flush()?;
         let tree = self.store.tree.clone();
         let held = tree.hold_files()?;
-        self.folder.set_aside()?;
+        self.folder.snapshot()?;
         let (groups, seqno) = (self.groups.stored(), tree.seqno());
         drop(held);
         self.measure()?;
-        self.is_kept = true;
+        self.is_saved = true;
         Ok(Manifest {
-            rules: setting.rules(),
+            rules: setup.rules(),
             groups,
             seqno,
             swept: self.swept,

@@ -12,28 +12,28 @@ use super::Index;
 use super::buffer::KEYS_AT_ONCE;
 use super::entry::Entry;
 use super::groups::Groups;
-use crate::plan::Plan;
+use crate::config::WriteConfig;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed};
 
-/// Rows that wait for the values that their keys' old groups have.
+/// Partial rows that wait to be filled from their old groups, and the later rows of their keys.
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct HeldRows {
     pub(super) keys: HashSet<Vec<u8>>,
     /// The partial rows that change partition, by their old group. Their group column has the
     /// index's number of their new group.
     pub(super) moving: BTreeMap<u32, Vec<RecordBatch>>,
-    /// The others, in their order.
+    /// The later rows of the held keys, in order. They are not assigned yet.
     pub(super) later: Vec<Routed>,
     pub(super) bytes: usize,
 }
 
 /// One batch on its way through the index.
 pub(super) struct Placing<'a> {
-    pub(super) plan: &'a Plan,
+    pub(super) config: &'a WriteConfig,
     pub(super) index: &'a mut Index,
-    pub(super) held: &'a mut Held,
-    /// Counts the rows that reach no task, and the deletes that were no rows.
+    pub(super) held: &'a mut HeldRows,
+    /// Counts the rows that reach no task, and the moves.
     pub(super) report: &'a mut Report,
     pub(super) now: u32,
     pub(super) has_remote_tasks: bool,
@@ -41,7 +41,7 @@ pub(super) struct Placing<'a> {
     pub(super) replaced_through: u32,
 }
 
-/// The rows that go on.
+/// Rows that were chosen from a batch, each with its kind and its group.
 #[derive(Default)]
 struct Picks {
     rows: Vec<u32>,
@@ -69,19 +69,20 @@ impl Picks {
 }
 
 impl Placing<'_> {
-    /// `keys` are the rows' keys in the index, and fetched. `partitions` numbers those of `routed`.
+    /// `keys` are the rows' index keys, which must have been fetched. `partitions` has the
+    /// partition number of each group of `routed`.
     pub(super) fn place(
         &mut self,
         routed: &Routed,
         keys: &BinaryArray,
         partitions: &[u32],
     ) -> Result<Routed> {
-        let (table, rows) = (&self.plan.table, &routed.rows);
-        let orderings = Orderings::of(rows, &self.plan.layout)?;
+        let (table, rows) = (&self.config.table, &routed.rows);
+        let orderings = Orderings::of(rows, &self.config.layout)?;
         let of_row = rows.column(GROUP).as_primitive::<UInt32Type>().values();
         let (judges_moves, may_remove) =
             (table.judges_moves(), self.now == 0 && self.index.expired.is_empty());
-        let overwrites = self.plan.overwrites();
+        let overwrites = self.config.overwrites();
         let (mut picks, mut bytes) = (Picks::default(), Vec::new());
         let (mut moving, mut later) = (BTreeMap::<u32, Picks>::new(), Vec::new());
         for (row, kind) in Kind::of(rows).enumerate() {
@@ -103,8 +104,9 @@ impl Placing<'_> {
             if let Some(replaced) =
                 old.take_if(|old| overwrites && old.group <= self.replaced_through)
             {
-                // A delete that another partition goes on keeping would hold the key's rows back.
-                let is_stored = !replaced.is_doubtful || !replaced.ordering.is_empty();
+                // A delete that is kept in a partition which is not replaced would still suppress
+                // the key's rows.
+                let is_stored = !replaced.may_be_deleted || !replaced.ordering.is_empty();
                 let group = groups
                     .get(replaced.group)
                     .filter(|it| it.partition != partition && !is_delete && is_stored);
@@ -132,7 +134,8 @@ impl Placing<'_> {
                     self.report.stats.rows_deleted += 1;
                     continue;
                 }
-                // A delete that finds no row still holds older rows back, so a group has to keep it.
+                // A delete that matches no row must still suppress older rows that come late, so a
+                // group keeps it.
                 None if is_delete && table.is_global => {
                     groups.place(groups.partition_for_delete(partition))?
                 }
@@ -158,7 +161,7 @@ impl Placing<'_> {
             };
             destination.push(row, kind, group);
             let ordering = if judges_moves { version.ordering } else { &[] };
-            let new = Some(Entry { group, is_doubtful: is_delete, touched: self.now, ordering });
+            let new = Some(Entry { group, may_be_deleted: is_delete, touched: self.now, ordering });
             let new = new.filter(|_| !(is_sure_delete && may_remove));
             if new != old {
                 bytes.clear();

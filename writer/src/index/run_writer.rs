@@ -14,7 +14,7 @@ const CHUNKS_WAITING_MAX: usize = 8;
 #[derive(Default)]
 struct Chunk {
     bytes: Vec<u8>,
-    /// Those of each key and of its value.
+    /// Where each key and its value end in `bytes`.
     ends: Vec<(usize, usize)>,
     is_last: bool,
 }
@@ -36,7 +36,7 @@ impl RunWriter {
         Ok(Self { chunk: Chunk::default(), thread: Some((sender, thread)) })
     }
 
-    /// As [`NewRun::put`](super::tree::NewRun::put).
+    /// See [`NewRun::put`](super::tree::NewRun::put).
     pub(super) fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let Chunk { bytes, ends, .. } = &mut self.chunk;
         bytes.extend_from_slice(key);
@@ -69,7 +69,8 @@ impl Drop for RunWriter {
     fn drop(&mut self) {
         // The thread must not outlive the folder.
         if self.thread.is_some() {
-            let _the_caller_has_failed = self.join();
+            // An unfinished run is only dropped after another error, which is the one to report.
+            let _ = self.join();
         }
     }
 }

@@ -5,24 +5,24 @@
 use lsm_tree::table::filter::standard_bloom::Builder as Filter;
 use lsm_tree::{AbstractTree, AnyTree, InternalValue, Result, SeqNo, Slice, Table};
 
-/// Fewer keys do not repay the start of a scan.
+/// For fewer keys than this, starting a scan costs more than it saves.
 const SCAN_KEYS_MIN: usize = 128;
-/// A scan passes so many entries in the time of a point read.
+/// A scan passes this many entries in the time of one point read.
 const STEPS_A_KEY: usize = 8;
 const STEPS_AHEAD_MAX: usize = 256;
-/// The point reads between a scan that has given up and the next.
+/// After a scan has given up, this many point reads are made before the next scan.
 const POINT_READS: usize = 512;
 const LEAD_MAX: i32 = 8;
 
 /// The values of those keys that have one.
 #[derive(Default)]
 pub(super) struct Found<'a> {
-    /// Each with the end of its value.
+    /// Each key that was found, with the end of its value in `values`.
     keys: Vec<(&'a [u8], usize)>,
-    /// Copies, since a value holds on to its whole block.
+    /// The values are copied, because a reference would keep its whole block in memory.
     values: Vec<u8>,
-    /// The point reads of files that lacked their key, which compaction would save.
-    pub(super) vain_reads: usize,
+    /// The number of point reads in files that lacked the key. Compaction would avoid those.
+    pub(super) missed_reads: usize,
 }
 
 impl<'a> Found<'a> {
@@ -37,9 +37,9 @@ impl<'a> Found<'a> {
 #[derive(Default)]
 struct Search<'a> {
     found: Found<'a>,
-    /// For the older runs.
+    /// The keys that are not found yet, and must be looked up in older runs.
     left: Vec<&'a [u8]>,
-    /// Over the misses, in the latest point reads.
+    /// How many more hits than misses the latest point reads have had.
     lead_of_hits: i32,
 }
 
@@ -73,7 +73,7 @@ impl<'a> Search<'a> {
             let (far_apart, later) = keys.split_at(keys.len().min(POINT_READS));
             for key in far_apart {
                 let item = self.read(table, key)?;
-                self.found.vain_reads += usize::from(item.is_none());
+                self.found.missed_reads += usize::from(item.is_none());
                 self.settle(key, item.as_ref());
             }
             keys = later;
@@ -82,7 +82,8 @@ impl<'a> Search<'a> {
     }
 
     fn read(&mut self, table: &Table, key: &[u8]) -> Result<Option<InternalValue>> {
-        // A filter costs nearly half as much as the block that it may save.
+        // While most keys are found, the Bloom filter is skipped. It costs nearly half as much as
+        // reading the block.
         let item = if self.lead_of_hits > 0 {
             let next = table.range(Slice::new(key)..).next().transpose()?;
             next.filter(|item| &item.key.user_key[..] == key)
@@ -94,7 +95,7 @@ impl<'a> Search<'a> {
         Ok(item)
     }
 
-    /// Goes on while that is quicker than point reads. Returns how many keys it has settled.
+    /// Scans for as long as that is faster than point reads. Returns how many keys it has handled.
     fn scan(&mut self, table: &Table, keys: &[&'a [u8]]) -> Result<usize> {
         let mut items = table.range(Slice::new(keys[0])..);
         let (mut item, mut steps_left) = (items.next().transpose()?, 2 * STEPS_A_KEY);

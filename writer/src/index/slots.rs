@@ -1,8 +1,10 @@
-//! One part of the buffer: a hash table of 12 bytes an entry, which fills the memory that it is given.
+//! One segment of the buffer: a hash table with 12 bytes per entry, which fills the memory that it
+//! is given.
 //!
-//! A library's table doubles, and so leaves up to half of the memory unused. Here slots are in the
-//! order of their hashes, each at its home or soon after, so that a rebuild is one quick pass.
-//! Full tables all have one size, since the allocator would keep the gaps between others.
+//! It is written by hand because a library's table grows by doubling, and so leaves up to half of
+//! the memory unused. Here the slots are sorted by hash, each at its home position or soon after,
+//! so that a rebuild is one quick pass. All full tables have the same size, which avoids
+//! fragmenting the heap.
 
 use std::ops::Range;
 
@@ -10,23 +12,23 @@ const VACANT: Slot = Slot { hash: [u32::MAX; 2], rest: 0 };
 /// Room for slots that are pushed past the last home.
 const TAIL_SLOTS: usize = 16;
 
-/// Of a hundred homes, how many are taken when a small table doubles, when a full one is crowded,
-/// after it is thinned, and when it has to grow in the middle of a batch.
+/// Load factors in percent: when a small table doubles, when a full one must evict, what eviction
+/// aims for, and when a table has to grow in the middle of a batch.
 const LOAD_TO_DOUBLE: usize = 80;
 const LOAD_CROWDED: usize = 92;
 const LOAD_THINNED: usize = 85;
 const LOAD_MAX: usize = 97;
-/// Entries are dropped a class of hashes at a time, in turn.
+/// Hashes fall into this many classes, and entries are evicted one class at a time, in turn.
 const CLASSES: usize = 16;
 
 const TAG_SHIFT: u32 = 24;
 const IS_CHANGED: u32 = 1 << 23;
-/// The slot has the number of its value, and not the value.
+/// Set if the slot holds the number of a long value instead of the value itself.
 const IS_APART: u32 = 1 << 22;
 const CONTENT: u32 = IS_APART - 1;
 const NO_VALUE: u32 = IS_APART | CONTENT;
 
-/// The 72 bits by which a part knows a key.
+/// The 72 bits that identify a key within a segment.
 #[derive(Clone, Copy)]
 pub(super) struct Hash(u64, u8);
 
@@ -52,7 +54,7 @@ impl Slot {
         self.hash == VACANT.hash
     }
 
-    /// The number of its value among the long ones.
+    /// The index of its value in [`LongValues`], if it is stored there.
     fn apart(self) -> Option<usize> {
         let is_stored = self.rest & IS_APART != 0 && self.rest & NO_VALUE != NO_VALUE;
         is_stored.then_some((self.rest & CONTENT) as usize)
@@ -71,7 +73,7 @@ impl Slot {
     }
 }
 
-/// A value that is short enough is a copy.
+/// A value from the table. A short one is copied out of its slot.
 pub(super) enum Value<'a> {
     Short([u8; 4]),
     Long(&'a [u8]),
@@ -100,7 +102,7 @@ impl LongValues {
         number.checked_sub(1).map_or(0, |it| self.ends[it] as usize)..self.ends[number] as usize
     }
 
-    /// Returns a slot's content.
+    /// Stores a value, and returns the content of a slot that refers to it.
     fn push(&mut self, value: &[u8]) -> u32 {
         fn reserve<T>(items: &mut Vec<T>, more: usize) {
             if items.capacity() - items.len() < more {
@@ -108,7 +110,7 @@ impl LongValues {
             }
         }
         let number = self.ends.len() as u32;
-        assert!(number < CONTENT, "a part of the buffer has thousands of values, not millions");
+        assert!(number < CONTENT, "a segment of the buffer has thousands of values, not millions");
         reserve(&mut self.bytes, value.len());
         reserve(&mut self.ends, 1);
         self.bytes.extend_from_slice(value);
@@ -124,13 +126,13 @@ pub(super) struct Slots {
     len: usize,
     long: LongValues,
     bytes_max: usize,
-    /// A bit for each class of which an entry may be in the tree alone.
+    /// One bit for each class that may have entries which are only in the tree.
     dropped: u16,
     next_class: usize,
 }
 
 impl Slots {
-    /// `has_all` if the tree is empty.
+    /// `has_all` is true if the tree is empty.
     pub(super) fn new(bytes_max: usize, has_all: bool) -> Self {
         Self { bytes_max, dropped: if has_all { 0 } else { u16::MAX }, ..Self::default() }
     }
@@ -152,7 +154,7 @@ impl Slots {
         read(home) ^ read(home + 5) ^ read(home + 10)
     }
 
-    /// Where the slot is, or else where it belongs.
+    /// Returns the position of the hash's slot, or as an error the position where it belongs.
     fn find(&self, Hash(hash, tag): Hash) -> Result<usize, usize> {
         let mut at = self.home(hash);
         while let Some(slot) = self.slots.get(at).filter(|slot| slot.hash() <= hash) {
@@ -176,24 +178,25 @@ impl Slots {
         Some(self.value(self.slots[self.find(hash).ok()?]))
     }
 
-    /// Whether only the tree can tell about a key.
+    /// Whether the key must be looked up in the tree.
     pub(super) fn lacks(&self, hash: Hash) -> bool {
         self.dropped >> (usize::from(hash.1) % CLASSES) & 1 != 0 && self.find(hash).is_err()
     }
 
-    /// As [`Self::get`], after which the value counts as unchanged.
+    /// Like [`Self::get`], but also marks the value as unchanged.
     pub(super) fn take_change(&mut self, hash: Hash) -> Option<Value<'_>> {
         let at = self.find(hash).ok()?;
         self.slots[at].rest &= !IS_CHANGED;
         Some(self.value(self.slots[at]))
     }
 
-    /// Says whether the key had changed before. It drops no entry.
+    /// Stores a value, and says whether the key was already marked as changed. It never evicts.
     pub(super) fn put(&mut self, hash: Hash, value: &[u8], is_change: bool) -> bool {
         let is_small = self.bytes() < self.bytes_max / 2;
         if 100 * self.len >= self.homes * if is_small { LOAD_TO_DOUBLE } else { LOAD_MAX } {
             let (doubled, full) = (2 * self.len + TAIL_SLOTS, self.full_homes());
-            // Doubling up to the full size would leave the allocator half as much again.
+            // A table jumps to its full size early, because the smaller copies that doubling frees
+            // would fragment the heap.
             self.rebuild(
                 if doubled <= full / 4 { doubled } else { full.max(homes_for(self.len)) },
                 0,
@@ -227,7 +230,7 @@ impl Slots {
         at
     }
 
-    /// Returns the first new slot.
+    /// Appends vacant slots, and returns the position of the first.
     fn lengthen(&mut self) -> usize {
         let end = self.slots.len();
         self.slots.reserve_exact(TAIL_SLOTS);
@@ -239,8 +242,8 @@ impl Slots {
         100 * self.len > LOAD_CROWDED * self.homes || self.bytes() > self.bytes_max / 8 * 9
     }
 
-    /// Drops enough of what the tree has too.
-    pub(super) fn thin(&mut self) {
+    /// Evicts unchanged entries until the table is no longer crowded.
+    pub(super) fn evict(&mut self) {
         let (homes, unchanged) = (self.full_homes(), self.unchanged());
         let (mut left, mut classes) = (self.len, 0);
         while 100 * left > LOAD_THINNED * homes && classes != u16::MAX {
@@ -253,12 +256,12 @@ impl Slots {
         );
     }
 
-    /// Drops all that the tree has too.
+    /// Evicts all unchanged entries.
     pub(super) fn forget(&mut self) {
         self.rebuild(homes_for(self.len - self.unchanged().iter().sum::<usize>()), u16::MAX);
     }
 
-    /// How many there are of each class.
+    /// Counts the unchanged entries of each class.
     fn unchanged(&self) -> [usize; CLASSES] {
         let mut counts = [0; CLASSES];
         for slot in &self.slots {
@@ -267,7 +270,7 @@ impl Slots {
         counts
     }
 
-    /// The bytes and the count of long values, for so many homes with entries like the present ones.
+    /// Estimates the bytes and the number of long values in a table with this many homes.
     fn long_values_for(&self, homes: usize) -> (usize, usize) {
         if self.long.ends.is_empty() {
             return (0, 0);
@@ -279,14 +282,14 @@ impl Slots {
         (scaled(bytes), scaled(count))
     }
 
-    /// As many as its memory holds.
+    /// The number of homes that fit in the table's memory.
     fn full_homes(&self) -> usize {
         let (bytes, count) = self.long_values_for(1000);
         let of_a_thousand = 1000 * size_of::<Slot>() + bytes + count * size_of::<u32>();
         (1000 * self.bytes_max / of_a_thousand).saturating_sub(2 * TAIL_SLOTS)
     }
 
-    /// Leaves out the unchanged entries of `classes`.
+    /// Rebuilds the table with this many homes, without the unchanged entries of `classes`.
     fn rebuild(&mut self, homes: usize, classes: u16) {
         let (bytes, count) = self.long_values_for(homes.min(self.full_homes()));
         let long = LongValues { bytes: Vec::with_capacity(bytes), ends: Vec::with_capacity(count) };

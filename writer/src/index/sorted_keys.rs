@@ -12,41 +12,42 @@ use tokio::task::JoinSet;
 use weir_storage::{Error, Result};
 use weir_table::{Merge, Reduce, Run, Scratch, Spills};
 
-use super::table_keys::{Read, TableKeys};
-use super::{Progress, Setting};
+use super::table_keys::{GroupRead, TableKeys};
+use super::{BootstrapProgress, IndexSetup};
 
-/// What a worker needs to read a file well.
+/// The least memory with which a worker reads a file efficiently.
 const WORKER_BYTES_MIN: usize = 8 << 20;
 const MEMORY_BYTES_MAX: usize = 512 << 20;
 const BATCHES_WAITING_MAX: usize = 2;
 
 #[derive(Clone)]
-struct Worker {
+struct BootstrapWorker {
     table: TableKeys,
     scratch: Scratch,
-    reads: Arc<Mutex<VecDeque<Read>>>,
-    progress: Option<Progress>,
+    reads: Arc<Mutex<VecDeque<GroupRead>>>,
+    progress: Option<BootstrapProgress>,
     rows_done: Arc<AtomicU64>,
     rows: u64,
 }
 
-/// All that `reads` give, in the order of the keys.
+/// Returns the entries of all `reads`, in key order.
 pub(super) fn read_sorted(
     table: &TableKeys,
-    setting: &Setting,
-    mut reads: Vec<Read>,
+    setup: &IndexSetup,
+    mut reads: Vec<GroupRead>,
 ) -> Run<'static> {
-    let plan = &setting.context.plan;
-    // The index's buffer is still empty. Spills take a quarter on top.
-    let memory_bytes = (plan.index_bytes() / setting.shard.count / 5 * 4).min(MEMORY_BYTES_MAX);
-    let workers = plan.loaders().min(memory_bytes / WORKER_BYTES_MIN).max(1).min(reads.len());
-    let rows = reads.iter().map(Read::rows).sum();
+    let config = &setup.context.config;
+    // The index's buffer is still empty, so its memory is free for this. A fifth is left for
+    // spills.
+    let memory_bytes = (config.index_bytes() / setup.shard.count / 5 * 4).min(MEMORY_BYTES_MAX);
+    let workers = config.loaders().min(memory_bytes / WORKER_BYTES_MIN).max(1).min(reads.len());
+    let rows = reads.iter().map(GroupRead::rows).sum();
     let last_reads = reads.split_off(reads.len() - workers);
-    let worker = Worker {
+    let worker = BootstrapWorker {
         table: table.clone(),
-        scratch: Scratch::new(plan.settings.disk(), memory_bytes).share(workers.max(1)),
+        scratch: Scratch::new(config.settings.disk(), memory_bytes).share(workers.max(1)),
         reads: Arc::new(Mutex::new(reads.into())),
-        progress: setting.progress.clone(),
+        progress: setup.progress.clone(),
         rows_done: Arc::default(),
         rows,
     };
@@ -55,9 +56,9 @@ pub(super) fn read_sorted(
     Merge::new(&table.layout, Reduce::Nothing, worker.scratch.batch_bytes(), runs).into_run()
 }
 
-impl Worker {
-    /// It stops when the result is dropped.
-    fn start(self, last: Read) -> Run<'static> {
+impl BootstrapWorker {
+    /// Starts the worker, which stops when the result is dropped.
+    fn start(self, last: GroupRead) -> Run<'static> {
         let ((sender, batches), mut running) = (mpsc::channel(BATCHES_WAITING_MAX), JoinSet::new());
         running.spawn(async move {
             let mut sorted = self.sort(last).await?;
@@ -70,7 +71,7 @@ impl Worker {
             if let Some(batch) = batches.recv().await {
                 return Ok(Some((batch, (batches, running))));
             }
-            // Only the worker's result tells the end of the keys from a failure.
+            // The channel closes on a failure too, so the worker's result must be checked.
             let ended = running.join_next().await.ok_or_else(|| Error::internal("no worker"))?;
             ended.map_err(Error::internal)?.map(|()| None)
         };
@@ -78,7 +79,7 @@ impl Worker {
     }
 
     /// Spills its share of the groups, and merges those with `last` while that is read.
-    async fn sort(&self, last: Read) -> Result<Run<'static>> {
+    async fn sort(&self, last: GroupRead) -> Result<Run<'static>> {
         let mut spills = Spills::new(&self.scratch.share(4), &self.table.layout, Reduce::Nothing);
         let next = || self.reads.lock().pop_front();
         while let Some(read) = next() {
@@ -87,10 +88,10 @@ impl Worker {
         spills.drain(Some(self.read(last).await?)).await
     }
 
-    async fn read(&self, read: Read) -> Result<Run<'static>> {
+    async fn read(&self, read: GroupRead) -> Result<Run<'static>> {
         let (worker, rows) = (self.clone(), read.rows());
         let batches = self.table.read(read, self.scratch.clone()).await?;
-        // Rows that the merge drops count when their group ends.
+        // Rows that the merge drops are added to the progress when their group ends.
         let counted =
             stream::unfold((batches, rows, worker), |(mut batches, left, worker)| async move {
                 let batch = batches.next().await;

@@ -10,25 +10,26 @@ use weir_storage::{Error, Result, Stall};
 
 use super::buffer::Buffer;
 use super::compactor::Compactor;
-use super::figures::Figures;
-use super::tree::{Aim, Tree};
+use super::metrics::IndexMetrics;
+use super::tree::{CompactionGoal, Tree};
 use crate::flushes::Flushes;
 
 /// With more runs than this waiting for compaction, intake waits for it.
 const RUNS_MAX: usize = 12;
-/// So many take about as long as a step of compaction, which intake then makes.
-const VAIN_READS_MAX: usize = 2 << 20;
+/// After this many missed reads, the assigner runs a step of compaction itself, which takes about
+/// as long.
+const MISSED_READS_MAX: usize = 2 << 20;
 const KEYS_FOR_A_THREAD: usize = 512;
 const YIELD_MAX: Duration = Duration::from_secs(5);
 
 pub(super) struct Store {
     pub(super) tree: Arc<Tree>,
     pub(super) buffer: Buffer,
-    pub(super) figures: Figures,
+    pub(super) metrics: IndexMetrics,
     pub(super) compactor: Compactor,
     threads: usize,
     flushes: Flushes,
-    vain_reads: usize,
+    missed_reads: usize,
 }
 
 impl Store {
@@ -37,19 +38,19 @@ impl Store {
         (folder, seqno, stays_empty): (PathBuf, u64, bool),
         (memory_bytes, threads): (usize, usize),
         flushes: Flushes,
-        figures: Figures,
+        metrics: IndexMetrics,
     ) -> Result<Self> {
-        // A byte saves more reads in the buffer than in the cache of blocks.
+        // Memory saves more reads in the buffer than in the block cache, so the cache is small.
         let cache_bytes = memory_bytes / 16;
         let tree = Arc::new(Tree::open(folder, seqno, cache_bytes)?);
         Ok(Self {
             buffer: Buffer::new(memory_bytes - cache_bytes, stays_empty),
             compactor: Compactor::start(&tree, flushes.clone(), YIELD_MAX)?,
             tree,
-            figures,
+            metrics,
             threads,
             flushes,
-            vain_reads: 0,
+            missed_reads: 0,
         })
     }
 
@@ -58,7 +59,7 @@ impl Store {
         let mut missing = self.buffer.missing(keys.iter().flatten());
         missing.sort_unstable();
         missing.dedup();
-        self.figures.count_lookups(keys.len(), missing.len());
+        self.metrics.count_lookups(keys.len(), missing.len());
         let tree = &*self.tree;
         let mut shares =
             missing.chunks(missing.len().div_ceil(self.threads).max(KEYS_FOR_A_THREAD));
@@ -71,25 +72,27 @@ impl Store {
             std::iter::once(tree.get_all(own)).chain(others).collect::<Result<Vec<_>>>()
         })?;
         for found in found {
-            self.vain_reads += found.vain_reads;
+            self.missed_reads += found.missed_reads;
             found.iter().for_each(|(key, value)| self.buffer.put(key, value, false));
         }
         Ok(())
     }
 
-    /// Comes between batches, since it may drop fetched entries. Says whether it wrote to disk.
+    /// Flushes and evicts as needed, and says whether it wrote to disk. Call it only between
+    /// batches, because it may evict fetched entries.
     pub(super) fn make_room(&mut self) -> Result<bool> {
         let writes = self.buffer.has_many_changes();
         if writes {
             self.flush()?;
         }
         self.buffer.shrink();
-        // On a busy machine the compactor gets no time, though its work would save more than it costs.
-        let compacts = self.vain_reads >= VAIN_READS_MAX && !self.flushes.are_running();
+        // On a busy machine the low-priority compactor gets no time, although its work would pay
+        // off.
+        let compacts = self.missed_reads >= MISSED_READS_MAX && !self.flushes.are_running();
         if compacts {
-            let _stall = Stall::begin(&self.figures.stalls);
-            self.vain_reads = 0;
-            self.tree.compact_once(Aim::FewRuns)?;
+            let _stall = Stall::begin(&self.metrics.stalls);
+            self.missed_reads = 0;
+            self.tree.compact_once(CompactionGoal::FewRuns)?;
         }
         Ok(writes || compacts)
     }
@@ -98,11 +101,13 @@ impl Store {
         if self.buffer.changes() == 0 {
             return Ok(());
         }
-        let _stall = Stall::begin(&self.figures.stalls);
+        let _stall = Stall::begin(&self.metrics.stalls);
         let mut run = self.tree.run()?;
         self.buffer.take_changes(|key, value| run.put(key, value))?;
         run.finish()?;
-        while self.tree.waiting_runs() > RUNS_MAX && self.tree.compact_once(Aim::FewWrites)? {}
+        while self.tree.waiting_runs() > RUNS_MAX
+            && self.tree.compact_once(CompactionGoal::FewWrites)?
+        {}
         self.compactor.wake();
         Ok(())
     }

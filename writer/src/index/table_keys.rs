@@ -16,22 +16,22 @@ use super::Shard;
 use super::entry::Entry;
 use super::groups::keys_at_most;
 use super::keys::{KeyForm, has_long};
-use crate::plan::Plan;
+use crate::config::WriteConfig;
 use crate::router::shard_of;
 
 /// What is to be read of one group.
 #[derive(Clone)]
-pub(super) struct Read {
+pub(super) struct GroupRead {
     pub(super) group: u32,
     pub(super) partition: u32,
     pub(super) slice: FileSlice,
-    /// The slice has only the logs that the index does not know.
+    /// Whether the slice has only the logs that are new to the index.
     pub(super) is_of_changes: bool,
     pub(super) touched: u32,
 }
 
-impl Read {
-    /// At least its keys.
+impl GroupRead {
+    /// An upper bound of the number of its keys.
     pub(super) fn rows(&self) -> u64 {
         keys_at_most(&self.slice)
     }
@@ -39,24 +39,24 @@ impl Read {
 
 #[derive(Clone)]
 pub(super) struct TableKeys {
-    plan: Arc<Plan>,
+    config: Arc<WriteConfig>,
     storage: Storage,
     shard: Shard,
-    /// That of the result, whose one column holds entries.
+    /// The layout of the result, whose only payload column holds entries.
     pub(super) layout: Layout,
     pub(super) form: KeyForm,
 }
 
 impl TableKeys {
-    pub(super) fn new(plan: &Arc<Plan>, storage: &Storage, shard: Shard) -> Self {
+    pub(super) fn new(config: &Arc<WriteConfig>, storage: &Storage, shard: Shard) -> Self {
         let layout = Layout::new([Arc::new(Field::new("entry", DataType::Binary, true))], &[]);
-        let form = KeyForm::of(&plan.table);
-        Self { plan: plan.clone(), storage: storage.clone(), shard, layout, form }
+        let form = KeyForm::of(&config.table);
+        Self { config: config.clone(), storage: storage.clone(), shard, layout, form }
     }
 
-    /// In the order of their keys.
-    pub(super) async fn read(&self, mut read: Read, scratch: Scratch) -> Result<Run<'static>> {
-        let layout = self.plan.layout.only_ordering();
+    /// Returns the group's keys and entries, in key order.
+    pub(super) async fn read(&self, mut read: GroupRead, scratch: Scratch) -> Result<Run<'static>> {
+        let layout = self.config.layout.only_ordering();
         let reader = SliceReader::new(self.storage.clone(), layout.clone(), scratch.clone(), 0);
         let rows = match std::mem::take(&mut read.slice) {
             logs if read.is_of_changes => reader.changes(None, logs).await?,
@@ -72,7 +72,8 @@ impl TableKeys {
         Ok(self.in_order(entries.boxed(), scratch.share(2)))
     }
 
-    /// Keys that are cut lose their order, but come after all that went before the first of them.
+    /// Sorts the entries from the first batch with a truncated key on. Truncated keys may be out of
+    /// order among themselves, but never sort before an earlier batch.
     fn in_order(&self, entries: Run<'static>, scratch: Scratch) -> Run<'static> {
         let start = Some((entries, scratch, self.layout.clone()));
         let next = |state: Option<(Run<'static>, Scratch, Layout)>| async move {
@@ -100,7 +101,7 @@ impl TableKeys {
         filter_record_batch(&rows, &is_own).map_err(Error::internal)
     }
 
-    fn entries(&self, rows: RecordBatch, layout: &Layout, read: &Read) -> Result<RecordBatch> {
+    fn entries(&self, rows: RecordBatch, layout: &Layout, read: &GroupRead) -> Result<RecordBatch> {
         let keys = rows.column(KEY).as_binary::<i32>();
         if keys.offsets().lengths().any(|bytes| bytes == 0) {
             return Err(error!(
@@ -110,7 +111,7 @@ impl TableKeys {
             ));
         }
         let keys = self.form.shorten(keys, std::iter::repeat(read.partition));
-        let orderings = if self.plan.table.judges_moves() {
+        let orderings = if self.config.table.judges_moves() {
             Orderings::of(&rows, layout)?
         } else {
             Orderings::NONE
@@ -122,7 +123,7 @@ impl TableKeys {
             bytes.clear();
             Entry {
                 group: read.group,
-                is_doubtful: kind.is(Kind::DELETE),
+                may_be_deleted: kind.is(Kind::DELETE),
                 touched: read.touched,
                 ordering,
             }

@@ -1,6 +1,7 @@
 //! The entries on local disk: an LSM tree.
 //!
-//! It has no log, since a crash is mended from the table. It takes sorted runs whole.
+//! It has no write-ahead log, because the index is rebuilt from the table after a crash. Entries
+//! are added as whole sorted runs.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,24 +18,24 @@ use weir_storage::{Error, Result, error};
 use super::search::{Found, search};
 
 const BLOCK_BYTES: u32 = 1024;
-/// A read decodes up to so many entries of a block.
+/// A read decodes at most this many entries of a block.
 const RESTART_ENTRIES: u8 = 8;
 const TABLE_BYTES: u64 = 32 << 20;
 const OPEN_FILES_MAX: usize = 256;
 
-/// What a step of compaction is after.
+/// What a step of compaction optimises for.
 #[derive(Clone, Copy)]
-pub(super) enum Aim {
+pub(super) enum CompactionGoal {
     FewWrites,
     FewRuns,
 }
 
-/// Reads and writes of the tree itself, which any thread can make.
+/// The LSM tree, which any thread can read and write.
 pub(super) struct Tree {
     tree: AnyTree,
     seqno: SequenceNumberCounter,
     folder: PathBuf,
-    /// Held while compaction changes the files, with its failure.
+    /// Locked while compaction changes the files. It holds the error if a compaction has failed.
     files: Mutex<Option<Error>>,
 }
 
@@ -96,19 +97,19 @@ impl Tree {
         Ok(NewRun(self, self.tree.ingestion().map_err(|cause| self.failure(cause))?))
     }
 
-    /// Keeps compaction from changing the files.
+    /// Keeps compaction from changing the files while the result is held.
     pub(super) fn hold_files(&self) -> Result<MutexGuard<'_, Option<Error>>> {
         let held = self.files.lock();
         held.clone().map_or(Ok(held), Err)
     }
 
-    /// Says whether there was anything to do.
-    pub(super) fn compact_once(&self, aim: Aim) -> Result<bool> {
+    /// Runs one step of compaction, and says whether there was anything to do.
+    pub(super) fn compact_once(&self, goal: CompactionGoal) -> Result<bool> {
         let (mut held, before) = (self.hold_files()?, self.seqno.get());
         let leveled = Leveled::default().with_table_target_size(TABLE_BYTES);
-        let strategy = Arc::new(match aim {
-            Aim::FewWrites => leveled,
-            Aim::FewRuns => leveled.with_l0_threshold(1),
+        let strategy = Arc::new(match goal {
+            CompactionGoal::FewWrites => leveled,
+            CompactionGoal::FewRuns => leveled.with_l0_threshold(1),
         });
         let outcome = self.tree.compact(strategy, before).map_err(|cause| self.failure(cause));
         *held = outcome.clone().err();
@@ -124,7 +125,7 @@ impl Tree {
         Ok(())
     }
 
-    /// The tree keeps the version before a compaction for readers of the past, and there are none.
+    /// Deletes the files that the tree keeps for snapshot reads, which the index never makes.
     fn drop_old_files(&self) -> bool {
         self.tree.get_version_history_lock().maintenance(&self.folder, SeqNo::MAX).is_ok()
     }
@@ -133,7 +134,7 @@ impl Tree {
         self.seqno.get()
     }
 
-    /// The bytes that one version of each of so many keys takes.
+    /// Estimates the disk space that this many keys would take without their older versions.
     pub(super) fn live_bytes(&self, keys: u64) -> f64 {
         self.tree.disk_space() as f64
             * (keys as f64 / self.tree.approximate_len().max(1) as f64).min(1.0)
@@ -187,7 +188,7 @@ mod tests {
             }
             run.finish().unwrap();
             if round % 4 == 3 {
-                assert!(tree.compact_once(Aim::FewRuns).unwrap());
+                assert!(tree.compact_once(CompactionGoal::FewRuns).unwrap());
             }
             for (count, spread) in [(10, 30_000), (700, 30_000), (2000, 3000)] {
                 let keys = &some_keys(count, spread) | &some_keys(500, 600);

@@ -1,4 +1,5 @@
-//! Works out what makes a table that Java Hudi wrote ready for weir, and proves it against the rows.
+//! Works out the changes that make a table of Java Hudi ready for weir, and checks them against its
+//! rows.
 
 use weir_compaction::check_rows;
 use weir_storage::{Result, error, fail};
@@ -28,7 +29,7 @@ impl MaintenanceBuilder {
             return Ok(report);
         }
         (self.notify)(Event::Adopting(&report));
-        // Checking the keys may have taken long.
+        // Checking the keys may have taken long, so make sure that nobody has written since.
         let (now, _) = MetaClient::inspect(self.context()?).await?;
         now.check_no_writer(self.take_over).await?;
         if now.properties() != before.properties()
@@ -49,7 +50,8 @@ impl MaintenanceBuilder {
         Ok(self.plan_adoption(&meta_client).await?.0)
     }
 
-    /// The changes, and the properties to store. Fails, by name, at whatever weir cannot honour.
+    /// Returns the changes and the properties to store. Fails with the name of any feature that
+    /// weir does not support.
     async fn plan_adoption(&self, meta_client: &MetaClient) -> Result<(AdoptReport, Properties)> {
         let (storage, view) = (meta_client.storage(), meta_client.view());
         let (settings, services) = self.settings(Access::Read)?;
@@ -132,7 +134,7 @@ fn choose_index(
     settings: &Settings,
     buckets: Option<u32>,
 ) -> Result<&'static str> {
-    // One random id in 65,536 begins so.
+    // One random file id in 65,536 looks like a bucket's by chance.
     let is_bucket = |id: &weir_timeline::FileId| id.bucket().is_some_and(|bucket| bucket < 10_000);
     let mut ids = meta_client.view().slices().map(|(_, id, _)| id).peekable();
     let has_buckets = ids.peek().is_some() && ids.all(is_bucket);

@@ -15,8 +15,9 @@ use crate::memory::{self, Budget, PROCESS_BYTES, Sizing};
 
 /// Names a table and its options. Made by [`Maintenance::builder`](super::Maintenance::builder).
 ///
-/// [`Self::open`] leads to the table services. The other operations are here, since they also take
-/// tables that the services refuse. Call all of them within a tokio runtime.
+/// [`Self::open`] gives access to the table services. The other operations are methods of this
+/// builder, because they also work on tables that the services refuse. Call all of them within a
+/// tokio runtime.
 #[derive(Clone)]
 #[must_use]
 pub struct MaintenanceBuilder {
@@ -44,7 +45,8 @@ impl MaintenanceBuilder {
         self
     }
 
-    /// Uses this store. The location is then a URL, whose path is the table's in the store.
+    /// Uses this store. The location must then be a URL, whose path is the table's path in the
+    /// store.
     pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
         self.environment.store = Some(store);
         self
@@ -83,7 +85,8 @@ impl MaintenanceBuilder {
         Ok(self.environment.table_context(self.environment.storage(&self.location)?))
     }
 
-    /// The parsed options, and what they tell the services. It warns of those that have no effect.
+    /// Returns the parsed options and the services' settings. It warns of options that have no
+    /// effect.
     pub(super) fn settings(&self, access: Access) -> Result<(Settings, weir_compaction::Settings)> {
         let options = Settings::new(&self.options)?;
         warn_of_ignored(&self.options);
@@ -96,7 +99,7 @@ fn workers(options: &Settings) -> Sizing {
     memory::size_workers(options, memory::available_bytes())
 }
 
-// Options are left out: one that weir refuses may hold a secret.
+// The options are left out, because one that weir refuses may hold a secret.
 impl fmt::Debug for MaintenanceBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MaintenanceBuilder").finish_non_exhaustive()

@@ -9,13 +9,13 @@ use weir_timeline::Action;
 use super::reports::{ClusterDryRun, PlanReport};
 use super::services::Maintenance;
 
-/// How often a plan is looked at that another process is running.
+/// How often a plan that another process is running is polled.
 const PLAN_POLL: Duration = Duration::from_millis(500);
 
 impl Maintenance {
     /// Runs the pending clusterings of an append-only table, and then merges all its small files.
     ///
-    /// A pending plan that fails holds up no other, and its error is returned at the end.
+    /// If a pending plan fails, the others still run, and its error is returned at the end.
     pub async fn cluster(&mut self) -> Result<Vec<PlanReport>> {
         self.check_append_only()?;
         self.refresh().await?;
@@ -24,7 +24,8 @@ impl Maintenance {
             reports.push(self.run_plan(&plan).await);
         }
         let mut files_left = self.services.preview_clustering().await?.0.files;
-        // Merged files may be small still. Beside a busy writer, though, there would always be more.
+        // Merged files may still be small, so this repeats. Beside a busy writer, which keeps
+        // adding small files, it stops once as many files are merged as there were at the start.
         let start = self.services.newest_write();
         while (files_left > 0 || self.services.newest_write() == start)
             && let Some(plan) = self.services.plan_clustering(When::Now).await?

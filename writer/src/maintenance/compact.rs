@@ -35,7 +35,7 @@ impl CompactRequest {
         Self { is_newest_first, ..self }
     }
 
-    /// Runs at most so many plans, or all for `None`.
+    /// Runs at most this many plans, or all for `None`.
     pub fn max_plans(self, plans_max: Option<usize>) -> Self {
         Self { plans_max, ..self }
     }
@@ -78,11 +78,13 @@ impl Maintenance {
     /// Merges the logs of a MOR table into base files. Then it cleans and archives, unless
     /// `clean.async.enabled` is false.
     ///
-    /// A step that fails holds up no other. The first error is returned, and later ones are logged.
+    /// If a step fails, the others still run. The first error is returned, and later ones are
+    /// logged.
     pub async fn compact(&mut self, request: &CompactRequest) -> Result<CompactReport> {
         self.refresh().await?;
         let (mut errors, mut tried, mut plans) = (FirstError::default(), Vec::new(), Vec::new());
-        // A group is in one plan at a time, so the later logs of an older plan's groups need a second turn.
+        // A file group can be in only one plan at a time, so logs that came after an older plan
+        // need a second round.
         let has_older = request.schedules && !self.pending_compactions().is_empty();
         let turns = if has_older && request.plans_max.is_none() { 2 } else { 1 };
         for _ in 0..turns {

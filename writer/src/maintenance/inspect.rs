@@ -30,7 +30,8 @@ impl MaintenanceBuilder {
         Services::open(self.context()?, settings).await?.status().await
     }
 
-    /// Reads the whole table. What is wrong with its files and keys is in the report, and is no error.
+    /// Reads the whole table. Faults in its files and keys are listed in the report, and are not
+    /// errors.
     pub async fn verify(&self) -> Result<VerifyReport> {
         let (_, settings) = self.settings(Access::Read)?;
         let (client, listed) = MetaClient::inspect(self.context()?).await?;
@@ -59,8 +60,9 @@ impl MaintenanceBuilder {
         })
     }
 
-    /// Mends what can be mended without losing a row: stray files, unreadable plans and unmarked
-    /// partitions. Returns each fault that a listing of the table shows, mended or not.
+    /// Repairs what can be repaired without losing a row: stray files, unreadable plans and
+    /// unmarked partitions. Returns each fault that a listing of the table shows, whether it was
+    /// repaired or not.
     pub async fn repair(&self) -> Result<Vec<Repair>> {
         self.repairs(Access::Write).await
     }

@@ -1,6 +1,6 @@
-//! Looks after a table outside a sink: compaction, clustering, cleaning, checks and repairs.
+//! Maintains a table outside a sink: compaction, clustering, cleaning, checks and repairs.
 //!
-//! All but adoption is safe beside a writer, and beside other maintenance.
+//! Every operation except adoption is safe to run beside a writer, and beside other maintenance.
 //!
 //! ```no_run
 //! use weir_writer::maintenance::{CompactRequest, Maintenance};

@@ -25,19 +25,19 @@ pub enum Event<'a> {
         /// The plan's instant.
         instant: InstantTime,
     },
-    /// That plan has come to an end without an error.
+    /// The running plan has ended without an error.
     PlanEnded(&'a PlanReport),
     /// Cleaning and archival are done.
     Cleaned(&'a CleanReport),
-    /// A check begins to read files of so many bytes.
+    /// A check starts to read files with this many bytes in all.
     CheckStarted(Check, u64),
-    /// That check has come to so many more bytes.
+    /// The running check has read this many more bytes.
     Checked(u64),
     /// An adoption has passed its checks, and is about to make these changes.
     Adopting(&'a AdoptReport),
 }
 
-/// What a pass over a table's data files looks at.
+/// What a pass over a table's data files checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Check {
@@ -49,7 +49,7 @@ pub enum Check {
     Keys,
 }
 
-/// What became of one compaction or clustering.
+/// The outcome of one compaction or clustering.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PlanReport {
@@ -79,7 +79,7 @@ pub struct PendingPlan {
 pub struct CompactReport {
     /// The plans that it has run, in their order.
     pub plans: Vec<PlanReport>,
-    /// The cleaning after them, unless that is turned off.
+    /// The cleaning that followed the plans, unless cleaning is turned off.
     pub clean: Option<CleanReport>,
 }
 
@@ -117,7 +117,7 @@ pub struct CleanReport {
     pub deleted: Size,
     /// How many instants were archived.
     pub archived_instants: usize,
-    /// What the table keeps, in words.
+    /// The table's retention policy, in words.
     pub retention: String,
 }
 
@@ -131,7 +131,7 @@ pub struct CleanDryRun {
     pub deleted: Size,
     /// How many instants would be archived, at least.
     pub archived_instants: usize,
-    /// What the table would keep, in words.
+    /// The retention policy that would apply, in words.
     pub retention: String,
 }
 
@@ -141,11 +141,12 @@ pub struct CleanDryRun {
 pub struct VerifyReport {
     /// Each missing, damaged or stray file and each duplicate key. A sound table has none.
     pub faults: Vec<Message>,
-    /// How many of those a repair can mend.
+    /// How many of the faults a repair can fix.
     pub repairable: usize,
     /// The table's current data files.
     pub files: u64,
-    /// How many of those have no checksums, since another engine or an early weir wrote them.
+    /// How many of the data files have no checksums, because another engine wrote them or they are
+    /// of format 1.
     pub files_without_checksums: u64,
     /// The rows that were read.
     pub rows: u64,
@@ -157,13 +158,13 @@ pub struct VerifyReport {
 pub struct Repair {
     /// What is wrong.
     pub fault: Message,
-    /// What mends it, in words, if anything can.
+    /// The remedy in words, if there is one.
     pub remedy: Option<String>,
     /// Why the remedy has failed, if it has.
     pub error: Option<Error>,
 }
 
-/// What makes a table that Java Hudi wrote ready for weir.
+/// The changes that make a table of Java Hudi ready for weir.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AdoptReport {

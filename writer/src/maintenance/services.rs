@@ -19,7 +19,7 @@ use crate::signals::ServiceSignals;
 pub struct Maintenance {
     pub(super) builder: MaintenanceBuilder,
     pub(super) services: Services,
-    /// What the options set of the table's retention, until that is stored.
+    /// The retention that the options set, until it is stored in the table.
     pub(super) new_retention: Option<Retention>,
     pub(super) cleans: bool,
 }
@@ -45,7 +45,7 @@ impl Maintenance {
 
     /// Reads the table again. The first call also stores the retention that the options set.
     ///
-    /// Each call that writes begins with this.
+    /// Every operation that writes calls this first.
     pub async fn refresh(&mut self) -> Result<()> {
         self.services.look().await?;
         if let Some(retention) = self.new_retention {
@@ -60,7 +60,7 @@ impl Maintenance {
         self.services.meta_client().timeline().get(instant).is_some()
     }
 
-    /// Where the progress of the running plan shows.
+    /// Reports the progress of the running plan.
     pub fn signals(&self) -> ServiceSignals {
         ServiceSignals(self.services.signals())
     }

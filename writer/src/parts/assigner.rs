@@ -7,7 +7,7 @@ use weir_storage::{Clock, Ids, Result, fail};
 
 use super::{Keyed, Report, Ticket};
 use crate::environment::Environment;
-use crate::index::{self, Setting, Shard};
+use crate::index::{self, IndexSetup, Shard};
 use crate::intake::Intake;
 
 /// Opens an [`Assigner`].
@@ -49,8 +49,8 @@ impl AssignerBuilder {
             );
         }
         let context = ticket.join(ticket.tasks() + number, &environment).await?;
-        let setting = Setting::remote(context.clone(), Shard { number, count });
-        let index = index::Assigner::open(setting, None).await?;
+        let setup = IndexSetup::remote(context.clone(), Shard { number, count });
+        let index = index::Assigner::open(setup, None).await?;
         Ok(Assigner { intake: Intake::new(context, Some(index), None), number })
     }
 }
@@ -76,7 +76,7 @@ impl Assigner {
         self.intake.settle_moves().await?;
         // Every value of a key passes through its assigner, so a column that the assigner does not
         // know has no stored value to keep.
-        Ok(Keyed::each(self.intake.take_outbox(), &self.intake.context().gaps, false))
+        Ok(Keyed::each(self.intake.take_outbox(), &self.intake.context().masks, false))
     }
 
     /// Ends a checkpoint after the rows so far. Those must reach their tasks before the tasks are

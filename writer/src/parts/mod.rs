@@ -1,6 +1,6 @@
 //! A sink's parts, for a host that runs them in separate processes.
 //!
-//! They share nothing but the messages here, which the host carries as bytes:
+//! The parts share nothing but the messages in this module, which the host carries as bytes:
 //!
 //! 1. One process opens the [`Coordinator`], and hands its [`Ticket`] to all others.
 //! 2. Each [`Router`] turns batches into [`Keyed`] rows, which the host brings to the [`Task`] that
@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 use weir_storage::{Error, Result, error};
 use weir_timeline::Positions;
 
-use crate::coordinator::running::Running;
+use crate::coordinator::running::RunningCoordinator;
 use crate::{Handle, Pending, Stats};
 
 pub use self::assigner::{Assigner, AssignerBuilder};
@@ -50,31 +50,33 @@ fn unreadable() -> Error {
     )
 }
 
-/// Opens instants, keeps markers, commits, and runs the table services. Opened by [`SinkBuilder::open_coordinator`](crate::SinkBuilder::open_coordinator).
+/// Opens instants, keeps markers, commits, and runs the table services. It is opened by
+/// [`SinkBuilder::open_coordinator`](crate::SinkBuilder::open_coordinator).
 ///
 /// Tasks reach it over HTTP, on loopback unless `hoodie.embed.timeline.server.host` is set.
 #[derive(Debug)]
 pub struct Coordinator {
-    running: Running,
+    running: RunningCoordinator,
     ticket: Ticket,
 }
 
 impl Coordinator {
-    pub(crate) fn new(ticket: Ticket, running: Running) -> Self {
+    pub(crate) fn new(ticket: Ticket, running: RunningCoordinator) -> Self {
         Self { running, ticket }
     }
 
-    /// What routers and tasks are made from.
+    /// The ticket with which routers, assigners and tasks join this job.
     pub fn ticket(&self) -> &Ticket {
         &self.ticket
     }
 
-    /// As [`Sink::positions`](crate::Sink::positions).
+    /// See [`Sink::positions`](crate::Sink::positions).
     pub fn positions(&self) -> &Positions {
         &self.running.positions
     }
 
-    /// Prepares the next checkpoint from one report of each task and assigner. As [`Sink::prepare`](crate::Sink::prepare).
+    /// Prepares the next checkpoint from one report of each task and assigner. See
+    /// [`Sink::prepare`](crate::Sink::prepare).
     pub fn prepare(
         &mut self,
         reports: impl IntoIterator<Item = Report>,
@@ -84,17 +86,17 @@ impl Coordinator {
         self.running.prepare(std::future::ready(Ok(reports)), positions, true)
     }
 
-    /// As [`Sink::commit`](crate::Sink::commit).
+    /// See [`Sink::commit`](crate::Sink::commit).
     pub fn commit(&self, handle: &Handle) -> Pending<()> {
         self.running.commit(std::future::ready(Ok(handle.clone())))
     }
 
-    /// Waits for the commits that have begun, rolls back what is not prepared, and lets the table
-    /// go. Then it makes one full pass of the table services. Close the tasks first.
+    /// Waits for the commits that have begun, rolls back what is not prepared, and releases the
+    /// table. It then makes one full pass of the table services. Close the tasks first.
     pub async fn close(self) -> Result<Stats> {
         match self.running.settle().await {
             Ok(()) => self.running.close(std::future::pending()).await,
-            Err(error) => Err(self.running.give_up(error).await),
+            Err(error) => Err(self.running.abort_because(error).await),
         }
     }
 }
@@ -104,12 +106,12 @@ impl Coordinator {
 pub struct Report(pub(crate) crate::report::Report);
 
 impl Report {
-    /// The form that is sent.
+    /// Serialises the report for another process.
     pub fn to_bytes(&self) -> Vec<u8> {
         encode(&self.0)
     }
 
-    /// Reads the form that is sent.
+    /// Reads what [`Self::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         decode(bytes).map(Self)
     }

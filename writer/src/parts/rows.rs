@@ -9,29 +9,29 @@ use weir_storage::{Error, Result, fail};
 use weir_table::{GROUP, PAYLOAD};
 
 use super::{Ticket, decode, encode, unreadable};
-use crate::gaps::{ExportedMasks, Gaps};
 use crate::intake::Intake;
+use crate::masks::{ExportedMasks, MaskRegistry};
 use crate::partial_update::PartialUpdate;
-use crate::router::{self, GroupKey, Place, Routed, Shuffle};
+use crate::router::{self, GroupId, GroupKey, Routed, Shuffle};
 
 /// Validates rows and finds the assigner or the task of each. A job can have any number of routers.
 #[derive(Debug)]
 pub struct Router {
     router: router::Router,
-    gaps: Gaps,
+    masks: MaskRegistry,
     shuffle: Shuffle,
 }
 
 impl Router {
     /// Creates a router for the ticket's table.
     pub fn new(ticket: &Ticket) -> Result<Self> {
-        let router = router::Router::new(ticket.plan()?)?;
-        Ok(Self { router, gaps: Gaps::default(), shuffle: Shuffle::default() })
+        let router = router::Router::new(ticket.config()?)?;
+        Ok(Self { router, masks: MaskRegistry::default(), shuffle: Shuffle::default() })
     }
 
     /// The table's columns, including those that this router's rows have added.
     pub fn schema(&self) -> SchemaRef {
-        self.router.plan().schema.arrow().clone()
+        self.router.config().schema.arrow().clone()
     }
 
     /// Splits a batch by assigner, or by task if the job has no assigners.
@@ -58,12 +58,12 @@ impl Router {
         batch: &RecordBatch,
         partial: Option<&PartialUpdate>,
     ) -> Result<Vec<Keyed>> {
-        let routed = self.router.route(batch, partial, &self.gaps)?;
-        let shares = match self.router.plan().assigners() {
-            0 => self.shuffle.by_task(&routed, self.router.plan().tasks)?,
+        let routed = self.router.route(batch, partial, &self.masks)?;
+        let shares = match self.router.config().assigners() {
+            0 => self.shuffle.by_task(&routed, self.router.config().tasks)?,
             assigners => routed.by_assigner(assigners)?,
         };
-        Ok(Keyed::each(shares, &self.gaps, partial.is_none()))
+        Ok(Keyed::each(shares, &self.masks, partial.is_none()))
     }
 }
 
@@ -85,11 +85,11 @@ struct Envelope {
 impl Keyed {
     pub(super) fn each(
         shares: Vec<(usize, Routed)>,
-        gaps: &Gaps,
+        masks: &MaskRegistry,
         keeps_missing: bool,
     ) -> Vec<Self> {
         let address = |(task, routed): (usize, Routed)| Self {
-            envelope: Envelope { task, masks: gaps.export(&routed.rows), keeps_missing },
+            envelope: Envelope { task, masks: masks.export(&routed.rows), keeps_missing },
             routed,
         };
         shares.into_iter().map(address).collect()
@@ -104,27 +104,27 @@ impl Keyed {
     ) -> Result<()> {
         let Self { envelope: Envelope { task, masks, keeps_missing }, mut routed } = self;
         let context = intake.context().clone();
-        let needs_assigner =
-            context.plan.assigners() > 0 && routed.groups.iter().any(|it| it.place == Place::Open);
+        let needs_assigner = context.config.assigners() > 0
+            && routed.groups.iter().any(|it| it.id == GroupId::Unassigned);
         if (task, needs_assigner) != (number, is_assigner) {
             let part = |is_assigner| if is_assigner { "assigner" } else { "task" };
             fail!(
                 InvalidOptions,
-                "rows for {} {task} were brought to {} {number}",
+                "rows for {} {task} were sent to {} {number}",
                 part(needs_assigner),
                 part(is_assigner)
             );
         }
-        let (given, expected) = (routed.rows.schema_ref(), context.plan.layout.schema());
+        let (given, expected) = (routed.rows.schema_ref(), context.config.layout.schema());
         let is_known = |group: &u32| (*group as usize) < routed.groups.len();
         if !given.fields().starts_with(&expected.fields()[..PAYLOAD])
-            || !context.plan.settings.evolves && given != expected
+            || !context.config.settings.evolves && given != expected
             || !routed.rows.column(GROUP).as_primitive::<UInt32Type>().values().iter().all(is_known)
         {
             return Err(unreadable());
         }
         let write = async {
-            routed.rows = context.gaps.import(routed.rows, &masks)?;
+            routed.rows = context.masks.import(routed.rows, &masks)?;
             intake.write(routed, keeps_missing).await
         };
         // Other parts have the rest of the batch, so these rows cannot be refused alone.

@@ -10,7 +10,7 @@ use weir_table::MemoryPool;
 use super::{Keyed, Report, Ticket};
 use crate::environment::Environment;
 use crate::intake::Intake;
-use crate::pending::{Pending, Queue};
+use crate::pending::{Pending, SerialQueue};
 use crate::task::{Resources, Tasks};
 
 /// Opens a [`Task`].
@@ -51,10 +51,10 @@ impl TaskBuilder {
                 ticket.tasks()
             );
         }
-        resources.check(&ticket.plan()?.settings, 1)?;
+        resources.check(&ticket.config()?.settings, 1)?;
         let context = ticket.join(number, &environment).await?;
         let tasks = Tasks::start(&context, number..number + 1, resources)?;
-        let flushes = Queue::start(context.storage.io());
+        let flushes = SerialQueue::start(context.storage.io());
         Ok(Task { number, intake: Intake::new(context, None, Some(tasks)), flushes })
     }
 }
@@ -63,7 +63,7 @@ impl TaskBuilder {
 pub struct Task {
     number: usize,
     intake: Intake,
-    flushes: Queue,
+    flushes: SerialQueue,
 }
 
 impl Task {

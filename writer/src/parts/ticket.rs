@@ -1,4 +1,4 @@
-//! What lets a part join its job.
+//! The ticket with which a part joins its job.
 
 use std::sync::Arc;
 
@@ -9,16 +9,17 @@ use weir_table::options::{Options, Settings};
 use weir_timeline::{ServerAddress, ServerClient};
 
 use super::{decode, encode};
+use crate::config::WriteConfig;
 use crate::control::SchemaMessage;
 use crate::coordinator::clients::Remote;
-use crate::coordinator::running::Running;
+use crate::coordinator::running::RunningCoordinator;
 use crate::environment::Environment;
 use crate::failure::Failure;
 use crate::memory::Sizing;
-use crate::plan::Plan;
 use crate::task::Context;
 
-/// What a coordinator tells the other parts. It holds the job's token, so keep it out of logs.
+/// Tells the other parts the job's configuration and the coordinator's address. It holds the job's
+/// secret token, so keep it out of logs.
 #[derive(Clone, Debug)]
 pub struct Ticket(pub(crate) TicketContent);
 
@@ -34,15 +35,15 @@ pub(crate) struct TicketContent {
 }
 
 impl Ticket {
-    pub(crate) fn new(running: &Running, location: &str, options: Options) -> Self {
-        let (plan, storage) = (running.plan(), running.storage());
+    pub(crate) fn new(running: &RunningCoordinator, location: &str, options: Options) -> Self {
+        let (config, storage) = (running.config(), running.storage());
         Self(TicketContent {
             location: if storage.is_local() { storage.location() } else { location }.to_owned(),
             options,
-            table: plan.table.clone(),
-            schema: SchemaMessage::new(&plan.schema),
-            sizes: plan.task_sizing(),
-            assigners: plan.assigners(),
+            table: config.table.clone(),
+            schema: SchemaMessage::new(&config.schema),
+            sizes: config.task_sizing(),
+            assigners: config.assigners(),
             server: running.address().expect("a coordinator of remote tasks has a server").clone(),
         })
     }
@@ -57,21 +58,21 @@ impl Ticket {
         self.0.assigners
     }
 
-    /// The form that is sent.
+    /// Serialises the ticket for another process.
     pub fn to_bytes(&self) -> Vec<u8> {
         encode(&self.0)
     }
 
-    /// Reads the form that is sent.
+    /// Reads what [`Self::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         decode(bytes).map(Self)
     }
 
-    /// Joins the job as the part with this number, which counts the tasks and then the assigners.
+    /// Joins the job as the part with this number. The assigners are numbered after the tasks.
     pub(super) async fn join(&self, number: usize, environment: &Environment) -> Result<Context> {
-        let (plan, (storage, client)) = (self.plan()?, self.connect(environment)?);
+        let (config, (storage, client)) = (self.config()?, self.connect(environment)?);
         let control = Arc::new(Remote::join(client, number).await?);
-        Ok(Context::new(plan, storage, control, environment, Failure::default()))
+        Ok(Context::new(config, storage, control, environment, Failure::default()))
     }
 
     pub(crate) fn connect(&self, environment: &Environment) -> Result<(Storage, ServerClient)> {
@@ -79,8 +80,8 @@ impl Ticket {
         Ok((storage.clone(), ServerClient::new(self.0.server.clone(), storage)?))
     }
 
-    pub(crate) fn plan(&self) -> Result<Arc<Plan>> {
+    pub(crate) fn config(&self) -> Result<Arc<WriteConfig>> {
         let TicketContent { options, table, schema, sizes, .. } = &self.0;
-        Plan::new(Settings::new(options)?, table.clone(), schema.parse()?, *sizes)
+        WriteConfig::new(Settings::new(options)?, table.clone(), schema.parse()?, *sizes)
     }
 }

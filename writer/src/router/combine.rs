@@ -1,4 +1,5 @@
-//! Drops a batch's upserts that another of the same key beats, so that a hot key loads no task.
+//! Pre-combines a batch. It drops the upserts that lose to another of the same key, so that a hot
+//! key does not overload its task.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +14,13 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Routed;
 
-/// A key is counted once it has this share of a batch.
+/// A key counts as hot in a batch if it has more than one in this many of the rows.
 const BATCH_SHARE: usize = 64;
-/// Without such a key, dropping less than this share of a batch does not repay copying the rest.
+/// In a batch without a hot key, rows are only dropped if at least one in this many can go.
+/// Otherwise copying the rest costs more than it saves.
 const DROPPED_SHARE: u64 = 4;
 const KEYS_COUNTED: usize = 256;
-/// Skew is real where a key has a tenth of at least so many rows.
+/// Skew is only reported after this many rows.
 const SKEWED_ROWS_MIN: u64 = 10_000;
 
 #[derive(Debug, Default)]
@@ -26,13 +28,13 @@ pub(super) struct Combiner {
     /// For each key of the batch, its last row that is kept, and how many rows it has.
     last: HashTable<(u32, u32)>,
     rows: u64,
-    /// Fewer rows than each key has had, if any.
+    /// For each hot key, a lower bound of its number of rows.
     hot: BTreeMap<Vec<u8>, u64>,
 }
 
 impl Combiner {
-    /// Only upserts that follow each other in one group combine. What else a key's rows do depends
-    /// on the rows before the batch.
+    /// Only consecutive upserts of a key in the same group are combined. The effect of any other
+    /// sequence depends on the rows before the batch.
     pub(super) fn combine(&mut self, routed: Routed, layout: &Layout) -> Result<Routed> {
         let rows = &routed.rows;
         let (keys, groups) =
@@ -94,7 +96,7 @@ impl Combiner {
         Ok(Routed { rows, combined, ..routed })
     }
 
-    /// The keys that make real skew, each with its share of the rows, the hottest first.
+    /// The keys that have a tenth of the rows or more, each with its share, the hottest first.
     pub(super) fn hot_keys(&self) -> Vec<(String, f64)> {
         let hot = self
             .hot

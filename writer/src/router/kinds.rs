@@ -8,12 +8,12 @@ use weir_table::{DELETE_FLAG, Kind, PAYLOAD, terms, type_name};
 use super::Router;
 
 impl Router {
-    /// Tells of each row of `batch` whether it deletes its key.
+    /// Returns a function that says whether a row of `batch` is a delete.
     pub(super) fn is_delete<'a>(
         &self,
         batch: &'a RecordBatch,
     ) -> Result<impl Fn(usize) -> bool + use<'a>> {
-        let deletes_all = self.plan.settings.operation == Some(Operation::Delete);
+        let deletes_all = self.config.settings.operation == Some(Operation::Delete);
         let flags = delete_flags(batch)?;
         Ok(move |row| deletes_all || flags.is_some_and(|it| it.is_valid(row) && it.value(row)))
     }
@@ -24,9 +24,9 @@ impl Router {
         self.check_required(columns, &is_delete)?;
         let mut kinds = vec![Kind::UPSERT.0; batch.num_rows()];
         let ordering: Vec<_> =
-            self.plan.layout.ordering().iter().map(|column| &columns[column - PAYLOAD]).collect();
+            self.config.layout.ordering().iter().map(|column| &columns[column - PAYLOAD]).collect();
         for (row, kind) in kinds.iter_mut().enumerate().filter(|(row, _)| is_delete(*row)) {
-            if !self.plan.table.is_keyed() {
+            if !self.config.table.is_keyed() {
                 let error = error!(
                     InvalidInput,
                     [
@@ -44,8 +44,8 @@ impl Router {
             *kind = if is_ordered { Kind::DELETE.0 } else { Kind::UNORDERED_DELETE.0 };
         }
         let has_upserts = kinds.contains(&Kind::UPSERT.0);
-        let absent = if kinds.is_empty() { Vec::new() } else { self.plan.absent_columns(batch) };
-        if let Some(name) = self.plan.table.absent_partition_field(&absent, has_upserts) {
+        let absent = if kinds.is_empty() { Vec::new() } else { self.config.absent_columns(batch) };
+        if let Some(name) = self.config.table.absent_partition_field(&absent, has_upserts) {
             fail!(
                 InvalidInput,
                 "the partition field `{name}` is missing, so rows and keys cannot be placed. Add it"
@@ -54,10 +54,11 @@ impl Router {
         self.check_null_partitions(columns, &is_delete).map(|()| kinds)
     }
 
-    /// A delete without an ordering value always deletes. One that has the first of several ordering
-    /// fields is meant to compete, unless it has that field only to find its row.
+    /// Refuses a delete that has only some of its ordering fields. A delete with none always wins,
+    /// but one with the first was probably meant to be ordered. Key and partition fields do not
+    /// count, because every delete needs those.
     fn check_unordered(&self, ordering: &[&ArrayRef], row: usize) -> Result<()> {
-        let table = &self.plan.table;
+        let table = &self.config.table;
         let fields = table.ordering.iter().zip(ordering);
         let mut fields =
             fields.filter(|(name, _)| !table.key.contains(name) && !table.partition.contains(name));
@@ -79,10 +80,10 @@ impl Router {
         columns: &[ArrayRef],
         is_delete: impl Fn(usize) -> bool,
     ) -> Result<()> {
-        let fields = self.plan.schema.arrow().fields().iter();
+        let fields = self.config.schema.arrow().fields().iter();
         for (field, column) in fields.zip(columns).filter(|(_, column)| column.null_count() > 0) {
             let (name, is_ordering) =
-                (field.name(), self.plan.table.ordering.contains(field.name()));
+                (field.name(), self.config.table.ordering.contains(field.name()));
             if (is_ordering || !field.is_nullable())
                 && let Some(row) =
                     (0..column.len()).find(|it| column.is_null(*it) && !is_delete(*it))
@@ -102,18 +103,19 @@ impl Router {
         Ok(())
     }
 
-    /// Where a key is looked up within its partition, a delete with a null partition value finds
-    /// only a row of the null partition. More often it has lost the value, and would do nothing.
+    /// Refuses a delete with a null partition value, if keys are looked up within their partition.
+    /// It could only match a row of the null partition. More likely the source has left the value
+    /// out, and the delete would silently do nothing.
     fn check_null_partitions(
         &self,
         columns: &[ArrayRef],
         is_delete: impl Fn(usize) -> bool,
     ) -> Result<()> {
-        let table = &self.plan.table;
-        if !table.is_keyed() || table.is_global || self.plan.settings.deletes_null_partition {
+        let table = &self.config.table;
+        if !table.is_keyed() || table.is_global || self.config.settings.deletes_null_partition {
             return Ok(());
         }
-        let fields = self.plan.schema.arrow().fields().iter().zip(columns);
+        let fields = self.config.schema.arrow().fields().iter().zip(columns);
         let first = fields
             .filter(|(it, column)| column.null_count() > 0 && table.partition.contains(it.name()))
             .filter_map(|(field, column)| {

@@ -14,15 +14,15 @@ use weir_storage::{Error, Result, error};
 use weir_table::{Deriver, KeyBuilder, Origin, Partitioner, Partitions, conform_columns};
 
 use self::combine::Combiner;
-use crate::gaps::Gaps;
+use crate::config::WriteConfig;
+use crate::masks::MaskRegistry;
 use crate::partial_update::{ColumnMask, PartialUpdate};
-use crate::plan::Plan;
 
-pub(crate) use self::routed::{GroupKey, Place, Routed, Shuffle, shard_of};
+pub(crate) use self::routed::{GroupId, GroupKey, Routed, Shuffle, shard_of};
 
 #[derive(Debug)]
 pub(crate) struct Router {
-    plan: Arc<Plan>,
+    config: Arc<WriteConfig>,
     keys: KeyBuilder,
     deriver: Deriver,
     partitioner: Partitioner,
@@ -33,13 +33,13 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub(crate) fn new(plan: Arc<Plan>) -> Result<Self> {
-        let schema = plan.schema.arrow();
-        let sort_fields = plan
+    pub(crate) fn new(config: Arc<WriteConfig>) -> Result<Self> {
+        let schema = config.schema.arrow();
+        let sort_fields = config
             .sort_columns
             .iter()
             .map(|column| SortField::new(schema.field(*column).data_type().clone()));
-        let sort = (!plan.sort_columns.is_empty())
+        let sort = (!config.sort_columns.is_empty())
             .then(|| RowConverter::new(sort_fields.collect()))
             .transpose();
         let sort = sort.map_err(|cause| {
@@ -47,10 +47,10 @@ impl Router {
                 .with_source(&cause)
         })?;
         let (keys, partitioner) =
-            (plan.table.key_builder(schema)?, plan.table.partitioner(schema)?);
+            (config.table.key_builder(schema)?, config.table.partitioner(schema)?);
         Ok(Self {
-            deriver: plan.table.deriver(schema)?,
-            plan,
+            deriver: config.table.deriver(schema)?,
+            config,
             keys,
             partitioner,
             sort,
@@ -59,8 +59,8 @@ impl Router {
         })
     }
 
-    pub(crate) fn plan(&self) -> &Arc<Plan> {
-        &self.plan
+    pub(crate) fn config(&self) -> &Arc<WriteConfig> {
+        &self.config
     }
 
     /// Validates a batch, marks its partial rows, and drops the rows that are sure to lose.
@@ -68,25 +68,25 @@ impl Router {
         &mut self,
         batch: &RecordBatch,
         partial: Option<&PartialUpdate>,
-        gaps: &Gaps,
+        masks: &MaskRegistry,
     ) -> Result<Routed> {
-        partial.map(|partial| partial.check(batch, &self.plan)).transpose()?;
+        partial.map(|partial| partial.check(batch, &self.config)).transpose()?;
         let (mut routed, _) = self.check(batch)?;
-        if !self.plan.table.is_keyed() {
+        if !self.config.table.is_keyed() {
             return Ok(routed);
         }
         routed.rows = match partial.map(|partial| &partial.0) {
-            None => match self.plan.missing_columns(batch) {
-                Some(missing) => gaps.mark_all(routed.rows, &missing)?,
+            None => match self.config.missing_columns(batch) {
+                Some(missing) => masks.mark_all(routed.rows, &missing)?,
                 None => routed.rows,
             },
             Some(ColumnMask::None) => routed.rows,
-            Some(ColumnMask::AllRows(columns)) => gaps.mark_all(routed.rows, columns)?,
-            Some(ColumnMask::PerRow(rows)) => gaps.mark(routed.rows, rows)?,
+            Some(ColumnMask::AllRows(columns)) => masks.mark_all(routed.rows, columns)?,
+            Some(ColumnMask::PerRow(rows)) => masks.mark_each(routed.rows, rows)?,
         };
         // The rate limit has to count every row of the input.
-        match self.plan.settings.rate_limit {
-            0 => self.combiner.combine(routed, &self.plan.layout),
+        match self.config.settings.rate_limit {
+            0 => self.combiner.combine(routed, &self.config.layout),
             _ => Ok(routed),
         }
     }
@@ -95,11 +95,12 @@ impl Router {
     /// changes in words. A batch that is refused changes nothing.
     pub(crate) fn check(&mut self, batch: &RecordBatch) -> Result<(Routed, Vec<String>)> {
         let columns = batch.schema_ref().fields();
-        let may_evolve = self.plan.settings.evolves && *columns != self.last_columns;
-        let checked = match may_evolve.then(|| self.plan.widened(columns)).transpose()?.flatten() {
+        let may_evolve = self.config.settings.evolves && *columns != self.last_columns;
+        let checked = match may_evolve.then(|| self.config.widened(columns)).transpose()?.flatten()
+        {
             None => (self.convert(batch)?, Vec::new()),
-            Some((plan, changes)) => {
-                let evolved = Self::new(plan)?;
+            Some((config, changes)) => {
+                let evolved = Self::new(config)?;
                 let routed = evolved.convert(batch)?;
                 *self = evolved;
                 (routed, changes)
@@ -112,23 +113,27 @@ impl Router {
     /// Converts a batch to the table's types, and gives each row its key, kind and file group.
     fn convert(&self, batch: &RecordBatch) -> Result<Routed> {
         let rows = batch.num_rows();
-        let origin = Origin::Input(self.plan.table.zone);
-        let mut columns = conform_columns(batch, self.plan.schema.arrow().fields(), origin)?;
+        let origin = Origin::Input(self.config.table.zone);
+        let mut columns = conform_columns(batch, self.config.schema.arrow().fields(), origin)?;
         self.deriver.fill(&mut columns, self.is_delete(batch)?)?;
         let kinds = self.kinds(batch, &columns)?;
         let partitions = self.partitioner.split(&columns, rows)?;
-        let (keys, (groups, of_row)) = match (self.plan.table.buckets, &self.sort) {
+        let (keys, (groups, of_row)) = match (self.config.table.buckets, &self.sort) {
             (Some(buckets), _) => {
                 let keys = self.keys.build(&columns, rows)?;
                 let groups = bucket_groups(partitions, keys.buckets(buckets), buckets);
                 (keys.keys, groups)
             }
-            (None, _) if self.plan.table.is_keyed() => {
+            (None, _) if self.config.table.is_keyed() => {
                 (self.keys.build(&columns, rows)?.keys, partition_groups(partitions))
             }
             (None, Some(sort)) => {
-                let by: Vec<_> =
-                    self.plan.sort_columns.iter().map(|column| columns[*column].clone()).collect();
+                let by: Vec<_> = self
+                    .config
+                    .sort_columns
+                    .iter()
+                    .map(|column| columns[*column].clone())
+                    .collect();
                 (
                     sort.convert_columns(&by)
                         .and_then(|rows| rows.try_into_binary())
@@ -143,7 +148,7 @@ impl Router {
             Arc::new(keys),
             Arc::new(UInt16Array::from(kinds)),
         ];
-        Ok(Routed::new(self.plan.layout.batch(own, columns)?, groups.into()))
+        Ok(Routed::new(self.config.layout.batch(own, columns)?, groups.into()))
     }
 
     pub(crate) fn hot_keys(&self) -> Vec<(String, f64)> {
@@ -156,7 +161,7 @@ fn partition_groups(partitions: Partitions) -> (Vec<GroupKey>, Vec<u32>) {
         partitions
             .paths
             .into_iter()
-            .map(|path| GroupKey { partition: path.into(), place: Place::Open })
+            .map(|path| GroupKey { partition: path.into(), id: GroupId::Unassigned })
             .collect(),
         partitions.of_row,
     )
@@ -170,10 +175,10 @@ fn bucket_groups(
     let paths: Vec<Arc<str>> = partitions.paths.into_iter().map(Into::into).collect();
     let group = |partition: u32, bucket| GroupKey {
         partition: paths[partition as usize].clone(),
-        place: Place::Bucket(bucket),
+        id: GroupId::Bucket(bucket),
     };
     let pairs = partitions.of_row.iter().zip(of_row);
-    // With few groups, naming them all spares a look-up for each row.
+    // If there are few groups, listing all of them saves a hash look-up for each row.
     if paths.len() * buckets as usize <= partitions.of_row.len() {
         let all = (0..paths.len() as u32)
             .flat_map(|partition| (0..buckets).map(move |bucket| (partition, bucket)));

@@ -13,17 +13,17 @@ use weir_table::{GROUP, KEY, Kind, batch_bytes, compact, with_column};
 use weir_timeline::{FileId, FileSlice, View, file_path};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Where rows go.
+/// Identifies the file group that rows go to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct GroupKey {
     pub(crate) partition: Arc<str>,
-    pub(crate) place: Place,
+    pub(crate) id: GroupId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Place {
-    /// Any file of an append-only table, or a group that an assigner has yet to find.
-    Open,
+pub(crate) enum GroupId {
+    /// No particular group: the table is append-only, or an assigner has yet to find the group.
+    Unassigned,
     Bucket(u32),
     /// A group of the state index, and the task that writes it.
     File {
@@ -33,10 +33,11 @@ pub(crate) enum Place {
 }
 
 impl GroupKey {
-    /// A partition's buckets go to the tasks in turn, from one that its name picks.
+    /// The task that writes this group. A partition's buckets go to the tasks in turn, starting at
+    /// a task that the hash of its name selects.
     pub(crate) fn task(&self, tasks: usize) -> usize {
-        match self.place {
-            Place::File { task, .. } => task % tasks,
+        match self.id {
+            GroupId::File { task, .. } => task % tasks,
             _ => {
                 (crc32fast::hash(self.partition.as_bytes()) as usize
                     + self.bucket().unwrap_or(0) as usize)
@@ -46,19 +47,19 @@ impl GroupKey {
     }
 
     pub(crate) fn bucket(&self) -> Option<u32> {
-        if let Place::Bucket(bucket) = self.place { Some(bucket) } else { None }
+        if let GroupId::Bucket(bucket) = self.id { Some(bucket) } else { None }
     }
 
     pub(crate) fn file_id(&self) -> Option<&FileId> {
-        if let Place::File { id, .. } = &self.place { Some(id) } else { None }
+        if let GroupId::File { id, .. } = &self.id { Some(id) } else { None }
     }
 
-    /// What the table has committed of the group.
+    /// Finds the group's committed file slice.
     pub(crate) fn find<'a>(&'a self, view: &'a View) -> Option<(&'a FileId, &'a FileSlice)> {
-        match &self.place {
-            Place::Open => None,
-            Place::Bucket(bucket) => view.bucket(&self.partition, *bucket),
-            Place::File { id, .. } => Some((id, view.slice(&self.partition, id)?)),
+        match &self.id {
+            GroupId::Unassigned => None,
+            GroupId::Bucket(bucket) => view.bucket(&self.partition, *bucket),
+            GroupId::File { id, .. } => Some((id, view.slice(&self.partition, id)?)),
         }
     }
 }
@@ -71,12 +72,13 @@ impl fmt::Display for GroupKey {
     }
 }
 
-/// Rows in the plan's layout, where a row's group is an index into `groups`.
+/// Rows in the layout of [`WriteConfig`](crate::config::WriteConfig). A row's group column is an
+/// index into `groups`.
 #[derive(Clone, Debug)]
 pub(crate) struct Routed {
     pub(crate) rows: RecordBatch,
     pub(crate) groups: Arc<[GroupKey]>,
-    /// Rows that have given way to these, and are yet to be counted.
+    /// The number of rows that pre-combining has dropped, and that no report has counted yet.
     pub(crate) combined: u64,
     /// Set if these are partial rows that leave this file group, whose values they still need.
     pub(crate) moved_from: Option<GroupKey>,
@@ -91,7 +93,7 @@ impl Routed {
         Kind::of(&self.rows).any(|kind| kind.shape().is_some())
     }
 
-    /// Consecutive parts that each fit both limits, or have one row.
+    /// Cuts the rows into consecutive pieces that each fit both limits, or have a single row.
     pub(crate) fn pieces(&self, rows_max: usize, bytes_max: usize) -> impl Iterator<Item = Self> {
         let mut start = 0;
         std::iter::from_fn(move || {
@@ -109,7 +111,7 @@ impl Routed {
         Self { rows: self.rows.slice(range.start, range.len()), combined, ..self.clone() }
     }
 
-    /// The same rows, without the groups that only other shares of their batch have.
+    /// Returns the same rows, with only those `groups` that they use.
     pub(crate) fn with_own_groups(&self) -> Result<Self> {
         let (mut numbers, mut groups) = (vec![None; self.groups.len()], Vec::new());
         let renumber = |old: &u32| {
@@ -168,7 +170,7 @@ impl Shuffle {
         let owners: Vec<_> = routed.groups.iter().map(|group| group.task(tasks)).collect();
         let groups = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values().iter();
         let mut shares = routed.split(tasks, groups.map(|group| owners[*group as usize]))?;
-        if let ([GroupKey { place: Place::Open, .. }], [(task, share)]) =
+        if let ([GroupKey { id: GroupId::Unassigned, .. }], [(task, share)]) =
             (&routed.groups[..], &mut shares[..])
         {
             *task = (*task + self.appended_bytes / TURN_BYTES) % tasks;

@@ -13,10 +13,10 @@ use weir_storage::{Error, Result};
 use weir_table::{GROUP, Reservation, Run, batch_bytes, with_column};
 
 use super::Context;
-use crate::control::Grant;
+use crate::config::WriteConfig;
+use crate::control::InstantGrant;
 use crate::flushes::{FlushGuard, Flushes};
-use crate::memory::Shares;
-use crate::plan::Plan;
+use crate::memory::MemoryShares;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed};
 
@@ -26,25 +26,26 @@ const SMALL_BATCHES_MAX: usize = 256;
 
 /// Rows with the memory that they take.
 #[derive(Debug)]
-pub(super) struct Parcel {
+pub(super) struct BufferedBatch {
     pub(super) routed: Routed,
     pub(super) reservation: Reservation,
 }
 
-/// A sealed buffer. A row's group is an index into all `new_groups` since the last checkpoint.
+/// A buffer that is ready to be flushed. A row's group column is an index into the concatenated
+/// `new_groups` of all buffers since the last checkpoint.
 #[derive(Debug, Default)]
-pub(super) struct Sealed {
+pub(super) struct SealedBuffer {
     pub(super) batches: Vec<RecordBatch>,
     pub(super) new_groups: Vec<GroupKey>,
     pub(super) memory: HeldMemory,
     /// Set if the buffer ends a checkpoint.
     pub(super) reply: Option<oneshot::Sender<Report>>,
     /// The checkpoint's instant, which is opened while earlier buffers are still being written.
-    pub(super) grant: Option<JoinHandle<Result<Grant>>>,
-    /// Set if later rows have a wider schema.
-    pub(super) wider: Option<Arc<Plan>>,
+    pub(super) grant: Option<JoinHandle<Result<InstantGrant>>>,
+    /// Set if later rows have an evolved schema.
+    pub(super) wider: Option<Arc<WriteConfig>>,
     pub(super) fill: Option<Fill>,
-    /// Rows that gave way to these before they came.
+    /// The number of rows that pre-combining dropped before they reached this buffer.
     pub(super) combined: u64,
 }
 
@@ -56,7 +57,7 @@ pub(super) struct HeldMemory {
     reservation: Option<Reservation>,
 }
 
-/// Partial rows that leave a group, and need its values.
+/// A request to fill partial rows from the group that they leave.
 pub(super) struct Fill {
     pub(super) group: GroupKey,
     pub(super) rows: RecordBatch,
@@ -69,11 +70,11 @@ impl std::fmt::Debug for Fill {
     }
 }
 
-/// What ends a buffer at an exact row.
+/// An event that seals the buffer at an exact row.
 #[derive(Debug)]
 pub(super) enum Barrier {
     Checkpoint(oneshot::Sender<Report>),
-    Wider(Arc<Plan>),
+    EvolveSchema(Arc<WriteConfig>),
     Fill(Fill),
 }
 
@@ -81,7 +82,7 @@ pub(super) enum Barrier {
 pub(super) struct WriteBuffer {
     buffer_bytes_max: usize,
     group_bytes_max: usize,
-    flushes: mpsc::UnboundedSender<Sealed>,
+    flushes: mpsc::UnboundedSender<SealedBuffer>,
     flushing: Flushes,
     context: Context,
     state: Mutex<State>,
@@ -89,31 +90,32 @@ pub(super) struct WriteBuffer {
 
 #[derive(Debug, Default)]
 struct State {
-    buffer: Sealed,
+    buffer: SealedBuffer,
     small_batches: Vec<RecordBatch>,
     small_bytes: usize,
     numbers: HashMap<GroupKey, u32>,
-    /// What the buffer holds of each group, by its number.
+    /// The buffered bytes of each group, by the group's number.
     group_bytes: Vec<usize>,
-    parcels_accepted: u64,
+    batches_accepted: u64,
     checkpoint: u64,
-    /// Each comes after so many parcels, some of which are still on their way.
+    /// Each barrier with the number of batches that precede it. Some of those may still be in the
+    /// hand-off.
     barriers: VecDeque<(u64, Barrier)>,
 }
 
 impl WriteBuffer {
     pub(super) fn new(
         context: &Context,
-        shares: &Shares,
+        shares: &MemoryShares,
         buffer_bytes_max: usize,
-        flushes: mpsc::UnboundedSender<Sealed>,
+        flushes: mpsc::UnboundedSender<SealedBuffer>,
     ) -> Self {
-        let plan = &context.plan;
-        // Rows that need no sorting gain nothing by waiting for more than a row group.
-        let useful_bytes = if plan.streams_rows() { shares.row_group_bytes } else { usize::MAX };
+        let config = &context.config;
+        // Rows that need no sorting are flushed as soon as they fill a row group.
+        let useful_bytes = if config.streams_rows() { shares.row_group_bytes } else { usize::MAX };
         Self {
             buffer_bytes_max,
-            group_bytes_max: plan.settings.batch_size.bytes.min(useful_bytes),
+            group_bytes_max: config.settings.batch_size.bytes.min(useful_bytes),
             flushes,
             flushing: Flushes::default(),
             context: context.clone(),
@@ -121,9 +123,9 @@ impl WriteBuffer {
         }
     }
 
-    pub(super) fn accept(&self, parcel: Parcel) {
+    pub(super) fn accept(&self, batch: BufferedBatch) {
         let state = &mut *self.state();
-        match state.add(parcel) {
+        match state.add(batch) {
             Ok(largest_group_bytes) => {
                 let buffer_bytes =
                     state.buffer.memory.reservation.as_ref().map_or(0, Reservation::bytes);
@@ -137,10 +139,10 @@ impl WriteBuffer {
         }
     }
 
-    /// Passes the barrier once `parcels` have come.
-    pub(super) fn barrier(&self, parcels: u64, barrier: Barrier) {
+    /// Queues a barrier, which takes effect once this many `batches` have arrived.
+    pub(super) fn barrier(&self, batches: u64, barrier: Barrier) {
         let state = &mut *self.state();
-        state.barriers.push_back((parcels, barrier));
+        state.barriers.push_back((batches, barrier));
         self.pass_barriers(state);
     }
 
@@ -160,16 +162,16 @@ impl WriteBuffer {
         self.state.lock()
     }
 
-    /// Says whether there was one to pass.
+    /// Applies the barriers that are due, and says whether there were any.
     fn pass_barriers(&self, state: &mut State) -> bool {
         let due = state
             .barriers
             .iter()
-            .take_while(|(parcels, _)| *parcels <= state.parcels_accepted)
+            .take_while(|(batches, _)| *batches <= state.batches_accepted)
             .count();
         for (_, barrier) in state.barriers.drain(..due).collect::<Vec<_>>() {
             match barrier {
-                Barrier::Wider(plan) => state.buffer.wider = Some(plan),
+                Barrier::EvolveSchema(config) => state.buffer.wider = Some(config),
                 Barrier::Fill(fill) => state.buffer.fill = Some(fill),
                 Barrier::Checkpoint(reply) => {
                     state.buffer.reply = Some(reply);
@@ -194,13 +196,14 @@ impl WriteBuffer {
         state.group_bytes.fill(0);
         let mut sealed = std::mem::take(&mut state.buffer);
         sealed.memory.flush = Some(self.flushing.begin());
-        let _flusher_has_failed = self.flushes.send(sealed);
+        // If the flusher has stopped, it has already recorded why.
+        let _ = self.flushes.send(sealed);
     }
 }
 
 impl State {
-    /// Returns the size of the largest group that the parcel adds to.
-    fn add(&mut self, Parcel { routed, reservation }: Parcel) -> Result<usize> {
+    /// Buffers a batch, and returns the size of the largest group that it adds to.
+    fn add(&mut self, BufferedBatch { routed, reservation }: BufferedBatch) -> Result<usize> {
         self.buffer.combined += routed.combined;
         let bytes = batch_bytes(&routed.rows);
         let row_bytes = bytes.div_ceil(routed.rows.num_rows().max(1));
@@ -230,7 +233,7 @@ impl State {
             Some(held) => held.absorb(reservation),
             none => *none = Some(reservation),
         }
-        self.parcels_accepted += 1;
+        self.batches_accepted += 1;
         Ok(largest)
     }
 

@@ -21,16 +21,17 @@ use weir_table::{
 };
 
 use super::Context;
-use super::buffer::{Fill, Sealed};
+use super::buffer::{Fill, SealedBuffer};
 use super::files::Files;
-use crate::memory::Shares;
-use crate::plan::Plan;
+use crate::config::WriteConfig;
+use crate::memory::MemoryShares;
 use crate::router::GroupKey;
 
-/// Buffered rows of a MOR group that are worth a file of their own.
+/// A MOR group with this many buffered bytes gets a log file at once, instead of being spilled.
 const LOG_WORTH_BYTES: usize = 8 << 20;
 
-/// Spills are written once their groups have this many times a file's worth, on average.
+/// Spills are written to the table once their groups average this many times the size that is worth
+/// a file.
 const SPILLED_WORTHS: usize = 4;
 
 pub(super) struct Flusher {
@@ -39,9 +40,9 @@ pub(super) struct Flusher {
     batch_bytes: usize,
     /// The groups of this checkpoint, by number.
     groups: Vec<GroupKey>,
-    /// Those of them that have partial rows.
-    groups_with_gaps: HashSet<u32>,
-    shares: Shares,
+    /// The numbers of the groups that have partial rows.
+    groups_with_partial_rows: HashSet<u32>,
+    shares: MemoryShares,
     scratch: Scratch,
     spills: Spills,
     spilled_groups: HashSet<u32>,
@@ -50,21 +51,21 @@ pub(super) struct Flusher {
 }
 
 impl Flusher {
-    pub(super) fn new(context: &Context, task: usize, shares: &Shares) -> Result<Self> {
-        let plan = &context.plan;
-        let reduce = if plan.table.is_keyed() { Reduce::ToChanges } else { Reduce::Nothing };
+    pub(super) fn new(context: &Context, task: usize, shares: &MemoryShares) -> Result<Self> {
+        let config = &context.config;
+        let reduce = if config.table.is_keyed() { Reduce::ToChanges } else { Reduce::Nothing };
         // A rewrite reads a base file while it merges the spills.
-        let scratch = Scratch::new(plan.settings.disk(), shares.merge_bytes)
-            .share(1 + usize::from(plan.table.rewrites()));
+        let scratch = Scratch::new(config.settings.disk(), shares.merge_bytes)
+            .share(1 + usize::from(config.table.rewrites()));
         Ok(Self {
             context: context.clone(),
             reduce,
-            batch_bytes: scratch.batch_bytes().min(plan.least_file_bytes()),
+            batch_bytes: scratch.batch_bytes().min(config.least_file_bytes()),
             groups: Vec::new(),
-            groups_with_gaps: HashSet::new(),
+            groups_with_partial_rows: HashSet::new(),
             shares: *shares,
             scratch: scratch.clone(),
-            spills: Spills::new(&scratch, &plan.layout, reduce),
+            spills: Spills::new(&scratch, &config.layout, reduce),
             spilled_groups: HashSet::new(),
             spilled_bytes: 0,
             files: Files::new(context, task, shares, scratch)?,
@@ -72,9 +73,10 @@ impl Flusher {
     }
 
     /// Runs until the sink stops, and leaves no upload under way.
-    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Sealed>) {
+    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<SealedBuffer>) {
         let failure = self.context.failure.clone();
-        // Held out here, so that no checkpoint hears of a failure before its cause is recorded.
+        // This is declared outside `work`, so that a failure is recorded before a waiting
+        // checkpoint is woken.
         let mut reply = None;
         let flush_seconds = histogram!("weir_flush_seconds", self.context.storage.labels(None));
         let work = failure.or(async {
@@ -82,23 +84,24 @@ impl Flusher {
                 reply = sealed.reply.take();
                 let (wider, started) = (sealed.wider.take(), Instant::now());
                 let (fill, has_rows) = (sealed.fill.take(), !sealed.batches.is_empty());
-                // A request that failed, as by waiting out a long flush, is made again for the first file.
+                // If the request has failed, for example by timing out behind a long flush, the
+                // first file repeats it.
                 if let Some(request) = sealed.grant.take()
                     && let Ok(Ok(grant)) = request.await
                 {
-                    self.files.take_grant(grant);
+                    self.files.set_instant(grant);
                 }
                 self.flush(sealed, reply.is_some()).await?;
                 if let Some(fill) = fill {
                     self.fill(fill).await?;
                 }
-                if let Some(plan) = wider {
-                    self.take_up(plan).await?;
+                if let Some(config) = wider {
+                    self.evolve_schema(config).await?;
                 }
                 if reply.is_some() {
                     let report = self.files.end_checkpoint().await?;
                     self.groups.clear();
-                    self.groups_with_gaps.clear();
+                    self.groups_with_partial_rows.clear();
                     reply.take().map(|reply| reply.send(report).is_ok());
                 }
                 if has_rows {
@@ -116,25 +119,26 @@ impl Flusher {
         self.files.abandon().await;
     }
 
-    /// Goes on under a wider schema, which the spilled rows take too.
-    async fn take_up(&mut self, plan: Arc<Plan>) -> Result<()> {
-        let mut spills = Spills::new(&self.scratch, &plan.layout, self.reduce);
+    /// Switches to an evolved schema, and converts the spilled rows to it.
+    async fn evolve_schema(&mut self, config: Arc<WriteConfig>) -> Result<()> {
+        let mut spills = Spills::new(&self.scratch, &config.layout, self.reduce);
         if !self.spills.is_empty() {
             let widened = |batch: Result<RecordBatch>| {
-                let (schema, batch) = (plan.layout.schema(), batch?);
+                let (schema, batch) = (config.layout.schema(), batch?);
                 let columns = conform_columns(&batch, schema.fields(), Origin::Stored)?;
                 RecordBatch::try_new(schema.clone(), columns).map_err(Error::internal)
             };
             spills.push(self.spills.drain(None).await?.map(widened).boxed()).await?;
         }
-        self.files.take_up(plan.clone(), &self.shares).await?;
-        (self.spills, self.context.plan) = (spills, plan);
+        self.files.evolve_schema(config.clone(), &self.shares).await?;
+        (self.spills, self.context.config) = (spills, config);
         Ok(())
     }
 
-    /// The keys' latest rows are in the group's files, or among the spills, which stay.
+    /// Fills partial rows from their keys' latest rows, which are in the group's files or in the
+    /// spills. The spills are read and written back.
     async fn fill(&mut self, Fill { group, rows, reply }: Fill) -> Result<()> {
-        let layout = &self.context.plan.layout;
+        let layout = &self.context.config.layout;
         let keys: HashSet<_> = rows.column(KEY).as_binary::<i32>().iter().flatten().collect();
         let number =
             self.groups.iter().position(|other| *other == group).map(|number| number as u32);
@@ -159,12 +163,13 @@ impl Flusher {
         };
         let changes = changes.into_iter().chain([rows]).map(of_one_group).collect::<Result<_>>()?;
         let changes = Grouped::new(changes).take(&[0], layout, self.reduce, self.batch_bytes);
-        let _the_sink_has_stopped = reply.send(self.files.filled(&group, changes).await?);
+        // Nobody waits for the reply if the sink has stopped.
+        let _ = reply.send(self.files.filled(&group, changes).await?);
         Ok(())
     }
 
-    async fn flush(&mut self, sealed: Sealed, ends_checkpoint: bool) -> Result<()> {
-        let Sealed { batches, new_groups, combined, memory: _held_until_written, .. } = sealed;
+    async fn flush(&mut self, sealed: SealedBuffer, ends_checkpoint: bool) -> Result<()> {
+        let SealedBuffer { batches, new_groups, combined, memory: _memory, .. } = sealed;
         self.groups.extend(new_groups);
         self.files.count_rows_in(
             batches.iter().map(RecordBatch::num_rows).sum::<usize>() + combined as usize,
@@ -172,7 +177,7 @@ impl Flusher {
         for batch in &batches {
             let groups = batch.column(GROUP).as_primitive::<UInt32Type>().values();
             let partial = Kind::of(batch).zip(groups).filter(|(kind, _)| kind.shape().is_some());
-            self.groups_with_gaps.extend(partial.map(|(_, group)| group));
+            self.groups_with_partial_rows.extend(partial.map(|(_, group)| group));
         }
         let mut grouped = Grouped::new(batches);
         let sizes: Vec<_> = grouped.groups().collect();
@@ -184,7 +189,7 @@ impl Flusher {
         let waiting: Vec<_> = waiting.iter().map(|(group, _)| *group).collect();
 
         let mut take = |groups: &[u32]| {
-            grouped.take(groups, &self.context.plan.layout, self.reduce, self.batch_bytes)
+            grouped.take(groups, &self.context.config.layout, self.reduce, self.batch_bytes)
         };
         let (ready, waiting_rows) = (take(&ready), take(&waiting));
         drop(grouped);
@@ -200,12 +205,12 @@ impl Flusher {
         }
     }
 
-    /// The groups whose buffered rows are written now, apart from any spilled rows.
+    /// Chooses the groups whose buffered rows are written now. The other groups' rows are spilled.
     fn ready_groups(&self, sizes: &[(u32, usize)], ends_checkpoint: bool) -> Vec<u32> {
-        let plan = &self.context.plan;
-        if ends_checkpoint || plan.writes_groups_once() {
+        let config = &self.context.config;
+        if ends_checkpoint || config.writes_groups_once() {
             Vec::new()
-        } else if plan.streams_rows() {
+        } else if config.streams_rows() {
             // One file stays open across flushes, for a partition that has most of the rows.
             let total: usize = sizes.iter().map(|(_, bytes)| bytes).sum();
             let is_open = |group: u32| self.files.is_open(&self.groups[group as usize]);
@@ -224,25 +229,25 @@ impl Flusher {
     }
 
     fn worth_bytes(&self) -> usize {
-        let plan = &self.context.plan;
-        if plan.table.is_keyed() {
-            LOG_WORTH_BYTES.min(plan.settings.batch_size.bytes)
+        let config = &self.context.config;
+        if config.table.is_keyed() {
+            LOG_WORTH_BYTES.min(config.settings.batch_size.bytes)
         } else {
-            plan.settings.base_file.bytes
+            config.settings.base_file.bytes
         }
     }
 
     fn are_spills_worth_writing(&self) -> bool {
-        !self.context.plan.writes_groups_once()
+        !self.context.config.writes_groups_once()
             && self.spilled_bytes > self.spilled_groups.len() * SPILLED_WORTHS * self.worth_bytes()
     }
 
     async fn write(&mut self, rows: Run<'static>, may_stay_open: bool) -> Result<()> {
         let mut rows = Groups::new(rows);
         while let Some(group) = rows.peek().await? {
-            let may_stay_open = may_stay_open && self.context.plan.streams_rows();
+            let may_stay_open = may_stay_open && self.context.config.streams_rows();
             let (key, rows) = (&self.groups[group as usize], rows.rows(group));
-            if self.groups_with_gaps.contains(&group) {
+            if self.groups_with_partial_rows.contains(&group) {
                 self.files.write_filled(key, group, rows).await?;
             } else {
                 self.files.write(key, group, rows, may_stay_open).await?;

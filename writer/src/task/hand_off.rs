@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use weir_storage::{Result, error};
 use weir_table::options::{BufferType, Settings};
 
-use super::buffer::{Parcel, WriteBuffer};
+use super::buffer::{BufferedBatch, WriteBuffer};
 use super::ring::Ring;
 
 const QUEUE_BATCHES: usize = 64;
@@ -15,7 +15,7 @@ const QUEUE_BATCHES: usize = 64;
 #[derive(Debug)]
 pub(super) enum HandOff {
     Direct(Arc<WriteBuffer>),
-    Queue(mpsc::Sender<Parcel>),
+    Queue(mpsc::Sender<BufferedBatch>),
     Ring(Box<Ring>),
 }
 
@@ -28,14 +28,14 @@ impl HandOff {
         Ok(match settings.buffer_type {
             BufferType::None => Self::Direct(buffer),
             BufferType::BoundedInMemory => {
-                let (parcels, mut queue) = mpsc::channel(QUEUE_BATCHES);
-                // Not beside the flushers, which keep their threads for long.
+                let (batches, mut queue) = mpsc::channel(QUEUE_BATCHES);
+                // This runs on the I/O runtime, because the flushers block their threads for long.
                 io.spawn(async move {
-                    while let Some(parcel) = queue.recv().await {
-                        buffer.accept(parcel);
+                    while let Some(batch) = queue.recv().await {
+                        buffer.accept(batch);
                     }
                 });
-                Self::Queue(parcels)
+                Self::Queue(batches)
             }
             BufferType::Disruptor => Self::Ring(
                 Ring::start(settings.ring_size.get(), settings.wait_strategy, buffer)?.into(),
@@ -43,15 +43,15 @@ impl HandOff {
         })
     }
 
-    /// Hands a parcel over, or nothing if it is cancelled.
-    pub(super) async fn send(&mut self, parcel: Parcel) -> Result<()> {
+    /// Sends a batch to the buffer. If the call is cancelled, nothing is sent.
+    pub(super) async fn send(&mut self, batch: BufferedBatch) -> Result<()> {
         let is_sent = match self {
             Self::Direct(buffer) => {
-                buffer.accept(parcel);
+                buffer.accept(batch);
                 true
             }
-            Self::Queue(parcels) => parcels.send(parcel).await.is_ok(),
-            Self::Ring(ring) => ring.send(parcel).await,
+            Self::Queue(batches) => batches.send(batch).await.is_ok(),
+            Self::Ring(ring) => ring.send(batch).await,
         };
         is_sent
             .then_some(())

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use buffer::{Barrier, Fill, Parcel, WriteBuffer};
+use buffer::{Barrier, BufferedBatch, Fill, WriteBuffer};
 use hand_off::HandOff;
 use metrics::{Counter, Gauge, Histogram, counter, gauge};
 use tokio::runtime::Handle;
@@ -21,44 +21,44 @@ use weir_storage::{Clock, Ids, Result, Stall, Storage, error, fail};
 use weir_table::options::{MemoryType, Settings, TASK_BYTES_MIN};
 use weir_table::{Account, FixedPool, MemoryPool, Reservation, Run, SORT_ROW_BYTES};
 
+use crate::config::WriteConfig;
 use crate::control::Control;
 use crate::environment::Environment;
 use crate::failure::Failure;
-use crate::gaps::Gaps;
-use crate::memory::Shares;
-use crate::plan::Plan;
+use crate::masks::MaskRegistry;
+use crate::memory::MemoryShares;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed};
 
-/// A host may free memory of its pool without telling the sink.
+/// How often a full pool is tried again, because a host may free memory without telling the sink.
 const POOL_POLL: Duration = Duration::from_millis(20);
 
-/// What the tasks of one process share.
+/// What the write tasks and the assigner of one process share.
 #[derive(Clone, Debug)]
 pub(crate) struct Context {
-    pub(crate) plan: Arc<Plan>,
+    pub(crate) config: Arc<WriteConfig>,
     pub(crate) storage: Storage,
     pub(crate) control: Arc<dyn Control>,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) ids: Arc<dyn Ids>,
     pub(crate) failure: Failure,
-    pub(crate) gaps: Arc<Gaps>,
+    pub(crate) masks: Arc<MaskRegistry>,
 }
 
 impl Context {
     pub(crate) fn new(
-        plan: Arc<Plan>,
+        config: Arc<WriteConfig>,
         storage: Storage,
         control: Arc<dyn Control>,
         environment: &Environment,
         failure: Failure,
     ) -> Self {
         let (clock, ids) = (environment.clock.clone(), environment.ids.clone());
-        Self { plan, storage, control, clock, ids, failure, gaps: Arc::default() }
+        Self { config, storage, control, clock, ids, failure, masks: Arc::default() }
     }
 }
 
-/// What a host may lend to tasks.
+/// The memory pool and the runtime that a host may provide for the tasks.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resources {
     pub(crate) pool: Option<Arc<dyn MemoryPool>>,
@@ -66,7 +66,7 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    /// Fails if a lent pool would not be used, or is too small for so many tasks.
+    /// Fails if the host's pool would not be used, or is too small for this many tasks.
     pub(crate) fn check(&self, settings: &Settings, tasks: usize) -> Result<()> {
         let Some(pool) = &self.pool else { return Ok(()) };
         if settings.memory_type != MemoryType::Managed {
@@ -90,7 +90,7 @@ struct WriteTask {
     account: Arc<Account>,
     buffer: Arc<WriteBuffer>,
     hand_off: HandOff,
-    parcels_sent: u64,
+    batches_sent: u64,
     rows_in: Counter,
     flusher: JoinHandle<()>,
 }
@@ -116,17 +116,18 @@ impl Tasks {
         numbers: std::ops::Range<usize>,
         resources: Resources,
     ) -> Result<Self> {
-        let (settings, count) = (&context.plan.settings, numbers.len());
+        let (settings, count) = (&context.config.settings, numbers.len());
         let (page_bytes, freed) = (settings.memory_page.get(), Arc::<Notify>::default());
         let has_shared_pool = settings.memory_type == MemoryType::Managed;
-        let lent_bytes =
+        let pool_share_bytes =
             resources.pool.as_ref().map_or(usize::MAX, |pool| pool.capacity_bytes() / count);
-        let shares = Shares::new(settings, context.plan.task_bytes.min(lent_bytes))
-            .without(context.plan.index_share());
-        // Tasks that are opened one by one may share a lent pool with the rest of their job.
-        let sharers = if resources.pool.is_some() { context.plan.tasks } else { count };
+        let shares = MemoryShares::new(settings, context.config.task_bytes.min(pool_share_bytes))
+            .without(context.config.index_share());
+        // A task that is opened alone may share the host's pool with the other tasks of its job.
+        let sharers = if resources.pool.is_some() { context.config.tasks } else { count };
         let pool_bytes = shares.buffer_bytes * if has_shared_pool { sharers } else { 1 };
-        // Reserved from the start, so that rows pass even when others have drained a lent pool.
+        // This much is reserved from the start, so that rows still pass when others have drained
+        // the host's pool.
         let piece_bytes = (shares.buffer_bytes / 8).next_multiple_of(page_bytes);
         let own_pool = || {
             Arc::new(FixedPool::new(pool_bytes, resources.pool.clone(), piece_bytes))
@@ -171,7 +172,7 @@ impl Tasks {
                 ),
                 hand_off: HandOff::start(settings, buffer.clone(), context.storage.io())?,
                 buffer,
-                parcels_sent: 0,
+                batches_sent: 0,
                 flusher: runtime.spawn(flusher::Flusher::new(context, number, &shares)?.run(queue)),
             });
         }
@@ -182,7 +183,7 @@ impl Tasks {
         self.tasks.len()
     }
 
-    /// The most that one call of [`Self::write`] should bring.
+    /// The largest batch that one call of [`Self::write`] should get.
     pub(crate) fn piece_bytes(&self) -> usize {
         self.piece_bytes
     }
@@ -194,8 +195,8 @@ impl Tasks {
         let reservation = self.reserve(index, bytes.min(self.buffer_bytes / 4 * 3)).await?;
         let task = &mut self.tasks[index];
         task.rows_in.increment(routed.rows.num_rows() as u64);
-        self.failure.or(task.hand_off.send(Parcel { routed, reservation })).await?;
-        task.parcels_sent += 1;
+        self.failure.or(task.hand_off.send(BufferedBatch { routed, reservation })).await?;
+        task.batches_sent += 1;
         Ok(())
     }
 
@@ -215,7 +216,8 @@ impl Tasks {
             {
                 return Ok(reservation);
             }
-            // A flush that is under way frees memory sooner, and makes no small files.
+            // Start a flush only if none is running. A running one frees memory sooner, and makes
+            // no small files.
             if !rivals.iter().any(|task| task.buffer.is_flushing()) {
                 rivals
                     .iter()
@@ -223,15 +225,16 @@ impl Tasks {
                     .inspect(|largest| largest.buffer.flush());
             }
             stall.get_or_insert_with(|| Stall::begin(&self.stalls));
-            let _or_poll_again = tokio::time::timeout(POOL_POLL, freed).await;
+            // A timeout only means that it is time to try the pool again.
+            let _ = tokio::time::timeout(POOL_POLL, freed).await;
         }
     }
 
-    /// Ends a checkpoint behind the rows written so far. The result is each task's durable files.
+    /// Ends a checkpoint after the rows written so far. The result has each task's durable files.
     pub(crate) fn barrier(&self) -> impl Future<Output = Result<Vec<Report>>> + Send + use<> {
         let end = |task: &WriteTask| {
             let (reply, report) = oneshot::channel();
-            task.buffer.barrier(task.parcels_sent, Barrier::Checkpoint(reply));
+            task.buffer.barrier(task.batches_sent, Barrier::Checkpoint(reply));
             report
         };
         let reports: Vec<_> = self.tasks.iter().map(end).collect();
@@ -245,14 +248,15 @@ impl Tasks {
         }
     }
 
-    /// Has the rows from here on take the wider schema of `plan`.
-    pub(crate) fn take_up(&self, plan: &Arc<Plan>) {
+    /// Switches to the evolved schema of `config` after the rows written so far.
+    pub(crate) fn evolve_schema(&self, config: &Arc<WriteConfig>) {
         for task in &self.tasks {
-            task.buffer.barrier(task.parcels_sent, Barrier::Wider(plan.clone()));
+            task.buffer.barrier(task.batches_sent, Barrier::EvolveSchema(config.clone()));
         }
     }
 
-    /// Fills partial rows, one for each key, from a group's rows so far.
+    /// Fills the unchanged columns of partial rows from the latest rows of their keys in `group`.
+    /// No key may occur twice.
     pub(crate) fn fill(
         &self,
         group: GroupKey,
@@ -260,7 +264,7 @@ impl Tasks {
     ) -> impl Future<Output = Result<Run<'static>>> + use<> {
         let (task, (reply, filled)) =
             (&self.tasks[group.task(self.tasks.len())], oneshot::channel());
-        task.buffer.barrier(task.parcels_sent, Barrier::Fill(Fill { group, rows, reply }));
+        task.buffer.barrier(task.batches_sent, Barrier::Fill(Fill { group, rows, reply }));
         let failure = self.failure.clone();
         async move {
             match failure.or(async { Ok(filled.await) }).await? {
@@ -274,7 +278,8 @@ impl Tasks {
     pub(crate) async fn stop(mut self) {
         self.failure.stop();
         for task in self.tasks.drain(..) {
-            let _reported_as_the_failure = task.flusher.await;
+            // A flusher records its own error as the sink's failure.
+            let _ = task.flusher.await;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A disruptor ring between the router and a task's buffer.
 //!
-//! The crate spins on a full ring and cannot block on an empty one. So the producer first takes a
-//! permit, and the consumer polls from a thread that does its own waiting.
+//! The `disruptor` crate spins on a full ring and cannot block on an empty one. So the producer
+//! first takes a permit, and the consumer polls from a thread that does its own waiting.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,17 +14,18 @@ use tokio::sync::Semaphore;
 use weir_storage::{Result, error};
 use weir_table::options::WaitStrategy;
 
-use super::buffer::{Parcel, WriteBuffer};
+use super::buffer::{BufferedBatch, WriteBuffer};
 
 const NAP: Duration = Duration::from_millis(1);
 
-/// The consumer sees a slot by shared reference, and must still take its parcel out.
-type Slot = Mutex<Option<Box<Parcel>>>;
+/// The mutex lets the consumer take a batch out, although it sees the slot by shared reference.
+type Slot = Mutex<Option<Box<BufferedBatch>>>;
 
 pub(super) struct Ring {
     producer: Mutex<SingleProducer<Slot, SingleConsumerBarrier>>,
     free_slots: Arc<Semaphore>,
-    // After the producer, so that the consumer wakes to a ring that has shut down.
+    // This is dropped after the producer, so that the consumer wakes up to a ring that has shut
+    // down.
     consumer: WakeOnDrop,
 }
 
@@ -52,15 +53,16 @@ impl Ring {
                 match poller.poll() {
                     Ok(mut filled) => {
                         for slot in &mut filled {
-                            let parcel = slot.lock().take();
-                            parcel.into_iter().for_each(|parcel| buffer.accept(*parcel));
+                            let batch = slot.lock().take();
+                            batch.into_iter().for_each(|batch| buffer.accept(*batch));
                             taken += 1;
                         }
                     }
                     Err(Polling::NoEvents) => wait(strategy),
                     Err(Polling::Shutdown) => return,
                 }
-                // Only now has the ring itself let the slots go.
+                // The ring frees the slots only when the polled batch is dropped, so the permits
+                // are returned here.
                 freed.add_permits(taken);
             }
         };
@@ -71,13 +73,13 @@ impl Ring {
         Ok(Self { producer, free_slots, consumer: WakeOnDrop(consumer.thread().clone()) })
     }
 
-    /// Waits for a slot, and says whether the parcel is in it.
-    pub(super) async fn send(&mut self, parcel: Parcel) -> bool {
+    /// Waits for a free slot, and says whether the batch was put into it.
+    pub(super) async fn send(&mut self, batch: BufferedBatch) -> bool {
         let Ok(permit) = self.free_slots.acquire().await else { return false };
         permit.forget();
         let producer = self.producer.get_mut();
         let is_published =
-            producer.try_publish(|slot| *slot = Mutex::new(Some(Box::new(parcel)))).is_ok();
+            producer.try_publish(|slot| *slot = Mutex::new(Some(Box::new(batch)))).is_ok();
         self.consumer.0.unpark();
         is_published
     }

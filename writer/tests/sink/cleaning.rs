@@ -74,9 +74,15 @@ async fn retention_is_stored_and_every_later_command_obeys_it() {
     assert_eq!(versions_left(&lake, &commits).await, [1, 2, 3, 4, 5]);
 
     lake.services(&[("clean.retain_commits", "3")]).await;
-    lake.tending(&[("clean.async.enabled", "false")]).open().await.unwrap().close().await.unwrap();
+    lake.with_services(&[("clean.async.enabled", "false")])
+        .open()
+        .await
+        .unwrap()
+        .close()
+        .await
+        .unwrap();
     assert_eq!(versions_left(&lake, &commits).await.len(), 5);
-    lake.tending(&[]).open().await.unwrap().close().await.unwrap();
+    lake.with_services(&[]).open().await.unwrap().close().await.unwrap();
     assert_eq!(versions_left(&lake, &commits).await, [2, 3, 4, 5]);
 }
 
@@ -95,7 +101,7 @@ async fn an_unfinished_write_never_turns_live_and_the_timeline_stays_bounded() {
         let file = lake.strays().await.remove(0);
         let content = lake.get(&file).await;
 
-        let mut sink = lake.tending(&SHORT).open().await.unwrap();
+        let mut sink = lake.with_services(&SHORT).open().await.unwrap();
         if lands_late {
             lake.put(&file, content).await;
         }
@@ -120,7 +126,7 @@ async fn archived_commits_keep_their_positions_their_handles_and_their_changes()
     for kind in KINDS {
         let lake = Lake::new(kind);
         let mut sink = lake
-            .tending(&SHORT)
+            .with_services(&SHORT)
             .option("clean.async.enabled", kind == Kind::Append)
             .open()
             .await
@@ -162,7 +168,7 @@ async fn archived_commits_keep_their_positions_their_handles_and_their_changes()
 async fn a_commit_of_an_old_table_makes_no_more_requests_than_one_of_a_young() {
     let lake = Lake::new(Kind::Mor);
     let store = lake.process(|_| Fault::None);
-    let mut sink = lake.tending(&SHORT).store(store.clone()).open().await.unwrap();
+    let mut sink = lake.with_services(&SHORT).store(store.clone()).open().await.unwrap();
     let mut counts = Vec::new();
     for round in 0..6 {
         for version in 0..60 {
@@ -187,7 +193,7 @@ async fn a_paused_archiver_takes_nothing_back() {
         let mut paused = lake.offline(lake.process(pause), &options).await.unwrap();
         let paused = tokio::spawn(async move { paused.archive().await });
         rest(10).await;
-        let mut sink = lake.tending(&[]).open().await.unwrap();
+        let mut sink = lake.with_services(&[]).open().await.unwrap();
         for version in 6..36 {
             commit_and_rest(&mut sink, &[upsert(0, version, "")]).await;
         }
@@ -213,7 +219,7 @@ async fn a_paused_archiver_takes_nothing_back() {
 async fn replaced_files_stay_for_fifteen_minutes_unless_retention_is_set() {
     for (options, stay) in [(&[][..], true), (&[("clean.retain_commits", "30")], false)] {
         let lake = Lake::new(Kind::Cow);
-        let mut sink = lake.tending(options).open().await.unwrap();
+        let mut sink = lake.with_services(options).open().await.unwrap();
         for round in 0..60 {
             commit_and_rest(&mut sink, &[upsert(0, round, round)]).await;
         }
@@ -230,7 +236,7 @@ async fn no_commit_is_archived_while_a_log_of_it_is_in_storage() {
     for delta_commits in ["25", "70"] {
         let lake = Lake::new(Kind::Mor);
         let options = [("compaction.delta_commits", delta_commits)];
-        let mut sink = lake.tending(&options).open().await.unwrap();
+        let mut sink = lake.with_services(&options).open().await.unwrap();
         for round in 0..130 {
             commit_and_rest(&mut sink, &[upsert(0, round, round)]).await;
             rest(30_000).await;
@@ -245,7 +251,8 @@ async fn no_commit_is_archived_while_a_log_of_it_is_in_storage() {
 #[tokio::test(start_paused = true)]
 async fn a_table_that_is_never_compacted_is_archived_all_the_same() {
     let lake = Lake::new(Kind::Mor);
-    let mut sink = lake.tending(&[("compaction.schedule.enabled", "false")]).open().await.unwrap();
+    let mut sink =
+        lake.with_services(&[("compaction.schedule.enabled", "false")]).open().await.unwrap();
     for round in 0..70 {
         commit_and_rest(&mut sink, &[upsert(0, round, round)]).await;
     }

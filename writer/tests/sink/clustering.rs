@@ -25,7 +25,7 @@ async fn cluster(lake: &Lake, options: &[(&str, &str)]) -> usize {
 async fn file_count_follows_data_size_and_a_row_is_rewritten_a_few_times() {
     let lake = Lake::new(Kind::Append);
     let target = [("write.parquet.max.file.size", "1")];
-    let mut sink = lake.tending(&target).open().await.unwrap();
+    let mut sink = lake.with_services(&target).open().await.unwrap();
     for commit in 0..200 {
         commit_and_rest(&mut sink, &scattered(commit * 5..commit * 5 + 5)).await;
     }
@@ -88,7 +88,7 @@ async fn a_job_that_runs_no_plans_makes_none_unless_it_is_told_to() {
     for (options, plans) in [(&[off][..], 0), (&[off, ("clustering.schedule.enabled", "true")], 1)]
     {
         let lake = Lake::new(Kind::Append);
-        let mut sink = lake.tending(options).open().await.unwrap();
+        let mut sink = lake.with_services(options).open().await.unwrap();
         for commit in 0..5 {
             commit_and_rest(&mut sink, &scattered(commit..commit + 1)).await;
         }

@@ -55,7 +55,7 @@ async fn each_trigger_fires_when_hudi_says() {
             ("compaction.delta_commits", "3"),
             ("compaction.delta_seconds", "10"),
         ];
-        let mut sink = lake.tending(&options).open().await.unwrap();
+        let mut sink = lake.with_services(&options).open().await.unwrap();
         let mut plans = Vec::new();
         for commit in 0..7 {
             // Each commit gives a log to a group that no plan has.
@@ -83,7 +83,7 @@ async fn a_quiet_stream_is_compacted_by_the_time_triggers_alone() {
         let lake = Lake::new(Kind::Mor);
         let options =
             [("compaction.trigger.strategy", strategy), ("compaction.delta_seconds", "10")];
-        let mut sink = lake.tending(&options).open().await.unwrap();
+        let mut sink = lake.with_services(&options).open().await.unwrap();
         commit_and_rest(&mut sink, &version(0)).await;
         commit_and_rest(&mut sink, &version(1)).await;
         rest(9000).await;
@@ -102,7 +102,7 @@ async fn a_quiet_stream_is_compacted_by_the_time_triggers_alone() {
 #[tokio::test(start_paused = true)]
 async fn a_finite_run_ends_with_a_full_pass() {
     let lake = with_logs(1).await;
-    let mut sink = lake.tending(&[EVERY_TWO]).open().await.unwrap();
+    let mut sink = lake.with_services(&[EVERY_TWO]).open().await.unwrap();
     sink.write(&batch(&version(1))).await.unwrap();
     drop(sink.checkpoint(Positions::new()));
     sink.close().await.unwrap();
@@ -133,11 +133,12 @@ async fn a_plan_whose_commit_fails_is_finished_by_the_same_job() {
             has_begun |= call.writes("compaction.inflight");
             if has_begun { fail(call) } else { Fault::None }
         });
-        let mut sink = lake.tending(&[EVERY_TWO]).store(store).open().await.unwrap();
+        let mut sink = lake.with_services(&[EVERY_TWO]).store(store).open().await.unwrap();
         for number in 0..12 {
             commit_and_rest(&mut sink, &version(number)).await;
             if number == 1 {
-                // The look after the failure writes the file of a commit that is decided.
+                // The refresh after the failure writes the completed file of a commit that is
+                // decided.
                 assert_eq!(lake.status().await.pending.len(), usize::from(step == "/log/"));
             }
             rest(1000).await;
@@ -157,7 +158,7 @@ async fn the_plan_of_a_killed_compactor_is_finished_by_the_job() {
     rest(5000).await;
     assert_eq!(lake.status().await.pending[0].age_seconds, 5);
 
-    let mut sink = lake.tending(&[EVERY_TWO]).open().await.unwrap();
+    let mut sink = lake.with_services(&[EVERY_TWO]).open().await.unwrap();
     for number in 2..12 {
         commit_and_rest(&mut sink, &version(number)).await;
         rest(2000).await;
@@ -210,13 +211,13 @@ async fn a_damaged_input_fails_the_plan_by_name_and_ingestion_goes_on() {
             ErrorKind::Corrupt,
             &[&file],
         );
-        let mut sink = lake.tending(&[]).open().await.unwrap();
+        let mut sink = lake.with_services(&[]).open().await.unwrap();
         commit_and_rest(&mut sink, &version(2)[..1]).await;
         commit_and_rest(&mut sink, &version(3)[..1]).await;
         assert_fails(sink.close().await, ErrorKind::Corrupt, &["all rows are committed", &file]);
 
         lake.put(&file, content).await;
-        lake.tending(&[]).open().await.unwrap().close().await.unwrap();
+        lake.with_services(&[]).open().await.unwrap().close().await.unwrap();
         assert!(lake.status().await.pending.is_empty());
         assert_eq!(
             lake.rows().await,
@@ -262,7 +263,7 @@ async fn a_live_attempt_is_left_alone_and_a_paused_one_does_no_harm() {
 async fn longest_commit(has_services: &str) -> Duration {
     let lake = with_logs(2).await;
     let mut sink = lake
-        .tending(&[EVERY_TWO, ("hoodie.table.services.enabled", has_services)])
+        .with_services(&[EVERY_TWO, ("hoodie.table.services.enabled", has_services)])
         .store(lake.process(|call| {
             let is_slow = reads_data(call) && call.path.contains(".log.");
             Fault::Delay(Duration::from_millis(if is_slow { 60_000 } else { 10 }))
@@ -309,7 +310,7 @@ async fn intake_waits_at_the_stated_backlog_until_compaction_has_caught_up() {
         call.verb == Verb::Create && !call.path.contains(".hoodie")
     }));
     let options = [("compaction.backlog.max_size", "0.001"), ("compaction.delta_commits", "100")];
-    let mut sink = lake.tending(&options).store(store).open().await.unwrap();
+    let mut sink = lake.with_services(&options).store(store).open().await.unwrap();
     commit_and_rest(&mut sink, &version(1)).await;
     let start = Instant::now();
     sink.write(&batch(&numbered(0..1))).await.unwrap();
@@ -319,12 +320,12 @@ async fn intake_waits_at_the_stated_backlog_until_compaction_has_caught_up() {
 #[tokio::test(start_paused = true)]
 async fn a_job_that_only_plans_leaves_the_plan_and_says_how_it_is_run() {
     let lake = with_logs(2).await;
-    lake.tending(&[EVERY_TWO, ONLY_PLANS]).open().await.unwrap().close().await.unwrap();
+    lake.with_services(&[EVERY_TWO, ONLY_PLANS]).open().await.unwrap().close().await.unwrap();
     assert_eq!(lake.services(&[]).await.pending(Action::Compaction).len(), 1);
     assert!(lake.status().await.advice[0].to_string().contains("compaction.async.enabled=true"));
 
     let lake = with_logs(2).await;
     let options = [EVERY_TWO, ("compaction.schedule.enabled", "false")];
-    lake.tending(&options).open().await.unwrap().close().await.unwrap();
+    lake.with_services(&options).open().await.unwrap().close().await.unwrap();
     assert_eq!(lake.files("compaction").await, [""; 0]);
 }

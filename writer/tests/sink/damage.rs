@@ -1,4 +1,4 @@
-//! Damage to a table never makes it smaller, nor stops its upkeep for good.
+//! Damage to a table never makes rows disappear silently, and never stops its maintenance for good.
 
 mod checksums;
 
@@ -17,7 +17,7 @@ fn version(number: i64) -> Vec<Change> {
 }
 
 async fn tend_commits(lake: &Lake, numbers: std::ops::Range<i64>) {
-    let mut sink = lake.tending(&SHORT).open().await.unwrap();
+    let mut sink = lake.with_services(&SHORT).open().await.unwrap();
     for number in numbers {
         commit_and_rest(&mut sink, &version(number)).await;
     }

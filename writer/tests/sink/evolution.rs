@@ -39,11 +39,12 @@ async fn extras(lake: &Lake) -> Vec<Option<i64>> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn old_and_new_shapes_land_in_one_checkpoint_and_outlive_the_services() {
+async fn old_and_new_schemas_land_in_one_checkpoint_and_outlive_the_services() {
     for kind in KINDS {
         let lake = Lake::new(kind);
         lake.commit(&numbered(0..1)).await;
-        let mut sink = lake.tending(&[("compaction.delta_commits", "1")]).open().await.unwrap();
+        let mut sink =
+            lake.with_services(&[("compaction.delta_commits", "1")]).open().await.unwrap();
         for rows in [batch(&numbered(1..2)), narrow(2), wide(3), batch(&numbered(4..5)), narrow(5)]
         {
             sink.write(&rows).await.unwrap();

@@ -134,7 +134,7 @@ async fn a_run_that_is_replaced_while_paused_at_any_request_says_fenced() {
                 services.archive().await.unwrap();
             }
 
-            // A run that was paused before its first look at the table is simply the newer one.
+            // A run that was paused before it first read the table simply counts as the newer one.
             if let Err(error) = older.await.unwrap() {
                 assert_eq!(error.kind(), ErrorKind::Fenced, "at request {paused_at}: {error}");
                 fenced += 1;

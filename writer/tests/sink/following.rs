@@ -47,7 +47,8 @@ async fn each_write_comes_once_beside_the_services() {
         let mut changes = follow(&lake, "earliest").await;
         let mut mirror: BTreeMap<_, _> =
             commits(&mut changes).await.unwrap().concat().into_iter().collect();
-        let mut sink = lake.tending(&[("compaction.delta_commits", "2")]).open().await.unwrap();
+        let mut sink =
+            lake.with_services(&[("compaction.delta_commits", "2")]).open().await.unwrap();
         for round in 0..60 {
             let id = if kind == Kind::Append { 100 + round } else { dice.random_range(0..6) };
             let is_delete = mirror.get(&id).is_some_and(Option::is_some) && dice.random_ratio(1, 3);
@@ -114,7 +115,7 @@ async fn archived_commits_are_read_unless_their_files_are_cleaned() {
         let lake = Lake::new(kind);
         lake.commit(&numbered(0..1)).await;
         let first = lake.commits().await.pop_first().unwrap();
-        let mut sink = lake.tending(&few).open().await.unwrap();
+        let mut sink = lake.with_services(&few).open().await.unwrap();
         for round in 1..12 {
             commit_and_rest(&mut sink, &[upsert(0, 1, round)]).await;
         }

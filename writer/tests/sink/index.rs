@@ -65,7 +65,7 @@ async fn rows_out_of_order_and_across_partitions_match_a_map() {
                 );
                 changes.push(in_part(["a", "b", "c"].choose(&mut dice).unwrap(), row));
             }
-            let builder = (lake.tending(&[ORDERED, ("compaction.delta_commits", "2")]))
+            let builder = (lake.with_services(&[ORDERED, ("compaction.delta_commits", "2")]))
                 .option("index.global.enabled", is_global)
                 .option("index.state.ttl", dice.random_range(0..2))
                 .option("write.tasks", dice.random_range(1..4))
@@ -125,7 +125,7 @@ async fn new_keys_fill_small_groups_up_to_the_target() {
 async fn a_cache_reads_only_the_commits_that_it_lacks() {
     let (lake, elsewhere) = (Lake::with_state_index(Kind::Mor), TempDir::new().unwrap());
     run(with(&lake, &[ORDERED]), &numbered(0..6)).await.unwrap();
-    let compacting = lake.tending(&[("compaction.delta_commits", "1"), ("write.tasks", "3")]);
+    let compacting = lake.with_services(&[("compaction.delta_commits", "1"), ("write.tasks", "3")]);
     run(compacting, &[upsert(0, 2, "x"), upsert(1, 2, "x")]).await.unwrap();
     assert_eq!(reads_of_run(&lake, &[], &[upsert(2, 2, "x")]).await, [].into());
 
@@ -388,7 +388,7 @@ async fn assigners_in_other_processes_agree_whatever_their_number() {
 async fn a_row_that_has_returned_after_its_delete_can_be_updated() {
     let (lake, elsewhere) = (Lake::with_state_index(Kind::Mor), TempDir::new().unwrap());
     run(with(&lake, &[ORDERED]), &numbered(0..4)).await.unwrap();
-    let compacting = lake.tending(&[("compaction.delta_commits", "1")]);
+    let compacting = lake.with_services(&[("compaction.delta_commits", "1")]);
     run(compacting, &[Change { is_delete: true, ..upsert(0, 10, "") }]).await.unwrap();
     run(
         with(&lake, &[("state.local-dir", elsewhere.path().to_str().unwrap())]),

@@ -1,4 +1,4 @@
-//! The accounts of memory, and the files that come of a full buffer. `benches/` measures the rest.
+//! Memory accounting, and the files that a full buffer produces. `benches/` measures the rest.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

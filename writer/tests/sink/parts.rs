@@ -81,7 +81,7 @@ async fn a_task_in_another_process_waits_at_the_stated_backlog_too() {
     lake.commit(&numbered(0..8)).await;
     lake.commit(&numbered(0..8)).await;
     let slow = lake.process(once(Fault::Delay(Duration::from_secs(2)), Call::writes_data));
-    let builder = lake.tending(&[("compaction.backlog.max_size", "0.001")]).store(slow);
+    let builder = lake.with_services(&[("compaction.backlog.max_size", "0.001")]).store(slow);
     let coordinator = builder.open_coordinator().await.unwrap();
     while lake.files(".parquet.marker").await.is_empty() {
         rest(10).await;

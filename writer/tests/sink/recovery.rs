@@ -75,7 +75,7 @@ async fn an_empty_plan_is_named_and_can_be_repaired() {
         lake.commit(&numbered(0..if action == "rollback" { 4 } else { 2 })).await;
         let plan = format!(".hoodie/timeline/20210101000000000.{action}.requested");
         lake.put(&plan, "").await;
-        let outcome = match lake.tending(&[]).open().await {
+        let outcome = match lake.with_services(&[]).open().await {
             Ok(mut sink) => {
                 sink.write(&batch(&numbered(2..4))).await.unwrap();
                 sink.checkpoint(Positions::new()).await.unwrap();

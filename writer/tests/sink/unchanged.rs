@@ -1,4 +1,4 @@
-//! Rows that leave a column as it is, against a map.
+//! Partial rows, checked against a map.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,14 +32,14 @@ async fn stored(lake: &Lake) -> Texts {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_gap_takes_the_value_of_the_row_before_it() {
+async fn an_unchanged_column_takes_the_value_of_the_row_before_it() {
     for seed in 0..24 {
         let (mut dice, kind) =
             (StdRng::seed_from_u64(seed), [Kind::Cow, Kind::Mor][seed as usize % 2]);
         let lake = if seed < 8 { Lake::new(kind) } else { Lake::with_state_index(kind) };
         let ordering: &[_] = if seed % 4 < 2 { &[("ordering.fields", "version")] } else { &[] };
         let mut sink = lake
-            .tending(ordering)
+            .with_services(ordering)
             .option("write.batch.size", [256.0, 0.0001][seed as usize / 4 % 2])
             .open()
             .await
@@ -47,11 +47,13 @@ async fn a_gap_takes_the_value_of_the_row_before_it() {
         let (mut model, mut commits) = (Texts::new(), Vec::new());
         for version in 1..200 {
             let (id, draw) = (dice.random_range(0..8), dice.random_range(0..10));
-            let (is_delete, has_gap) = (draw == 0, draw > 4);
+            let (is_delete, is_partial) = (draw == 0, draw > 4);
             let older = model.remove(&id).and_then(|(_, text)| text);
             if !is_delete {
-                model
-                    .insert(id, (version, if has_gap { older } else { Some(version.to_string()) }));
+                model.insert(
+                    id,
+                    (version, if is_partial { older } else { Some(version.to_string()) }),
+                );
             }
             let mut change = Change { is_delete, ..upsert(id, version, "") };
             if lake.has_state_index() {
@@ -59,9 +61,9 @@ async fn a_gap_takes_the_value_of_the_row_before_it() {
             }
             let mut rows = batch(&[change]);
             rows.remove_column(3);
-            let text = StringArray::from(vec![(!has_gap).then(|| version.to_string())]);
+            let text = StringArray::from(vec![(!is_partial).then(|| version.to_string())]);
             let rows = with_column(rows, "text", Arc::new(text));
-            let partial = PartialUpdate::per_row([has_gap.then_some("text")]);
+            let partial = PartialUpdate::per_row([is_partial.then_some("text")]);
             sink.write_partial(&rows, &partial).await.unwrap();
             if dice.random_ratio(1, 10) {
                 sink.settle_moves().await.unwrap();

@@ -1,7 +1,9 @@
-//! Holds the changes for a MOR group against its deletes, where Hudi's readers would not.
+//! Checks the changes for a MOR group against its deletes, in the cases that Hudi's readers get
+//! wrong.
 //!
-//! Those readers fold a key's log records, and hold the survivor against the base file's row. That
-//! gives the right row but for three cases, which a task therefore settles before it logs a change:
+//! Those readers merge a key's log records, and compare the winner with the base file's row. That
+//! gives the right row except in three cases, which a task therefore handles before it logs a
+//! change:
 //!
 //! - They forget a delete once it is compacted. So a change that loses to a delete is not logged.
 //! - After a delete without an ordering value, a change that is older than the deleted row loses to
@@ -19,7 +21,7 @@ use super::RowCounts;
 use super::delete_filter::{DeleteFilter, DeleteFilters};
 use crate::router::GroupKey;
 
-/// Judges the changes of one flush for one group, which come in the order of their keys.
+/// Checks the changes of one flush for one group. They must come in key order.
 pub(super) struct Admission {
     group: GroupKey,
     slice: FileSlice,
@@ -27,12 +29,12 @@ pub(super) struct Admission {
     kept_deletes: History,
     logged_deletes: History,
     all_changes: History,
-    /// Whether a change was admitted under which a deleted row could show again.
+    /// Whether a change was admitted that would make readers show a deleted row again.
     pub(super) needs_base_file: bool,
     pub(super) dropped: RowCounts,
 }
 
-/// What the changes of one key that were seen so far come to.
+/// The result of the changes of one key that have been seen so far.
 #[derive(Default)]
 struct KeyState {
     winner: Option<(Kind, Vec<u8>)>,
@@ -58,7 +60,7 @@ impl KeyState {
     }
 }
 
-/// Whether a change has to be held against the group's rows, even if the group has no deletes.
+/// Whether a change must be compared with the group's rows, even if the group has no deletes.
 fn needs_rows(changes: &RecordBatch, layout: &Layout, row: usize, kind: Kind) -> bool {
     kind != Kind::UPSERT
         && !kind.is(Kind::UNORDERED_DELETE)
@@ -66,7 +68,7 @@ fn needs_rows(changes: &RecordBatch, layout: &Layout, row: usize, kind: Kind) ->
 }
 
 impl Admission {
-    /// Whether a group without deletes has to judge these changes.
+    /// Whether these changes must be checked even in a group without deletes.
     pub(super) fn is_needed_for(changes: &RecordBatch, layout: &Layout) -> bool {
         Kind::of(changes).enumerate().any(|(row, kind)| needs_rows(changes, layout, row, kind))
     }
@@ -110,7 +112,7 @@ impl Admission {
         })
     }
 
-    /// The changes that may be logged.
+    /// Returns the changes that may be logged.
     pub(super) async fn admit(
         &mut self,
         changes: RecordBatch,
@@ -140,7 +142,7 @@ impl Admission {
                 self.all_changes.of(key, |earlier| state.add(earlier)).await?;
             }
             is_admitted[row] = state.yields_to(change);
-            // A compaction can yet put a row of a log into the base file, so those count too.
+            // Rows in logs count too, because a later compaction may move them into the base file.
             self.needs_base_file |= is_admitted[row] && change.ordering < &state.newest_row[..];
         }
         if !is_admitted.contains(&false) {

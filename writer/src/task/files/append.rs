@@ -1,4 +1,4 @@
-//! The files of an append-only table.
+//! Writes the files of an append-only table.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -41,7 +41,7 @@ impl Files {
             };
             open.write(self.with_new_keys(batch, instant)?).await?;
             self.uploads.check()?;
-            if open.size() >= self.context.plan.settings.base_file.bytes as u64 {
+            if open.size() >= self.context.config.settings.base_file.bytes as u64 {
                 self.finish(open).await?;
             } else {
                 file = Some(open);

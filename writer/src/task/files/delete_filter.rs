@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::router::GroupKey;
 
-/// Says of one file's deletes which changes they cannot concern.
+/// Summarises one file's deletes, to rule out quickly that they affect a change.
 #[derive(Debug)]
 pub(super) struct DeleteFilter {
     /// The greatest ordering value of a delete.
@@ -23,7 +23,7 @@ pub(super) struct DeleteFilter {
 }
 
 impl DeleteFilter {
-    /// Takes in the deletes of a batch, and those that its forced rows imply.
+    /// Adds the deletes of a batch, including those that its `FORCED` rows imply.
     pub(super) fn add(&mut self, batch: &RecordBatch, layout: &Layout) -> Result<()> {
         let is_noted = |kind: Kind| kind.is(Kind::DELETE) || kind.is(Kind::FORCED);
         if !Kind::of(batch).any(is_noted) {
@@ -59,7 +59,7 @@ impl DeleteFilter {
     }
 }
 
-/// The filters of the files that a task has met, by group and path.
+/// The filters of the files that a task has read or written, by group and path.
 pub(super) struct DeleteFilters {
     groups: HashMap<GroupKey, HashMap<String, DeleteFilter>>,
     hash_count: usize,
@@ -72,7 +72,7 @@ impl DeleteFilters {
         Self { groups: HashMap::new(), hash_count: 0, hashes_max: memory_bytes / size_of::<u64>() }
     }
 
-    /// A filter of no deletes, to add some to.
+    /// Returns an empty filter.
     pub(super) fn begin(&self) -> DeleteFilter {
         DeleteFilter {
             newest: Vec::new(),
@@ -87,7 +87,8 @@ impl DeleteFilters {
             hashes.sort_unstable();
             hashes.shrink_to_fit();
         }
-        // A filter without hashes is still right. The older ones give way, as compaction ends them first.
+        // A filter without hashes is slower but still correct. The older filters lose theirs,
+        // because compaction replaces their files first.
         if self.hash_count + filter.hash_count() > self.hashes_max {
             let all = self.groups.values_mut().flat_map(HashMap::values_mut);
             all.for_each(|filter| filter.hashes = None);

@@ -1,4 +1,5 @@
-//! Fills the columns that rows leave unchanged, since stock readers would not.
+//! Fills the unchanged columns of partial rows with their stored values, which Hudi's readers would
+//! not do.
 
 use futures::{StreamExt, stream};
 use weir_storage::Result;
@@ -8,7 +9,7 @@ use super::Files;
 use crate::router::GroupKey;
 
 impl Files {
-    /// As [`Self::write`], for rows some of which are partial. It reads the whole group.
+    /// Like [`Self::write`], where some rows are partial. It reads the whole group.
     pub(in crate::task) async fn write_filled(
         &mut self,
         group: &GroupKey,
@@ -17,20 +18,20 @@ impl Files {
     ) -> Result<()> {
         let mut merge = self.fill(group, number, rows).await?;
         self.write(group, number, rows_of(&mut merge), false).await?;
-        self.report.stats.rows_unfilled += self.context.gaps.lost_values(merge.tally());
+        self.report.stats.rows_unfilled += self.context.masks.lost_values(merge.tally());
         Ok(())
     }
 
-    /// The filled `rows` for another group, on local disk.
+    /// Fills `rows` from `group` without writing them there. The result is buffered on local disk.
     pub(in crate::task) async fn filled(
         &mut self,
         group: &GroupKey,
         rows: Run<'_>,
     ) -> Result<Run<'static>> {
         let mut merge = self.fill(group, 0, rows).await?;
-        let mut filled = Spills::new(&self.scratch, &self.context.plan.layout, Reduce::Nothing);
+        let mut filled = Spills::new(&self.scratch, &self.context.config.layout, Reduce::Nothing);
         filled.push(rows_of(&mut merge)).await?;
-        self.report.stats.rows_unfilled += self.context.gaps.lost_values(merge.tally());
+        self.report.stats.rows_unfilled += self.context.masks.lost_values(merge.tally());
         filled.drain(None).await
     }
 
@@ -43,9 +44,10 @@ impl Files {
         self.instant().await?;
         let own = self.own_groups.get(group).cloned();
         let slice = self.slice_with(group, own.as_ref()).await?;
-        let (plan, storage) = (&self.context.plan, self.context.storage.clone());
-        let reader = SliceReader::new(storage, plan.layout.clone(), self.scratch.share(2), number);
-        reader.fill(slice, rows, self.context.gaps.shapes(plan)).await
+        let (config, storage) = (&self.context.config, self.context.storage.clone());
+        let reader =
+            SliceReader::new(storage, config.layout.clone(), self.scratch.share(2), number);
+        reader.fill(slice, rows, self.context.masks.columns_by_mask(config)).await
     }
 }
 

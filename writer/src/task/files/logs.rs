@@ -1,4 +1,5 @@
-//! The next logs of a MOR group, and a new base file where logs alone would give a wrong row.
+//! Writes the log files of a MOR group, and a new base file where logs alone would give a wrong
+//! row.
 
 use futures::TryStreamExt;
 use weir_storage::Result;
@@ -22,17 +23,19 @@ impl Files {
         mut own: OwnGroup,
         mut rows: Run<'_>,
     ) -> Result<RowCounts> {
-        let plan = self.context.plan.clone();
-        // Without ordering fields the later change wins, in every reader.
-        let is_ordered = !plan.table.ordering.is_empty();
+        let config = self.context.config.clone();
+        // Without ordering fields the later change wins in every reader, so no change needs
+        // checking.
+        let is_ordered = !config.table.ordering.is_empty();
         let (mut log, mut admission) = (None, None);
         let has_deletes = own.has_deletes;
         while let Some(mut batch) = rows.try_next().await? {
             if is_ordered
                 && admission.is_none()
-                && (has_deletes || Admission::is_needed_for(&batch, &plan.layout))
+                && (has_deletes || Admission::is_needed_for(&batch, &config.layout))
             {
-                // Reading the group waits for all uploads, which an open log's would never end.
+                // Reading the group waits for all uploads to finish, so an open log must be
+                // finished first.
                 self.finish_log(group, &mut own, log.take()).await?;
                 admission = Some(self.admission(group, &own).await?);
             }
@@ -46,11 +49,11 @@ impl Files {
                 (self.start_log(group, &mut own), self.delete_filters.begin())
             });
             if is_ordered {
-                filter.add(&batch, &plan.layout)?;
+                filter.add(&batch, &config.layout)?;
             }
             file.write(batch).await?;
             self.uploads.check()?;
-            if file.size() >= plan.settings.log_file.bytes as u64 {
+            if file.size() >= config.settings.log_file.bytes as u64 {
                 self.finish_log(group, &mut own, log.take()).await?;
             }
         }
@@ -66,7 +69,7 @@ impl Files {
 
     async fn admission(&mut self, group: &GroupKey, own: &OwnGroup) -> Result<Admission> {
         let slice = self.slice_with(group, Some(own)).await?;
-        let (layout, storage) = (&self.context.plan.layout, self.context.storage.clone());
+        let (layout, storage) = (&self.context.config.layout, self.context.storage.clone());
         let reader = SliceReader::new(storage, layout.only_ordering(), self.scratch.share(4), 0);
         Admission::open(group, slice, &reader, layout, &mut self.delete_filters).await
     }
@@ -89,12 +92,13 @@ impl Files {
 
     /// Gives a group a base file with all its changes so far, at the end of a checkpoint.
     ///
-    /// Readers put the logs that complete later on top of it, this instant's too. Those are the
-    /// last changes of their keys, so applying them once more changes nothing.
+    /// Readers apply the logs that complete later on top of it, including this instant's. Those
+    /// hold the last changes of their keys, so applying them again changes nothing.
     pub(super) async fn replace_base(&mut self, group: &GroupKey) -> Result<()> {
         let Some(mut own) = self.own_groups.remove(group) else { return Ok(()) };
         let slice = self.slice_with(group, Some(&own)).await?;
-        // A group has one base file for each instant, so one that began the group in this one goes.
+        // A group can have only one base file per instant, so one that this instant wrote earlier
+        // is deleted.
         let superseded = slice.base.clone().filter(|base| base.instant == own.instant);
         let replaced = slice.base.as_ref().filter(|_| superseded.is_none());
         let write_token = format!("{}-0-1", self.report.task);
@@ -108,7 +112,7 @@ impl Files {
             file.write(batch).await?;
             self.uploads.check()?;
         }
-        // The logs count the changes.
+        // The commit's statistics for the logs already count these changes.
         file.set_tally(Tally::default());
         own.set_base(self.finish(file).await?);
         if let Some(superseded) = superseded {

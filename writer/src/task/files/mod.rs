@@ -26,9 +26,9 @@ use weir_timeline::{
 
 use super::Context;
 use crate::Stats;
-use crate::control::{Grant, Lookup};
-use crate::memory::Shares;
-use crate::plan::Plan;
+use crate::config::WriteConfig;
+use crate::control::{InstantGrant, Lookup};
+use crate::memory::MemoryShares;
 use crate::report::Report;
 use crate::router::GroupKey;
 
@@ -41,7 +41,7 @@ struct OwnGroup {
     has_own_base: bool,
     /// Whether any of its files may have deletes.
     has_deletes: bool,
-    /// Those that may not be committed yet.
+    /// The logs that this task has written, and that may not be committed yet.
     logs: Vec<LiveFile>,
     instant: InstantTime,
     logs_of_instant: u32,
@@ -85,14 +85,14 @@ pub(super) struct Files {
     encoding: Encoding,
     log_block_bytes: usize,
     scratch: Scratch,
-    /// The plan's layout, with each row's commit time and sequence number after its columns.
+    /// The usual layout, with each row's commit time and sequence number after its columns.
     stamped: Layout,
     uploads: Uploads,
     own_groups: HashMap<GroupKey, OwnGroup>,
     delete_filters: DeleteFilters,
     /// The MOR groups that get a new base file at the end of this checkpoint.
     outdated_bases: Vec<GroupKey>,
-    /// The partitions that this checkpoint has made, or found made.
+    /// The partitions that this checkpoint has created, or has found to exist.
     partitions: HashSet<Arc<str>>,
     /// The file of an append-only table that the next flush may add to.
     open: Option<OpenFile>,
@@ -100,31 +100,34 @@ pub(super) struct Files {
     report: Report,
 }
 
-fn encoding(plan: &Plan, shares: &Shares) -> Result<Encoding> {
-    let row_group_bytes = shares.row_group_bytes.min(plan.least_file_bytes());
-    Encoding::new(&plan.schema, plan.settings.codec, row_group_bytes, shares.page_bytes)
+fn encoding(config: &WriteConfig, shares: &MemoryShares) -> Result<Encoding> {
+    let row_group_bytes = shares.row_group_bytes.min(config.least_file_bytes());
+    Encoding::new(&config.schema, config.settings.codec, row_group_bytes, shares.page_bytes)
 }
 
-fn stamped(plan: &Plan) -> Layout {
-    let all = plan.schema.fields_with_meta();
+fn stamped(config: &WriteConfig) -> Layout {
+    let all = config.schema.fields_with_meta();
     let stamps = all.iter().filter(|field| [COMMIT_TIME, SEQNO].contains(&field.name().as_str()));
-    Layout::new(plan.schema.arrow().fields().iter().chain(stamps).cloned(), &plan.table.ordering)
+    Layout::new(
+        config.schema.arrow().fields().iter().chain(stamps).cloned(),
+        &config.table.ordering,
+    )
 }
 
 impl Files {
     pub(super) fn new(
         context: &Context,
         task: usize,
-        shares: &Shares,
+        shares: &MemoryShares,
         scratch: Scratch,
     ) -> Result<Self> {
-        let plan = &context.plan;
+        let config = &context.config;
         Ok(Self {
             context: context.clone(),
-            encoding: encoding(plan, shares)?,
-            log_block_bytes: shares.log_block_bytes.min(plan.settings.log_file.bytes),
+            encoding: encoding(config, shares)?,
+            log_block_bytes: shares.log_block_bytes.min(config.settings.log_file.bytes),
             scratch,
-            stamped: stamped(plan),
+            stamped: stamped(config),
             uploads: Uploads::new(context.storage.clone(), shares.upload_bytes),
             own_groups: HashMap::new(),
             delete_filters: DeleteFilters::new(shares.merge_bytes / 8),
@@ -136,13 +139,17 @@ impl Files {
         })
     }
 
-    /// Writes later files with a wider schema.
-    pub(super) async fn take_up(&mut self, plan: Arc<Plan>, shares: &Shares) -> Result<()> {
+    /// Writes all later files with an evolved schema.
+    pub(super) async fn evolve_schema(
+        &mut self,
+        config: Arc<WriteConfig>,
+        shares: &MemoryShares,
+    ) -> Result<()> {
         if let Some(open) = self.open.take() {
             self.finish(open).await?;
         }
-        (self.encoding, self.stamped) = (encoding(&plan, shares)?, stamped(&plan));
-        self.context.plan = plan;
+        (self.encoding, self.stamped) = (encoding(&config, shares)?, stamped(&config));
+        self.context.config = config;
         Ok(())
     }
 
@@ -154,7 +161,7 @@ impl Files {
         self.open.as_ref().is_some_and(|open| open.group == *group)
     }
 
-    /// Writes the sorted, reduced `rows` of the group that has this `number` in them.
+    /// Writes the sorted and deduplicated `rows` of one group, whose group column holds `number`.
     pub(super) async fn write(
         &mut self,
         group: &GroupKey,
@@ -166,12 +173,12 @@ impl Files {
         let instant = self.instant().await?;
         let (mut given, mut dropped) = (RowCounts::default(), RowCounts::default());
         let rows = rows.inspect_ok(|batch| given.add(batch));
-        if !self.context.plan.table.is_keyed() {
+        if !self.context.config.table.is_keyed() {
             self.append(group, instant, rows.boxed(), may_stay_open).await?;
         } else {
             match self.find(group, instant).await? {
                 None => self.begin_group(group, instant, rows.boxed()).await?,
-                Some(own) if self.context.plan.table.rewrites() => {
+                Some(own) if self.context.config.table.rewrites() => {
                     self.rewrite(group, number, own, rows.boxed()).await?
                 }
                 Some(own) => dropped = self.add_logs(group, own, rows.boxed()).await?,
@@ -199,10 +206,11 @@ impl Files {
         Ok(report)
     }
 
-    /// Gives up what is unfinished, and waits until no upload is under way.
+    /// Discards the unfinished file, and waits until no upload is under way.
     pub(super) async fn abandon(mut self) {
         self.open = None;
-        let _the_sink_has_failed_already = self.uploads.settle().await;
+        // The sink has already stopped, so an upload error adds nothing.
+        let _ = self.uploads.settle().await;
     }
 
     async fn instant(&mut self) -> Result<InstantTime> {
@@ -210,23 +218,24 @@ impl Files {
             return Ok(instant);
         }
         let grant = self.context.control.instant(self.report.checkpoint).await?;
-        self.take_grant(grant);
+        self.set_instant(grant);
         Ok(grant.instant)
     }
 
-    /// Has no effect once the checkpoint has its instant.
-    pub(super) fn take_grant(&mut self, grant: Grant) {
+    /// Sets the checkpoint's instant, and forgets this task's files that are committed by now. A
+    /// second call for the same checkpoint has no effect.
+    pub(super) fn set_instant(&mut self, grant: InstantGrant) {
         if self.report.instant.replace(grant.instant).is_some() {
             return;
         }
-        let overwrites = self.context.plan.overwrites();
+        let overwrites = self.context.config.overwrites();
         self.own_groups.retain(|_, own| own.instant > grant.committed_through && !overwrites);
         for own in self.own_groups.values_mut() {
             own.logs.retain(|log| log.instant > grant.committed_through);
         }
     }
 
-    /// The group, ready for a file of `instant`, if it exists.
+    /// Finds an existing group, and prepares it for a file of `instant`.
     async fn find(&mut self, group: &GroupKey, instant: InstantTime) -> Result<Option<OwnGroup>> {
         if let Some(own) = self.own_groups.remove(group) {
             let logs_of_instant = if own.instant == instant { own.logs_of_instant } else { 0 };
@@ -238,8 +247,8 @@ impl Files {
         if has_partition {
             self.partitions.insert(group.partition.clone());
         }
-        // An overwrite begins new groups, which take the place of the table's.
-        let file_id = file_id.filter(|_| !self.context.plan.overwrites());
+        // An overwrite starts new groups, which replace those of the table.
+        let file_id = file_id.filter(|_| !self.context.config.overwrites());
         Ok(file_id.map(|id| OwnGroup { base, has_deletes, ..OwnGroup::new(id, instant) }))
     }
 
@@ -248,11 +257,11 @@ impl Files {
         OwnGroup::new(group.file_id().cloned().unwrap_or_else(new_id), instant)
     }
 
-    /// The group's committed files, and those that this task has written to it since, as `own` has
-    /// them. On return all of them can be read.
+    /// Returns the group's committed files together with this task's uncommitted ones from `own`.
+    /// It waits until all of them can be read.
     async fn slice_with(&mut self, group: &GroupKey, own: Option<&OwnGroup>) -> Result<FileSlice> {
         let (mut slice, committed_through) = self.context.control.slice(group).await?;
-        if self.context.plan.overwrites() {
+        if self.context.config.overwrites() {
             slice = FileSlice::default();
         }
         let Some(own) = own else { return Ok(slice) };
@@ -278,8 +287,8 @@ impl Files {
         mut rows: Run<'_>,
     ) -> Result<()> {
         let (mut own, mut base) = (self.new_group(group, instant), None);
-        // A file with nothing but deletes would have an overwrite replace a partition that gets no row.
-        let keeps_deletes = !self.context.plan.overwrites();
+        // An overwrite stores no deletes, or it would replace a partition that gets no rows.
+        let keeps_deletes = !self.context.config.overwrites();
         let is_stored =
             |kind: Kind| !kind.is(Kind::DELETE) || keeps_deletes && kind.is_ordered_delete();
         while let Some(batch) = rows.try_next().await? {
@@ -320,27 +329,28 @@ impl Files {
         name: DataFileName,
         replaced: Option<&LiveFile>,
     ) -> Result<OpenFile> {
-        let (plan, stamp) = (&self.context.plan, self.stamp(group, name.instant, name.to_string()));
-        let retention = plan.settings.delete_retention();
-        let writer = BaseFileWriter::new(&self.encoding, &plan.layout, stamp, retention)?;
+        let (config, stamp) =
+            (&self.context.config, self.stamp(group, name.instant, name.to_string()));
+        let retention = config.settings.delete_retention();
+        let writer = BaseFileWriter::new(&self.encoding, &config.layout, stamp, retention)?;
         Ok(self.start(group, name, replaced, Encoder::Base(writer)))
     }
 
     fn start_log(&mut self, group: &GroupKey, own: &mut OwnGroup) -> OpenFile {
         own.logs_of_instant += 1;
-        let (plan, stamp) =
-            (&self.context.plan, self.stamp(group, own.instant, own.file_id.to_string()));
+        let (config, stamp) =
+            (&self.context.config, self.stamp(group, own.instant, own.file_id.to_string()));
         let writer = LogWriter::new(
             &self.encoding,
-            &plan.layout,
+            &config.layout,
             stamp,
-            plan.block_format,
+            config.block_format,
             self.log_block_bytes,
         );
         self.start(group, self.name(own, Some(own.logs_of_instant)), None, Encoder::Log(writer))
     }
 
-    /// Begins a file. Its marker, and its partition if that is new, are stored while it is encoded.
+    /// Starts a file. Its marker and any new partition are created while the file is being encoded.
     fn start(
         &mut self,
         group: &GroupKey,

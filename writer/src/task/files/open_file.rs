@@ -1,4 +1,4 @@
-//! A data file being written: its encoder, its upload, and what its commit will say of it.
+//! A data file that is being written: its encoder, its upload and its statistics for the commit.
 
 use arrow::array::RecordBatch;
 use weir_storage::{Result, Upload};
@@ -73,7 +73,7 @@ impl OpenFile {
         Ok(())
     }
 
-    /// Adds rows to a base file as another has stored them.
+    /// Copies an encoded row group from another base file.
     pub(super) async fn copy(&mut self, stored: EncodedRows) -> Result<()> {
         let Encoder::Base(writer) = &mut self.encoder else { unreachable!("no log is rewritten") };
         self.stat.num_writes += stored.rows() as u64;
@@ -81,7 +81,7 @@ impl OpenFile {
         Ok(())
     }
 
-    /// Frees the memory of a base file's waiting rows.
+    /// Encodes the rows that a base file has buffered, which frees their memory.
     pub(super) async fn end_row_group(&mut self) -> Result<()> {
         if let Encoder::Base(writer) = &mut self.encoder {
             self.upload.write(writer.end_row_group()?).await;
@@ -89,7 +89,7 @@ impl OpenFile {
         Ok(())
     }
 
-    /// Counts a rewritten file's changes, rather than all its rows.
+    /// Makes the statistics count a rewritten file's changes, rather than all its rows.
     pub(super) fn set_tally(&mut self, Tally { inserted, updated, deleted, .. }: Tally) {
         (self.stat.num_inserts, self.stat.num_update_writes, self.stat.num_deletes) =
             (inserted, updated, deleted);

@@ -1,4 +1,4 @@
-//! The next base file of a COW group.
+//! Rewrites a COW group's base file with its changes.
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};

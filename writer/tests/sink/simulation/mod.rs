@@ -231,7 +231,7 @@ fn random_faults(seed: u64, sabotage: Sabotage) -> impl FnMut(&Call) -> Fault + 
             0..3 => Fault::CrashBefore,
             3..6 => Fault::CrashAfter,
             6..8 => Fault::Deny,
-            // A host starts no second run before the first has had its first look at the table.
+            // A host does not start a second run before the first has read the table.
             8..18 if call.number > 2 => Fault::PauseBefore(time),
             18..28 if call.number > 2 => Fault::PauseAfter(time),
             28..48 => Fault::LoseReply,
@@ -276,7 +276,8 @@ async fn overlap_runs(job: &Job, random: &mut StdRng, sabotage: Sabotage) -> Vec
     }
     let mut calls = Vec::new();
     for (process, run) in runs {
-        let _may_have_failed = tokio::time::timeout(Duration::from_secs(3600), run)
+        // The injected faults may make the run fail.
+        let _ = tokio::time::timeout(Duration::from_secs(3600), run)
             .await
             .expect("a run is stuck")
             .unwrap();
@@ -354,7 +355,8 @@ fn crash_twice(
             let process = job
                 .lake
                 .process(move |call| if call.number == number { fault } else { Fault::None });
-            let _may_have_crashed = job.clone().run(process.clone()).await;
+            // The injected crash may make the run fail.
+            let _ = job.clone().run(process.clone()).await;
             has_crashed.push(process.is_dead());
             job.check().await;
         }

@@ -66,7 +66,7 @@ async fn offline(job: &Job, script: impl FnMut(&Call) -> Fault + Send + 'static)
     process.is_dead()
 }
 
-/// With the faults over, one more round must leave a tidy table.
+/// Once the faults have stopped, one more round must leave no stray files or pending plans.
 async fn assert_tidy(job: &Job) {
     offline(job, |_| Fault::None).await;
     offline(job, |_| Fault::None).await;

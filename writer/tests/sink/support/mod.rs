@@ -1,4 +1,4 @@
-//! Tables in memory, on a clock and with ids that a seed replays.
+//! Tables in memory, with a clock and ids that a seed reproduces.
 
 mod hudi_view;
 pub(crate) mod model;
@@ -43,7 +43,7 @@ struct World {
 }
 
 impl Clock for World {
-    // Before the store's own time stamps, so that every heartbeat looks fresh.
+    // This is earlier than the store's own timestamps, so that every heartbeat looks fresh.
     fn now(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_secs(1_600_000_000) + self.start.elapsed()
     }
@@ -155,7 +155,7 @@ impl Lake {
     }
 
     /// A sink with services, and with these options.
-    pub(crate) fn tending(&self, options: &[(&str, &str)]) -> SinkBuilder {
+    pub(crate) fn with_services(&self, options: &[(&str, &str)]) -> SinkBuilder {
         let builder = self.builder().option("hoodie.table.services.enabled", true);
         options.iter().fold(builder, |builder, (key, value)| builder.option(*key, value))
     }
@@ -202,7 +202,7 @@ impl Lake {
         assert!(repairs.unwrap().iter().all(|repair| repair.error.is_none()));
     }
 
-    /// A process's own view of the store, in which `script` decides the fate of each call.
+    /// A process's own view of the store, in which `script` decides which calls fail.
     pub(crate) fn process(
         &self,
         script: impl FnMut(&Call) -> Fault + Send + 'static,
@@ -299,7 +299,7 @@ fn key(path: &str) -> Path {
     Path::parse(format!("t/{path}")).unwrap()
 }
 
-/// Commits `changes`, and lets the job's services do what that makes due.
+/// Commits `changes`, and waits while the job's services run.
 pub(crate) async fn commit_and_rest(sink: &mut Sink, changes: &[Change]) {
     sink.write(&rows::batch(changes)).await.unwrap();
     sink.checkpoint(Positions::new()).await.unwrap();

@@ -25,7 +25,7 @@ impl OrderBy {
         }
     }
 
-    /// Nothing for a change that has no ordering value.
+    /// `None` for a change that has no ordering value.
     fn value(self, row: &Row) -> Option<(i64, &str)> {
         match self {
             Self::Arrival => None,
@@ -85,7 +85,7 @@ impl Model {
         self.rows_since(0)
     }
 
-    /// The rows that came after so many changes.
+    /// The rows that came after this many changes.
     pub(crate) fn rows_since(&self, changes: usize) -> Vec<Row> {
         let live = self.winners.values().filter(|(it, place)| !it.is_delete && *place >= changes);
         let mut rows: Vec<_> = live.map(|(change, _)| change.row.clone()).collect();

@@ -83,7 +83,7 @@ struct State {
     wakes: tokio::time::Instant,
 }
 
-/// One process's way to the store.
+/// One process's connection to the store.
 #[derive(Clone)]
 pub(crate) struct Process {
     lake: Lake,
@@ -128,7 +128,7 @@ impl Process {
         }
     }
 
-    /// The result is nothing if the call was swallowed.
+    /// The result is `None` if the call was swallowed.
     async fn call<T: Send + 'static>(
         &self,
         verb: Verb,

@@ -34,7 +34,10 @@ final class ArrowTypes {
     return new Schema(new ArrowTypes(false).fields(columns, ""));
   }
 
-  /** A delete may have only its key, and other nulls are for the sink to refuse by name. */
+  /**
+   * The schema of the batches. Every field is nullable, because a delete may have only its key. The
+   * native sink refuses other nulls, and names the field.
+   */
   static Schema ofBatches(RowType columns) {
     List<Field> fields = new ArrowTypes(true).fields(columns, "");
     if (columns.getFieldIndex(DELETE_FLAG) < 0) {

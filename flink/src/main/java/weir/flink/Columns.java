@@ -31,17 +31,17 @@ import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
 
 /** Copies the values of Flink's rows into Arrow's vectors, which start out all null. */
 final class Columns {
-  /** Sets one place of a vector from a field that is not null. */
+  /** Sets one position of a vector from a field that is not null. */
   private interface Setter {
     void set(int at, RowData row, int field);
   }
 
-  /** The same, for an element of an array. */
+  /** Sets one position of a vector from an element of an array. */
   private interface ElementSetter {
     void set(int at, ArrayData array, int element);
   }
 
-  /** What a value is taken to need, beside the bytes of a string. */
+  /** The assumed size of a value, not counting the bytes of a string. */
   private static final int VALUE_BYTES = 8;
 
   private final Setter[] setters;
@@ -56,7 +56,7 @@ final class Columns {
     setAll(setters, at, row);
   }
 
-  /** About how much has been set since the count was last reset. */
+  /** The approximate number of bytes that have been set since the count was last reset. */
   long bytes() {
     return bytes;
   }

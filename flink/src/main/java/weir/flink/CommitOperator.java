@@ -20,8 +20,8 @@ import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.util.Preconditions;
 
 /**
- * Gets barriers from all write tasks, and no records. Its state is the sink's only one: the files
- * that are durable and not yet committed.
+ * Receives barriers from all write tasks, but no records. It has the sink's only state, which lists
+ * the files that are durable but not yet committed.
  */
 final class CommitOperator extends PartOperator<byte[]> {
   private static final long serialVersionUID = 1L;
@@ -106,8 +106,8 @@ final class CommitOperator extends PartOperator<byte[]> {
 
     @Override
     public OperatorCoordinator.Provider getCoordinatorProvider(String name, OperatorID id) {
-      Preconditions.checkState(id.equals(job.coordinator()), "this Flink hashes uids otherwise");
-      return new SinkCoordinator.Maker(job);
+      Preconditions.checkState(id.equals(job.coordinator()), "unsupported Flink: unknown uid hash");
+      return new SinkCoordinator.CoordinatorProvider(job);
     }
 
     @Override

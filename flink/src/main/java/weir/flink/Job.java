@@ -15,7 +15,9 @@ import org.apache.flink.runtime.jobgraph.OperatorID;
 import org.apache.flink.table.api.ValidationException;
 import org.apache.flink.table.types.logical.RowType;
 
-/** All that the operators of one sink are told: its options, its columns and its layout. */
+/**
+ * The configuration that all operators of one sink share: its options, its columns and its layout.
+ */
 final class Job implements Serializable {
   private static final long serialVersionUID = 1L;
 
@@ -24,7 +26,7 @@ final class Job implements Serializable {
   final JobLayout layout;
   private final TreeMap<String, String> options;
 
-  /** Fails, by name, on an option or a type that cannot work. */
+  /** Fails if an option or a column's type cannot work, and names it. */
   Job(Map<String, String> options, RowType columns, boolean warns) {
     this.options = new TreeMap<>(options);
     this.columns = columns;
@@ -41,7 +43,7 @@ final class Job implements Serializable {
         .toArray(String[]::new);
   }
 
-  /** The options, with one more unless it is set. */
+  /** Returns the options, with a default value for one more. */
   String[] optionsWith(String name, String value) {
     Stream<String> more = options.containsKey(name) ? Stream.of() : Stream.of(name, value);
     return Stream.concat(Arrays.stream(options()), more).toArray(String[]::new);
@@ -56,12 +58,14 @@ final class Job implements Serializable {
         .anyMatch(it -> options.getOrDefault(it, "").toLowerCase(Locale.ROOT).contains("overwrite"));
   }
 
-  /** Flink finds the sink's state by this, so it stays the same whatever else the job does. */
+  /**
+   * The operator's uid. Flink finds the sink's state by it, so it depends only on the table's path.
+   */
   String uid(Role role) {
     return role.operatorName() + ":" + options.get("path").trim().replaceAll("^\\w+:/*|^/+|/+$", "");
   }
 
-  /** The id that Flink derives from a uid, which savepoints rely on too. */
+  /** The commit operator's id, computed the way in which Flink derives it from the uid. */
   OperatorID coordinator() {
     long[] hash = MurmurHash3.hash128x64(uid(Role.COMMIT).getBytes(StandardCharsets.UTF_8));
     ByteBuffer bytes = ByteBuffer.allocate(16).order(ByteOrder.LITTLE_ENDIAN);

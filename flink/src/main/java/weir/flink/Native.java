@@ -10,13 +10,17 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The Rust half. A part is held by its number until it is closed. Every method throws {@link
- * WeirException} for an error or a panic, and one that waits gives up when its thread is interrupted.
+ * The methods of the native library. Java refers to a native part by its number until it is closed.
+ * Every method throws {@link WeirException} for an error or a panic, and a method that waits gives
+ * up when its thread is interrupted.
  */
 final class Native {
   private static final Logger LOG = LoggerFactory.getLogger("weir");
 
-  /** For a wait in an operator's {@code close}, which Flink does not interrupt. */
+  /**
+   * Lets a wait in an operator's {@code close} end on cancellation, because Flink does not
+   * interrupt it.
+   */
   static final ThreadLocal<BooleanSupplier> IS_CANCELLED =
       ThreadLocal.withInitial(() -> () -> false);
 
@@ -71,7 +75,7 @@ final class Native {
 
   private static native void start(boolean isDebug);
 
-  /** Checks the options, which are names and values in turn. */
+  /** Checks the options, in which names and values alternate, and works out the job's layout. */
   static native JobLayout layout(String[] options, byte[] schema, boolean warns);
 
   /** Takes the table over. {@code restored} is empty if there is no state. */
@@ -80,31 +84,37 @@ final class Native {
 
   static native byte[] ticket(long coordinator);
 
-  static native long openRouter(byte[] ticket, Changes changes);
+  static native long openRouter(byte[] ticket, ChangelogOrder changes);
 
-  /** Takes a batch by the C data interface. A parcel's first four bytes say whom it is for. */
+  /**
+   * Routes a batch that is passed by Arrow's C data interface. Each message starts with its
+   * subtask's number.
+   */
   static native byte[][] route(long router, long array, long schema);
 
   static native long open(
       Role role, String[] options, byte[] ticket, int number, long memoryBytes, String folder);
 
-  /** Gives a parcel to an assigner, which returns those for write tasks, or to one of those. */
-  static native byte[][] process(long subtask, byte[] parcel);
+  /** Gives a message to a subtask. An assigner returns messages for the write tasks. */
+  static native byte[][] process(long subtask, byte[] message);
 
-  /** Tells an assigner or a write task of a barrier. Its files are written in the background. */
+  /**
+   * Tells a subtask that a barrier has arrived or is aborted. Its files are written in the
+   * background.
+   */
   static native void notifyBarrier(long subtask, long checkpoint, boolean isAborted);
 
-  /** Returns the sink's state, once all before the barrier is durable. */
+  /** Returns the sink's state, once all rows before the barrier are durable. */
   static native byte[] snapshot(long committer, long checkpoint, boolean hasInputEnded);
 
   static native void commit(long committer, long checkpoint);
 
-  /** Writes a member's last files, or makes a worker's last pass. */
+  /** Writes a subtask's last files, or makes a service worker's final pass. */
   static native void finish(long part);
 
   /** Calls {@link NativeMetrics#show} for each metric of a part. */
   static native void metrics(long part, NativeMetrics shown);
 
-  /** Ends the part's threads and frees its memory. Does nothing to 0. */
+  /** Ends the part's threads and frees its memory. It does nothing if {@code part} is 0. */
   static native void close(long part);
 }

@@ -11,7 +11,10 @@ import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.util.SerializedValue;
 
-/** An operator around one native part: its ticket, its memory, its metrics and its end. */
+/**
+ * The base of the operators that wrap one native part. It handles the ticket, memory, metrics and
+ * closing.
+ */
 abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
     implements OneInputStreamOperator<T, byte[]> {
   private static final long serialVersionUID = 1L;
@@ -37,9 +40,9 @@ abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
   /** Returns null while the table is being opened. */
   final byte[] askForTicket(byte[] restored) throws Exception {
     SerializedValue<CoordinationRequest> join =
-        new SerializedValue<>(new Join(role, task(), restored));
+        new SerializedValue<>(new TicketRequest(role, task(), restored));
     var gateway = task().getOperatorCoordinatorEventGateway();
-    return ((Join.Reply) gateway.sendRequestToCoordinator(job.coordinator(), join).get()).ticket;
+    return ((TicketRequest.Reply) gateway.sendRequestToCoordinator(job.coordinator(), join).get()).ticket;
   }
 
   final byte[] waitForTicket(byte[] restored) throws Exception {
@@ -50,7 +53,10 @@ abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
     return ticket;
   }
 
-  /** Comes before the ticket, so that a job that cannot run leaves the table alone. */
+  /**
+   * Call this before asking for the ticket, so that a job that cannot run does not take the table
+   * over.
+   */
   final long reserveMemory() throws MemoryReservationException {
     JobLayout.OperatorSize size = job.layout.size(role);
     int subtasks = task().getTaskInfo().getNumberOfParallelSubtasks();
@@ -74,7 +80,7 @@ abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
                 getUserCodeClassloader());
     long bytes = Math.min(share > 0 ? memory.computeMemorySize(share) : 0, size.maxBytes);
     if (bytes < size.minBytes) {
-      throw new WeirException.Lasting(
+      throw new WeirException.NonRecoverable(
           String.format(
               "%s needs %d MiB of managed memory, and its share of the slot is %d MiB. "
                   + "Raise taskmanager.memory.managed.size, or have fewer slots",
@@ -95,9 +101,9 @@ abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
     getProcessingTimeService().scheduleWithFixedDelay(now -> shown.refresh(part), pause, pause);
   }
 
-  final void emit(byte[][] parcels) {
-    for (byte[] parcel : parcels) {
-      output.collect(new StreamRecord<>(parcel));
+  final void emit(byte[][] messages) {
+    for (byte[] message : messages) {
+      output.collect(new StreamRecord<>(message));
     }
   }
 

@@ -10,7 +10,10 @@ enum Role {
   COMMIT(0),
   SERVICES(160);
 
-  /** Its weight in a slot's managed memory. With these, 128 MiB hold the least of all three. */
+  /**
+   * The operator's weight in a slot's managed memory. With these weights, 128 MiB covers the
+   * minimum of all three.
+   */
   final int memoryWeight;
 
   Role(int memoryWeight) {

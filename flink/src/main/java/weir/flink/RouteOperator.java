@@ -19,7 +19,7 @@ final class RouteOperator extends PartOperator<RowData> {
   private static final int ROWS_MAX = 8192;
   private static final int BYTES_MAX = 2 << 20;
 
-  private final Changes changes;
+  private final ChangelogOrder changes;
   private transient BufferAllocator allocator;
   private transient VectorSchemaRoot batch;
   private transient Columns columns;
@@ -27,7 +27,7 @@ final class RouteOperator extends PartOperator<RowData> {
   private transient BitVector updateHalves;
   private transient int rows;
 
-  RouteOperator(Job job, Changes changes) {
+  RouteOperator(Job job, ChangelogOrder changes) {
     super(job, Role.ROUTE);
     this.changes = changes;
   }
@@ -66,16 +66,16 @@ final class RouteOperator extends PartOperator<RowData> {
       return;
     }
     batch.setRowCount(rows);
-    byte[][] parcels;
+    byte[][] messages;
     try (ArrowArray array = ArrowArray.allocateNew(allocator);
         ArrowSchema schema = ArrowSchema.allocateNew(allocator)) {
       Data.exportVectorSchemaRoot(allocator, batch, null, array, schema);
-      parcels = Native.route(part, array.memoryAddress(), schema.memoryAddress());
+      messages = Native.route(part, array.memoryAddress(), schema.memoryAddress());
     }
     batch.getFieldVectors().forEach(FieldVector::reset);
     columns.resetCount();
     rows = 0;
-    emit(parcels);
+    emit(messages);
   }
 
   @Override

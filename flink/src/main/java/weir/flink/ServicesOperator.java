@@ -14,7 +14,10 @@ final class ServicesOperator extends PartOperator<byte[]> {
     super(job, Role.SERVICES);
   }
 
-  /** It does not wait: in a job that is restored after its last commit, no ticket ever comes. */
+  /**
+   * This does not wait for the ticket, because a job that is restored after its last commit never
+   * gets one.
+   */
   @Override
   public void open() throws Exception {
     memoryBytes = reserveMemory();
@@ -37,7 +40,10 @@ final class ServicesOperator extends PartOperator<byte[]> {
     hasInputEnded = true;
   }
 
-  /** The last commit needs a checkpoint after {@link #finish}, so the last pass cannot be there. */
+  /**
+   * The final pass runs here and not in {@link #finish}, because the last commit needs a checkpoint
+   * after that.
+   */
   @Override
   public void close() throws Exception {
     var task = getContainingTask();

@@ -22,8 +22,9 @@ import org.apache.flink.runtime.operators.coordination.OperatorEvent;
 import org.apache.flink.util.ExecutorUtils;
 
 /**
- * Keeps the native coordinator in the job manager, where it outlives the stages of a batch job. It hands
- * out tickets, and starts anew with each failover. All else goes to the coordinator's own server.
+ * Runs the native coordinator in the job manager, where it outlives the stages of a batch job. It
+ * hands out tickets, and reopens the coordinator after each failover. All other requests go
+ * straight to the native coordinator's timeline server.
  */
 final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestHandler {
   private static final String HOST = "hoodie.embed.timeline.server.host";
@@ -33,13 +34,16 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
   private final Context context;
   private final NativeMetrics metrics;
 
-  /** Flink calls on its main thread, which must not wait. Only this one touches {@link #coordinator}. */
+  /**
+   * Flink calls this class on its main thread, which must not block. Only this thread uses {@link
+   * #coordinator}.
+   */
   private final ScheduledExecutorService thread =
       Executors.newSingleThreadScheduledExecutor(work -> new Thread(work, "weir-checkpoint"));
 
   private long coordinator;
 
-  /** For each operator's subtask that holds rows, the attempt that has the present ticket. */
+  /** For each subtask that buffers rows, the number of the attempt that got the current ticket. */
   private final Map<String, Integer> attempts = new HashMap<>();
 
   private CompletableFuture<byte[]> ticket = new CompletableFuture<>();
@@ -64,9 +68,9 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
   @Override
   public CompletableFuture<CoordinationResponse> handleCoordinationRequest(
       CoordinationRequest request) {
-    Join join = (Join) request;
+    TicketRequest join = (TicketRequest) request;
     isBatch = join.isBatch;
-    // A stream's recovery must wait for the restored commits. A batch job has none.
+    // A streaming job must wait for the commit operator's restored state. A batch job has none.
     if (opening == null
         && (isBatch || join.role == Role.COMMIT && join.attempt > lastFailedAttempt)) {
       CompletableFuture<byte[]> wanted = ticket;
@@ -80,10 +84,10 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
         ready = null;
       }
     }
-    return CompletableFuture.completedFuture(new Join.Reply(ready));
+    return CompletableFuture.completedFuture(new TicketRequest.Reply(ready));
   }
 
-  private void open(Join join, CompletableFuture<byte[]> wanted) {
+  private void open(TicketRequest join, CompletableFuture<byte[]> wanted) {
     try {
       String[] options = job.optionsWith(HOST, ownAddress());
       coordinator = Native.openCoordinator(options, job.schema(), job.submission, join.restored());
@@ -95,7 +99,9 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
     }
   }
 
-  /** Where the job manager itself listens, or if that is everywhere, its host's address. */
+  /**
+   * Returns the job manager's bind address, or its host's address if it listens on all interfaces.
+   */
   private static String ownAddress() throws UnknownHostException {
     String folder = System.getenv(ConfigConstants.ENV_FLINK_CONF_DIR);
     Configuration flink =
@@ -131,7 +137,10 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
     reset();
   }
 
-  /** A stream's operators all fail together. A batch job's commit is tried once more by itself. */
+  /**
+   * In a streaming job all operators fail together. In a batch job the commit alone is retried
+   * once.
+   */
   @Override
   public void subtaskReset(int subtask, long checkpoint) {
     if (!isBatch) {
@@ -154,7 +163,10 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
     }
   }
 
-  /** This comes before the tasks' barriers, so the state is the commit operator's. */
+  /**
+   * Flink calls this before the tasks see the barrier, so the commit operator holds the state
+   * instead.
+   */
   @Override
   public void checkpointCoordinator(long checkpoint, CompletableFuture<byte[]> state) {
     state.complete(new byte[0]);
@@ -169,12 +181,12 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
   @Override
   public void handleEventFromOperator(int subtask, int attempt, OperatorEvent event) {}
 
-  static final class Maker implements Provider {
+  static final class CoordinatorProvider implements Provider {
     private static final long serialVersionUID = 1L;
 
     private final Job job;
 
-    Maker(Job job) {
+    CoordinatorProvider(Job job) {
       this.job = job;
     }
 

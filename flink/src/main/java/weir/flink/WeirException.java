@@ -3,7 +3,7 @@ package weir.flink;
 import org.apache.flink.runtime.throwable.ThrowableAnnotation;
 import org.apache.flink.runtime.throwable.ThrowableType;
 
-/** A fault of the sink, with a message that names the cause and the remedy. */
+/** An error of the sink, with a message that names the cause and the remedy. */
 public class WeirException extends RuntimeException {
   private static final long serialVersionUID = 1L;
 
@@ -11,12 +11,12 @@ public class WeirException extends RuntimeException {
     super(message);
   }
 
-  /** One that no restart can mend, so Flink tries none. */
+  /** An error that a restart cannot fix, so Flink does not try one. */
   @ThrowableAnnotation(ThrowableType.NonRecoverableError)
-  static final class Lasting extends WeirException {
+  static final class NonRecoverable extends WeirException {
     private static final long serialVersionUID = 1L;
 
-    Lasting(String message) {
+    NonRecoverable(String message) {
       super(message);
     }
   }

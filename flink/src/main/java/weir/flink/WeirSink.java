@@ -40,7 +40,7 @@ import org.slf4j.LoggerFactory;
  */
 public final class WeirSink {
   private static final Logger LOG = LoggerFactory.getLogger(WeirSink.class);
-  private static final TypeInformation<byte[]> PARCEL =
+  private static final TypeInformation<byte[]> MESSAGE_TYPE =
       PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO;
 
   private final Map<String, String> options = new HashMap<>();
@@ -61,14 +61,14 @@ public final class WeirSink {
     return this;
   }
 
-  /** Sets several. */
+  /** Sets several options. */
   public WeirSink options(Map<String, String> more) {
     more.forEach(this::option);
     return this;
   }
 
   /**
-   * Adds the sink's operators behind {@code rows}. Deletes and retractions delete their key.
+   * Adds the sink's operators after {@code rows}. Deletes and retractions delete their key.
    *
    * @throws ValidationException if an option or a type cannot work
    */
@@ -88,8 +88,8 @@ public final class WeirSink {
       checkCheckpoints(job, isExact && !checkpoints.isUnalignedCheckpointsEnabled());
     }
 
-    Changes changes = Changes.from(rows.getTransformation(), settings);
-    if (changes == Changes.MATERIALIZED && job.layout.needsRetractions) {
+    ChangelogOrder changes = ChangelogOrder.from(rows.getTransformation(), settings);
+    if (changes == ChangelogOrder.MATERIALIZED && job.layout.needsRetractions) {
       LOG.warn(
           "Flink's materializer passes no retraction on, so a row that changes partition stays in "
               + "the old one too. Use the state index, or table.exec.sink.upsert-materialize=none");
@@ -99,14 +99,14 @@ public final class WeirSink {
       if (job.layout.size(role).parallelism > 0) {
         DataStream<byte[]> shuffled = last.partitionCustom(new ByAddress(), new ByAddress());
         SubtaskOperator subtask = new SubtaskOperator(job, role);
-        last = sized(shuffled.transform(role.operatorName(), PARCEL, subtask), job, role);
+        last = sized(shuffled.transform(role.operatorName(), MESSAGE_TYPE, subtask), job, role);
       }
     }
     var commit = new CommitOperator.Factory(job);
-    last = sized(last.global().transform(Role.COMMIT.operatorName(), PARCEL, commit), job, Role.COMMIT);
+    last = sized(last.global().transform(Role.COMMIT.operatorName(), MESSAGE_TYPE, commit), job, Role.COMMIT);
     if (job.layout.size(Role.SERVICES).parallelism > 0) {
       var services =
-          last.rebalance().transform(Role.SERVICES.operatorName(), PARCEL, new ServicesOperator(job));
+          last.rebalance().transform(Role.SERVICES.operatorName(), MESSAGE_TYPE, new ServicesOperator(job));
       last = sized(services, job, Role.SERVICES);
     }
     return last.sinkTo(new DiscardingSink<>())
@@ -117,10 +117,10 @@ public final class WeirSink {
 
   /** Each input has routers of its own parallelism, since a shuffle could reorder a key's rows. */
   private static DataStream<byte[]> route(
-      DataStream<RowData> rows, Job job, Changes changes, String uid) {
+      DataStream<RowData> rows, Job job, ChangelogOrder changes, String uid) {
     if (!(rows.getTransformation() instanceof UnionTransformation)) {
       var routed =
-          rows.transform(Role.ROUTE.operatorName(), PARCEL, new RouteOperator(job, changes));
+          rows.transform(Role.ROUTE.operatorName(), MESSAGE_TYPE, new RouteOperator(job, changes));
       routed.uid(uid).getTransformation().setParallelism(rows.getParallelism(), false);
       return routed;
     }
@@ -149,24 +149,24 @@ public final class WeirSink {
 
   static void checkCheckpoints(Job job, boolean areAligned) {
     if (!areAligned) {
-      throw new WeirException.Lasting(
+      throw new WeirException.NonRecoverable(
           "weir needs aligned barriers. Set execution.checkpointing.mode=EXACTLY_ONCE and "
               + "execution.checkpointing.unaligned.enabled=false");
     }
     if (job.overwrites()) {
-      throw new WeirException.Lasting(
+      throw new WeirException.NonRecoverable(
           "each checkpoint would overwrite the last. Set execution.runtime-mode=BATCH");
     }
   }
 
-  /** Sends a parcel to the subtask that its first bytes name. */
+  /** Sends a message to the subtask whose number is in its first four bytes. */
   private static final class ByAddress
       implements KeySelector<byte[], Integer>, Partitioner<Integer> {
     private static final long serialVersionUID = 1L;
 
     @Override
-    public Integer getKey(byte[] parcel) {
-      return ByteBuffer.wrap(parcel).getInt();
+    public Integer getKey(byte[] message) {
+      return ByteBuffer.wrap(message).getInt();
     }
 
     @Override

@@ -13,7 +13,7 @@ import org.apache.flink.table.factories.DynamicTableSinkFactory;
 import org.apache.flink.table.types.logical.LogicalTypeFamily;
 import org.apache.flink.table.types.logical.RowType;
 
-/** What Flink finds for {@code 'connector' = 'weir'}. */
+/** The factory that Flink discovers for {@code 'connector' = 'weir'}. */
 @Internal
 public final class WeirTableFactory implements DynamicTableSinkFactory {
   private static final ConfigOption<String> PATH =
@@ -32,13 +32,13 @@ public final class WeirTableFactory implements DynamicTableSinkFactory {
     return Set.of(PATH);
   }
 
-  /** The native sink declares and checks them. */
+  /** This is empty, because the native library declares and checks the options. */
   @Override
   public Set<ConfigOption<?>> optionalOptions() {
     return Set.of();
   }
 
-  /** As in Hudi, the table's own clauses win over options that say the same. */
+  /** As in Hudi, the PRIMARY KEY and PARTITIONED BY clauses override the equivalent options. */
   @Override
   public DynamicTableSink createDynamicTableSink(Context context) {
     ResolvedCatalogTable table = context.getCatalogTable();

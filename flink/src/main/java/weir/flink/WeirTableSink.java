@@ -41,7 +41,7 @@ final class WeirTableSink implements DynamicTableSink, SupportsPartitioning, Sup
     checked = new Job(options, columns, false);
   }
 
-  /** Flink sends retractions in any case where the stream's key is not the primary key. */
+  /** Even in upsert mode, Flink sends retractions if the stream's key is not the primary key. */
   @Override
   public ChangelogMode getChangelogMode(ChangelogMode offered) {
     if (!checked.layout.isKeyed) {

@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, error};
 use weir_table::{KIND, Kind, Tally, with_column};
 
-use crate::plan::Plan;
+use crate::config::WriteConfig;
 
 /// Numbers the masks that a process has seen. A mask is a comma-separated list of column names.
 #[derive(Debug, Default)]
-pub(crate) struct Gaps {
+pub(crate) struct MaskRegistry {
     masks: Mutex<Numbered>,
     /// Whether any row has had a mask of its own, as opposed to one for its whole batch.
     has_row_masks: AtomicBool,
@@ -36,9 +36,13 @@ pub(crate) struct ExportedMasks {
     has_row_masks: bool,
 }
 
-impl Gaps {
+impl MaskRegistry {
     /// Gives each upsert its own mask. One with a null in `unchanged` stays a whole row.
-    pub(crate) fn mark(&self, rows: RecordBatch, unchanged: &StringArray) -> Result<RecordBatch> {
+    pub(crate) fn mark_each(
+        &self,
+        rows: RecordBatch,
+        unchanged: &StringArray,
+    ) -> Result<RecordBatch> {
         self.has_row_masks.store(true, Relaxed);
         let kinds = Kind::of(&rows).enumerate().map(|(row, kind)| {
             let is_partial = kind == Kind::UPSERT && unchanged.is_valid(row);
@@ -85,10 +89,10 @@ impl Gaps {
     }
 
     /// For each mask in the order of their numbers, whether its rows set each column of the table.
-    pub(crate) fn shapes(&self, plan: &Plan) -> Vec<Vec<bool>> {
+    pub(crate) fn columns_by_mask(&self, config: &WriteConfig) -> Vec<Vec<bool>> {
         let columns_set = |mask: &String| {
             let is_set = |name: &String| !mask.split(',').any(|it| it.eq_ignore_ascii_case(name));
-            plan.schema.arrow().fields().iter().map(|field| is_set(field.name())).collect()
+            config.schema.arrow().fields().iter().map(|field| is_set(field.name())).collect()
         };
         self.masks.lock().by_number.iter().map(columns_set).collect()
     }

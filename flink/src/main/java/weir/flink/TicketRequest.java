@@ -10,8 +10,10 @@ import org.apache.flink.runtime.jobgraph.JobType;
 import org.apache.flink.runtime.operators.coordination.CoordinationRequest;
 import org.apache.flink.runtime.operators.coordination.CoordinationResponse;
 
-/** An operator's request for the job's ticket. It asks again until the reply has one. */
-final class Join implements CoordinationRequest {
+/**
+ * An operator's request for the job's ticket. The operator repeats it until the reply has a ticket.
+ */
+final class TicketRequest implements CoordinationRequest {
   private static final long serialVersionUID = 1L;
 
   final Role role;
@@ -19,10 +21,10 @@ final class Join implements CoordinationRequest {
   final int attempt;
   final boolean isBatch;
 
-  /** Deflated, since Flink's messages have at most 10 MB by default. */
+  /** The state is compressed, because Flink's RPC messages are limited to 10 MB by default. */
   private final byte[] restored;
 
-  Join(Role role, Environment task, byte[] restored) throws IOException {
+  TicketRequest(Role role, Environment task, byte[] restored) throws IOException {
     this.role = role;
     subtask = task.getTaskInfo().getIndexOfThisSubtask();
     attempt = task.getTaskInfo().getAttemptNumber();

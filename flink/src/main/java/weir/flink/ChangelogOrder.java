@@ -5,20 +5,29 @@ import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.configuration.ConfigOptions;
 import org.apache.flink.configuration.ReadableConfig;
 
-/** How a key's changes reach the sink, which decides what a retraction or a delete means. */
-enum Changes {
-  /** In their order. An update's retraction counts only if the row goes elsewhere. */
+/**
+ * The order in which a key's changes reach the sink, which decides what a retraction or a delete
+ * means.
+ */
+enum ChangelogOrder {
+  /** The changes are in order. An update's retraction only counts if the row moves elsewhere. */
   IN_ORDER,
-  /** From Flink's materializer, whose delete means that no row is left, whichever it shows. */
+  /**
+   * The changes come from Flink's upsert materializer. Its delete means that the key has no row
+   * left, whichever version it carries.
+   */
   MATERIALIZED,
-  /** In any order, since the materializer is off. Each retraction deletes up to its version. */
+  /**
+   * The changes can be in any order, because the materializer is off. A retraction deletes its own
+   * version and older ones.
+   */
   REORDERED;
 
   private static final ConfigOption<String> MATERIALIZE =
       ConfigOptions.key("table.exec.sink.upsert-materialize").stringType().defaultValue("AUTO");
 
-  /** The planner tells a sink of its materializer only by that operator's name. */
-  static Changes from(Transformation<?> input, ReadableConfig settings) {
+  /** The only sign that the planner has added a materializer is the name of that operator. */
+  static ChangelogOrder from(Transformation<?> input, ReadableConfig settings) {
     if (input.getName().startsWith("StreamRecordTimestampInserter")) {
       return from(input.getInputs().get(0), settings);
     }

@@ -1,4 +1,4 @@
-//! All that the parts of one sink agree on: the table, its schema and the options.
+//! The configuration that all parts of one sink share: the table, its schema and the options.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,16 +14,16 @@ use weir_timeline::{Properties, View};
 
 use crate::memory::Sizing;
 
-/// The table as it was found, before anything is written.
+/// The table as it was found, before the sink has written anything.
 pub(crate) struct ResolvedTable {
-    pub(crate) plan: Arc<Plan>,
+    pub(crate) config: Arc<WriteConfig>,
     pub(crate) properties: Properties,
-    /// Nothing if the table is yet to be created.
+    /// `None` if the table does not exist yet.
     pub(crate) view: Option<View>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Plan {
+pub(crate) struct WriteConfig {
     pub(crate) settings: Settings,
     pub(crate) table: TableConfig,
     pub(crate) schema: TableSchema,
@@ -36,7 +36,7 @@ pub(crate) struct Plan {
     pub(crate) task_bytes: usize,
 }
 
-impl Plan {
+impl WriteConfig {
     /// Fails if the options do not suit this kind of table.
     pub(crate) fn new(
         settings: Settings,
@@ -104,7 +104,7 @@ impl Plan {
         }))
     }
 
-    /// The plan for what `given` adds to the schema, with the changes in words.
+    /// If `given` adds to the schema, returns the evolved configuration and the changes in words.
     pub(crate) fn widened(&self, given: &Fields) -> Result<Option<(Arc<Self>, Vec<String>)>> {
         let Some((schema, changes)) = self.schema.widened(given, &self.table.fixed_columns())?
         else {
@@ -121,7 +121,7 @@ impl Plan {
         Sizing { count: self.tasks, bytes: self.task_bytes }
     }
 
-    /// The columns that the batch's upserts leave as they are stored, with commas between.
+    /// The comma-separated columns that the batch lacks, if its upserts keep their stored values.
     pub(crate) fn missing_columns(&self, batch: &RecordBatch) -> Option<String> {
         let table = &self.table;
         if !table.is_keyed() || self.settings.missing_columns == MissingColumns::Null {
@@ -146,7 +146,8 @@ impl Plan {
         names.filter(|name| !given.contains(&name.to_lowercase())).collect()
     }
 
-    /// Files and blocks end between row groups, which must so be no larger than this.
+    /// The smallest size limit of a file or a log block. A row group must not be larger, because
+    /// files and blocks can only end between row groups.
     pub(crate) fn least_file_bytes(&self) -> usize {
         let Settings { base_file, log_block, log_file, .. } = &self.settings;
         match self.table.table_type {
@@ -158,12 +159,12 @@ impl Plan {
         }
     }
 
-    /// Whether each commit takes the place of partitions, or of the table.
+    /// Whether each commit replaces partitions, or the whole table.
     pub(crate) fn overwrites(&self) -> bool {
         matches!(self.settings.operation, Some(Operation::Overwrite | Operation::OverwriteTable))
     }
 
-    /// Whether no row can take the place of a stored one, or clash with it.
+    /// Whether the index can skip the stored keys, because no new row can update or duplicate one.
     pub(crate) fn ignores_stored_keys(&self) -> bool {
         self.overwrites()
             && !(self.settings.operation == Some(Operation::Overwrite) && self.table.judges_moves())
@@ -182,7 +183,7 @@ impl Plan {
         self.settings.loaders.map_or(self.tasks, usize::from)
     }
 
-    /// What all tasks leave to the state index.
+    /// The memory that all write tasks together leave to the state index.
     pub(crate) fn index_bytes(&self) -> usize {
         self.tasks * self.index_share()
     }
@@ -191,7 +192,8 @@ impl Plan {
         if self.table.has_state_index() { crate::memory::index_bytes(self.task_bytes) } else { 0 }
     }
 
-    /// Whether rows wait on local disk, so that a checkpoint writes each file group once.
+    /// Whether rows are spilled to local disk until the checkpoint, so that it writes each file
+    /// group once.
     pub(crate) fn writes_groups_once(&self) -> bool {
         let is_load = self.overwrites() || self.settings.operation == Some(Operation::BulkInsert);
         self.table.rewrites() || self.table.is_keyed() && is_load
@@ -208,7 +210,7 @@ impl Plan {
         has_services && runs
     }
 
-    /// The name of its commits' operation in Hudi.
+    /// Hudi's name for the operation of this sink's commits.
     pub(crate) fn operation(&self) -> &'static str {
         match self.settings.operation {
             Some(Operation::Delete) => "DELETE",
@@ -220,7 +222,7 @@ impl Plan {
         }
     }
 
-    /// Whether rows can go into a file in the order in which they come.
+    /// Whether rows can be written to a file in arrival order, without sorting.
     pub(crate) fn streams_rows(&self) -> bool {
         !self.table.is_keyed() && self.sort_columns.is_empty()
     }

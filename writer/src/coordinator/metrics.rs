@@ -1,4 +1,4 @@
-//! What the coordinator reports through the `metrics` facade.
+//! The coordinator's metrics.
 
 use std::time::Duration;
 
@@ -8,23 +8,23 @@ use weir_storage::{Age, Stall, Storage};
 use crate::Stats;
 
 #[derive(Debug)]
-pub(super) struct Figures {
+pub(super) struct CoordinatorMetrics {
     storage: Storage,
     pub(super) rate_stalls: Histogram,
     pub(super) last_commit: Age,
 }
 
-impl Figures {
+impl CoordinatorMetrics {
     pub(super) fn new(storage: &Storage) -> Self {
         let age = gauge!("weir_last_commit_age_seconds", storage.labels(None));
-        let figures = Self {
+        let metrics = Self {
             storage: storage.clone(),
             rate_stalls: Stall::of(storage, "rate_limit"),
             last_commit: Age::new(storage.io(), age),
         };
-        // A counter that begins at its first value hides that rise.
-        figures.count(&Stats::default());
-        figures
+        // Counters are registered at zero, or a monitoring system would miss their first increase.
+        metrics.count(&Stats::default());
+        metrics
     }
 
     pub(super) fn committed(&self, stats: &Stats, took: Duration) {

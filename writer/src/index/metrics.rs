@@ -1,10 +1,10 @@
-//! What the index reports through the `metrics` facade.
+//! The index's metrics.
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge};
 use weir_storage::{Stall, Storage};
 
 #[derive(Clone)]
-pub(super) struct Figures {
+pub(super) struct IndexMetrics {
     pub(super) keys: Gauge,
     pub(super) live_bytes: Gauge,
     pub(super) disk_bytes: Gauge,
@@ -17,7 +17,7 @@ pub(super) struct Figures {
     misses: Counter,
 }
 
-impl Figures {
+impl IndexMetrics {
     pub(super) fn new(storage: &Storage) -> Self {
         let gauge = |name: &'static str| gauge!(name, storage.labels(None));
         let counter = |name: &'static str| counter!(name, storage.labels(None));

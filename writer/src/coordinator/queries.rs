@@ -1,0 +1,124 @@
+//! The coordinator's answers to the questions that tasks and assigners have about the table.
+
+use std::collections::VecDeque;
+
+use weir_storage::Result;
+use weir_timeline::{FileSlice, InstantTime, View};
+
+use super::Coordination;
+use crate::control::{CommitProgress, FileGroupListing, Lookup, TableVersion};
+use crate::router::GroupKey;
+
+/// How many past states of the table are remembered. This exceeds the number of checkpoints that
+/// can wait for their commit.
+const STAMPS_KEPT: usize = 256;
+/// A file with fewer rows is not used to estimate a row's size, because its footer would distort
+/// that.
+const SAMPLED_ROWS_MIN: u64 = 1000;
+const FILES_SAMPLED: usize = 1000;
+
+/// The commits of this run. They have their own lock, because a commit holds the main one for long.
+#[derive(Debug, Default)]
+pub(super) struct CommitHistory {
+    pub(super) committed: u64,
+    /// The table's state after each number of checkpoints, for the checkpoints that changed it.
+    stamps: VecDeque<(u64, TableVersion)>,
+    row_bytes: Option<f64>,
+    /// Up to this number of checkpoints, an index and the table may have seen different rows.
+    unaligned_through: u64,
+}
+
+impl CommitHistory {
+    /// Records the table's state after this many `checkpoints`, whose last commit is `instant`.
+    pub(super) fn note(&mut self, checkpoints: u64, instant: Option<InstantTime>, view: &View) {
+        let completed = instant.and_then(|instant| view.commits().get(&instant).copied());
+        let stamp = instant.zip(completed).map(|(instant, completed)| TableVersion {
+            instant,
+            completed,
+            writes: view.totals().writes,
+        });
+        self.stamps.push_back((checkpoints, stamp.unwrap_or_default()));
+        if self.stamps.len() > STAMPS_KEPT {
+            self.stamps.pop_front();
+        }
+        let bases =
+            view.slices().take(FILES_SAMPLED).filter_map(|(_, _, slice)| slice.base.as_ref());
+        let sampled = bases.filter(|base| base.rows >= SAMPLED_ROWS_MIN);
+        let (bytes, rows) = sampled.fold((0, 0), |(bytes, rows), base| {
+            let of_deletes = base.kept_deletes.map_or(0, |deletes| deletes.bytes);
+            (bytes + base.size.saturating_sub(of_deletes), rows + base.rows)
+        });
+        self.row_bytes = (rows > 0).then(|| bytes as f64 / rows as f64);
+    }
+}
+
+impl Coordination {
+    pub(crate) async fn look_up(&self, group: &GroupKey) -> Lookup {
+        let state = self.state.lock().await;
+        let view = state.committer.view();
+        let found = group.find(view);
+        Lookup {
+            has_partition: view.has_partition(&group.partition),
+            file_id: found.map(|(id, _)| id.clone()),
+            base: found.and_then(|(_, slice)| slice.base.clone()),
+            has_deletes: found.is_some_and(|(_, slice)| {
+                slice.kept_deletes().keys > 0 || slice.logs_with_deletes().next().is_some()
+            }),
+        }
+    }
+
+    pub(crate) async fn slice(&self, group: &GroupKey) -> (FileSlice, InstantTime) {
+        let state = self.state.lock().await;
+        let found = group.find(state.committer.view());
+        (found.map(|(_, slice)| slice.clone()).unwrap_or_default(), state.committed_through)
+    }
+
+    pub(crate) async fn groups(&self) -> FileGroupListing {
+        let state = self.state.lock().await;
+        let CommitProgress { stamp, row_bytes, .. } = self.commit_progress(0);
+        let slices = state.committer.view().slices();
+        let groups = slices
+            .map(|(partition, id, slice)| (partition.into(), id.clone(), slice.clone()))
+            .collect();
+        FileGroupListing {
+            stamp: stamp.unwrap_or_default(),
+            now: state.committer.now(),
+            row_bytes,
+            groups,
+        }
+    }
+
+    /// Comparing the counts of writes also finds a commit that another engine's clock has dated
+    /// earlier.
+    pub(crate) async fn descends_from(&self, stamp: TableVersion) -> Result<bool> {
+        let committer = &self.state.lock().await.committer;
+        let view = committer.view();
+        let adds_up = view
+            .writes_after(stamp.completed)
+            .is_none_or(|later| stamp.writes + later == view.totals().writes);
+        Ok(adds_up && committer.is_committed(stamp.instant).await?)
+    }
+
+    /// How many commits this run has made, and the bytes of the table's logs.
+    pub(crate) async fn backlog(&self) -> (u64, u64) {
+        let log_bytes = self.state.lock().await.committer.view().totals().log_bytes;
+        (self.stats.borrow().commits, log_bytes)
+    }
+
+    /// Records that the subtasks ended the last of this many checkpoints at different points of the
+    /// input.
+    pub(crate) fn note_unaligned(&self, checkpoints: u64) {
+        self.progress.send_modify(|progress| progress.unaligned_through = checkpoints);
+    }
+
+    pub(crate) fn commit_progress(&self, checkpoints: u64) -> CommitProgress {
+        let progress = self.progress.borrow();
+        let stamp = progress
+            .stamps
+            .iter()
+            .rfind(|(after, _)| *after <= checkpoints)
+            .filter(|_| checkpoints == 0 || checkpoints > progress.unaligned_through)
+            .map(|(_, stamp)| *stamp);
+        CommitProgress { committed: progress.committed, stamp, row_bytes: progress.row_bytes }
+    }
+}
