@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use metrics::{
-    Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder, SharedString, Unit,
+    Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Label, Metadata, Recorder, SharedString,
+    Unit,
 };
-use metrics_util::DefaultHashable;
 use metrics_util::registry::{AtomicStorage, Registry};
 use weir_writer::distributed::SCOPE_LABEL;
 
@@ -19,11 +19,8 @@ const IMPLIED_LABELS: [&str; 3] = [SCOPE_LABEL, "table", "task"];
 /// The scope of metrics that belong to no part. They are shown in every part.
 const PROCESS: u64 = 0;
 
-/// A metric's scope, and its path within Flink's metric group.
-type ScopedPath = DefaultHashable<(u64, String)>;
-
-static REGISTRY: LazyLock<Registry<ScopedPath, AtomicStorage>> =
-    LazyLock::new(|| Registry::new(AtomicStorage));
+/// A key's name here is the metric's path within Flink's group, and its only label is the scope.
+static REGISTRY: LazyLock<Registry<Key, AtomicStorage>> = LazyLock::new(Registry::atomic);
 
 /// Removes the metrics of the part with this number when it is dropped.
 #[derive(Debug)]
@@ -31,8 +28,8 @@ pub(crate) struct Scope(pub(crate) u64);
 
 impl Drop for Scope {
     fn drop(&mut self) {
-        REGISTRY.retain_counters(|DefaultHashable((scope, _)), _| *scope != self.0);
-        REGISTRY.retain_gauges(|DefaultHashable((scope, _)), _| *scope != self.0);
+        REGISTRY.retain_counters(|key, _| scope_of(key) != self.0);
+        REGISTRY.retain_gauges(|key, _| scope_of(key) != self.0);
     }
 }
 
@@ -40,8 +37,8 @@ impl Drop for Scope {
 pub(crate) fn values(part: u64) -> Vec<(String, f64)> {
     let mut values = Vec::new();
     for wanted in [part, PROCESS] {
-        let mut add = |DefaultHashable((scope, path)): &ScopedPath, value| {
-            values.extend((*scope == wanted).then(|| (path.clone(), value)));
+        let mut add = |key: &Key, value| {
+            values.extend((scope_of(key) == wanted).then(|| (key.name().to_owned(), value)));
         };
         REGISTRY.visit_counters(|key, count| add(key, count.load(Relaxed) as f64));
         REGISTRY.visit_gauges(|key, bits| add(key, f64::from_bits(bits.load(Relaxed))));
@@ -49,12 +46,16 @@ pub(crate) fn values(part: u64) -> Vec<(String, f64)> {
     values
 }
 
-fn scoped_path(key: &Key, suffix: &str) -> ScopedPath {
+fn scope_of(key: &Key) -> u64 {
     let scope = key.labels().find(|label| label.key() == SCOPE_LABEL);
-    let scope = scope.and_then(|label| label.value().parse().ok()).unwrap_or(PROCESS);
+    scope.and_then(|label| label.value().parse().ok()).unwrap_or(PROCESS)
+}
+
+fn scoped_path(key: &Key, suffix: &str) -> Key {
     let labels = key.labels().filter(|label| !IMPLIED_LABELS.contains(&label.key()));
     let groups: String = labels.map(|it| format!("{}/{}/", it.key(), it.value())).collect();
-    DefaultHashable((scope, format!("{groups}{}{suffix}", key.name())))
+    let scope = Label::new(SCOPE_LABEL, scope_of(key).to_string());
+    Key::from_parts(format!("{groups}{}{suffix}", key.name()), vec![scope])
 }
 
 fn counter(key: &Key, suffix: &str) -> Counter {
@@ -96,4 +97,24 @@ impl Recorder for FlinkRecorder {
 
 pub(crate) fn install() -> anyhow::Result<()> {
     metrics::set_global_recorder(FlinkRecorder).map_err(|cause| anyhow::anyhow!("{cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_shows_its_own_metrics_until_it_is_closed() {
+        let scope = Scope(7);
+        metrics::with_local_recorder(&FlinkRecorder, || {
+            for seconds in [0.5, 2.0] {
+                metrics::histogram!("wait", SCOPE_LABEL => "7", "table" => "t", "reason" => "memory").record(seconds);
+            }
+            metrics::counter!("rows", SCOPE_LABEL => "8").increment(1);
+        });
+        let expected = [("reason/memory/wait_count", 2.0), ("reason/memory/wait_sum", 2.5)];
+        assert_eq!(values(7), expected.map(|(path, value)| (path.to_owned(), value)));
+        drop(scope);
+        assert_eq!(values(7), []);
+    }
 }

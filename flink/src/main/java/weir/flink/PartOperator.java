@@ -42,7 +42,8 @@ abstract class PartOperator<T> extends AbstractStreamOperator<byte[]>
     SerializedValue<CoordinationRequest> join =
         new SerializedValue<>(new TicketRequest(role, task(), restored));
     var gateway = task().getOperatorCoordinatorEventGateway();
-    return ((TicketRequest.Reply) gateway.sendRequestToCoordinator(job.coordinator(), join).get()).ticket;
+    var reply = gateway.sendRequestToCoordinator(job.coordinator(), join).get();
+    return ((TicketRequest.Reply) reply).ticket;
   }
 
   final byte[] waitForTicket(byte[] restored) throws Exception {

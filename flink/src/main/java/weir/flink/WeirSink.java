@@ -103,10 +103,11 @@ public final class WeirSink {
       }
     }
     var commit = new CommitOperator.Factory(job);
-    last = sized(last.global().transform(Role.COMMIT.operatorName(), MESSAGE_TYPE, commit), job, Role.COMMIT);
+    var committer = last.global().transform(Role.COMMIT.operatorName(), MESSAGE_TYPE, commit);
+    last = sized(committer, job, Role.COMMIT);
     if (job.layout.size(Role.SERVICES).parallelism > 0) {
-      var services =
-          last.rebalance().transform(Role.SERVICES.operatorName(), MESSAGE_TYPE, new ServicesOperator(job));
+      var operator = new ServicesOperator(job);
+      var services = last.rebalance().transform(Role.SERVICES.operatorName(), MESSAGE_TYPE, operator);
       last = sized(services, job, Role.SERVICES);
     }
     return last.sinkTo(new DiscardingSink<>())
