@@ -91,7 +91,7 @@ async fn run_loop(
 /// Plans what is due, runs the pending plans, cleans and archives. Returns the time until the next
 /// compaction is due.
 async fn pass(services: &mut Services, retries: &mut StepRetries) -> Option<Duration> {
-    retries.step(Step::Refresh, services.look()).await?;
+    retries.step(Step::Refresh, services.refresh()).await?;
     let (settings, table) = (services.settings.clone(), services.table().ok()??);
     if table.config.has_logs() && settings.compaction.is_planned {
         retries.step(Step::PlanCompaction, services.plan_compaction(When::Due)).await;

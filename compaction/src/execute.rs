@@ -7,8 +7,8 @@ use metrics::{counter, histogram};
 use weir_storage::{Error, Result, error, fail};
 use weir_table::StoredTable;
 use weir_timeline::{
-    Action, Attempt, CommitMetadata, CommitNote, FileId, FileSlice, Instant, LEASE_RENEWAL,
-    PlannedSlice, RewritePlan, Runner, State, View, WriteStat,
+    Action, Attempt, CommitMetadata, CommitNote, FileId, FileSlice, FileSystemView, Instant,
+    LEASE_RENEWAL, PlannedSlice, RewritePlan, Runner, State, WriteStat,
 };
 
 use crate::rewrite::{Job, Rewriter};
@@ -50,7 +50,7 @@ impl Services {
                 _ => return Ok(Outcome::RunsElsewhere),
             }
             tokio::time::sleep(LEASE_POLL).await;
-            self.look().await?;
+            self.refresh().await?;
         };
         let (content, read) = (self.read_plan(&plan).await?, self.input_of(&plan).await?);
         let attempt = self.attempt.insert(self.meta_client.attempt(&plan).await?).clone();
@@ -80,7 +80,7 @@ impl Services {
         // If another attempt has completed the plan, its cleaner may have deleted this attempt's
         // inputs. So an error counts only if the plan is still pending.
         if outcome.is_err()
-            && (self.look().await.is_err() || self.meta_client.timeline().is_pending(plan.time))
+            && (self.refresh().await.is_err() || self.meta_client.timeline().is_pending(plan.time))
         {
             self.give_up().await;
             return outcome.map(|_| Outcome::DoneElsewhere);
@@ -186,7 +186,7 @@ impl Services {
             damage => *left_out = damage,
         }
 
-        self.look().await?;
+        self.refresh().await?;
         while let Some(now) =
             self.meta_client.timeline().get(plan.time).filter(|it| it.completed().is_none())
         {
@@ -274,7 +274,11 @@ fn output_id(plan: &Instant, number: usize, inputs: &[PlannedSlice]) -> FileId {
 
 /// Returns the files that the groups had when they were planned, or `None` if a write has replaced
 /// them. They come from the commits and not from the plan, so a plan that omits a log loses no row.
-fn current_inputs(view: &View, plan: &Instant, planned: &[PlannedSlice]) -> Option<Vec<FileSlice>> {
+fn current_inputs(
+    view: &FileSystemView,
+    plan: &Instant,
+    planned: &[PlannedSlice],
+) -> Option<Vec<FileSlice>> {
     let current = |planned: &PlannedSlice| {
         let slice = view.slice(&planned.partition, &planned.file_id)?;
         let (logs, later): (Vec<_>, Vec<_>) =

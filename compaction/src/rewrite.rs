@@ -10,8 +10,8 @@ use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, ErrorKind, PART_BYTES, Result, Storage, Upload, Uploads, error};
 use weir_table::{
-    BaseFileSize, BaseFileWriter, COMMIT_TIME, Encoding, KEY, Layout, META_COLUMNS, PAYLOAD,
-    RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, StoredTable, TableSchema, Tally,
+    BaseFileSize, BaseFileWriter, COMMIT_TIME, Encoding, KEY, Layout, META_COLUMNS, MergeStats,
+    PAYLOAD, RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, StoredTable, TableSchema,
     column_name, sort_run, with_column,
 };
 use weir_timeline::{Attempt, FileId, FileSlice, LiveFile, MarkerType, RewritePlan, WriteStat};
@@ -104,7 +104,7 @@ impl Rewriter {
         let replaced = job.inputs[0].base.as_ref().filter(|_| job.is_compaction);
         let kind = if replaced.is_some() { MarkerType::Merge } else { MarkerType::Create };
         self.attempt.mark(path.clone(), kind).await?;
-        let mut tally = Tally::default();
+        let mut tally = MergeStats::default();
         if !self.can_adopt(&path).await? {
             let mut uploads = Uploads::new(self.storage.clone(), self.upload_bytes);
             let upload = uploads.start_once(path.clone(), self.attempt.staging_path());
@@ -160,7 +160,7 @@ impl Rewriter {
         path: &str,
         upload: Upload,
         uploads: &mut Uploads,
-    ) -> Result<Tally> {
+    ) -> Result<MergeStats> {
         let file_name = path.rsplit('/').next().unwrap_or_default().to_owned();
         let stamp = Stamp {
             instant: self.attempt.time(),
@@ -172,7 +172,7 @@ impl Rewriter {
         let writer =
             BaseFileWriter::new(&self.encoding, reader.layout(), stamp, self.delete_retention)?;
         let mut file = Output { writer, upload, uploads, signals: &self.signals };
-        let mut tally = Tally::default();
+        let mut tally = MergeStats::default();
         if job.is_compaction {
             let mut merge = reader.compact(job.inputs[0].clone()).await?;
             while let Some(batch) = merge.next().await? {

@@ -74,7 +74,7 @@ impl Services {
     }
 
     /// Refreshes the table's metadata. Call it before any step that writes.
-    pub async fn look(&mut self) -> Result<()> {
+    pub async fn refresh(&mut self) -> Result<()> {
         self.meta_client.catch_up().await?;
         self.report();
         self.table().map(drop)
@@ -91,7 +91,7 @@ impl Services {
 
     /// Stores the retention settings that are set in `given`, and keeps the others.
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
-        if let Some(reason) = given.idle_limit(self.meta_client.retention()) {
+        if let Some(reason) = given.ineffective_limit(self.meta_client.retention()) {
             fail!(InvalidOptions, "{reason}");
         }
         self.meta_client.retain(given).await
@@ -160,7 +160,7 @@ impl Services {
     }
 
     /// What [`Self::plan_compaction`] would plan.
-    pub async fn preview_compaction(&mut self, when: When) -> Result<Size> {
+    pub async fn compaction_dry_run(&mut self, when: When) -> Result<Size> {
         let io_bytes =
             self.settings.compaction.target_io_bytes * u64::from(self.is_compaction_due(when));
         let busy = self.busy().await?;
@@ -207,7 +207,7 @@ impl Services {
     }
 
     /// What clustering all small files would read, and how many files it would write.
-    pub async fn preview_clustering(&mut self) -> Result<(Size, usize)> {
+    pub async fn clustering_dry_run(&mut self) -> Result<(Size, usize)> {
         if let Some(table) = self.table()? {
             sort_columns(&table.schema, &self.settings.clustering.sort_by)?;
         }
@@ -260,7 +260,7 @@ impl Services {
     }
 
     /// The files that a clean would delete under `retention`.
-    pub async fn preview_clean(
+    pub async fn clean_dry_run(
         &mut self,
         retention: Retention,
     ) -> Result<Vec<weir_timeline::LiveFile>> {
@@ -316,7 +316,7 @@ impl Services {
     }
 
     /// The instants that archival would move under `retention`.
-    pub fn preview_archival(&self, retention: Retention) -> Vec<Instant> {
+    pub fn archival_dry_run(&self, retention: Retention) -> Vec<Instant> {
         let is_compacted = compaction::is_expected(&self.meta_client, &self.settings.compaction);
         self.meta_client.archivable(retention, is_compacted).0
     }

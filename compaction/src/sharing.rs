@@ -53,7 +53,7 @@ impl Services {
     /// Writes this process's share of each plan that a weir process is running. It skips the plans
     /// in `assisted`, and adds the new ones to it.
     pub async fn assist(&mut self, assisted: &mut BTreeSet<InstantTime>) -> Result<()> {
-        self.look().await?;
+        self.refresh().await?;
         assisted.retain(|time| self.meta_client.timeline().is_pending(*time));
         for plan in self.pending_rewrites() {
             let runner = self.meta_client.runner(&plan, self.settings.timeout).await?;
@@ -64,7 +64,7 @@ impl Services {
             let mut jobs = self.jobs(&plan, &content)?;
             jobs.retain(|job| self.is_own(job));
             let written = self.write(&plan, &content, &attempt, jobs).await;
-            self.look().await?;
+            self.refresh().await?;
             if !self.meta_client.timeline().is_pending(plan.time) {
                 return self.cleanup_after(&plan, &content, &attempt).await;
             }

@@ -57,7 +57,7 @@ impl Moment {
 
 /// Why text cannot be parsed as a [`Moment`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoMoment {
+pub enum TimeParseError {
     /// The format is unknown, or the day or the time does not exist.
     Unrecognised,
     /// The [`DateOrder`] is missing or does not fit. Even 31/01/2024 needs one, so that whether a
@@ -71,7 +71,7 @@ pub enum NoMoment {
 
 /// Reads all of `text` as a date or a timestamp. `docs/input.md` lists the spellings.
 #[inline]
-pub fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, NoMoment> {
+pub fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, TimeParseError> {
     // A fast path for the most common format, `yyyy-mm-dd`.
     if let [a, b, c, d, b'-', e, f, b'-', g, h] = *text.as_bytes()
         && let digits = [a, b, c, d, e, f, g, h].map(|byte| u32::from(byte.wrapping_sub(b'0')))
@@ -89,22 +89,22 @@ pub fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, NoMoment> {
     parse_any(text, order)
 }
 
-fn parse_any(text: &str, order: Option<DateOrder>) -> Result<Moment, NoMoment> {
+fn parse_any(text: &str, order: Option<DateOrder>) -> Result<Moment, TimeParseError> {
     let mut cursor = Cursor(text.as_bytes());
     // ISO 8601's basic format, such as 20310304T050607Z, has no separators.
     let is_basic = cursor.0.get(8) == Some(&b'T') && cursor.run(u8::is_ascii_digit, 8) == 8;
     let date = if is_basic { cursor.basic_date() } else { cursor.date(order) };
-    let date = date.ok_or(NoMoment::Unrecognised)?;
+    let date = date.ok_or(TimeParseError::Unrecognised)?;
     let (mut time_micros, mut offset_seconds, mut is_exact) = (None, None, true);
     if !cursor.0.is_empty() {
-        let time = cursor.time(is_basic).ok_or(NoMoment::Unrecognised)?;
+        let time = cursor.time(is_basic).ok_or(TimeParseError::Unrecognised)?;
         (time_micros, is_exact) = (Some(time.0), time.1);
-        offset_seconds = cursor.offset().ok_or(NoMoment::Unrecognised)?;
+        offset_seconds = cursor.offset().ok_or(TimeParseError::Unrecognised)?;
     }
     let date = date?;
     let lookalike = if time_micros.is_none() { lookalike(text, date) } else { None };
     let moment = Moment { days: date.to_epoch_days(), time_micros, offset_seconds, lookalike };
-    if is_exact { Ok(moment) } else { Err(NoMoment::FinerThanMicros(moment)) }
+    if is_exact { Ok(moment) } else { Err(TimeParseError::FinerThanMicros(moment)) }
 }
 
 fn lookalike(text: &str, date: NaiveDate) -> Option<Lookalike> {
@@ -130,7 +130,7 @@ fn is_unusual(date: NaiveDate) -> bool {
 struct Cursor<'a>(&'a [u8]);
 
 impl Cursor<'_> {
-    fn date(&mut self, order: Option<DateOrder>) -> Option<Result<NaiveDate, NoMoment>> {
+    fn date(&mut self, order: Option<DateOrder>) -> Option<Result<NaiveDate, TimeParseError>> {
         let date = |year: u32, month, day| NaiveDate::from_ymd_opt(year as i32, month, day);
         // ISO 8601 puts a sign before a year outside 0 to 9999.
         if let Some(sign) = self.one_of(b"+-") {
@@ -156,7 +156,7 @@ impl Cursor<'_> {
         self.one_of(&[separator])?;
         let Some(year) = self.number(4, 4) else {
             let is_date = separator == b'/' || named_month.is_some();
-            return (self.number(2, 2).filter(|_| is_date)).map(|_| Err(NoMoment::ShortYear));
+            return (self.number(2, 2).filter(|_| is_date)).map(|_| Err(TimeParseError::ShortYear));
         };
         let (day_first, month_first) = (date(year, second, first), date(year, first, second));
         match order {
@@ -167,11 +167,11 @@ impl Cursor<'_> {
             None if separator == b'.' && day_first.is_some() => day_first.map(Ok),
             // Do not ask for a date order if the text is most likely not a date at all.
             _ => (day_first.or(month_first).filter(|it| !is_unusual(*it) || !self.0.is_empty()))
-                .map(|_| Err(NoMoment::Ambiguous)),
+                .map(|_| Err(TimeParseError::Ambiguous)),
         }
     }
 
-    fn basic_date(&mut self) -> Option<Result<NaiveDate, NoMoment>> {
+    fn basic_date(&mut self) -> Option<Result<NaiveDate, TimeParseError>> {
         let digits = self.number(8, 8)?;
         NaiveDate::from_ymd_opt(digits as i32 / 10_000, digits / 100 % 100, digits % 100).map(Ok)
     }

@@ -59,7 +59,7 @@ impl Kind {
     }
 
     /// The index of its column mask, if it is a partial update.
-    pub fn shape(self) -> Option<usize> {
+    pub fn column_mask(self) -> Option<usize> {
         usize::from(self.0 >> Self::FLAG_BITS).checked_sub(1)
     }
 

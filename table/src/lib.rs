@@ -44,7 +44,7 @@ pub use keys::record_key::{KeyBuilder, Keys};
 pub use log::deletes::is_ordered_by_zero;
 pub use log::writer::{BlockFormat, LogWriter};
 pub use merge::groups::Groups;
-pub use merge::kway::{Merge, Tally};
+pub use merge::kway::{Merge, MergeStats};
 pub use merge::order::{Orderings, Version};
 pub use merge::rule::Reduce;
 pub use merge::sort::{Grouped, SORT_ROW_BYTES};
@@ -54,14 +54,14 @@ pub use parquet_file::calendar::{Calendar, GREGORIAN_FOOTER_ENTRY};
 pub use parquet_file::encoding::{Codec, Encoding};
 pub use parquet_file::row_group::{EncodedRows, RowGroup};
 pub use parquet_file::writer::ParquetWriter;
-pub use read::history::History;
+pub use read::history::KeyHistory;
 pub use read::{KeyRange, SliceReader};
 pub use scan::follow::{Change, Changes};
 pub use scan::rows::{Rows, Scan};
 pub use scan::table::{Table, TableBuilder};
 pub use schema::{
-    COMMIT_TIME, DELETE_FLAG, META_COLUMNS, RECORD_KEY, SEQNO, TableSchema, Widened, first_unheld,
-    type_name, typed_part, widen,
+    COMMIT_TIME, DELETE_FLAG, META_COLUMNS, RECORD_KEY, SEQNO, TableSchema, Widened,
+    first_incompatible, type_name, typed_part, widen,
 };
 pub use size::{batch_bytes, compact};
 pub use stamp::{Stamp, repeat_text};

@@ -7,7 +7,7 @@
 use arrow::array::{ArrayRef, AsArray, new_null_array};
 use futures::TryStreamExt;
 use weir_storage::{Message, Result, Storage, Term, fail, message};
-use weir_timeline::{LiveFile, View};
+use weir_timeline::{FileSystemView, LiveFile};
 
 use crate::{KEY, Layout, PAYLOAD, Scratch, SliceReader, TableConfig, TableSchema, terms};
 
@@ -24,7 +24,7 @@ struct Sample<'a> {
 /// a single-field key has the `name:` prefix, and records that in `config`.
 pub async fn check_stored_keys(
     storage: &Storage,
-    view: &View,
+    view: &FileSystemView,
     schema: &TableSchema,
     config: &mut TableConfig,
     scratch: Scratch,
@@ -83,7 +83,7 @@ pub async fn check_stored_keys(
     Ok(())
 }
 
-fn check_groups(storage: &Storage, view: &View, buckets: u32) -> Result<()> {
+fn check_groups(storage: &Storage, view: &FileSystemView, buckets: u32) -> Result<()> {
     let table = storage.location();
     let mut previous = None;
     for (partition, id, _) in view.slices() {

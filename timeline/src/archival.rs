@@ -9,7 +9,9 @@ use weir_storage::Result;
 use crate::history::{History, Row};
 use crate::rollback::Rollback;
 
-use crate::{Action, Instant, InstantTime, MetaClient, Retention, State, View, attempt, markers};
+use crate::{
+    Action, FileSystemView, Instant, InstantTime, MetaClient, Retention, State, attempt, markers,
+};
 
 /// The most bytes of metadata that go into one new history file.
 const BATCH_BYTES: usize = 8 << 20;
@@ -85,7 +87,7 @@ impl MetaClient {
         let (due, _) = self.archivable(self.retention(), is_compacted);
         if let Some(last) = due.last() {
             self.sweep_before_archival(last.time).await?;
-            View::store_snapshot(self.storage(), last.time).await?;
+            FileSystemView::store_snapshot(self.storage(), last.time).await?;
         }
         let through = due.last().map(|last| last.time).or(self.view.archived_through());
         let files: Vec<_> =

@@ -7,8 +7,8 @@ use weir_storage::{Result, Storage, fail};
 
 use crate::history::History;
 use crate::{
-    Action, CommitMetadata, DataFileName, FileId, FileSlice, Instant, InstantTime, LiveFile, Scope,
-    State, Timeline, View, commit_file, file_path,
+    Action, CommitMetadata, DataFileName, FileId, FileSlice, FileSystemView, Instant, InstantTime,
+    LiveFile, Scope, State, Timeline, commit_file, file_path,
 };
 
 /// Finds the commits that have completed since the last poll.
@@ -26,7 +26,7 @@ pub struct CommitFeed {
 
 impl CommitFeed {
     /// Starts with the commits completed after `cursor`. `view` must be up to date.
-    pub fn new(storage: Storage, cursor: InstantTime, view: &View) -> Self {
+    pub fn new(storage: Storage, cursor: InstantTime, view: &FileSystemView) -> Self {
         let first_active = view.commits().keys().next().copied();
         let oldest_open = first_active.filter(|_| !view.has_archived_after(cursor));
         Self {
@@ -40,7 +40,7 @@ impl CommitFeed {
     /// Fails unless `timeline` belongs to the same table as the previous one.
     async fn check_same_table(&mut self, timeline: &Timeline) -> Result<()> {
         if let Some(time) = self.known_commit.filter(|time| timeline.get(*time).is_none())
-            && !View::archived_commits(&self.storage, Some(time), Some(time))
+            && !FileSystemView::archived_commits(&self.storage, Some(time), Some(time))
                 .await?
                 .contains_key(&time)
         {
@@ -71,7 +71,7 @@ impl CommitFeed {
             timeline.commits().filter_map(|it| Some((it.completed()?, *it))).collect();
         if self.oldest_open.is_none_or(|time| timeline.get(time).is_none()) {
             for (time, completed) in
-                View::archived_commits(&self.storage, self.oldest_open, None).await?
+                FileSystemView::archived_commits(&self.storage, self.oldest_open, None).await?
             {
                 let state = State::Completed(completed);
                 commits.entry(completed).or_insert(Instant { time, action: Action::Commit, state });
@@ -110,7 +110,7 @@ pub struct CommitReader {
 
 impl CommitReader {
     /// Creates a reader. `view` must be up to date.
-    pub fn new(storage: Storage, view: &View) -> Self {
+    pub fn new(storage: Storage, view: &FileSystemView) -> Self {
         let bases = view.slices().filter_map(|(_, _, slice)| slice.base.as_ref());
         let sorted = bases.filter(|base| base.is_sorted).map(|base| base.path.clone()).collect();
         Self { storage, archived: BTreeMap::new(), sorted }
@@ -168,7 +168,8 @@ impl CommitReader {
         }
         let scope = Scope { as_of: commit.time.previous(), has_old_files: false };
         let before =
-            View::load(&self.storage, &mut Timeline::load(&self.storage).await?, scope).await?;
+            FileSystemView::load(&self.storage, &mut Timeline::load(&self.storage).await?, scope)
+                .await?;
         let groups =
             replaced.iter().flat_map(|(partition, ids)| ids.iter().map(move |id| (partition, id)));
         let change = |(partition, id): (&String, &String)| {

@@ -52,4 +52,4 @@ pub use repair::{Fault, check_timeline};
 pub use retention::{CleanPolicy, Retention};
 pub use time::{InstantTime, Zone};
 pub use versioned::{from_versioned, to_versioned};
-pub use view::{FileSlice, LiveFile, OldFile, Scope, Totals, View};
+pub use view::{FileSlice, FileSystemView, LiveFile, OldFile, Scope, Totals};

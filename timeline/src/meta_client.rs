@@ -16,8 +16,8 @@ use crate::decisions::{Decision, DecisionLog, LogState, table_replaced};
 
 use crate::rollback::Rollback;
 use crate::{
-    Action, Instant, InstantTime, Properties, Retention, Scope, State, Timeline, View, misdated,
-    plans,
+    Action, FileSystemView, Instant, InstantTime, Properties, Retention, Scope, State, Timeline,
+    misdated, plans,
 };
 
 /// An append fails with an error after losing this many races in a row.
@@ -44,7 +44,7 @@ pub struct MetaClient {
     /// fails earlier leaves no table behind.
     pub(crate) is_created: bool,
     pub(crate) timeline: Timeline,
-    pub(crate) view: View,
+    pub(crate) view: FileSystemView,
     /// The commits that are known not to be misdated.
     dated: BTreeSet<InstantTime>,
     latest_time: InstantTime,
@@ -55,7 +55,7 @@ impl MetaClient {
     /// Reads a table with its old files. Nothing is written, and nothing rolled back.
     pub async fn open(context: TableContext) -> Result<Self> {
         let properties = Properties::require(&context.storage).await?;
-        let view = View::empty(Scope { as_of: None, has_old_files: true });
+        let view = FileSystemView::empty(Scope { as_of: None, has_old_files: true });
         let mut meta_client = Self::resume(context, properties, Some(view)).await?;
         meta_client.refresh().await?;
         Ok(meta_client)
@@ -65,7 +65,7 @@ impl MetaClient {
     pub(crate) async fn resume(
         context: TableContext,
         properties: Properties,
-        view: Option<View>,
+        view: Option<FileSystemView>,
     ) -> Result<Self> {
         Ok(Self {
             log: DecisionLog::load(&context.storage).await?,
@@ -96,7 +96,7 @@ impl MetaClient {
     }
 
     /// The table's files, as of the last refresh.
-    pub fn view(&self) -> &View {
+    pub fn view(&self) -> &FileSystemView {
         &self.view
     }
 

@@ -11,13 +11,13 @@ use serde::Deserialize;
 use weir_storage::{Result, Storage, fail};
 
 use crate::history::History;
-use crate::{CommitMetadata, Instant, InstantTime, Timeline, View, commit_file};
+use crate::{CommitMetadata, FileSystemView, Instant, InstantTime, Timeline, commit_file};
 
 /// Fails if a commit is misdated. Skips the commits in `checked`, and returns those that the next
 /// call can skip.
 pub(crate) async fn check(
     storage: &Storage,
-    (timeline, view): (&Timeline, &View),
+    (timeline, view): (&Timeline, &FileSystemView),
     checked: &BTreeSet<InstantTime>,
 ) -> Result<BTreeSet<InstantTime>> {
     let commits = || {
@@ -75,7 +75,11 @@ async fn read(storage: &Storage, commit: &Instant) -> Result<CommitMetadata> {
 }
 
 /// The columns of a commit's schema that the table lacks.
-async fn lost_columns(storage: &Storage, commit: &Instant, view: &View) -> Result<Vec<String>> {
+async fn lost_columns(
+    storage: &Storage,
+    commit: &Instant,
+    view: &FileSystemView,
+) -> Result<Vec<String>> {
     let (mut columns, kept) = (names(read(storage, commit).await?.schema()), names(view.schema()));
     columns.retain(|name| !kept.contains(name) && !name.starts_with("_hoodie_"));
     Ok(columns)

@@ -12,15 +12,19 @@ use crate::folder::own_files;
 use crate::history::History;
 use crate::meta_client::lost_commit_message;
 use crate::{
-    Action, CleanPlan, DataFileName, Instant, InstantTime, MetaClient, RewritePlan, Runner, State,
-    TableContext, Timeline, View, create_partition, file_path, misdated, plans,
+    Action, CleanPlan, DataFileName, FileSystemView, Instant, InstantTime, MetaClient, RewritePlan,
+    Runner, State, TableContext, Timeline, create_partition, file_path, misdated, plans,
 };
 
 /// Where stray files are kept, in case one was wanted after all.
 const ASIDE_FOLDER: &str = ".hoodie/.weir/strays";
 
 /// Fails if another engine has left the timeline in a state that cannot be written on.
-pub async fn check_timeline(storage: &Storage, timeline: &Timeline, view: &View) -> Result<()> {
+pub async fn check_timeline(
+    storage: &Storage,
+    timeline: &Timeline,
+    view: &FileSystemView,
+) -> Result<()> {
     misdated::check(storage, (timeline, view), &BTreeSet::new()).await?;
     for instant in timeline.pending() {
         match instant.action {
@@ -205,7 +209,7 @@ impl MetaClient {
     }
 
     /// Applies a fault's remedy. This never touches a committed row or a pending write.
-    pub async fn mend(&self, fault: &Fault, plan_timeout: Duration) -> Result<()> {
+    pub async fn repair(&self, fault: &Fault, plan_timeout: Duration) -> Result<()> {
         let (storage, path) = (self.storage(), &fault.path);
         match &fault.kind {
             Kind::Stray => {

@@ -52,7 +52,7 @@ impl Retention {
     }
 
     /// Returns an error message if limits are set here, but the policy in effect uses none of them.
-    pub fn idle_limit(self, stored: Self) -> Option<String> {
+    pub fn ineffective_limit(self, stored: Self) -> Option<String> {
         let limits = [
             (CleanPolicy::Commits, self.retain_commits, "commits", "COMMITS"),
             (CleanPolicy::Hours, self.retain_hours, "hours", "BY_HOURS"),

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, Datelike, Local, NaiveDateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
-use weir_storage::time_text::{self, NoMoment};
+use weir_storage::time_text::{self, TimeParseError};
 use weir_storage::{Clock, Error, Result, Term, error};
 
 const FORMAT: &str = "%Y%m%d%H%M%S%3f";
@@ -75,7 +75,8 @@ impl InstantTime {
     }
 
     fn from_time_text(text: &str, zone: Zone) -> Option<Self> {
-        let (Ok(moment) | Err(NoMoment::FinerThanMicros(moment))) = time_text::parse(text, None)
+        let (Ok(moment) | Err(TimeParseError::FinerThanMicros(moment))) =
+            time_text::parse(text, None)
         else {
             return None;
         };

@@ -10,7 +10,7 @@ use weir_table::options::{MissingColumns, Operation, Settings, TableType};
 use weir_table::{
     BlockFormat, DELETE_FLAG, Layout, TableConfig, TableSchema, column_name, find_columns,
 };
-use weir_timeline::{Properties, View};
+use weir_timeline::{FileSystemView, Properties};
 
 use crate::memory::Sizing;
 
@@ -19,7 +19,7 @@ pub(crate) struct ResolvedTable {
     pub(crate) config: Arc<WriteConfig>,
     pub(crate) properties: Properties,
     /// `None` if the table does not exist yet.
-    pub(crate) view: Option<View>,
+    pub(crate) view: Option<FileSystemView>,
 }
 
 #[derive(Debug)]
@@ -167,7 +167,8 @@ impl WriteConfig {
     /// Whether the index can skip the stored keys, because no new row can update or duplicate one.
     pub(crate) fn ignores_stored_keys(&self) -> bool {
         self.overwrites()
-            && !(self.settings.operation == Some(Operation::Overwrite) && self.table.judges_moves())
+            && !(self.settings.operation == Some(Operation::Overwrite)
+                && self.table.keys_can_move())
     }
 
     /// How many assigners a job of several processes has.

@@ -9,12 +9,12 @@ use std::collections::HashMap;
 use arrow::array::{AsArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::datatypes::UInt32Type;
 use futures::TryStreamExt;
+use weir_storage::rate;
 use weir_storage::{Error, Result, error};
 use weir_table::{GROUP, KEY, KIND, Kind, Origin, PAYLOAD, conform_columns, with_column};
 
 use crate::flushes::FlushGuard;
 use crate::index::Assigner;
-use crate::rate;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed, Shuffle};
 use crate::task::{Context, Tasks};
@@ -64,7 +64,7 @@ impl Intake {
         failure
             .unless_finished(async {
                 let routed = self.adopt_schema(routed, keeps_missing).await?;
-                let step_rows = rate::step_rows(self.context.config.settings.rate_limit)
+                let step_rows = rate::step_size(self.context.config.settings.rate_limit)
                     .filter(|_| self.obeys_rate_limit);
                 let piece_bytes = self.tasks.as_ref().map_or(usize::MAX, Tasks::piece_bytes);
                 for piece in routed.pieces(step_rows.unwrap_or(usize::MAX), piece_bytes) {

@@ -49,7 +49,6 @@ mod memory;
 mod partial_update;
 pub mod parts;
 mod pending;
-mod rate;
 mod report;
 mod router;
 mod signals;

@@ -11,7 +11,7 @@ use arrow::array::{Array, RecordBatch, StringArray, UInt16Array};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, error};
-use weir_table::{KIND, Kind, Tally, with_column};
+use weir_table::{KIND, Kind, MergeStats, with_column};
 
 use crate::config::WriteConfig;
 
@@ -54,7 +54,7 @@ impl MaskRegistry {
 
     /// Adds the `missing` columns to the mask of every upsert.
     pub(crate) fn mark_all(&self, rows: RecordBatch, missing: &str) -> Result<RecordBatch> {
-        map_kinds(rows, |kind| match kind.shape() {
+        map_kinds(rows, |kind| match kind.column_mask() {
             _ if kind.is(Kind::DELETE) => Ok(kind),
             None => self.kind(missing),
             Some(number) => {
@@ -65,7 +65,7 @@ impl MaskRegistry {
     }
 
     pub(crate) fn export(&self, rows: &RecordBatch) -> ExportedMasks {
-        let used: BTreeSet<_> = Kind::of(rows).filter_map(Kind::shape).collect();
+        let used: BTreeSet<_> = Kind::of(rows).filter_map(Kind::column_mask).collect();
         let masks = &self.masks.lock().by_number;
         ExportedMasks {
             by_number: used.into_iter().map(|number| (number, masks[number].clone())).collect(),
@@ -76,15 +76,19 @@ impl MaskRegistry {
     /// Renumbers the masks of rows that come from another process.
     pub(crate) fn import(&self, rows: RecordBatch, masks: &ExportedMasks) -> Result<RecordBatch> {
         self.has_row_masks.fetch_or(masks.has_row_masks, Relaxed);
-        map_kinds(rows, |kind| match kind.shape().map(|number| masks.by_number.get(&number)) {
-            None => Ok(kind),
-            Some(mask) => self.kind(mask.ok_or_else(|| Error::internal("a row lacks its mask"))?),
+        map_kinds(rows, |kind| {
+            match kind.column_mask().map(|number| masks.by_number.get(&number)) {
+                None => Ok(kind),
+                Some(mask) => {
+                    self.kind(mask.ok_or_else(|| Error::internal("a row lacks its mask"))?)
+                }
+            }
         })
     }
 
     /// Counts the rows of a merge that found no older row to take an unchanged value from. This is
     /// no loss if whole batches lack a column, because a new key then simply has no value there.
-    pub(crate) fn lost_values(&self, tally: Tally) -> u64 {
+    pub(crate) fn lost_values(&self, tally: MergeStats) -> u64 {
         if self.has_row_masks.load(Relaxed) { tally.unfilled } else { 0 }
     }
 

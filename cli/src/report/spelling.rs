@@ -17,6 +17,7 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
             "hoodie.datasource.write.partitionpath.field" => "--partition-by",
             "hoodie.bucket.index.num.buckets" => "--buckets",
             "table.type" => "--type",
+            "clustering.plan.strategy.sort.columns" => "--sort-by",
             "hoodie.keygen.timebased.timezone" => "--time-zone",
             _ => return None,
         },

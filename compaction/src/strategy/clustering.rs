@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use weir_timeline::{Action, MetaClient, Slice, View};
+use weir_timeline::{Action, FileSystemView, MetaClient, Slice};
 
 use super::{PLAN_FILES_MAX, PlannedFiles};
 use crate::Clustering;
@@ -22,7 +22,7 @@ pub(crate) fn is_due(meta_client: &MetaClient, settings: &Clustering) -> bool {
 /// Returns groups of small files, each of which is merged into one file with its oldest rows first.
 /// With `is_tiered`, a group has only files of one tier.
 pub(crate) fn groups<'a>(
-    view: &'a View,
+    view: &'a FileSystemView,
     busy: &PlannedFiles,
     settings: &Clustering,
     is_tiered: bool,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use weir_table::options::Trigger;
 use weir_timeline::{
-    Action, DataFileName, FileId, FileSlice, InstantTime, MetaClient, View, partition_of,
+    Action, DataFileName, FileId, FileSlice, FileSystemView, InstantTime, MetaClient, partition_of,
 };
 
 use super::PlannedFiles;
@@ -49,7 +49,7 @@ pub(crate) type Planned<'a> = (&'a str, &'a FileId, FileSlice);
 /// exceed it. With a `reserved` time, only the files that were completed before that time are
 /// included.
 pub(crate) fn slices<'a>(
-    view: &'a View,
+    view: &'a FileSystemView,
     busy: &PlannedFiles,
     io_bytes: u64,
     reserved: Option<InstantTime>,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -78,6 +79,7 @@ impl MirrorState {
         stored: &Positions,
         units: &Units,
         decimals: Option<DecimalMode>,
+        now: SystemTime,
     ) -> Result<(Self, Positions)> {
         let before =
             Encodings { v: VERSION, ..stored::get(stored, STORED, VERSION)?.unwrap_or_default() };
@@ -89,7 +91,7 @@ impl MirrorState {
         }
         let stores_stamps = table.schema().fields().find(POSITION).is_some();
         let order = (stores_stamps || table.ordering().is_empty())
-            .then(|| EventOrder::of_table(stored, table.positions().is_some()))
+            .then(|| EventOrder::of_table(stored, table.positions().is_some(), now))
             .transpose()?;
         let order = order.map(|order| Arc::new(Mutex::new(order)));
         Ok((Self { encodings, order, stores_stamps }, updates))

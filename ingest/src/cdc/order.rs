@@ -8,11 +8,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use weir_storage::{Clock as _, SystemClock};
 use weir_writer::Positions;
 
 use crate::cdc::log_position::LogPosition;
@@ -169,11 +168,11 @@ impl Default for EventOrder {
 }
 
 impl EventOrder {
-    pub(crate) fn of_table(positions: &Positions, has_rows: bool) -> Result<Self> {
+    pub(crate) fn of_table(positions: &Positions, has_rows: bool, now: SystemTime) -> Result<Self> {
         let Some(order) = stored::get(positions, STORED, VERSION)? else {
             // Rows that were copied from another mirror carry that mirror's stamps, and new events
             // must win over them.
-            let now = SystemClock.now().duration_since(UNIX_EPOCH).unwrap_or_default();
+            let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
             let since = if has_rows { now } else { Duration::ZERO };
             let (epoch, unstamped_until) = ((since.as_secs() / 60) as u32, since.as_nanos() as u64);
             return Ok(Self { epoch, unstamped_until, ..Self::default() });

@@ -7,13 +7,14 @@ use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use weir_storage::message;
-use weir_storage::{Clock, Storage, SystemClock};
+use weir_storage::{Clock, Storage};
 use weir_writer::Spelling;
 use weir_writer::{Error, Positions};
 use xxhash_rust::xxh3::xxh3_64;
@@ -35,6 +36,7 @@ struct Staged {
 
 pub(crate) struct DeadLetters {
     folder: Storage,
+    clock: Arc<dyn Clock>,
     /// The suffix of each file name, which identifies the table, since tables may share a folder.
     table_tag: String,
     /// The files that were staged before this run took over the table, by runs that can no longer
@@ -63,7 +65,7 @@ fn about_the_folder(error: anyhow::Error) -> anyhow::Error {
 
 impl DeadLetters {
     /// Opens the folder and lists its staged files. This must be called before the sink is opened.
-    pub(crate) async fn open(folder: &str, table: &Storage) -> Result<Self> {
+    pub(crate) async fn open(folder: &str, table: &Storage, clock: Arc<dyn Clock>) -> Result<Self> {
         let folder = letters_folder(folder)?;
         let table_tag = format!("-{:016x}", xxh3_64(table.location().as_bytes()));
         // Fail now if the folder is not writable, and not at the first bad record.
@@ -72,7 +74,16 @@ impl DeadLetters {
         let mut left_over = folder.names(STAGE).await?;
         left_over.retain(|name| name.ends_with(&table_tag));
         let (lines, unpublished) = Default::default();
-        Ok(Self { folder, table_tag, left_over, lines, unpublished, checkpointed: 0, files: 0 })
+        Ok(Self {
+            folder,
+            clock,
+            table_tag,
+            left_over,
+            lines,
+            unpublished,
+            checkpointed: 0,
+            files: 0,
+        })
     }
 
     pub(crate) fn location(&self) -> &str {
@@ -140,7 +151,7 @@ impl DeadLetters {
 
     async fn stage(&mut self) -> Result<()> {
         if !self.lines.is_empty() {
-            let now = DateTime::<Utc>::from(SystemClock.now()).format("%Y%m%dT%H%M%S%6f");
+            let now = DateTime::<Utc>::from(self.clock.now()).format("%Y%m%dT%H%M%S%6f");
             let name = format!("{now}-{}{}", self.files, self.table_tag);
             let lines = std::mem::take(&mut self.lines).into();
             put(&self.folder, &format!("{STAGE}/{name}"), lines).await?;

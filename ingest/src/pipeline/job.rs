@@ -221,8 +221,13 @@ impl<'a> Job<'a> {
         let mut debezium = self.settings.debezium.clone();
         // An overwrite leaves no row that its events could undo.
         debezium.events_win |= table.overwrites();
-        let (mirror, updates) =
-            MirrorState::load(table, stored, &self.units, debezium.decimal_handling)?;
+        let (mirror, updates) = MirrorState::load(
+            table,
+            stored,
+            &self.units,
+            debezium.decimal_handling,
+            self.builder.given_clock().now(),
+        )?;
         self.rules = Rules {
             zone: table.time_zone(),
             evolves: table.evolves(),

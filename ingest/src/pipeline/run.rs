@@ -90,7 +90,9 @@ async fn pass(settings: &PipelineSettings) -> Result<Pass> {
     }
 
     let letters = match &settings.dead_letters {
-        Some(folder) => Some(DeadLetters::open(folder, &job.storage).await?),
+        Some(folder) => {
+            Some(DeadLetters::open(folder, &job.storage, job.builder.given_clock()).await?)
+        }
         None => None,
     };
     settings.tell(Event::Planned { table: &table, renamed: &job.renamed });

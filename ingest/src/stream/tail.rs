@@ -53,6 +53,7 @@ impl Tail {
     pub(crate) fn is_being_written(&self, looks_unfinished: bool) -> io::Result<bool> {
         loop {
             let now = self.file.metadata()?;
+            // A file's time comes from the system's clock, whichever clock the sink has.
             let age = SystemClock.now().duration_since(now.modified()?).unwrap_or_default();
             let age = age.max(self.seen_since.elapsed());
             if now.len() != self.file.bytes()

@@ -1,8 +1,10 @@
 //! Resuming from the positions that a table stores.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use arrow::datatypes::DataType;
-use weir_storage::Storage;
+use weir_storage::{RandomIds, Storage};
 use weir_writer::Positions;
 
 use super::columnar::{arrow_file, arrow_stream, ids, parquet};
@@ -44,8 +46,10 @@ impl Table {
     }
 
     pub(super) fn resume(&self, inputs: &mut InputFiles) -> Result<Resume> {
-        self.runtime
-            .block_on(inputs.resume(&LoadedFiles::new(&self.storage, &self.stored)?, &self.how))
+        self.runtime.block_on(inputs.resume(
+            &LoadedFiles::new(&self.storage, Arc::new(RandomIds), &self.stored)?,
+            &self.how,
+        ))
     }
 
     /// Reads what is left of the inputs, and commits nothing.
@@ -60,7 +64,7 @@ impl Table {
     pub(super) fn commit(&mut self, updates: &Positions, chunks: &[Chunk]) {
         let mut positions = updates.clone();
         positions.extend(chunks.iter().flat_map(Chunk::positions));
-        let mut files = LoadedFiles::new(&self.storage, &self.stored).unwrap();
+        let mut files = LoadedFiles::new(&self.storage, Arc::new(RandomIds), &self.stored).unwrap();
         self.runtime.block_on(files.before_checkpoint(&mut positions)).unwrap();
         self.stored.extend(positions);
         self.stored.retain(|_, position| !position.is_empty());

@@ -1,7 +1,7 @@
 //! Refuses a table with a feature that weir would misread or leave stale.
 
 use weir_storage::{Message, Result, Storage, Term, fail, message};
-use weir_timeline::{Properties, View};
+use weir_timeline::{FileSystemView, Properties};
 
 use super::properties::table_type;
 use crate::options::TableType;
@@ -100,7 +100,7 @@ pub enum Access {
 pub fn check_features(
     storage: &Storage,
     properties: &Properties,
-    view: &View,
+    view: &FileSystemView,
     access: Access,
 ) -> Result<()> {
     let wanted = match (access, table_type(properties)) {

@@ -1,7 +1,7 @@
 //! A table's configuration and schema, as they are stored.
 
 use weir_storage::{Result, Storage, error};
-use weir_timeline::{Properties, View};
+use weir_timeline::{FileSystemView, Properties};
 
 use super::columns::check_ordering;
 use super::features::{Access, check_features};
@@ -23,7 +23,7 @@ impl StoredTable {
     pub fn new(
         storage: &Storage,
         properties: &Properties,
-        view: &View,
+        view: &FileSystemView,
         access: Access,
     ) -> Result<Option<Self>> {
         check_features(storage, properties, view, access)?;
@@ -38,7 +38,7 @@ impl StoredTable {
 pub fn stored_schema(
     storage: &Storage,
     properties: &Properties,
-    view: &View,
+    view: &FileSystemView,
 ) -> Result<Option<TableSchema>> {
     let json = view.schema().or(properties.get(properties::CREATE_SCHEMA));
     json.map(|json| TableSchema::from_avro(json)?.with_field_ids(view.field_ids()))

@@ -129,7 +129,7 @@ impl TableConfig {
 
     /// Whether a row that moves to another partition needs an explicit delete in its old one.
     pub fn needs_retractions(&self) -> bool {
-        self.is_keyed() && !self.key_tells_partition() && !self.is_global
+        self.is_keyed() && !self.key_determines_partition() && !self.is_global
     }
 
     /// Whether keys in the state index are unique only within a partition.
@@ -138,12 +138,12 @@ impl TableConfig {
     }
 
     /// Whether the index has to handle keys that move between partitions.
-    pub fn judges_moves(&self) -> bool {
-        self.is_global && !self.key_tells_partition()
+    pub fn keys_can_move(&self) -> bool {
+        self.is_global && !self.key_determines_partition()
     }
 
     /// Whether the key determines the partition.
-    pub fn key_tells_partition(&self) -> bool {
+    pub fn key_determines_partition(&self) -> bool {
         let is_key = |name: &String| self.key.contains(name);
         self.partition.iter().all(|name| is_key(name) || is_key(self.source_of(name)))
     }

@@ -13,7 +13,7 @@ use crate::{Layout, Run};
 
 /// Counts how a merge has changed the stored rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct MergeStats {
     /// Rows whose key was new.
     pub inserted: u64,
     /// Stored rows that a change replaced.
@@ -24,7 +24,7 @@ pub struct Tally {
     pub unfilled: u64,
 }
 
-impl std::ops::AddAssign for Tally {
+impl std::ops::AddAssign for MergeStats {
     fn add_assign(&mut self, other: Self) {
         self.inserted += other.inserted;
         self.updated += other.updated;
@@ -48,7 +48,7 @@ pub struct Merge<'a> {
     held: Vec<HeldBatch>,
     spent_bytes: usize,
     is_started: bool,
-    tally: Tally,
+    tally: MergeStats,
 }
 
 impl<'a> Merge<'a> {
@@ -71,7 +71,7 @@ impl<'a> Merge<'a> {
     }
 
     /// The counts for the batches that have been returned so far.
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> MergeStats {
         self.tally
     }
 

@@ -58,7 +58,7 @@ pub(super) fn reduce(
         (_, Some((change, kind)))
             if matches!(reduce, Reduce::ToChanges | Reduce::ToFilledChanges) =>
         {
-            if kind.shape().is_some() {
+            if kind.column_mask().is_some() {
                 return match reduce {
                     Reduce::ToChanges => keep_fillers(layout, held, changes, picks),
                     _ => fill_change(layout, held, stored, changes, picks),
@@ -95,7 +95,7 @@ pub(super) fn reduce(
         }
         return if stored_row.is_some() { Outcome::Deleted } else { Outcome::Unchanged };
     }
-    if winner_kind.shape().is_some() {
+    if winner_kind.column_mask().is_some() {
         fill_partial(layout, held, stored_row, changes, picks);
     }
     picks.push(held, winner, if winner_kind == Kind::STORED { Kind::STORED } else { Kind::UPSERT });
@@ -144,7 +144,7 @@ fn successive_winners(
 #[cold]
 fn keep_fillers(layout: &Layout, held: &[HeldBatch], changes: &[At], picks: &mut Picks) -> Outcome {
     let line = successive_winners(layout, held, changes.iter().copied());
-    let last_whole = line.iter().rposition(|row| kind(held, *row).shape().is_none());
+    let last_whole = line.iter().rposition(|row| kind(held, *row).column_mask().is_none());
     let (whole, partial) = line.split_at(last_whole.map_or(0, |at| at + 1));
     if let Some((row, kind)) = fold(layout, held, whole) {
         picks.push(held, row, kind);
@@ -174,7 +174,7 @@ fn fill_change(
     for column in 0..layout.payload().len() {
         let has_column = |row: &&At| {
             kind(held, **row)
-                .shape()
+                .column_mask()
                 .is_none_or(|column_mask| layout.column_masks()[column_mask][column])
         };
         let mut alive = line.iter().rev().take_while(|row| !kind(held, **row).is(Kind::DELETE));
@@ -212,7 +212,7 @@ fn fill_partial(
     for column in 0..layout.payload().len() {
         let has_column = |row: &&At| {
             kind(held, **row)
-                .shape()
+                .column_mask()
                 .is_none_or(|column_mask| layout.column_masks()[column_mask][column])
         };
         if let Some(&source) =

@@ -7,7 +7,7 @@ use weir_storage::Result;
 use crate::{KEY, Kind, Layout, Orderings, Run, Version};
 
 /// A sorted run in which keys are looked up in ascending order. It holds one batch at a time.
-pub struct History {
+pub struct KeyHistory {
     run: Run<'static>,
     layout: Layout,
     batch: Option<(BinaryArray, Vec<Kind>, Orderings)>,
@@ -15,7 +15,7 @@ pub struct History {
     has_ended: bool,
 }
 
-impl History {
+impl KeyHistory {
     /// Creates a cursor. Nothing is read before the first lookup.
     pub fn new(run: Run<'static>, layout: &Layout) -> Self {
         Self { run, layout: layout.clone(), batch: None, next_row: 0, has_ended: false }

@@ -16,7 +16,7 @@ use crate::config::columns::check_ordering;
 use crate::config::properties;
 use crate::{
     COMMIT_TIME, DELETE_FLAG, KEY, Kind, Layout, META_COLUMNS, PAYLOAD, Run, Scratch, SliceReader,
-    TableSchema, first_unheld, key_part, partition_value,
+    TableSchema, first_incompatible, key_part, partition_value,
 };
 
 pub(super) struct ChangedRows {
@@ -60,7 +60,8 @@ impl ChangedRows {
 
     /// Returns a reader for a commit's schema, if that is wider than the current one.
     pub(super) fn widened(&self, schema: &TableSchema) -> Result<Option<Self>> {
-        let has_more = first_unheld(self.table.arrow().fields(), schema.arrow().fields(), false);
+        let has_more =
+            first_incompatible(self.table.arrow().fields(), schema.arrow().fields(), false);
         has_more.map(|_| Self::with_schema(self.context.clone(), schema.clone())).transpose()
     }
 

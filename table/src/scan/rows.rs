@@ -11,7 +11,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use weir_storage::{Error, Result, Term, error, fail};
-use weir_timeline::{InstantTime, View};
+use weir_timeline::{FileSystemView, InstantTime};
 
 use super::table::Table;
 use crate::config::columns::{check_ordering, find_columns};
@@ -125,7 +125,8 @@ impl<'a> Scan<'a> {
         let batches = async move {
             if let Some((since, column, mut commits, archived)) = changes {
                 if archived.is_some() {
-                    commits.extend(View::archived_commits(&storage, None, archived).await?);
+                    commits
+                        .extend(FileSystemView::archived_commits(&storage, None, archived).await?);
                 }
                 output.changed_by =
                     Some((column, commits_after(&commits, completion(&commits, since))));

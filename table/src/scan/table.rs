@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
 use weir_storage::{Result, Storage, Term, error, fail};
-use weir_timeline::{InstantTime, Positions, Properties, Scope, Timeline, View, open_storage};
+use weir_timeline::{
+    FileSystemView, InstantTime, Positions, Properties, Scope, Timeline, open_storage,
+};
 
 use crate::options::{Options, Settings};
 use crate::{Access, Scratch, TableSchema, check_features, stored_schema};
@@ -54,9 +56,12 @@ impl TableBuilder {
             Some(time) => Some(commit_named(&storage, &timeline, time).await?),
             None => None,
         };
-        let view =
-            View::load(&storage, &mut timeline, Scope { as_of: named, has_old_files: false })
-                .await?;
+        let view = FileSystemView::load(
+            &storage,
+            &mut timeline,
+            Scope { as_of: named, has_old_files: false },
+        )
+        .await?;
         if let Some(as_of) = as_of.filter(|_| view.first_commit().is_none()) {
             fail!(
                 NotFound,
@@ -91,7 +96,7 @@ async fn commit_named(
     time: InstantTime,
 ) -> Result<InstantTime> {
     if timeline.commits().next().is_some_and(|first| first.time > time) {
-        let commits = View::archived_commits(storage, None, Some(time)).await?;
+        let commits = FileSystemView::archived_commits(storage, None, Some(time)).await?;
         return Ok(commits.into_iter().find(|it| it.1 == time).map_or(time, |it| it.0));
     }
     Ok(timeline.instants().find(|it| it.completed() == Some(time)).map_or(time, |it| it.time))
@@ -101,7 +106,7 @@ async fn commit_named(
 pub struct Table {
     pub(super) storage: Storage,
     pub(super) properties: Properties,
-    pub(super) view: View,
+    pub(super) view: FileSystemView,
     pub(super) schema: TableSchema,
     pub(super) scratch: Scratch,
     pub(super) settings: Settings,

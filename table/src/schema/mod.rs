@@ -20,7 +20,7 @@ use self::widen::Reach;
 
 pub(crate) use to_parquet::{decimal_bytes, parquet_type};
 pub use untyped::typed_part;
-pub use widen::{Widened, first_unheld, widen};
+pub use widen::{Widened, first_incompatible, widen};
 
 /// The instant that last changed a row.
 pub const COMMIT_TIME: &str = "_hoodie_commit_time";

@@ -145,7 +145,11 @@ fn is_wider_number(wide: &DataType, narrow: &DataType) -> bool {
 
 /// Returns the first of the `narrow` columns whose values do not all fit into the `wide` columns.
 /// Nullability is compared only if `nulls_count`.
-pub fn first_unheld<'a>(wide: &Fields, narrow: &'a Fields, nulls_count: bool) -> Option<&'a Field> {
+pub fn first_incompatible<'a>(
+    wide: &Fields,
+    narrow: &'a Fields,
+    nulls_count: bool,
+) -> Option<&'a Field> {
     let is_held = |field: &Field| {
         wide.find(field.name()).is_some_and(|(_, wide)| holds(wide, field, nulls_count))
     };
@@ -157,7 +161,9 @@ fn holds(wide: &Field, narrow: &Field, nulls_count: bool) -> bool {
     use DataType::*;
     (wide.is_nullable() || !narrow.is_nullable() || !nulls_count)
         && match (wide.data_type(), narrow.data_type()) {
-            (Struct(wide), Struct(narrow)) => first_unheld(wide, narrow, nulls_count).is_none(),
+            (Struct(wide), Struct(narrow)) => {
+                first_incompatible(wide, narrow, nulls_count).is_none()
+            }
             (List(wide), List(narrow)) | (Map(wide, _), Map(narrow, _)) => {
                 holds(wide, narrow, nulls_count)
             }
@@ -257,8 +263,8 @@ mod tests {
         assert_eq!(grown.avro(), table_of(&expected).avro());
         assert_eq!(changes[2], "`x` is widened from float to double");
         assert!(grown.widened(&old, &[]).unwrap().is_none());
-        assert!(first_unheld(&expected, &old, true).is_none());
-        assert_eq!(first_unheld(&old, &expected, true).unwrap().name(), "x");
+        assert!(first_incompatible(&expected, &old, true).is_none());
+        assert_eq!(first_incompatible(&old, &expected, true).unwrap().name(), "x");
     }
 
     #[test]

@@ -17,8 +17,8 @@ use crate::decisions::{Decision, DecisionLog, LogState, Owner};
 use crate::fence::taken_over;
 use crate::versioned::{from_versioned, to_versioned};
 use crate::{
-    CommitMetadata, Fence, InstantTime, MetaClient, Properties, Retention, State, TableContext,
-    View, Zone, heartbeat, markers,
+    CommitMetadata, Fence, FileSystemView, InstantTime, MetaClient, Properties, Retention, State,
+    TableContext, Zone, heartbeat, markers,
 };
 
 /// The job that commits, and its table.
@@ -58,7 +58,7 @@ impl Claim {
     /// be deleted sooner than the user expects.
     pub fn check_retention(&self, given: Retention) -> Result<()> {
         given
-            .idle_limit(self.retention)
+            .ineffective_limit(self.retention)
             .map_or(Ok(()), |reason| Err(error!(InvalidOptions, "{reason}")))
     }
 
@@ -113,7 +113,7 @@ pub struct Committer {
 
 impl Committer {
     /// The table's live files, as of the last listing.
-    pub fn view(&self) -> &View {
+    pub fn view(&self) -> &FileSystemView {
         &self.meta_client.view
     }
 
@@ -224,7 +224,8 @@ impl Committer {
         if self.view().archived_through() < Some(time) {
             return Ok(self.view().commits().contains_key(&time));
         }
-        let archived = View::archived_commits(self.storage(), Some(time), Some(time)).await?;
+        let archived =
+            FileSystemView::archived_commits(self.storage(), Some(time), Some(time)).await?;
         Ok(archived.contains_key(&time))
     }
 
@@ -296,7 +297,7 @@ impl Committer {
     }
 
     /// Renews the heartbeats of the owner and of its open instants.
-    pub async fn pulse(&self) -> Result<()> {
+    pub async fn heartbeat(&self) -> Result<()> {
         heartbeat::renew_owner(self.storage(), &*self.meta_client.context.clock, &self.owner)
             .await?;
         for open in &self.log_state().open {
@@ -354,7 +355,7 @@ impl Committer {
 }
 
 /// Lists the file groups that an overwrite replaces: all, or those of the written partitions.
-fn replace_overwritten(metadata: &mut CommitMetadata, view: &View) {
+fn replace_overwritten(metadata: &mut CommitMetadata, view: &FileSystemView) {
     metadata.partition_to_replace_file_ids.clear();
     match metadata.operation_type.as_str() {
         "INSERT_OVERWRITE_TABLE" => {

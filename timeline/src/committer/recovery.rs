@@ -6,8 +6,8 @@ use super::{Claim, Committer, CommitterSettings, PreparedCommit};
 use crate::decisions::{Decision, DecisionLog, table_replaced};
 use crate::rollback::{self, Rollback};
 use crate::{
-    Instant, InstantTime, MarkerStore, MetaClient, Properties, TableContext, Timeline, View,
-    heartbeat, markers,
+    FileSystemView, Instant, InstantTime, MarkerStore, MetaClient, Properties, TableContext,
+    Timeline, heartbeat, markers,
 };
 
 /// How many missing files an error names.
@@ -21,7 +21,7 @@ impl Committer {
     pub async fn take_over(
         Claim { settings, owner, predecessor, table, .. }: Claim,
         properties: Properties,
-        view: Option<View>,
+        view: Option<FileSystemView>,
     ) -> Result<Self> {
         let CommitterSettings { context, take_over, .. } = settings;
         let TableContext { storage, clock, ids } = context.clone();

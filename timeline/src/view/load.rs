@@ -10,14 +10,14 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, Result, Storage, fail};
 
-use super::{Scope, View, snapshot};
+use super::{FileSystemView, Scope, snapshot};
 use crate::history::History;
 use crate::{CommitMetadata, Instant, InstantTime, Timeline, to_versioned};
 
 const READS_IN_FLIGHT: usize = 16;
 const ATTEMPTS: usize = 10;
 
-impl View {
+impl FileSystemView {
     /// Loads the view for the instants in `timeline`. If archival has made that listing stale, it
     /// is replaced with a new one.
     pub async fn load(storage: &Storage, timeline: &mut Timeline, scope: Scope) -> Result<Self> {

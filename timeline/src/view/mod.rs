@@ -25,7 +25,7 @@ type ByGroup<T> = BTreeMap<String, BTreeMap<FileId, T>>;
 
 /// A table's live files, schema and source positions. Its stored form is the snapshot.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct View {
+pub struct FileSystemView {
     partitions: ByGroup<FileSlice>,
     /// The files that wait for the cleaner. It is empty unless the scope asks for them.
     old_files: ByGroup<Vec<OldFile>>,
@@ -101,7 +101,7 @@ struct Archived {
     writes_since_service: u64,
 }
 
-impl View {
+impl FileSystemView {
     fn lacks(&self, instant: &Instant) -> bool {
         let is_wanted = instant.action.is_commit()
             || instant.action == Action::Clean && self.scope.has_old_files;

@@ -2,7 +2,7 @@
 
 use weir_storage::{ErrorKind, Result, Storage};
 
-use super::{Scope, View};
+use super::{FileSystemView, Scope};
 use crate::{InstantTime, from_versioned};
 
 const FOLDER: &str = ".hoodie/.weir/snapshots";
@@ -17,14 +17,14 @@ pub(super) async fn times(storage: &Storage) -> Result<Vec<InstantTime>> {
 }
 
 /// Reads the latest snapshot that fits `scope`. Returns an empty view if there is none.
-pub(super) async fn read(storage: &Storage, scope: Scope) -> Result<View> {
+pub(super) async fn read(storage: &Storage, scope: Scope) -> Result<FileSystemView> {
     let is_of_use = |time: &InstantTime| scope.as_of.is_none_or(|as_of| *time <= as_of);
     // If the snapshot is gone, it was deleted after the listing, so list again to find a later one.
     while let Some(time) = times(storage).await?.into_iter().rfind(is_of_use) {
         let Some(content) = storage.get(&path(time)).await? else { continue };
-        match from_versioned::<View>(&storage.absolute(&path(time)), &content) {
+        match from_versioned::<FileSystemView>(&storage.absolute(&path(time)), &content) {
             Ok(view) if scope.has_old_files => return Ok(view),
-            Ok(view) => return Ok(View { old_files: Default::default(), ..view }),
+            Ok(view) => return Ok(FileSystemView { old_files: Default::default(), ..view }),
             Err(error) if error.kind() != ErrorKind::Corrupt => return Err(error),
             Err(_) => {
                 let file = storage.absolute(&path(time));
@@ -33,5 +33,5 @@ pub(super) async fn read(storage: &Storage, scope: Scope) -> Result<View> {
             }
         }
     }
-    Ok(View::default())
+    Ok(FileSystemView::default())
 }

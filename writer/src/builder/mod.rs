@@ -163,6 +163,16 @@ impl SinkBuilder {
         self.environment.store.clone()
     }
 
+    /// The clock that the sink will use.
+    pub fn given_clock(&self) -> Arc<dyn Clock> {
+        self.environment.clock.clone()
+    }
+
+    /// The source of ids that the sink will use.
+    pub fn given_ids(&self) -> Arc<dyn Ids> {
+        self.environment.ids.clone()
+    }
+
     /// The value that [`Self::option`] has set for an option, under any of its names.
     pub fn option_value(&self, key: &str) -> Option<&str> {
         let is_it = |name: &str| options::main_name(name) == options::main_name(key);

@@ -4,9 +4,10 @@ use weir_storage::{Result, Storage, Term, error, fail};
 use weir_table::options::Settings;
 use weir_table::{
     Access, Scratch, TableConfig, TableSchema, check_features, check_stored_keys, find_columns,
-    first_unheld, fixed_columns, stored_schema, table_name, terms, type_name, with_derived_columns,
+    first_incompatible, fixed_columns, stored_schema, table_name, terms, type_name,
+    with_derived_columns,
 };
-use weir_timeline::{Properties, Scope, Timeline, View, check_timeline};
+use weir_timeline::{FileSystemView, Properties, Scope, Timeline, check_timeline};
 
 use super::{GivenSchema, SinkBuilder};
 use crate::config::{ResolvedTable, WriteConfig};
@@ -56,7 +57,7 @@ impl SinkBuilder {
             });
         };
         let mut timeline = Timeline::load(storage).await?;
-        let view = View::load(storage, &mut timeline, Scope::default()).await?;
+        let view = FileSystemView::load(storage, &mut timeline, Scope::default()).await?;
         check_timeline(storage, &timeline, &view).await?;
         check_features(storage, &properties, &view, Access::Write)?;
         let name = properties.get("hoodie.table.name").unwrap_or_default();
@@ -131,7 +132,7 @@ impl SinkBuilder {
         }
         // Spark's upsert makes required columns nullable, which changes no value.
         let table = TableSchema::for_new_table(name, schema.arrow())?;
-        let misfit = first_unheld(table.arrow().fields(), given.arrow().fields(), false);
+        let misfit = first_incompatible(table.arrow().fields(), given.arrow().fields(), false);
         if let (Some(field), Some(GivenSchema::Avro(_))) = (misfit, &self.schema) {
             let stored = table.arrow().field_with_name(field.name());
             fail!(

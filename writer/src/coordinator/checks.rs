@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 
 use weir_storage::{Result, Storage, fail};
-use weir_table::{Access, TableConfig, TableSchema, check_features, first_unheld, stored_schema};
-use weir_timeline::{Committer, DataFileName, PreparedCommit, View};
+use weir_table::{
+    Access, TableConfig, TableSchema, check_features, first_incompatible, stored_schema,
+};
+use weir_timeline::{Committer, DataFileName, FileSystemView, PreparedCommit};
 
 use crate::config::WriteConfig;
 use crate::report::Report;
@@ -20,9 +22,9 @@ pub(super) fn check_table(
     let (properties, view) = (committer.properties(), committer.view());
     check_features(storage, properties, view, Access::Write)?;
     let schema = stored_schema(storage, properties, view)?;
-    if schema
-        .is_some_and(|it| first_unheld(ours.arrow().fields(), it.arrow().fields(), true).is_some())
-    {
+    if schema.is_some_and(|it| {
+        first_incompatible(ours.arrow().fields(), it.arrow().fields(), true).is_some()
+    }) {
         fail!(
             Conflict,
             "another writer has changed the schema of {}. Run again to use the new schema",
@@ -49,7 +51,7 @@ pub(super) fn check_table(
 /// Fails if a file group has changed since the commit's files were written on top of it.
 pub(super) fn check_files(
     config: &WriteConfig,
-    view: &View,
+    view: &FileSystemView,
     commit: &PreparedCommit,
 ) -> Result<()> {
     if !config.table.is_keyed() || commit.metadata.is_overwrite() {
@@ -93,7 +95,7 @@ pub(super) fn check_files(
 
 /// Fails if the table has had more than the `known` writes, because the state index lacks their
 /// keys.
-pub(super) fn check_writes(known: u64, storage: &Storage, view: &View) -> Result<()> {
+pub(super) fn check_writes(known: u64, storage: &Storage, view: &FileSystemView) -> Result<()> {
     if view.totals().writes != known {
         fail!(
             Conflict,

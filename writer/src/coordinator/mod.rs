@@ -16,6 +16,7 @@ use queries::CommitHistory;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::Instant;
 use weir_compaction::Signals;
+use weir_storage::rate::RateLimit;
 use weir_storage::{Error, ErrorKind, Result, Stall, Storage, error, fail, log_warning};
 use weir_table::TableSchema;
 use weir_timeline::{
@@ -26,7 +27,6 @@ use weir_timeline::{
 use crate::config::WriteConfig;
 use crate::control::InstantGrant;
 use crate::failure::Failure;
-use crate::rate::RateLimit;
 use crate::report::Report;
 use crate::{Handle, Stats};
 
@@ -413,7 +413,7 @@ impl Coordination {
         while self.failure.or(pause()).await.is_ok() {
             let state = self.state.lock().await;
             let outcome = match state.committer.check_not_fenced().await {
-                Ok(()) if self.failure.check().is_ok() => state.committer.pulse().await,
+                Ok(()) if self.failure.check().is_ok() => state.committer.heartbeat().await,
                 other => other,
             };
             match self.fence.explained(ready(outcome)).await {

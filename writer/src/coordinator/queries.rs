@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use weir_storage::Result;
-use weir_timeline::{FileSlice, InstantTime, View};
+use weir_timeline::{FileSlice, FileSystemView, InstantTime};
 
 use super::Coordination;
 use crate::control::{CommitProgress, FileGroupListing, Lookup, TableVersion};
@@ -30,7 +30,12 @@ pub(super) struct CommitHistory {
 
 impl CommitHistory {
     /// Records the table's state after this many `checkpoints`, whose last commit is `instant`.
-    pub(super) fn note(&mut self, checkpoints: u64, instant: Option<InstantTime>, view: &View) {
+    pub(super) fn note(
+        &mut self,
+        checkpoints: u64,
+        instant: Option<InstantTime>,
+        view: &FileSystemView,
+    ) {
         let completed = instant.and_then(|instant| view.commits().get(&instant).copied());
         let stamp = instant.zip(completed).map(|(instant, completed)| TableVersion {
             instant,

@@ -72,7 +72,7 @@ impl Index {
         let mut groups = Groups::new(&saved.groups, context.ids.clone(), config.tasks, *shard);
         // A change cannot be compared with an expired entry, so its group must then be read in
         // full.
-        let takes_changes = expired.is_empty() || !config.table.judges_moves();
+        let takes_changes = expired.is_empty() || !config.table.keys_can_move();
         let (since, mut reads) = (saved.stamp.completed, Vec::new());
         for (index, (partition, id, slice)) in
             listing.groups.iter().enumerate().filter(|_| !config.ignores_stored_keys())

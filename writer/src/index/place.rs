@@ -80,8 +80,8 @@ impl Placing<'_> {
         let (table, rows) = (&self.config.table, &routed.rows);
         let orderings = Orderings::of(rows, &self.config.layout)?;
         let of_row = rows.column(GROUP).as_primitive::<UInt32Type>().values();
-        let (judges_moves, may_remove) =
-            (table.judges_moves(), self.now == 0 && self.index.expired.is_empty());
+        let (keys_can_move, may_remove) =
+            (table.keys_can_move(), self.now == 0 && self.index.expired.is_empty());
         let overwrites = self.config.overwrites();
         let (mut picks, mut bytes) = (Picks::default(), Vec::new());
         let (mut moving, mut later) = (BTreeMap::<u32, Picks>::new(), Vec::new());
@@ -144,7 +144,7 @@ impl Placing<'_> {
                 Some((old_group, _)) => {
                     self.report.stats.rows_moved += 1;
                     groups.release(old_group);
-                    let is_partial = kind.shape().is_some();
+                    let is_partial = kind.column_mask().is_some();
                     if is_partial {
                         self.held.keys.insert(key.to_vec());
                         destination = moving.entry(old_group).or_default();
@@ -160,7 +160,7 @@ impl Placing<'_> {
                 }
             };
             destination.push(row, kind, group);
-            let ordering = if judges_moves { version.ordering } else { &[] };
+            let ordering = if keys_can_move { version.ordering } else { &[] };
             let new = Some(Entry { group, may_be_deleted: is_delete, touched: self.now, ordering });
             let new = new.filter(|_| !(is_sure_delete && may_remove));
             if new != old {

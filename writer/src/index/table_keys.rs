@@ -111,7 +111,7 @@ impl TableKeys {
             ));
         }
         let keys = self.form.shorten(keys, std::iter::repeat(read.partition));
-        let orderings = if self.config.table.judges_moves() {
+        let orderings = if self.config.table.keys_can_move() {
             Orderings::of(&rows, layout)?
         } else {
             Orderings::NONE

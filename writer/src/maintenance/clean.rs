@@ -26,16 +26,16 @@ impl Maintenance {
     pub async fn clean_dry_run(&mut self) -> Result<CleanDryRun> {
         let given = self.new_retention.unwrap_or_default();
         let stored = self.services.meta_client().retention();
-        if let Some(idle) = given.idle_limit(stored) {
+        if let Some(idle) = given.ineffective_limit(stored) {
             fail!(InvalidOptions, "{idle}");
         }
         let retention = given.or(stored);
-        let files = self.services.preview_clean(retention).await?;
+        let files = self.services.clean_dry_run(retention).await?;
         let storage = self.services.meta_client().storage();
         Ok(CleanDryRun {
             paths: files.iter().map(|file| storage.absolute(&file.path)).collect(),
             deleted: files.iter().collect(),
-            archived_instants: self.services.preview_archival(retention).len(),
+            archived_instants: self.services.archival_dry_run(retention).len(),
             retention: retention.to_string(),
         })
     }

@@ -23,7 +23,7 @@ impl Maintenance {
         for plan in self.services.pending(Action::Clustering) {
             reports.push(self.run_plan(&plan).await);
         }
-        let mut files_left = self.services.preview_clustering().await?.0.files;
+        let mut files_left = self.services.clustering_dry_run().await?.0.files;
         // Merged files may still be small, so this repeats. Beside a busy writer, which keeps
         // adding small files, it stops once as many files are merged as there were at the start.
         let start = self.services.newest_write();
@@ -42,7 +42,7 @@ impl Maintenance {
     pub async fn cluster_dry_run(&mut self) -> Result<ClusterDryRun> {
         self.check_append_only()?;
         let pending = self.describe_plans(self.services.pending(Action::Clustering)).await?;
-        let (to_plan, merged_files) = self.services.preview_clustering().await?;
+        let (to_plan, merged_files) = self.services.clustering_dry_run().await?;
         Ok(ClusterDryRun { pending, to_plan, merged_files })
     }
 

@@ -114,7 +114,7 @@ impl Maintenance {
         Ok(CompactDryRun {
             pending: self.describe_plans(request.choose(self.pending_compactions())).await?,
             to_plan: match request.schedules {
-                true => self.services.preview_compaction(request.when()).await?,
+                true => self.services.compaction_dry_run(request.when()).await?,
                 false => Size::default(),
             },
             has_logs: self.has_logs(),

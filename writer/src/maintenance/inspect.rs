@@ -78,7 +78,7 @@ impl MaintenanceBuilder {
         let mut repairs = Vec::new();
         for fault in &faults {
             let error = match access {
-                Access::Write => client.mend(fault, settings.timeout).await.err(),
+                Access::Write => client.repair(fault, settings.timeout).await.err(),
                 Access::Read => None,
             };
             repairs.push(Repair { fault: fault.message(), remedy: fault.remedy(), error });

@@ -47,7 +47,7 @@ impl Maintenance {
     ///
     /// Every operation that writes calls this first.
     pub async fn refresh(&mut self) -> Result<()> {
-        self.services.look().await?;
+        self.services.refresh().await?;
         if let Some(retention) = self.new_retention {
             self.services.retain(retention).await?;
             self.new_retention = None;

@@ -10,7 +10,7 @@ use arrow::datatypes::UInt32Type;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result};
 use weir_table::{GROUP, KEY, Kind, batch_bytes, compact, with_column};
-use weir_timeline::{FileId, FileSlice, View, file_path};
+use weir_timeline::{FileId, FileSlice, FileSystemView, file_path};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Identifies the file group that rows go to.
@@ -55,7 +55,10 @@ impl GroupKey {
     }
 
     /// Finds the group's committed file slice.
-    pub(crate) fn find<'a>(&'a self, view: &'a View) -> Option<(&'a FileId, &'a FileSlice)> {
+    pub(crate) fn find<'a>(
+        &'a self,
+        view: &'a FileSystemView,
+    ) -> Option<(&'a FileId, &'a FileSlice)> {
         match &self.id {
             GroupId::Unassigned => None,
             GroupId::Bucket(bucket) => view.bucket(&self.partition, *bucket),
@@ -90,7 +93,7 @@ impl Routed {
     }
 
     pub(crate) fn has_partial_rows(&self) -> bool {
-        Kind::of(&self.rows).any(|kind| kind.shape().is_some())
+        Kind::of(&self.rows).any(|kind| kind.column_mask().is_some())
     }
 
     /// Cuts the rows into consecutive pieces that each fit both limits, or have a single row.

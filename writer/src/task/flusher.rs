@@ -176,7 +176,8 @@ impl Flusher {
         );
         for batch in &batches {
             let groups = batch.column(GROUP).as_primitive::<UInt32Type>().values();
-            let partial = Kind::of(batch).zip(groups).filter(|(kind, _)| kind.shape().is_some());
+            let partial =
+                Kind::of(batch).zip(groups).filter(|(kind, _)| kind.column_mask().is_some());
             self.groups_with_partial_rows.extend(partial.map(|(_, group)| group));
         }
         let mut grouped = Grouped::new(batches);

@@ -60,7 +60,7 @@ async fn a_savepoint_keeps_its_files_and_holds_archival_back() {
     assert!(lake.status().await.advice.iter().any(|it| it.to_string().contains("savepoint")));
 
     lake.delete("savepoint").await;
-    services.look().await.unwrap();
+    services.refresh().await.unwrap();
     services.clean().await.unwrap();
     assert_eq!(versions_left(&lake, &commits).await, [4, 5]);
 }

@@ -182,7 +182,7 @@ async fn a_write_that_spans_a_plan_survives_compaction_and_cleaning() {
     services.run(&first, false).await.unwrap();
     let second = services.plan_compaction(When::Now).await.unwrap()[0];
     commit_and_rest(&mut sink, &version(1)[7..]).await;
-    services.look().await.unwrap();
+    services.refresh().await.unwrap();
     assert!(services.clean().await.unwrap().files > 0);
     assert_eq!(lake.rows().await, expected);
     services.run(&second, false).await.unwrap();

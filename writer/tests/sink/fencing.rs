@@ -80,7 +80,7 @@ async fn an_idle_run_and_a_compactor_notice_that_their_table_has_gone() {
     lake.commit(&numbered(0..2)).await;
 
     assert_eq!(idle.failed().await.kind(), ErrorKind::Fenced);
-    assert_fails(services.look().await, ErrorKind::Fenced, &["deleted, or replaced"]);
+    assert_fails(services.refresh().await, ErrorKind::Fenced, &["deleted, or replaced"]);
 }
 
 #[tokio::test(start_paused = true)]

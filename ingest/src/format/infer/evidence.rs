@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use weir_storage::message;
-use weir_storage::time_text::{Lookalike, NoMoment};
+use weir_storage::time_text::{Lookalike, TimeParseError};
 use weir_writer::Message;
 
 use crate::format::infer::column_types::column_type_setting;
@@ -302,10 +302,10 @@ fn kind_of(text: &str, form: Form, context: &mut InferContext) -> Kinds {
             Some(Lookalike::Version) if order.is_none() => DATE_OR_VERSION,
             _ => DATE,
         },
-        Err(NoMoment::Ambiguous) => AMBIGUOUS_DATE,
-        Err(NoMoment::ShortYear) => SHORT_YEAR_DATE,
-        Err(NoMoment::FinerThanMicros(_)) => VERBATIM,
-        Err(NoMoment::Unrecognised) => match number::non_finite::<f64>(text) {
+        Err(TimeParseError::Ambiguous) => AMBIGUOUS_DATE,
+        Err(TimeParseError::ShortYear) => SHORT_YEAR_DATE,
+        Err(TimeParseError::FinerThanMicros(_)) => VERBATIM,
+        Err(TimeParseError::Unrecognised) => match number::non_finite::<f64>(text) {
             Some(_) if form == Form::JsonLiteral => FRACTION,
             Some(_) => NON_FINITE,
             None if !may_be_literal => TEXT,

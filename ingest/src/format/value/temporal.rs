@@ -1,14 +1,14 @@
 //! Parses dates and timestamps in text inputs, using weir's shared time parser.
 
 use weir_storage::message;
-use weir_storage::time_text::{self, Moment, NoMoment};
+use weir_storage::time_text::{self, Moment, TimeParseError};
 use weir_writer::Message;
 
 use crate::config::format::DateOrder;
 use crate::setting;
 
 #[inline]
-pub(crate) fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, NoMoment> {
+pub(crate) fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, TimeParseError> {
     let order = order.map(|order| match order {
         DateOrder::Dmy => time_text::DateOrder::DayFirst,
         DateOrder::Mdy => time_text::DateOrder::MonthFirst,
@@ -16,7 +16,7 @@ pub(crate) fn parse(text: &str, order: Option<DateOrder>) -> Result<Moment, NoMo
     time_text::parse(text, order)
 }
 
-/// Returns the advice for a date that is [`NoMoment::Ambiguous`].
+/// Returns the advice for a date that is [`TimeParseError::Ambiguous`].
 pub(crate) fn ambiguous_advice(order: Option<DateOrder>) -> Message {
     if order.is_some() {
         message!(

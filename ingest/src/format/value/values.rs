@@ -6,7 +6,7 @@ use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::Buffer;
 use arrow::datatypes::{ArrowNativeType, DataType, TimeUnit};
 use weir_storage::message;
-use weir_storage::time_text::{Lookalike, Moment, NoMoment};
+use weir_storage::time_text::{Lookalike, Moment, TimeParseError};
 use weir_table::TimeZone;
 
 use crate::cdc::change_event::{Decimal, Value};
@@ -382,13 +382,13 @@ fn decimal(
 
 fn moment(text: &str, wanted: &str, cx: &ParseContext) -> Result<Moment, RecordError> {
     temporal::parse(text, cx.style.date_order).map_err(|why| match why {
-        NoMoment::Ambiguous => {
+        TimeParseError::Ambiguous => {
             let advice = temporal::ambiguous_advice(cx.style.date_order);
             RecordError::new(message!(quoted(text), " ", advice))
         }
-        NoMoment::FinerThanMicros(_) => cx.misfit(text, "is finer than a microsecond"),
-        NoMoment::ShortYear => cx.misfit(text, "has no four-digit year"),
-        NoMoment::Unrecognised => cx.misfit(text, &format!("is not {wanted}")),
+        TimeParseError::FinerThanMicros(_) => cx.misfit(text, "is finer than a microsecond"),
+        TimeParseError::ShortYear => cx.misfit(text, "has no four-digit year"),
+        TimeParseError::Unrecognised => cx.misfit(text, &format!("is not {wanted}")),
     })
 }
 

@@ -11,7 +11,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use weir_storage::{Ids, RandomIds, Storage};
+use weir_storage::{Ids, Storage};
 use weir_timeline::{from_versioned, to_versioned};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -101,6 +101,7 @@ impl Archive {
     pub(crate) async fn add(
         &mut self,
         storage: &Storage,
+        ids: &dyn Ids,
         values: &BTreeMap<String, String>,
         mut hash_of: impl FnMut(&str) -> Option<u64>,
         removed: &str,
@@ -115,7 +116,7 @@ impl Archive {
         let merged = &self.runs[kept..];
         let bits = records.div_ceil(PART_RECORDS).next_power_of_two().ilog2();
         let bits = merged.iter().map(|run| run.bits).fold(bits, u32::max);
-        let mut run = Run { id: format!("{:032x}", RandomIds.next()), bits, records: 0 };
+        let mut run = Run { id: format!("{:032x}", ids.next()), bits, records: 0 };
 
         let mut new = new.into_iter().peekable();
         // What is left of the current part of each merged run. Parts are sorted by hash.
@@ -211,7 +212,10 @@ mod tests {
             let keys = (round * 150..round * 150 + 200).map(|number| format!("key {number}"));
             let values: BTreeMap<_, _> = keys.map(|key| (key, round.to_string())).collect();
             let hash_of = |value: &str| Some(xxh3_64(value.as_bytes()));
-            archive.add(&storage, &values, hash_of, "removed").await.unwrap();
+            archive
+                .add(&storage, &weir_storage::RandomIds, &values, hash_of, "removed")
+                .await
+                .unwrap();
             model.extend(values);
             assert!(archive.runs.len() <= 9);
         }

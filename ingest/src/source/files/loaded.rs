@@ -5,11 +5,12 @@
 //! that the table ever saw.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use weir_storage::Storage;
+use weir_storage::{Ids, Storage};
 use weir_writer::Positions;
 
 use crate::source::files::archive::Archive;
@@ -37,6 +38,7 @@ pub(crate) struct Manifest {
 /// The positions of a table's files, as of its last checkpoint.
 pub(crate) struct LoadedFiles {
     storage: Storage,
+    ids: Arc<dyn Ids>,
     pub(crate) recent: Positions,
     pub(crate) manifest: Manifest,
 }
@@ -53,12 +55,12 @@ pub fn is_bookkeeping(key: &str, value: &str) -> bool {
 
 impl LoadedFiles {
     /// Reads the files' state from the `stored` positions of the table in `storage`.
-    pub(crate) fn new(storage: &Storage, stored: &Positions) -> Result<Self> {
+    pub(crate) fn new(storage: &Storage, ids: Arc<dyn Ids>, stored: &Positions) -> Result<Self> {
         let manifest = stored::get(stored, ARCHIVE, VERSION)?
             .unwrap_or_else(|| Manifest { v: VERSION, ..Manifest::default() });
         let recent = stored.iter().filter(|(key, value)| is_ours(key) && !value.is_empty());
         let recent = recent.map(|(key, value)| (key.clone(), value.clone())).collect();
-        Ok(Self { storage: storage.clone(), recent, manifest })
+        Ok(Self { storage: storage.clone(), ids, recent, manifest })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -138,7 +140,7 @@ impl CheckpointListener for LoadedFiles {
             }
             Some(position.index_hash())
         };
-        archive.add(&self.storage, &archived, index_hash, REMOVED).await?;
+        archive.add(&self.storage, &*self.ids, &archived, index_hash, REMOVED).await?;
         positions.insert(ARCHIVE.to_owned(), serde_json::to_string(&self.manifest)?);
         Ok(())
     }

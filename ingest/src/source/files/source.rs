@@ -74,7 +74,7 @@ impl FileSource {
             deletes: table.deletes_all(),
             overwrites: table.overwrites(),
         };
-        let loaded = LoadedFiles::new(&self.storage, stored)?;
+        let loaded = LoadedFiles::new(&self.storage, self.builder.given_ids(), stored)?;
         let known = self.files.resume(&loaded, &how).await?;
         let is_exhausted = self.files.inputs.is_empty();
         let all_loaded =

@@ -14,7 +14,9 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use futures::TryStreamExt;
 use weir_storage::{Error, Result};
-use weir_table::{History, KEY, Kind, Layout, Orderings, SliceReader, Version, is_ordered_by_zero};
+use weir_table::{
+    KEY, KeyHistory, Kind, Layout, Orderings, SliceReader, Version, is_ordered_by_zero,
+};
 use weir_timeline::FileSlice;
 
 use super::RowCounts;
@@ -26,9 +28,9 @@ pub(super) struct Admission {
     group: GroupKey,
     slice: FileSlice,
     layout: Layout,
-    kept_deletes: History,
-    logged_deletes: History,
-    all_changes: History,
+    kept_deletes: KeyHistory,
+    logged_deletes: KeyHistory,
+    all_changes: KeyHistory,
     /// Whether a change was admitted that would make readers show a deleted row again.
     pub(super) needs_base_file: bool,
     pub(super) dropped: RowCounts,
@@ -99,7 +101,7 @@ impl Admission {
             }
             filters.insert(group, &file.path, filter);
         }
-        let history = |run| History::new(run, reader.layout());
+        let history = |run| KeyHistory::new(run, reader.layout());
         Ok(Self {
             group: group.clone(),
             layout: layout.clone(),

@@ -3,7 +3,7 @@
 
 use futures::TryStreamExt;
 use weir_storage::Result;
-use weir_table::{Run, SliceReader, Tally};
+use weir_table::{MergeStats, Run, SliceReader};
 use weir_timeline::DataFileName;
 
 use super::admission::Admission;
@@ -113,7 +113,7 @@ impl Files {
             self.uploads.check()?;
         }
         // The commit's statistics for the logs already count these changes.
-        file.set_tally(Tally::default());
+        file.set_tally(MergeStats::default());
         own.set_base(self.finish(file).await?);
         if let Some(superseded) = superseded {
             // The new file takes its place in the report, ahead of the group's logs.

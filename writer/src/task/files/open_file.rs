@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 use weir_storage::{Result, Upload};
-use weir_table::{BaseFileWriter, EncodedRows, Kind, LogWriter, Tally};
+use weir_table::{BaseFileWriter, EncodedRows, Kind, LogWriter, MergeStats};
 use weir_timeline::{DataFileName, InstantTime, LiveFile, WriteStat, file_path};
 
 use crate::router::GroupKey;
@@ -90,7 +90,7 @@ impl OpenFile {
     }
 
     /// Makes the statistics count a rewritten file's changes, rather than all its rows.
-    pub(super) fn set_tally(&mut self, Tally { inserted, updated, deleted, .. }: Tally) {
+    pub(super) fn set_tally(&mut self, MergeStats { inserted, updated, deleted, .. }: MergeStats) {
         (self.stat.num_inserts, self.stat.num_update_writes, self.stat.num_deletes) =
             (inserted, updated, deleted);
     }

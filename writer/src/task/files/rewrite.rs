@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
 use weir_storage::{Error, Result};
-use weir_table::{Groups, KeyRange, Merge, Reduce, Run, SliceReader, Tally, repeat_text};
+use weir_table::{Groups, KeyRange, Merge, MergeStats, Reduce, Run, SliceReader, repeat_text};
 
 use super::{Files, OwnGroup};
 use crate::router::GroupKey;
@@ -30,7 +30,7 @@ impl Files {
             self.scratch.clone(),
             number,
         );
-        let (mut changes, mut tally) = (Groups::new(changes.boxed()), Tally::default());
+        let (mut changes, mut tally) = (Groups::new(changes.boxed()), MergeStats::default());
         let mut deletes = Groups::new(reader.kept_deletes(own.base.clone()));
         let (reduce, batch_bytes) =
             (Reduce::ToRewrittenRows, self.scratch.for_two_runs().batch_bytes());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_timeline::{DataFileName, MetaClient, View};
+use weir_timeline::{DataFileName, FileSystemView, MetaClient};
 
 use super::Lake;
 
@@ -16,7 +16,7 @@ impl Lake {
         };
         let (active, late) = (self.commits().await, self.late_files.lock().unwrap().clone());
         let mut committed =
-            View::archived_commits(meta_client.storage(), None, None).await.unwrap();
+            FileSystemView::archived_commits(meta_client.storage(), None, None).await.unwrap();
         let live = || meta_client.view().slices().flat_map(|(_, _, slice)| slice.files());
         let mut replacing = Vec::new();
         for path in

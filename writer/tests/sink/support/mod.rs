@@ -173,7 +173,7 @@ impl Lake {
     ) -> weir_writer::Result<Services> {
         let (settings, retention) = offline_settings(options);
         let mut services = Services::open(self.context(store), settings).await?;
-        services.look().await?;
+        services.refresh().await?;
         services.retain(retention).await.map(|()| services)
     }
 
