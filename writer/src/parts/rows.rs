@@ -16,22 +16,18 @@ use crate::router::{self, GroupId, GroupKey, Routed, Shuffle};
 
 /// Validates rows and finds the assigner or the task of each. A job can have any number of routers.
 #[derive(Debug)]
-pub struct Router {
-    router: router::Router,
-    masks: MaskRegistry,
-    shuffle: Shuffle,
-}
+pub struct Router(router::Router, MaskRegistry, Shuffle);
 
 impl Router {
     /// Creates a router for the ticket's table.
     pub fn new(ticket: &Ticket) -> Result<Self> {
         let router = router::Router::new(ticket.config()?)?;
-        Ok(Self { router, masks: MaskRegistry::default(), shuffle: Shuffle::default() })
+        Ok(Self(router, MaskRegistry::default(), Shuffle::default()))
     }
 
     /// The table's columns, including those that this router's rows have added.
     pub fn schema(&self) -> SchemaRef {
-        self.router.config().schema.arrow().clone()
+        self.0.config().schema.arrow().clone()
     }
 
     /// Splits a batch by assigner, or by task if the job has no assigners.
@@ -58,12 +54,13 @@ impl Router {
         batch: &RecordBatch,
         partial: Option<&PartialUpdate>,
     ) -> Result<Vec<Keyed>> {
-        let routed = self.router.route(batch, partial, &self.masks)?;
-        let shares = match self.router.config().assigners() {
-            0 => self.shuffle.by_task(&routed, self.router.config().tasks)?,
+        let Self(router, masks, shuffle) = self;
+        let routed = router.route(batch, partial, masks)?;
+        let shares = match router.config().assigners() {
+            0 => shuffle.by_task(&routed, router.config().tasks)?,
             assigners => routed.by_assigner(assigners)?,
         };
-        Ok(Keyed::each(shares, &self.masks, partial.is_none()))
+        Ok(Keyed::each(shares, masks, partial.is_none()))
     }
 }
 
