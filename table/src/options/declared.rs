@@ -92,7 +92,7 @@ options! {
         missing_columns: MissingColumns = "keep", ["write.missing.columns"];
         /// How long a delete with an ordering value is kept at least, so that older rows that arrive late stay deleted; by default forever. An expired delete is dropped when its file group is next rewritten or compacted.
         delete_days: Option<Days>, ["write.deletes.retain_days"];
-        /// Where keys are not global, whether a delete whose partition value is null is meant for the null partition. Otherwise it is refused, since it may have lost that value. On Flink the default is `true`.
+        /// Where keys are not global, whether a delete whose partition value is null is meant for the null partition. Otherwise it is refused, since it may have lost that value. On Flink, and for Debezium's events, the default is `true`.
         deletes_null_partition: bool = "false", ["write.delete.null-partition"];
     }
     "Files" {
