@@ -18,7 +18,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use weir_writer::ErrorKind;
 
-use maintain::{adopt, clean, cluster, compact, repair, status, verify};
+use maintain::{adopt, alter, clean, cluster, compact, repair, status, verify};
 use usage::UsageError;
 
 /// The most threads for blocking file I/O. Each has an allocator cache, which counts as memory.
@@ -53,6 +53,7 @@ enum Command {
     Read(read::ReadArgs),
     Status(status::StatusArgs),
     Timeline(timeline::TimelineArgs),
+    Alter(Box<alter::AlterArgs>),
     Compact(Box<compact::CompactArgs>),
     Cluster(cluster::ClusterArgs),
     Clean(clean::CleanArgs),
@@ -100,6 +101,7 @@ fn run(command: Command) -> Result<()> {
             Command::Read(args) => read::run(args).await,
             Command::Timeline(args) => timeline::run(args).await,
             Command::Status(args) => status::run(args).await,
+            Command::Alter(args) => alter::run(*args).await,
             Command::Compact(args) => compact::run(*args).await,
             Command::Cluster(args) => cluster::run(args).await,
             Command::Clean(args) => clean::run(args).await,

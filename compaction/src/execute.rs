@@ -98,6 +98,19 @@ impl Services {
         Ok(written.map_or(Outcome::DoneElsewhere, |written| Outcome::Done { read, written }))
     }
 
+    /// Completes the pending plans whose inputs have all been replaced. They write nothing, and
+    /// would hold archival back.
+    pub(crate) async fn complete_void_plans(&mut self) -> Result<()> {
+        self.refresh().await?;
+        for plan in self.pending_rewrites() {
+            let content = self.read_plan(&plan).await?;
+            if self.jobs(&plan, &content)?.is_empty() {
+                self.run(&plan, false).await?;
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) async fn cleanup_after(
         &self,
         plan: &Instant,
@@ -144,6 +157,10 @@ impl Services {
         attempt: &Attempt,
         jobs: Vec<Job>,
     ) -> Result<Written> {
+        // A plan whose inputs were replaced may name columns that the table no longer has.
+        if jobs.is_empty() {
+            return Ok(Written::default());
+        }
         let (settings, storage) = (&self.settings, self.meta_client.storage());
         let tasks = match plan.action {
             Action::Compaction => settings.compaction.tasks,

@@ -1,8 +1,9 @@
-//! The services of an Apache Hudi table: compaction, clustering, cleaning and archival, and the
-//! reports on its health. A job and an offline command run the same code.
+//! The services of an Apache Hudi table: compaction, clustering, cleaning, archival and
+//! alteration, and the reports on its health. A job and an offline command run the same code.
 //!
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
 
+mod alter;
 mod background;
 mod execute;
 mod removal;
@@ -17,6 +18,7 @@ mod threads;
 mod verify;
 mod workers;
 
+pub use alter::{AlterProgress, AlterReport, Alterer, ShowProgress};
 pub use background::Background;
 pub use execute::Outcome;
 pub use services::{Services, When};

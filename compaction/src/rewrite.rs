@@ -14,7 +14,9 @@ use weir_table::{
     PAYLOAD, RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, StoredTable, TableSchema,
     column_name, sort_run, with_column,
 };
-use weir_timeline::{Attempt, FileId, FileSlice, LiveFile, MarkerType, RewritePlan, WriteStat};
+use weir_timeline::{
+    Attempt, FileId, FileSlice, KeptDeletes, LiveFile, MarkerType, RewritePlan, WriteStat,
+};
 
 use crate::{Settings, Signals};
 
@@ -35,11 +37,33 @@ pub(crate) struct Rewriter {
     table: StoredTable,
     sort_columns: Vec<usize>,
     omitted_key: Option<String>,
-    encoding: Encoding,
-    scratch: Scratch,
-    upload_bytes: usize,
+    memory: WorkerMemory,
     delete_retention: Option<Duration>,
     signals: Arc<Signals>,
+}
+
+/// How a worker's memory is divided between encoding, merging and uploading.
+pub(crate) struct WorkerMemory {
+    pub(crate) encoding: Encoding,
+    pub(crate) scratch: Scratch,
+    pub(crate) upload_bytes: usize,
+}
+
+impl WorkerMemory {
+    pub(crate) fn new(schema: &TableSchema, settings: &Settings) -> Result<Self> {
+        // A row group is held both decoded and encoded. A quarter of the memory is left for footers
+        // and the allocator's overhead.
+        let memory = settings.memory_bytes;
+        let (row_group_bytes, upload_bytes) =
+            ((memory / 8).min(120 << 20), (memory / 16).max(PART_BYTES));
+        let merge_bytes = memory - row_group_bytes * 3 / 2 - upload_bytes - PART_BYTES - memory / 4;
+        let page_bytes = (memory / 512).min(1 << 20);
+        Ok(Self {
+            encoding: Encoding::new(schema, settings.codec, row_group_bytes, page_bytes)?,
+            scratch: Scratch::new(settings.disk.clone(), merge_bytes),
+            upload_bytes,
+        })
+    }
 }
 
 /// Finds the columns with these names, which may be in their original or stored form and in any
@@ -73,26 +97,13 @@ impl Rewriter {
         settings: &Settings,
         signals: &Arc<Signals>,
     ) -> Result<Self> {
-        // A row group is held both decoded and encoded. A quarter of the memory is left for footers
-        // and the allocator's overhead.
-        let memory = settings.memory_bytes;
-        let (row_group_bytes, upload_bytes) =
-            ((memory / 8).min(120 << 20), (memory / 16).max(PART_BYTES));
-        let merge_bytes = memory - row_group_bytes * 3 / 2 - upload_bytes - PART_BYTES - memory / 4;
         Ok(Self {
             storage: storage.metered(signals.clone()),
             attempt: attempt.clone(),
             sort_columns: sort_columns(&table.schema, &plan.sort_by)?,
             omitted_key: plan.omitted_key.clone(),
-            encoding: Encoding::new(
-                &table.schema,
-                settings.codec,
-                row_group_bytes,
-                (memory / 512).min(1 << 20),
-            )?,
+            memory: WorkerMemory::new(&table.schema, settings)?,
             table: table.clone(),
-            scratch: Scratch::new(settings.disk.clone(), merge_bytes),
-            upload_bytes,
             delete_retention: settings.delete_retention,
             signals: signals.clone(),
         })
@@ -106,7 +117,7 @@ impl Rewriter {
         self.attempt.mark(path.clone(), kind).await?;
         let mut tally = MergeStats::default();
         if !self.can_adopt(&path).await? {
-            let mut uploads = Uploads::new(self.storage.clone(), self.upload_bytes);
+            let mut uploads = Uploads::new(self.storage.clone(), self.memory.upload_bytes);
             let upload = uploads.start_once(path.clone(), self.attempt.staging_path());
             let encoded = self.encode(&job, &path, upload, &mut uploads).await;
             let stored = uploads.settle().await;
@@ -144,7 +155,7 @@ impl Rewriter {
         let Some(size) = self.storage.size(path).await? else { return Ok(false) };
         let (path, instant) = (path.to_owned(), self.attempt.time());
         let file = LiveFile { path, size, instant, ..LiveFile::default() };
-        let reader = self.reader(&META_COLUMNS, &self.scratch);
+        let reader = self.reader(&META_COLUMNS, &self.memory.scratch);
         let rows = reader.unmerged(file.clone()).await?;
         match rows.try_for_each(async |_| Ok(())).await {
             Err(error) if error.kind() == ErrorKind::Corrupt => {
@@ -168,9 +179,13 @@ impl Rewriter {
             partition: job.partition.clone(),
             file_name,
         };
-        let reader = self.reader(&[COMMIT_TIME, SEQNO], &self.scratch);
-        let writer =
-            BaseFileWriter::new(&self.encoding, reader.layout(), stamp, self.delete_retention)?;
+        let reader = self.reader(&[COMMIT_TIME, SEQNO], &self.memory.scratch);
+        let writer = BaseFileWriter::new(
+            &self.memory.encoding,
+            reader.layout(),
+            stamp,
+            self.delete_retention,
+        )?;
         let mut file = Output { writer, upload, uploads, signals: &self.signals };
         let mut tally = MergeStats::default();
         if job.is_compaction {
@@ -185,7 +200,7 @@ impl Rewriter {
                 file.write(batch).await?;
             }
         }
-        file.finish().await.map(|()| tally)
+        file.finish().await.map(|_| tally)
     }
 
     /// Reads the table's columns, and after them the meta columns that a row keeps.
@@ -201,7 +216,7 @@ impl Rewriter {
 
     /// The rows of several groups, one after another or sorted. They keep their record keys.
     fn clustered(&self, inputs: Vec<FileSlice>) -> Result<Run<'static>> {
-        let scratch = self.scratch.share(if self.sort_columns.is_empty() { 1 } else { 2 });
+        let scratch = self.memory.scratch.share(if self.sort_columns.is_empty() { 1 } else { 2 });
         let reader = self.reader(&[COMMIT_TIME, SEQNO, RECORD_KEY], &scratch);
         let layout = reader.layout().clone();
         let mut rows = stream::iter(inputs).flat_map(move |slice| reader.snapshot(slice)).boxed();
@@ -233,15 +248,16 @@ impl Rewriter {
     }
 }
 
-struct Output<'a> {
-    writer: BaseFileWriter,
-    upload: Upload,
-    uploads: &'a mut Uploads,
-    signals: &'a Signals,
+/// A base file that is being encoded and uploaded.
+pub(crate) struct Output<'a> {
+    pub(crate) writer: BaseFileWriter,
+    pub(crate) upload: Upload,
+    pub(crate) uploads: &'a mut Uploads,
+    pub(crate) signals: &'a Signals,
 }
 
 impl Output<'_> {
-    async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+    pub(crate) async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         for bytes in self.writer.write(batch)?.into_iter().filter(|bytes| !bytes.is_empty()) {
             self.signals.throttle_io(bytes.len() as u64).await;
             self.upload.write(bytes).await;
@@ -249,12 +265,13 @@ impl Output<'_> {
         self.uploads.check()
     }
 
-    async fn finish(mut self) -> Result<()> {
-        for bytes in self.writer.finish()?.0 {
+    /// Returns the size of the file, and of its kept deletes.
+    pub(crate) async fn finish(mut self) -> Result<(u64, Option<KeptDeletes>)> {
+        let (last, deletes) = self.writer.finish()?;
+        for bytes in last {
             self.signals.throttle_io(bytes.len() as u64).await;
             self.upload.write(bytes).await;
         }
-        self.upload.finish().await;
-        Ok(())
+        Ok((self.upload.finish().await, deletes))
     }
 }

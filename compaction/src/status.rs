@@ -298,9 +298,13 @@ impl Status {
             ],
         );
         advise(
-            view.buckets().is_some() && view.slices().any(|(_, _, slice)| slice.bytes() >= LARGE_GROUP_BYTES),
-            "a file group has over 4 GiB, which each rewrite reads. Copy the rows to a table with a \
-             greater hoodie.bucket.index.num.buckets".into(),
+            view.buckets().is_some()
+                && view.slices().any(|(_, _, slice)| slice.bytes() >= LARGE_GROUP_BYTES),
+            message![
+                "a file group has over 4 GiB, which each rewrite reads. Give the table more \
+                 buckets with ",
+                Term::Alter
+            ],
         );
         if let Some(skew) = &self.bucket_skew {
             advise(

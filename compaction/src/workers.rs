@@ -28,28 +28,49 @@ pub(crate) async fn run(
     tasks: usize,
     lent: Option<Handle>,
 ) -> Result<Written> {
+    let rewriter = Arc::new(rewriter);
+    let write = move |job: Job| {
+        let rewriter = rewriter.clone();
+        async move {
+            match (job.number, rewriter.write(job).await) {
+                (_, Err(error)) if error.kind() != ErrorKind::Corrupt => Err(error),
+                file_or_damage => Ok(file_or_damage),
+            }
+        }
+    };
+    let mut written = Written::default();
+    for (number, outcome) in run_all(jobs.into_iter().map(write), tasks, lent).await? {
+        match outcome {
+            Ok(file) => drop(written.files.insert(number, file)),
+            Err(damage) => written.damage = written.damage.or(Some(damage)),
+        }
+    }
+    Ok(written)
+}
+
+/// Runs `tasks` jobs at a time, and returns their results in the order of the jobs. After a
+/// failure, no more jobs are started. Dropping the future cancels all of them.
+pub(crate) async fn run_all<T: Send + 'static>(
+    jobs: impl ExactSizeIterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
+    tasks: usize,
+    lent: Option<Handle>,
+) -> Result<Vec<T>> {
     let count = tasks.min(jobs.len()).max(1);
     let threads = Threads::start_with(lent, count, "weir-service", lower_priority)?;
-    let (rewriter, mut jobs, mut running) = (Arc::new(rewriter), jobs.into_iter(), JoinSet::new());
-    let (mut written, mut outcome) = (Written::default(), Ok(()));
+    let (mut jobs, mut running) = (jobs.enumerate(), JoinSet::new());
+    let (mut results, mut outcome) = (BTreeMap::new(), Ok(()));
     loop {
-        for job in jobs.by_ref().take(if outcome.is_ok() { tasks - running.len() } else { 0 }) {
-            let rewriter = rewriter.clone();
-            running.spawn_on(
-                async move { Ok((job.number, rewriter.write(job).await?)) },
-                threads.handle(),
-            );
+        for (at, job) in jobs.by_ref().take(if outcome.is_ok() { tasks - running.len() } else { 0 })
+        {
+            running.spawn_on(async move { Ok((at, job.await?)) }, threads.handle());
         }
         let Some(ended) = running.join_next().await else { break };
         match ended.map_err(Error::internal).flatten() {
-            Ok((number, file)) => drop(written.files.insert(number, file)),
-            Err(error) if error.kind() == ErrorKind::Corrupt => {
-                written.damage.get_or_insert(error);
-            }
+            Ok((at, result)) => drop(results.insert(at, result)),
             Err(error) => outcome = outcome.and(Err(error)),
         }
     }
-    outcome.map(|()| written)
+    outcome.map(|()| results.into_values().collect())
 }
 
 /// Lowers the calling thread's priority, so that write tasks get the cores first. Only Linux has

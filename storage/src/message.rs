@@ -50,6 +50,8 @@ pub enum Term {
     RepairDryRun(String),
     /// Adopting a table that Java Hudi wrote.
     Adopt,
+    /// Changing a table's columns, key or bucket count.
+    Alter,
     /// Listing the timeline.
     Timeline,
     /// The list of all options.
@@ -89,6 +91,7 @@ impl fmt::Display for Term {
             Self::Repair => "`MaintenanceBuilder::repair`",
             Self::RepairDryRun(_) => "`MaintenanceBuilder::repair_dry_run`",
             Self::Adopt => "`MaintenanceBuilder::adopt`",
+            Self::Alter => "`MaintenanceBuilder::alter`",
             Self::Timeline => "`MaintenanceBuilder::timeline`",
             Self::OptionList => "`options::reference_page`",
         })

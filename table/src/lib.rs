@@ -3,6 +3,7 @@
 //!
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
 
+mod alter;
 mod base_file;
 mod budget;
 mod changes;
@@ -17,6 +18,7 @@ pub mod options;
 mod parquet_file;
 mod read;
 mod region;
+mod retype;
 mod scan;
 mod schema;
 mod size;
@@ -26,6 +28,10 @@ pub mod terms;
 mod time_zone;
 mod varint;
 
+pub use alter::mapping::{RowCounts, RowMapping};
+pub use alter::placement::{Placement, Target, Targets};
+pub use alter::plan::{AlterPlan, Extent, Shuffle};
+pub use alter::request::AlterRequest;
 pub use base_file::{BaseFileSize, BaseFileWriter};
 pub use budget::{Account, FixedPool, MemoryPool, Reservation};
 pub use changes::{GROUP, KEY, KIND, Kind, Layout, PAYLOAD, Run, with_column};
@@ -56,12 +62,13 @@ pub use parquet_file::row_group::{EncodedRows, RowGroup};
 pub use parquet_file::writer::ParquetWriter;
 pub use read::history::KeyHistory;
 pub use read::{KeyRange, SliceReader};
+pub use retype::is_lossless;
 pub use scan::follow::{Change, Changes};
 pub use scan::rows::{Rows, Scan};
 pub use scan::table::{Table, TableBuilder};
 pub use schema::{
     COMMIT_TIME, DELETE_FLAG, META_COLUMNS, RECORD_KEY, SEQNO, TableSchema, Widened,
-    first_incompatible, type_name, typed_part, widen,
+    first_incompatible, parse_type, type_name, typed_part, widen,
 };
 pub use size::{batch_bytes, compact};
 pub use stamp::{Stamp, repeat_text};

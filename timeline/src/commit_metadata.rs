@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use weir_storage::Result;
 
-use crate::{FileId, InstantTime, from_versioned, to_versioned};
+use crate::{Alteration, FileId, InstantTime, from_versioned, to_versioned};
 
 const NOTE_KEY: &str = "weir";
 const SCHEMA_KEY: &str = "schema";
@@ -85,6 +85,9 @@ pub struct CommitNote {
     /// The size of each base file's kept deletes, by path. Files without any are left out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub kept_deletes: BTreeMap<String, KeptDeletes>,
+    /// Set if the commit alters the table. It then lists the groups that it replaces itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alteration: Option<Alteration>,
 }
 
 impl CommitNote {
@@ -155,6 +158,10 @@ impl CommitMetadata {
     /// Whether the commit overwrites partitions or the whole table.
     pub fn is_overwrite(&self) -> bool {
         self.operation_type.starts_with("INSERT_OVERWRITE")
+    }
+
+    pub(crate) fn is_alteration(&self) -> bool {
+        self.is_overwrite() && matches!(self.note(""), Ok(Some(note)) if note.alteration.is_some())
     }
 
     pub(crate) fn is_replace(&self) -> bool {

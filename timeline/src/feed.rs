@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
-use weir_storage::{Result, Storage, fail};
+use weir_storage::{Error, Result, Storage, Term, error, fail};
 
 use crate::history::History;
 use crate::{
     Action, CommitMetadata, DataFileName, FileId, FileSlice, FileSystemView, Instant, InstantTime,
-    LiveFile, Scope, State, Timeline, commit_file, file_path,
+    LiveFile, RowEffect, Scope, State, Timeline, commit_file, file_path,
 };
 
 /// Finds the commits that have completed since the last poll.
@@ -25,16 +25,16 @@ pub struct CommitFeed {
 }
 
 impl CommitFeed {
-    /// Starts with the commits completed after `cursor`. `view` must be up to date.
-    pub fn new(storage: Storage, cursor: InstantTime, view: &FileSystemView) -> Self {
+    /// Starts with the commits completed after `cursor`. `view` must be up to date. Fails
+    /// if one of them has altered the columns or the key.
+    pub fn new(storage: Storage, cursor: InstantTime, view: &FileSystemView) -> Result<Self> {
+        if let Some(completed) = view.last_reshaping().filter(|completed| *completed > cursor) {
+            return Err(reshaped(&storage, completed));
+        }
         let first_active = view.commits().keys().next().copied();
         let oldest_open = first_active.filter(|_| !view.has_archived_after(cursor));
-        Self {
-            storage,
-            cursor,
-            oldest_open,
-            known_commit: view.commits().keys().next_back().copied(),
-        }
+        let known_commit = view.commits().keys().next_back().copied();
+        Ok(Self { storage, cursor, oldest_open, known_commit })
     }
 
     /// Fails unless `timeline` belongs to the same table as the previous one.
@@ -85,6 +85,19 @@ impl CommitFeed {
     }
 }
 
+fn reshaped(storage: &Storage, completed: InstantTime) -> Error {
+    let table = storage.location();
+    error!(
+        Conflict,
+        [
+            "the columns or the key of {table} were altered by the commit completed at {completed}, \
+             so its changes cannot be followed across that. Begin again with \
+             read.start-commit=earliest, or go on with the new columns by giving that time as ",
+            Term::Since
+        ]
+    )
+}
+
 /// What a commit has done to one file group.
 #[derive(Clone, Debug, Default)]
 pub struct GroupChange {
@@ -117,14 +130,20 @@ impl CommitReader {
     }
 
     /// Returns a commit's schema and its changes, with the replaced groups first. A table service
-    /// changes nothing.
+    /// changes nothing. Fails if the commit has altered the columns or the key.
     pub async fn read(&mut self, commit: &Instant) -> Result<(Option<String>, Vec<GroupChange>)> {
         let metadata = self.metadata(commit).await?;
         if metadata.is_service() {
             return Ok((None, Vec::new()));
         }
         let (instant, completed) = (commit.time, commit.completed().unwrap_or(commit.time));
-        let is_sorted = metadata.note("a commit")?.is_some_and(|note| note.says_sorted());
+        let (note, schema) = (metadata.note("a commit")?, metadata.schema().map(str::to_owned));
+        match note.as_ref().and_then(|note| Some(note.alteration.as_ref()?.rows)) {
+            Some(RowEffect::Kept) => return Ok((schema, Vec::new())),
+            Some(RowEffect::Reshaped) => return Err(reshaped(&self.storage, completed)),
+            Some(RowEffect::Changed) | None => {}
+        }
+        let is_sorted = note.is_some_and(|note| note.says_sorted());
         let mut groups = BTreeMap::<_, GroupChange>::new();
         for stat in metadata.files() {
             let Some(name) = DataFileName::parse(&stat.path) else {
@@ -154,7 +173,7 @@ impl CommitReader {
         }
         let mut changes = self.replaced_groups(commit, &metadata).await?;
         changes.extend(groups.into_values());
-        Ok((metadata.schema().map(str::to_owned), changes))
+        Ok((schema, changes))
     }
 
     async fn replaced_groups(

@@ -17,6 +17,11 @@ const HEARTBEAT_FOLDER: &str = ".hoodie/.heartbeat";
 /// How long an owner counts as alive after its last heartbeat.
 const OWNER_LIFETIME: Duration = Duration::from_secs(30);
 
+/// How long a process that can wait watches an owner's heartbeat, counted from the last one. An
+/// owner renews it three times as often.
+const OWNER_SILENCE: Duration = Duration::from_secs(15);
+const OWNER_POLL: Duration = Duration::from_millis(250);
+
 /// How long Hudi's heartbeat protects a pending instant, by its defaults.
 pub(crate) const HEARTBEAT_LIFETIME: Duration = Duration::from_secs(120);
 
@@ -94,6 +99,48 @@ pub(crate) async fn check_vacant(
                 " to replace it"
             ]
         );
+    }
+    Ok(())
+}
+
+/// Fails if the owner has prepared checkpoints, or renews its heartbeat before that has been silent
+/// for [`OWNER_SILENCE`].
+pub(crate) async fn wait_until_idle(
+    storage: &Storage,
+    clock: &dyn Clock,
+    log_state: &LogState,
+) -> Result<()> {
+    let Some(owner) = &log_state.owner else { return Ok(()) };
+    let (table, job, path) = (storage.location(), &owner.job, owner_path(owner));
+    if log_state.open.iter().any(|open| open.is_prepared) {
+        fail!(
+            Owned,
+            [
+                "{table} belongs to the job `{job}`, which has prepared checkpoints. Let that job \
+                 commit them and stop it, or ",
+                Term::TakeOver,
+                " to drop them"
+            ]
+        );
+    }
+    let Some(first) = read(storage, &path).await?.filter(|_| !log_state.is_released) else {
+        return Ok(());
+    };
+    let wait = OWNER_SILENCE.saturating_sub(first.age(clock));
+    if !wait.is_zero() {
+        tracing::info!(
+            "waiting up to {} s to see whether the job `{job}` is alive",
+            wait.as_secs()
+        );
+    }
+    let deadline = tokio::time::Instant::now() + wait;
+    while tokio::time::Instant::now() < deadline {
+        tokio::time::sleep(OWNER_POLL).await;
+        match read(storage, &path).await? {
+            None => break,
+            Some(last) if last.unix_seconds == first.unix_seconds => {}
+            Some(_) => fail!(Owned, "the job `{job}` is writing {table}. Stop it first"),
+        }
     }
     Ok(())
 }

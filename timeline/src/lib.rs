@@ -4,6 +4,7 @@
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
 
 mod adoption;
+mod alteration;
 mod archival;
 mod attempt;
 mod avro;
@@ -33,6 +34,7 @@ mod upsert_guard;
 mod versioned;
 mod view;
 
+pub use alteration::{Alteration, RowEffect};
 pub use archival::ArchivalBlocker;
 pub use attempt::{Attempt, LEASE_RENEWAL, Runner};
 pub use commit_metadata::{CommitMetadata, CommitNote, KeptDeletes, Positions, WriteStat};

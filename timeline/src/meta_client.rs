@@ -40,6 +40,8 @@ pub struct MetaClient {
     pub(crate) context: TableContext,
     pub(crate) log: DecisionLog,
     pub(crate) properties: Properties,
+    /// Whether the stored properties differ from `properties`, because they lack an alteration.
+    has_stale_properties: bool,
     /// Whether the table exists. A writer creates it only for its first write, so that a run that
     /// fails earlier leaves no table behind.
     pub(crate) is_created: bool,
@@ -71,6 +73,7 @@ impl MetaClient {
             log: DecisionLog::load(&context.storage).await?,
             context,
             properties,
+            has_stale_properties: false,
             is_created: view.is_some(),
             timeline: Timeline::default(),
             view: view.unwrap_or_default(),
@@ -125,11 +128,13 @@ impl MetaClient {
         let storage = &self.context.storage;
         let properties = OptionFuture::from(self.is_created.then(|| Properties::load(storage)));
         let (properties, timeline) = join(properties, Timeline::load(storage)).await;
-        if let Some(properties) = properties {
-            self.properties = properties?.ok_or_else(|| table_replaced(storage))?;
-        }
+        let stored = properties.map(|it| it?.ok_or_else(|| table_replaced(storage))).transpose()?;
         self.timeline = timeline?;
         self.view.update(storage, &mut self.timeline).await?;
+        if let Some(stored) = stored {
+            self.properties = self.view.properties(stored.clone())?;
+            self.has_stale_properties = self.properties != stored;
+        }
         self.latest_time = self.latest_time.max(self.timeline.latest_time());
         self.dated = misdated::check(storage, (&self.timeline, &self.view), &self.dated).await?;
         Ok(())
@@ -161,10 +166,16 @@ impl MetaClient {
             }
         }
         self.log.unfinished = None;
-        match self.lost_commit().await? {
-            Some(path) => fail!(Corrupt, [lost_commit_message(&self.storage().absolute(&path))]),
-            None => Ok(()),
+        if let Some(path) = self.lost_commit().await? {
+            fail!(Corrupt, [lost_commit_message(&self.storage().absolute(&path))]);
         }
+        // If there is a later decision, the view may be the one that is behind. Whoever made that
+        // decision has settled the table first.
+        if self.has_stale_properties && self.log.if_changed().await?.is_none() {
+            self.properties.replace(self.storage()).await?;
+            self.has_stale_properties = false;
+        }
+        Ok(())
     }
 
     /// Finds a commit whose completed file has been lost, and returns the path of its inflight

@@ -146,7 +146,8 @@ impl Properties {
         self.0.insert(key.to_owned(), value.to_string());
     }
 
-    pub(crate) fn remove(&mut self, key: &str) {
+    /// Removes a key.
+    pub fn remove(&mut self, key: &str) {
         self.0.remove(key);
     }
 

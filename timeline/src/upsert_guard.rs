@@ -25,6 +25,15 @@ fn guard_option(properties: &Properties) -> Option<&'static str> {
     }
 }
 
+impl Properties {
+    /// Removes the guard, for a table that gets another index.
+    pub fn remove_upsert_guard(&mut self) {
+        if let Some(option) = guard_option(self).filter(|option| self.get(option) == Some(REMEDY)) {
+            self.remove(option);
+        }
+    }
+}
+
 impl MetaClient {
     /// The properties with the guard added, or `None` if they already have it or do not need it.
     pub(crate) fn guarded_properties(&self) -> Option<Properties> {

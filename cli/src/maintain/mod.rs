@@ -1,6 +1,7 @@
-//! The commands that look after a table. All are safe beside a writer, and beside each other.
+//! The commands that look after a table. All but `adopt` and `alter` can run beside a writer.
 
 pub(crate) mod adopt;
+pub(crate) mod alter;
 pub(crate) mod clean;
 pub(crate) mod cluster;
 pub(crate) mod compact;
@@ -25,7 +26,7 @@ use crate::signal::Stop;
 /// The name of the plan that is running.
 static RUNNING_PLAN: Mutex<String> = Mutex::new(String::new());
 
-/// The progress bar of the check that is running.
+/// The progress bar of the check or the alteration that is running.
 static CHECK_BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// Displays [`RUNNING_PLAN`] as it is at that moment.
@@ -72,7 +73,12 @@ fn show(event: Event<'_>) {
             };
             *CHECK_BAR.lock() = Some(progress_bar(Some(bytes)).with_message(label));
         }
-        Event::Checked(bytes) => CHECK_BAR.lock().iter().for_each(|bar| bar.inc(bytes)),
+        Event::RewriteStarted(bytes) => {
+            *CHECK_BAR.lock() = Some(progress_bar(Some(bytes)).with_message("rewriting"));
+        }
+        Event::Checked(bytes) | Event::Rewritten(bytes) => {
+            CHECK_BAR.lock().iter().for_each(|bar| bar.inc(bytes))
+        }
         _ => {}
     }
 }

@@ -40,6 +40,7 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
         Term::Verify => "`weir verify`",
         Term::Repair => "`weir repair`",
         Term::Adopt => "`weir adopt`",
+        Term::Alter => "`weir alter`",
         Term::Timeline => "`weir timeline`",
         Term::OptionList => "`weir options`",
         Term::Compact => "`weir compact`",

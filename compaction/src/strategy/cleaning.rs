@@ -23,7 +23,9 @@ pub(crate) fn files<'a>(
         savepoints.iter().any(|it| *it != old.by && (old.file.instant..old.at).contains(it))
     };
     // A write that is under way may be reading the files that were live when it began.
-    let oldest_write = meta_client.timeline().pending().find(|it| it.action == Action::DeltaCommit);
+    let reads_files =
+        |it: &&Instant| matches!(it.action, Action::DeltaCommit | Action::ReplaceCommit);
+    let oldest_write = meta_client.timeline().pending().find(reads_files);
     let is_read = |old: &OldFile| oldest_write.is_some_and(|write| write.time < old.at);
     let mut files = Vec::new();
     for (partition, id, old_files) in view.old_files() {

@@ -14,8 +14,11 @@ const TYPE: &str = "hoodie.table.type";
 pub(crate) const KEY: &str = "hoodie.table.recordkey.fields";
 const PARTITION: &str = "hoodie.table.partition.fields";
 const ORDERING: &str = "hoodie.table.ordering.fields";
+const ORDERING_TWINS: [&str; 2] =
+    ["hoodie.table.precombine.field", "hoodie.datasource.write.precombine.field"];
 const MERGE_MODE: &str = "hoodie.record.merge.mode";
 const GENERATOR: &str = "hoodie.table.keygenerator.type";
+const GENERATOR_CLASS: &str = "hoodie.table.keygenerator.class";
 const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
 const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
 const WRITE_PARTITION: &str = "hoodie.datasource.write.partitionpath.field";
@@ -68,10 +71,7 @@ impl TableConfig {
         let mut properties = Properties::new_table(&self.name, self.database.as_deref());
         properties.set(TYPE, self.table_type.name());
         properties.set(CREATE_SCHEMA, schema.avro());
-        properties.set(
-            MERGE_MODE,
-            if self.ordering.is_empty() { "COMMIT_TIME_ORDERING" } else { "EVENT_TIME_ORDERING" },
-        );
+        properties.set(MERGE_MODE, self.merge_mode());
         properties.set(HIVE_STYLE, self.style.is_hive);
         properties.set(URL_ENCODE, self.style.is_url_encoded);
         properties.set("hoodie.datasource.write.drop.partition.columns", false);
@@ -95,6 +95,44 @@ impl TableConfig {
             properties.set(TIME_ZONE, self.zone);
         }
         properties
+    }
+
+    /// Changes the `properties` of a table that had the configuration `old` to this one.
+    pub(super) fn record_changes(&self, old: &Self, properties: &mut Properties) {
+        if self == old {
+            return;
+        }
+        // Java Hudi records some columns twice.
+        let twins = [
+            (&old.key, &self.key, KEY, &[][..]),
+            (&old.ordering, &self.ordering, ORDERING, &ORDERING_TWINS[..]),
+            (&old.partition, &self.partition, PARTITION, &[WRITE_PARTITION][..]),
+        ];
+        for (_, names, key, twins) in twins.into_iter().filter(|it| it.0 != it.1) {
+            let stored = twins.iter().filter(|twin| properties.get(twin).is_some());
+            for key in stored.chain([&key]).collect::<Vec<_>>() {
+                properties.set(key, names.join(","));
+            }
+        }
+        if !old.is_keyed() && self.is_keyed() {
+            properties.set(MERGE_MODE, self.merge_mode());
+        }
+        if old.key.len() != self.key.len() {
+            properties.set(GENERATOR, plain_generator(&self.key, &self.partition));
+            properties.remove(GENERATOR_CLASS);
+            properties.remove(KEY_IS_NAMED);
+        }
+        if !self.derived.is_empty() {
+            properties.set(PARTITION_BY, self.partition_terms().join(","));
+        }
+        if old.buckets.is_none() && self.buckets.is_some() {
+            properties.remove_upsert_guard();
+        }
+        self.record_index(properties);
+    }
+
+    fn merge_mode(&self) -> &'static str {
+        if self.ordering.is_empty() { "COMMIT_TIME_ORDERING" } else { "EVENT_TIME_ORDERING" }
     }
 
     /// Reads the configuration of a table that any engine created. It is enough to read and merge
@@ -260,7 +298,7 @@ fn plain_generator(key: &[String], partition: &[String]) -> &'static str {
 /// The type of the table's key generator. A stored class overrides the stored type, and an unknown
 /// class is returned unchanged.
 fn generator(properties: &Properties) -> Option<&str> {
-    let Some(class) = properties.get("hoodie.table.keygenerator.class") else {
+    let Some(class) = properties.get(GENERATOR_CLASS) else {
         return properties.get(GENERATOR);
     };
     let name = class
@@ -306,6 +344,13 @@ fn date_format(properties: &Properties, schema: &Schema, column: &str) -> Result
             Unsupported,
             "the table's key generator formats `{column}` in a way that weir does not support. weir formats only date and timestamp columns, in UTC. Use Java Hudi"
         )
+    })
+}
+
+/// Whether the table's key generator uses the values of its key and partition fields as they are.
+pub(crate) fn has_plain_generator(properties: &Properties) -> bool {
+    generator(properties).is_none_or(|generator| {
+        matches!(generator.trim_end_matches("_AVRO"), "SIMPLE" | "COMPLEX" | "NON_PARTITION")
     })
 }
 

@@ -32,6 +32,14 @@ impl StoredTable {
         check_ordering(schema.arrow(), config.log_ordering())?;
         Ok(Some(Self { config, schema }))
     }
+
+    /// Changes the `properties` of the table `before` to those of this one.
+    pub(crate) fn record_alteration(&self, before: &Self, properties: &mut Properties) {
+        self.config.record_changes(&before.config, properties);
+        if self.schema.arrow() != before.schema.arrow() {
+            properties.set(properties::CREATE_SCHEMA, self.schema.avro());
+        }
+    }
 }
 
 /// The schema of the newest commit, or the one that the table was created with.

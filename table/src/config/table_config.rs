@@ -333,10 +333,15 @@ impl TableConfig {
         ];
         let faults = given_and_stored.into_iter().filter_map(|(option, given, stored)| {
             let given = given.filter(|given| *given != stored)?;
+            let remedy = if option == terms::KEY || option == terms::BUCKETS {
+                message!["change the table with ", Term::Alter]
+            } else {
+                message!["write to a new table"]
+            };
             Some(message![
                 option,
-                " is {given}, but the table has {stored}. Leave it out, or write to a new \
-                 table"
+                " is {given}, but the table has {stored}. Leave it out, or ",
+                remedy
             ])
         });
         match faults.collect::<Vec<_>>() {

@@ -97,6 +97,7 @@ fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Resul
         (None, None | Some("latest" | "earliest")) => latest,
         (None, Some(instant)) => table.instant(instant)?.previous().unwrap_or_default(),
     };
+    let feed = CommitFeed::new(storage.clone(), cursor, view)?;
     let whole_group = |(partition, _, slice): weir_timeline::Slice<'_>| GroupChange {
         partition: partition.to_owned(),
         written: slice.clone(),
@@ -119,12 +120,7 @@ fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Resul
         sender,
     };
     let pause = table.settings.check_interval.0;
-    tasks.spawn(find_commits(
-        CommitFeed::new(storage.clone(), cursor, view),
-        pause,
-        pending,
-        found,
-    ));
+    tasks.spawn(find_commits(feed, pause, pending, found));
     tasks.spawn(async move {
         if let Err(error) = follower.run(snapshot.map(|groups| (groups, latest)), commits).await {
             // The stream may have been dropped, and then nobody needs the error.

@@ -72,6 +72,7 @@ impl TableBuilder {
                 ]
             );
         }
+        let properties = view.properties(properties)?;
         check_features(&storage, &properties, &view, Access::Read)?;
         let schema = stored_schema(&storage, &properties, &view)?.ok_or_else(|| {
             error!(NotFound, "{} has no commit yet, and so no columns", storage.location())

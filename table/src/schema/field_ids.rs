@@ -5,7 +5,7 @@
 //! changed or used again. Each commit stores the list, since the schema alone does not tell in which
 //! order nested fields were added.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 
 /// The id that stands for the parent of a top-level column.
 const ROOT: usize = 0;
+
+/// The name of a field that was dropped. No field has it, so the id is never used again.
+const RETIRED: &str = "";
 
 /// The ids that a table has given out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,7 +30,26 @@ impl FieldIds {
     /// Gives an id to each field that has none. Returns the fields with their ids as metadata.
     pub(super) fn assign(&mut self, fields: &Fields) -> Fields {
         let known = self.fields.iter().cloned().zip(1..).collect();
-        Assigner { ids: self, known }.children(ROOT, fields)
+        Assigner { ids: self, known, used: HashSet::new() }.children(ROOT, fields)
+    }
+
+    /// Gives each of the table's columns its `new_name`, and retires those that have none.
+    pub(super) fn rename_columns(&mut self, new_name: impl Fn(&str) -> Option<String>) {
+        let is_column = |it: &&mut (usize, String)| it.0 == ROOT && !super::is_meta(&it.1);
+        for (_, name) in self.fields.iter_mut().filter(is_column) {
+            *name = new_name(name).unwrap_or_else(|| RETIRED.to_owned());
+        }
+    }
+
+    /// Retires every id that none of `fields` has, at any depth.
+    pub(super) fn retire_all_but(&mut self, fields: &Fields) {
+        let known = self.fields.iter().cloned().zip(1..).collect();
+        let mut assigner = Assigner { ids: self, known, used: HashSet::new() };
+        assigner.children(ROOT, fields);
+        let used = assigner.used;
+        for ((_, name), _) in self.fields.iter_mut().zip(1..).filter(|(_, id)| !used.contains(id)) {
+            RETIRED.clone_into(name);
+        }
     }
 
     /// Whether this list begins with all the fields of `earlier`.
@@ -39,6 +61,8 @@ impl FieldIds {
 struct Assigner<'a> {
     ids: &'a mut FieldIds,
     known: HashMap<(usize, String), usize>,
+    /// The ids of the fields that it has seen.
+    used: HashSet<usize>,
 }
 
 impl Assigner<'_> {
@@ -52,6 +76,7 @@ impl Assigner<'_> {
             self.ids.fields.push(key);
             self.ids.fields.len()
         });
+        self.used.insert(id);
         let data_type = match field.data_type() {
             DataType::List(element) => DataType::List(self.field(id, element)),
             // The group that holds a map's key and value has no id of its own.

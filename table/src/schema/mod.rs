@@ -1,10 +1,12 @@
 //! A table's columns, in the forms that Arrow, Avro and Parquet each need.
 
+mod altered;
 mod field_ids;
 mod from_avro;
 mod stored_types;
 mod to_avro;
 mod to_parquet;
+mod type_text;
 mod untyped;
 mod widen;
 
@@ -18,7 +20,9 @@ use weir_timeline::{CommitMetadata, from_versioned, to_versioned};
 use self::field_ids::FieldIds;
 use self::widen::Reach;
 
+pub(crate) use stored_types::stored_type_of;
 pub(crate) use to_parquet::{decimal_bytes, parquet_type};
+pub use type_text::parse_type;
 pub use untyped::typed_part;
 pub use widen::{Widened, first_incompatible, widen};
 

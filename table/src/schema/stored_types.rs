@@ -18,6 +18,11 @@ pub(super) fn stored_fields(given: &Fields) -> Result<Fields> {
     fields(&typed_fields(given), "", 0, &mut columns)
 }
 
+/// The type under which the column `name` of the `given` type is stored.
+pub(crate) fn stored_type_of(name: &str, given: &DataType) -> Result<DataType> {
+    stored_type(given, name, 0, &mut 0)
+}
+
 fn fields(given: &Fields, parent: &str, depth: usize, columns: &mut usize) -> Result<Fields> {
     if given.is_empty() {
         fail!(InvalidInput, "the schema has no column of a known type. Give it one");

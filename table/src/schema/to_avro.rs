@@ -1,6 +1,6 @@
 //! The Avro schema of stored types, named as Spark names it.
 
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use serde_json::{Value, json};
 
 use super::{decimal_bytes, map_value};
@@ -44,6 +44,17 @@ pub(super) fn bare_type(data_type: &DataType, name: &str, namespace: &str) -> Va
         DataType::Utf8 => json!("string"),
         DataType::Binary => json!("bytes"),
         DataType::Date32 => logical("int", "date"),
+        // Only tables from other engines have these three.
+        DataType::Timestamp(TimeUnit::Millisecond, Some(_)) => logical("long", "timestamp-millis"),
+        DataType::Timestamp(TimeUnit::Millisecond, None) => {
+            logical("long", "local-timestamp-millis")
+        }
+        DataType::FixedSizeBinary(size) => json!({
+            "type": "fixed",
+            "name": "fixed",
+            "namespace": format!("{namespace}.{name}"),
+            "size": size,
+        }),
         DataType::Timestamp(_, Some(_)) => logical("long", "timestamp-micros"),
         DataType::Timestamp(_, None) => logical("long", "local-timestamp-micros"),
         DataType::Decimal128(precision, scale) => json!({

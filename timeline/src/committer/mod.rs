@@ -5,6 +5,7 @@
 //! file. After an error the outcome may be unknown, so the committer must be dropped. The next one
 //! finishes what the decision log says.
 
+mod altering;
 mod recovery;
 
 use futures::future::join;
@@ -39,19 +40,26 @@ pub struct Claim {
     settings: CommitterSettings,
     owner: Owner,
     predecessor: Option<Owner>,
+    /// Whether the predecessor has been found dead, although its heartbeat may not have expired.
+    is_predecessor_gone: bool,
     table: Option<Uuid>,
     retention: Retention,
 }
 
 impl Claim {
-    /// Reads the decision log, and writes nothing.
+    /// Reads the decision log. It writes nothing, except to finish an alteration that is decided,
+    /// so that the caller goes on to read the altered table.
     pub async fn new(settings: CommitterSettings) -> Result<Self> {
         let TableContext { storage, clock, ids } = &settings.context;
         let started = InstantTime::at(clock.now(), Zone::Utc);
         let owner = Owner { job: settings.job.clone(), run: new_uuid(&**ids), started };
-        let LogState { owner: predecessor, table, retention, .. } =
-            DecisionLog::load(storage).await?.log_state().clone();
-        Ok(Self { settings, owner, predecessor, table, retention })
+        let log = DecisionLog::load(storage).await?;
+        if matches!(&log.unfinished, Some(Decision::Commit { metadata, .. }) if metadata.is_alteration())
+        {
+            MetaClient::open(settings.context.clone()).await?.catch_up().await?;
+        }
+        let LogState { owner: predecessor, table, retention, .. } = log.log_state().clone();
+        Ok(Self { settings, owner, predecessor, is_predecessor_gone: false, table, retention })
     }
 
     /// Fails if `given` sets a limit that the table's clean policy ignores, since files would then
@@ -255,9 +263,19 @@ impl Committer {
     /// Commits an instant. The caller must have just refreshed, and checked the commit against the
     /// table.
     pub async fn commit(&mut self, commit: &PreparedCommit) -> Result<()> {
+        self.commit_if(commit, |_| Ok(())).await
+    }
+
+    /// Commits an instant, if `check` accepts the table as it is just before.
+    async fn commit_if(
+        &mut self,
+        commit: &PreparedCommit,
+        check: impl Fn(&FileSystemView) -> Result<()>,
+    ) -> Result<()> {
         let instant = commit.instant;
         let adds_logs = commit.metadata.files().any(|file| is_log(&file.path));
         loop {
+            check(self.view())?;
             let has_logs = adds_logs || self.view().totals().log_bytes > 0;
             if let Some(guarded) = self.meta_client.guarded_properties().filter(|_| has_logs) {
                 self.set_properties(guarded).await?;
@@ -356,6 +374,9 @@ impl Committer {
 
 /// Lists the file groups that an overwrite replaces: all, or those of the written partitions.
 fn replace_overwritten(metadata: &mut CommitMetadata, view: &FileSystemView) {
+    if metadata.is_alteration() {
+        return;
+    }
     metadata.partition_to_replace_file_ids.clear();
     match metadata.operation_type.as_str() {
         "INSERT_OVERWRITE_TABLE" => {

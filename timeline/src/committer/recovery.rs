@@ -19,12 +19,13 @@ impl Committer {
     /// `properties` and `view` are as last read from the table. For a table that does not exist
     /// yet, `view` is `None`.
     pub async fn take_over(
-        Claim { settings, owner, predecessor, table, .. }: Claim,
+        Claim { settings, owner, predecessor, is_predecessor_gone, table, .. }: Claim,
         properties: Properties,
         view: Option<FileSystemView>,
     ) -> Result<Self> {
         let CommitterSettings { context, take_over, .. } = settings;
         let TableContext { storage, clock, ids } = context.clone();
+        let last_alteration = view.as_ref().and_then(FileSystemView::last_alteration);
         let meta_client = MetaClient::resume(context, properties, view).await?;
         if table.is_some() && meta_client.log_state().table != table {
             return Err(table_replaced(&storage));
@@ -47,7 +48,8 @@ impl Committer {
             {
                 return Err(committer.fenced(&log_state));
             }
-            if !take_over {
+            let is_vacant = is_predecessor_gone && log_state.owner == predecessor;
+            if !take_over && !is_vacant {
                 heartbeat::check_vacant(&storage, &*clock, &log_state, &owner.job).await?;
             }
             if committer.meta_client.unfinished_instant().is_some() {
@@ -68,7 +70,12 @@ impl Committer {
             );
             heartbeat::delete_owner(&storage, &previous).await?;
         }
-        committer.reload().await.map(|()| committer)
+        committer.reload().await?;
+        if committer.view().last_alteration() != last_alteration {
+            committer.release().await?;
+            fail!(Conflict, "{} was altered while this run started. Run again", storage.location());
+        }
+        Ok(committer)
     }
 
     /// Refreshes, and detects whether the previous owner has created the table in the meantime.

@@ -14,9 +14,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Result, error};
 
+use crate::alteration::Alterations;
 use crate::{
     Action, CommitMetadata, CommitNote, DataFileName, FileId, Instant, InstantTime, Positions,
-    commit_file,
+    Properties, RowEffect, commit_file,
 };
 
 pub use slice::{FileSlice, LiveFile, OldFile};
@@ -36,6 +37,8 @@ pub struct FileSystemView {
     has_column_ids: bool,
     totals: Totals,
     archived: Archived,
+    #[serde(default)]
+    altered: Alterations,
     /// The completion time of each commit that is not summarised in `archived`.
     #[serde(skip)]
     commits: BTreeMap<InstantTime, InstantTime>,
@@ -141,6 +144,12 @@ impl FileSystemView {
     ) -> Result<()> {
         let completed = instant.completed().unwrap_or(instant.time);
         let note = metadata.note(name)?;
+        let alteration = note.as_ref().and_then(|note| note.alteration.as_ref());
+        let keeps_rows =
+            metadata.is_service() || alteration.is_some_and(|it| it.rows == RowEffect::Kept);
+        // The history is replayed by requested time, so a compaction can come after an alteration
+        // that completed later. Its field ids and its bucket count are then outdated.
+        let is_outdated = self.altered.last > Some(completed);
         for stat in metadata.files() {
             let Some(file_name) = DataFileName::parse(&stat.path) else {
                 let path = &stat.path;
@@ -156,7 +165,7 @@ impl FileSystemView {
             };
             let is_log = file_name.log_version.is_some();
             self.totals.rows_stored += stat.num_writes + if is_log { stat.num_deletes } else { 0 };
-            if !metadata.is_service() {
+            if !keeps_rows {
                 self.totals.may_have_deleted |= stat.num_deletes > 0;
                 self.totals.rows_changed +=
                     stat.num_inserts + stat.num_update_writes + stat.num_deletes;
@@ -180,12 +189,17 @@ impl FileSystemView {
             self.schema = Some((schema_time, schema.into()));
         }
         self.totals.may_have_deleted |=
-            !metadata.is_service() && !metadata.partition_to_replace_file_ids.is_empty();
-        // The list only grows, so the longest is the newest. Other engines' commits have none.
-        if metadata.field_ids().map(str::len) > self.field_ids().map(str::len) {
+            !keeps_rows && !metadata.partition_to_replace_file_ids.is_empty();
+        // Between alterations the list only grows, so the longest is the newest. Other engines'
+        // commits have none.
+        let has_more_ids = metadata.field_ids().map(str::len) > self.field_ids().map(str::len);
+        if alteration.is_some() || has_more_ids && !is_outdated {
             self.field_ids = metadata.field_ids().map(str::to_owned);
         }
         self.has_column_ids |= metadata.has_column_ids();
+        if let Some(alteration) = alteration {
+            self.altered.add(alteration, completed);
+        }
         if let Some(note) = note {
             for (source, position) in note.positions {
                 if position.is_empty() {
@@ -194,7 +208,7 @@ impl FileSystemView {
                     self.positions.insert(source, position);
                 }
             }
-            self.buckets = note.buckets.or(self.buckets);
+            self.buckets = note.buckets.filter(|_| !is_outdated).or(self.buckets);
             self.named_first = self.named_first.or(note.first_commit);
         }
         self.totals.writes += u64::from(!metadata.is_compaction());
@@ -383,6 +397,22 @@ impl FileSystemView {
 
     pub(crate) fn alters_schema(&self, commit: InstantTime) -> bool {
         self.alterations.contains(&commit)
+    }
+
+    /// When the table's last alteration completed.
+    pub fn last_alteration(&self) -> Option<InstantTime> {
+        self.altered.last
+    }
+
+    /// When the last alteration completed that left earlier files unfit for the table's columns.
+    pub fn last_reshaping(&self) -> Option<InstantTime> {
+        self.altered.last_reshaping
+    }
+
+    /// The table's properties as of this view. The `stored` ones may lack its last alteration, or
+    /// have later ones.
+    pub fn properties(&self, stored: Properties) -> Result<Properties> {
+        self.altered.align(stored)
     }
 
     /// The position of each source.

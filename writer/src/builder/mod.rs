@@ -190,6 +190,7 @@ impl SinkBuilder {
     pub fn maintenance(&self) -> MaintenanceBuilder {
         let mut builder = Maintenance::builder(&self.location);
         builder.environment = self.environment.clone();
+        (builder.runtime, builder.default_job) = (self.resources.runtime.clone(), DEFAULT_JOB);
         self.options.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
 

@@ -58,13 +58,14 @@ impl SinkBuilder {
         };
         let mut timeline = Timeline::load(storage).await?;
         let view = FileSystemView::load(storage, &mut timeline, Scope::default()).await?;
+        let properties = view.properties(properties)?;
         check_timeline(storage, &timeline, &view).await?;
         check_features(storage, &properties, &view, Access::Write)?;
         let name = properties.get("hoodie.table.name").unwrap_or_default();
         let schema = match stored_schema(storage, &properties, &view)? {
             Some(stored) => {
                 let fixed = fixed_columns(&properties)?;
-                self.widened(name, storage, stored, &fixed, &settings)?
+                self.widened(name, storage, &view, stored, &fixed, &settings)?
             }
             None => self.given_schema(name, storage)?,
         };
@@ -114,12 +115,14 @@ impl SinkBuilder {
         &self,
         name: &str,
         storage: &Storage,
+        view: &FileSystemView,
         mut schema: TableSchema,
         fixed: &[String],
         settings: &Settings,
     ) -> Result<TableSchema> {
         let commits = self.restored.iter().flat_map(|handle| &handle.commits);
-        for commit in commits {
+        // A commit from before an alteration must not bring a dropped column back.
+        for commit in commits.filter(|commit| Some(commit.instant) > view.last_alteration()) {
             schema = schema.with_prepared(&commit.metadata, fixed)?;
         }
         if self.schema.is_none() {

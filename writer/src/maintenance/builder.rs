@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use object_store::ObjectStore;
+use tokio::runtime::Handle;
 use weir_storage::{Clock, Ids, Result};
 use weir_table::Access;
 use weir_table::options::{Options, Settings, warn_of_ignored};
@@ -25,6 +26,9 @@ pub struct MaintenanceBuilder {
     options: Options,
     pub(super) take_over: bool,
     pub(crate) environment: Environment,
+    pub(crate) runtime: Option<Handle>,
+    /// The job under whose name an alteration owns the table, unless an option names one.
+    pub(crate) default_job: &'static str,
     pub(super) notify: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
@@ -35,6 +39,8 @@ impl MaintenanceBuilder {
             options: Options::new(),
             take_over: false,
             environment: Environment::default(),
+            runtime: None,
+            default_job: "alter",
             notify: Arc::new(|_| ()),
         }
     }
@@ -64,7 +70,13 @@ impl MaintenanceBuilder {
         self
     }
 
-    /// Tells [`Self::adopt`] that the writer of a recent, unfinished write is dead.
+    /// Reads and writes data files on this runtime, rather than on threads of its own.
+    pub fn compute_runtime(self, runtime: Handle) -> Self {
+        Self { runtime: Some(runtime), ..self }
+    }
+
+    /// Tells [`Self::adopt`] that the writer of a recent, unfinished write is dead. It lets
+    /// [`Self::alter`] replace the job that owns the table, and drop its prepared checkpoints.
     pub fn take_over(self) -> Self {
         Self { take_over: true, ..self }
     }
@@ -90,7 +102,11 @@ impl MaintenanceBuilder {
     pub(super) fn settings(&self, access: Access) -> Result<(Settings, weir_compaction::Settings)> {
         let options = Settings::new(&self.options)?;
         warn_of_ignored(&self.options);
-        let services = weir_compaction::Settings::new(&options, workers(&options).into(), None);
+        let services = weir_compaction::Settings::new(
+            &options,
+            workers(&options).into(),
+            self.runtime.clone(),
+        );
         Ok((options, weir_compaction::Settings { access, ..services }))
     }
 }

@@ -1,6 +1,8 @@
-//! Maintains a table outside a sink: compaction, clustering, cleaning, checks and repairs.
+//! Maintains a table outside a sink: compaction, clustering, cleaning, alteration, checks and
+//! repairs.
 //!
-//! Every operation except adoption is safe to run beside a writer, and beside other maintenance.
+//! Every operation except adoption and alteration can run beside a writer, and beside other
+//! maintenance.
 //!
 //! ```no_run
 //! use weir_writer::maintenance::{CompactRequest, Maintenance};
@@ -16,6 +18,7 @@
 //! ```
 
 mod adopt;
+mod alter;
 mod builder;
 mod clean;
 mod cluster;
@@ -31,6 +34,7 @@ pub use reports::{
     Event, PendingPlan, PlanReport, Repair, TimelineEntry, VerifyReport,
 };
 pub use services::Maintenance;
-pub use weir_compaction::{Outcome, PendingInstant, Size, Skew, Status};
+pub use weir_compaction::{AlterReport, Outcome, PendingInstant, Size, Skew, Status};
+pub use weir_table::AlterRequest;
 pub use weir_table::options::TableType;
 pub use weir_timeline::{InstantTime, KeptDeletes};

@@ -33,6 +33,10 @@ pub enum Event<'a> {
     CheckStarted(Check, u64),
     /// The running check has read this many more bytes.
     Checked(u64),
+    /// An alteration starts to rewrite files with this many bytes in all.
+    RewriteStarted(u64),
+    /// The rewrite has read this many more bytes.
+    Rewritten(u64),
     /// An adoption has passed its checks, and is about to make these changes.
     Adopting(&'a AdoptReport),
 }
@@ -45,7 +49,7 @@ pub enum Check {
     Checksums,
     /// Every current row.
     Rows,
-    /// The keys of a table that is to be adopted.
+    /// The keys of a table that is to be adopted or altered.
     Keys,
 }
 

@@ -1,0 +1,100 @@
+//! Reads file groups as the altered table has them.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use weir_storage::{Error, Result, Storage};
+use weir_table::{
+    AlterPlan, Layout, Merge, Placement, RowCounts, RowMapping, Run, Scratch, Shuffle, SliceReader,
+    Targets,
+};
+use weir_timeline::{FileId, FileSlice, FileSystemView};
+
+/// A stored file group.
+#[derive(Clone)]
+pub(super) struct Group {
+    pub(super) partition: Arc<str>,
+    pub(super) id: FileId,
+    pub(super) slice: FileSlice,
+}
+
+impl Group {
+    /// All groups of a table. Those of one partition are adjacent.
+    pub(super) fn all(view: &FileSystemView) -> Vec<Self> {
+        let group = |(partition, id, slice): weir_timeline::Slice<'_>| Self {
+            partition: partition.into(),
+            id: id.clone(),
+            slice: slice.clone(),
+        };
+        view.slices().map(group).collect()
+    }
+
+    pub(super) fn total_bytes(groups: &[Self]) -> u64 {
+        groups.iter().map(|group| group.slice.bytes()).sum()
+    }
+}
+
+/// What is learnt while groups are read.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) counts: RowCounts,
+    /// The new groups, by the numbers that the rows have. Rows that are not shuffled have none.
+    pub(super) targets: Targets,
+}
+
+#[derive(Clone)]
+pub(super) struct Source {
+    reader: SliceReader,
+    is_keyed: bool,
+    mapping: Arc<RowMapping>,
+    placement: Option<Arc<Placement>>,
+}
+
+impl Source {
+    pub(super) fn new(
+        storage: Storage,
+        plan: &AlterPlan,
+        mapping: RowMapping,
+        scratch: Scratch,
+    ) -> Result<Self> {
+        let mapping = Arc::new(mapping);
+        let placement = (plan.shuffle != Shuffle::None).then(|| Placement::new(&mapping));
+        Ok(Self {
+            reader: SliceReader::new(storage, mapping.input().clone(), scratch, 0),
+            is_keyed: plan.before.config.is_keyed(),
+            placement: placement.transpose()?.map(Arc::new),
+            mapping,
+        })
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        self.mapping.output()
+    }
+
+    /// The altered rows and kept deletes of a group. Unless they are shuffled, they are in the
+    /// order that a base file needs.
+    pub(super) fn read(&self, group: Group, tally: &Arc<Mutex<Tally>>) -> Run<'static> {
+        let (Group { partition, slice, .. }, own, tally) = (group, self.clone(), tally.clone());
+        let (reader, is_keyed) = (self.reader.clone(), self.is_keyed);
+        let open = async move {
+            match slice {
+                FileSlice { base: Some(base), logs, .. } if !is_keyed && logs.is_empty() => {
+                    reader.unmerged(base).await
+                }
+                slice => reader.compact(slice).await.map(Merge::into_run),
+            }
+        };
+        let alter = move |stored| {
+            let Tally { counts, targets } = &mut *tally.lock();
+            let mapped = own.mapping.map(stored?, counts)?;
+            let batches = match &own.placement {
+                Some(placement) => placement.place(&mapped, &partition, targets)?,
+                None => vec![mapped],
+            };
+            let batches = batches.into_iter().filter(|batch| batch.num_rows() > 0);
+            Ok::<_, Error>(stream::iter(batches.map(Ok)))
+        };
+        stream::once(open).try_flatten().map(alter).try_flatten().boxed()
+    }
+}

@@ -1,0 +1,75 @@
+//! Reads one value of any type from the text that a user has given.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, BinaryArray, Float32Array, Float64Array, ListArray, MapArray, StringArray,
+    StructArray, new_empty_array, new_null_array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{cast, concat};
+use arrow::datatypes::DataType;
+use serde_json::Value;
+
+use super::scalar::parse_or_null;
+use crate::TimeZone;
+use crate::schema::map_value;
+
+/// Returns an array of one value, or `None` if the text is no value of this type. Bytes are given
+/// in hex, and a list, a map or a record as JSON.
+pub(crate) fn literal(text: &str, to: &DataType, zone: TimeZone) -> Option<ArrayRef> {
+    use DataType::*;
+    let value: ArrayRef = match to {
+        Struct(_) | List(_) | Map(..) => from_json(&serde_json::from_str(text).ok()?, to, zone)?,
+        Binary | FixedSizeBinary(_) => {
+            cast(&BinaryArray::from_iter_values([from_hex(text)?]), to).ok()?
+        }
+        // As in any input, a fraction is rounded to the nearest float.
+        Float32 if text.contains('.') => Arc::new(Float32Array::from_value(text.parse().ok()?, 1)),
+        Float64 if text.contains('.') => Arc::new(Float64Array::from_value(text.parse().ok()?, 1)),
+        _ => parse_or_null(&StringArray::from(vec![text]), to, zone).ok()?,
+    };
+    value.is_valid(0).then_some(value)
+}
+
+fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let digits = text.strip_prefix("\\x").unwrap_or(text).as_bytes().chunks(2);
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    digits.map(|pair| Some((digit(&pair[0])? * 16 + digit(pair.get(1)?)?) as u8)).collect()
+}
+
+fn from_json(json: &Value, to: &DataType, zone: TimeZone) -> Option<ArrayRef> {
+    let all = |items: Vec<&Value>, to: &DataType| {
+        let items = items.into_iter().map(|item| from_json(item, to, zone));
+        let items: Vec<_> = items.chain([Some(new_empty_array(to))]).collect::<Option<_>>()?;
+        concat(&items.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()
+    };
+    Some(match (json, to) {
+        (Value::Null, _) => new_null_array(to, 1),
+        (Value::Array(items), DataType::List(element)) => {
+            let values = all(items.iter().collect(), element.data_type())?;
+            let offsets = OffsetBuffer::from_lengths([items.len()]);
+            Arc::new(ListArray::try_new(element.clone(), offsets, values, None).ok()?)
+        }
+        (Value::Object(items), DataType::Map(entries, _)) => {
+            let DataType::Struct(pair) = entries.data_type() else { return None };
+            let keys: ArrayRef = Arc::new(StringArray::from_iter_values(items.keys()));
+            let values = all(items.values().collect(), map_value(entries).data_type())?;
+            let pairs = StructArray::try_new(pair.clone(), vec![keys, values], None).ok()?;
+            let offsets = OffsetBuffer::from_lengths([items.len()]);
+            Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, None, false).ok()?)
+        }
+        (Value::Object(items), DataType::Struct(fields)) => {
+            items.keys().try_for_each(|name| fields.find(name).map(drop))?;
+            let values = fields.iter().map(|field| {
+                from_json(items.get(field.name()).unwrap_or(&Value::Null), field.data_type(), zone)
+            });
+            let values = values.collect::<Option<_>>()?;
+            Arc::new(StructArray::try_new(fields.clone(), values, None).ok()?)
+        }
+        (Value::Array(_) | Value::Object(_), _) => return None,
+        _ if to.is_nested() => return None,
+        (Value::String(text), _) => literal(text, to, zone)?,
+        (other, _) => literal(&other.to_string(), to, zone)?,
+    })
+}

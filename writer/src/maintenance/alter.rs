@@ -1,0 +1,62 @@
+//! Changes a table's columns, key or bucket count, or removes rows from it.
+
+use std::sync::Arc;
+
+use weir_compaction::{AlterProgress, AlterReport, Alterer};
+use weir_storage::Result;
+use weir_table::{Access, AlterRequest};
+use weir_timeline::CommitterSettings;
+
+use super::builder::MaintenanceBuilder;
+use super::reports::{Check, Event};
+
+impl MaintenanceBuilder {
+    /// Makes the changes in one commit, and writes anew the files that they need. The table keeps
+    /// its source positions.
+    ///
+    /// It fails with [`InvalidInput`](crate::ErrorKind::InvalidInput), before it writes a file, if a
+    /// value would be lost or two rows would merge. It fails with
+    /// [`Owned`](crate::ErrorKind::Owned) while a job is writing the table. After a job was killed,
+    /// it waits up to 15 s to be sure of that.
+    ///
+    /// It owns the table meanwhile, as the job `write.client.id`. After a crash, a cancellation or
+    /// a storage error the table is either unchanged or fully altered, and the next sink or
+    /// alteration cleans up.
+    pub async fn alter(&self, request: &AlterRequest) -> Result<AlterReport> {
+        self.alter_until(request, std::future::pending()).await
+    }
+
+    /// Like [`Self::alter`]. If `stop` completes before the commit, this deletes the new files,
+    /// releases the table and fails.
+    pub async fn alter_until(
+        &self,
+        request: &AlterRequest,
+        stop: impl Future<Output = ()>,
+    ) -> Result<AlterReport> {
+        // The future is large, and would make that of every caller large too.
+        Box::pin(self.alterer()?.alter(request, stop)).await
+    }
+
+    /// What [`Self::alter`] would do. It reads the rows and refuses the same changes, but writes
+    /// nothing and works beside a job.
+    pub async fn alter_dry_run(&self, request: &AlterRequest) -> Result<AlterReport> {
+        Box::pin(self.alterer()?.dry_run(request)).await
+    }
+
+    fn alterer(&self) -> Result<Alterer> {
+        let (options, settings) = self.settings(Access::Write)?;
+        let job = options.job.unwrap_or_else(|| self.default_job.to_owned());
+        let owner = CommitterSettings { context: self.context()?, job, take_over: self.take_over };
+        let notify = self.notify.clone();
+        let show = move |progress| {
+            notify(match progress {
+                AlterProgress::CheckingRows(bytes) => Event::CheckStarted(Check::Rows, bytes),
+                AlterProgress::CheckingKeys(bytes) => Event::CheckStarted(Check::Keys, bytes),
+                AlterProgress::Checked(bytes) => Event::Checked(bytes),
+                AlterProgress::Rewriting(bytes) => Event::RewriteStarted(bytes),
+                AlterProgress::Rewritten(bytes) => Event::Rewritten(bytes),
+            })
+        };
+        Ok(Alterer { owner, settings, show: Arc::new(show) })
+    }
+}
