@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 
 use anyhow::{Result, bail};
 use clap::ArgGroup;
+use indicatif::HumanCount;
 use tokio::time::Instant;
 use weir_writer::arrow::datatypes::DataType;
 use weir_writer::maintenance::{AlterReport, AlterRequest};
@@ -134,13 +135,11 @@ pub(crate) async fn run(args: AlterArgs) -> Result<()> {
 
 /// The files that are replaced, if there are any, and the table's rows.
 fn work(report: &AlterReport) -> Option<String> {
-    let filled = match report.changed_rows {
-        0 => String::new(),
-        rows => format!(", to fill {} of {}", counted(rows, "row"), report.rows),
-    };
-    let rows =
-        if filled.is_empty() { format!(", with {}", counted(report.rows, "row")) } else { filled };
-    (report.replaced.files > 0).then(|| format!("{}{rows}", amount(report.replaced)))
+    let (files, rows) = (amount(report.replaced), counted(report.rows, "row"));
+    (report.replaced.files > 0).then(|| match report.changed_rows {
+        0 => format!("{files}, with {rows}"),
+        filled => format!("{files}, to fill {} of {rows}", HumanCount(filled)),
+    })
 }
 
 fn parse_pair(text: &str) -> Result<(String, String), String> {

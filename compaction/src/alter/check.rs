@@ -15,7 +15,7 @@ use weir_table::{
 use weir_timeline::FileSystemView;
 
 use super::progress::AlterProgress;
-use super::source::{Group, Source, Tally};
+use super::source::{Group, Halt, Source, Tally};
 use super::{Alterer, Checked};
 use crate::workers;
 
@@ -27,6 +27,7 @@ impl Alterer {
         &self,
         plan: Arc<AlterPlan>,
         view: &FileSystemView,
+        halt: &Halt,
     ) -> Result<Checked> {
         let (mut groups, mut counts) = (Group::all(view), RowCounts::default());
         match plan.extent {
@@ -39,7 +40,8 @@ impl Alterer {
                 let scratch =
                     Scratch::new(self.settings.disk.clone(), self.settings.memory_bytes / 3);
                 let mapping = RowMapping::for_checking(&plan)?;
-                let source = Source::new(self.storage().clone(), &plan, mapping, scratch.clone())?;
+                let source =
+                    Source::new(self.storage().clone(), &plan, mapping, scratch.clone(), halt)?;
                 let of_groups = self.count_rows(&source, &groups).await?;
                 if plan.may_merge_rows {
                     let check = check_keys(

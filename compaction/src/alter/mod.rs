@@ -8,10 +8,11 @@ mod progress;
 mod source;
 mod write;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_storage::{ErrorKind, Result, Storage, error, fail, log_warning};
+use weir_storage::{ErrorKind, Result, Storage, error, log_warning};
 use weir_table::{
     Access, AlterPlan, AlterRequest, Extent, RowCounts, Scratch, StoredTable, TableConfig,
     check_stored_keys,
@@ -21,7 +22,7 @@ use weir_timeline::{
     InstantTime, MarkerStore, PreparedCommit, Properties, RowEffect, check_timeline,
 };
 
-use self::source::Group;
+use self::source::{Group, Halt};
 use crate::{Services, Settings, Size};
 
 pub use progress::{AlterProgress, ShowProgress};
@@ -95,7 +96,7 @@ impl Alterer {
         let services = self.services().await?;
         let client = services.meta_client();
         let plan = self.plan(request, client.properties(), client.view()).await?;
-        Ok(self.check(plan, client.view()).await?.report())
+        Ok(self.check(plan, client.view(), &Halt::default()).await?.report())
     }
 
     /// Alters the table. If `stop` completes before the commit has begun, this undoes its work and
@@ -173,11 +174,12 @@ impl Alterer {
         request: &AlterRequest,
         stop: impl Future<Output = ()>,
     ) -> Result<AlterReport> {
-        let mut stop = std::pin::pin!(stop);
+        let (mut stop, halt) = (pin!(stop), &Halt::default());
         let (before, view) = (committer.properties().clone(), committer.view());
         let (writes, first_commit) = (view.totals().writes, view.first_commit());
-        let check = async { self.check(self.plan(request, &before, view).await?, view).await };
-        let mut checked = while_owning(committer, &mut stop, check).await?;
+        let check =
+            async { self.check(self.plan(request, &before, view).await?, view, halt).await };
+        let mut checked = while_owning(committer, &mut stop, halt, check).await?;
         let (plan, mut report) = (checked.plan.clone(), checked.report());
         let mut positions = plan.positions.clone();
         positions.retain(|source, it| view.positions().get(source).map_or("", |it| it) != it);
@@ -194,8 +196,8 @@ impl Alterer {
             for Group { partition, id, slice } in &mut checked.groups {
                 committer.view().slice(partition, id).inspect(|now| slice.clone_from(now));
             }
-            let write = self.write(&plan, instant, &checked.groups, markers);
-            files = while_owning(committer, &mut stop, write).await?;
+            let write = self.write(&plan, instant, &checked.groups, markers, halt);
+            files = while_owning(committer, &mut stop, halt, write).await?;
         }
         let sizes = files.iter().map(|file| Size { files: 1, bytes: file.file_size_in_bytes });
         report.written = sizes.fold(Size::default(), |sum, size| sum + size);
@@ -223,11 +225,12 @@ impl Alterer {
     }
 }
 
-/// Runs `work` and renews the owner's heartbeat meanwhile. Fails if the owner is fenced or `stop`
-/// completes.
+/// Runs `work` and renews the owner's heartbeat meanwhile. If the owner is fenced or `stop`
+/// completes, this halts the work and fails.
 async fn while_owning<T>(
     committer: &Committer,
     stop: impl Future<Output = ()>,
+    halt: &Halt,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let keep_alive = async {
@@ -244,10 +247,14 @@ async fn while_owning<T>(
             }
         }
     };
-    tokio::select! {
+    let mut work = pin!(work);
+    let fenced = tokio::select! {
         biased;
-        () = stop => fail!(Unavailable, "the alteration was stopped, and the table is as it was"),
-        outcome = work => outcome,
-        fenced = keep_alive => Err(fenced),
-    }
+        () = stop => None,
+        outcome = &mut work => return outcome,
+        fenced = keep_alive => Some(fenced),
+    };
+    halt.set();
+    let outcome = work.await;
+    fenced.map_or(halt.check(), Err).and(outcome)
 }

@@ -1,10 +1,11 @@
 //! Reads file groups as the altered table has them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use weir_storage::{Error, Result, Storage};
+use weir_storage::{Error, Result, Storage, fail};
 use weir_table::{
     AlterPlan, Layout, Merge, Placement, RowCounts, RowMapping, Run, Scratch, Shuffle, SliceReader,
     Targets,
@@ -43,8 +44,27 @@ pub(super) struct Tally {
     pub(super) targets: Targets,
 }
 
+/// Makes the workers fail at their next batch. If they were cancelled instead, an upload could land
+/// after its rollback.
+#[derive(Clone, Default)]
+pub(super) struct Halt(Arc<AtomicBool>);
+
+impl Halt {
+    pub(super) fn set(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.0.load(Relaxed) {
+            fail!(Unavailable, "the alteration was stopped, and the table is as it was");
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Source {
+    pub(super) halt: Halt,
     reader: SliceReader,
     is_keyed: bool,
     mapping: Arc<RowMapping>,
@@ -57,10 +77,12 @@ impl Source {
         plan: &AlterPlan,
         mapping: RowMapping,
         scratch: Scratch,
+        halt: &Halt,
     ) -> Result<Self> {
         let mapping = Arc::new(mapping);
         let placement = (plan.shuffle != Shuffle::None).then(|| Placement::new(&mapping));
         Ok(Self {
+            halt: halt.clone(),
             reader: SliceReader::new(storage, mapping.input().clone(), scratch, 0),
             is_keyed: plan.before.config.is_keyed(),
             placement: placement.transpose()?.map(Arc::new),
@@ -86,6 +108,7 @@ impl Source {
             }
         };
         let alter = move |stored| {
+            own.halt.check()?;
             let Tally { counts, targets } = &mut *tally.lock();
             let mapped = own.mapping.map(stored?, counts)?;
             let batches = match &own.placement {

@@ -18,7 +18,7 @@ use weir_timeline::{
 
 use super::Alterer;
 use super::progress::{AlterProgress, RewriteMeter};
-use super::source::{Group, Source, Tally};
+use super::source::{Group, Halt, Source, Tally};
 use crate::rewrite::{Output, WorkerMemory};
 use crate::{Signals, workers};
 
@@ -41,6 +41,7 @@ impl Alterer {
         instant: InstantTime,
         groups: &[Group],
         markers: &Arc<MarkerStore>,
+        halt: &Halt,
     ) -> Result<Vec<WriteStat>> {
         (self.show)(AlterProgress::Rewriting(Group::total_bytes(groups)));
         let (settings, signals) =
@@ -57,7 +58,7 @@ impl Alterer {
             context: self.owner.context.clone(),
             plan: plan.clone(),
             instant,
-            source: Source::new(storage, plan, mapping, memory.scratch.clone())?,
+            source: Source::new(storage, plan, mapping, memory.scratch.clone(), halt)?,
             memory,
             markers: markers.clone(),
             signals,
@@ -132,6 +133,7 @@ impl FileWriter {
         let upload = uploads.start(path.clone(), ready(Ok(())).boxed());
         let (mut file, mut count) = (Output { writer, upload, uploads, signals: &self.signals }, 0);
         while let Some(batch) = rows.try_next().await? {
+            self.source.halt.check()?;
             count += Kind::of(&batch).filter(|kind| !kind.is(Kind::DELETE)).count() as u64;
             file.write(batch).await?;
         }

@@ -68,7 +68,7 @@ pub struct AlterPlan {
     pub(super) builds_partitions: bool,
     /// Whether the derived columns are computed again.
     pub(super) derives: bool,
-    /// Whether the key still has the same columns, so that a kept delete names the same row.
+    /// Whether each kept delete still names the same row.
     pub(super) keeps_deletes: bool,
 }
 
@@ -89,15 +89,16 @@ impl AlterPlan {
         let old_key: Vec<_> =
             old.key.iter().map(|name| columns.successor(name).map(Column::name)).collect();
         let new_key: Vec<_> = new.key.iter().map(Some).collect();
-        let keeps_deletes = BTreeSet::from_iter(&old_key) == BTreeSet::from_iter(&new_key);
+
         let has_names_in_keys = new.is_key_named || new.key.len() > 1;
         let respells_keys = old_key != new_key
             || any_of(&new.key, Column::is_respelt)
             || has_names_in_keys && any_of(&new.key, Column::is_renamed);
         let builds_keys = respells_keys || old.buckets != new.buckets;
 
+        // Times are converted in the table's zone, so only a fill changes a derived column.
         let sources: Vec<_> = new.derived.iter().map(|derived| derived.source.clone()).collect();
-        let derives = any_of(&sources, Column::is_respelt);
+        let derives = any_of(&sources, is_filled);
         let merges_partitions = derives || any_of(&new.partition, is_filled);
         let builds_partitions = derives
             || any_of(&new.partition, Column::is_respelt)
@@ -123,6 +124,10 @@ impl AlterPlan {
                 || !old_key.iter().all(|name| new_key.contains(name))
                 || any_of(&new.key, is_filled)
                 || merges_partitions && !new.is_global);
+
+        // Where rows can merge, a row could also meet the kept delete of its new key.
+        let keeps_deletes =
+            !may_merge_rows && BTreeSet::from_iter(&old_key) == BTreeSet::from_iter(&new_key);
 
         // Spark fails on the deletes in old logs once an ordering field is wider.
         let reshapes = !request.dropped.is_empty()
