@@ -153,7 +153,7 @@ def test_spark_reads_the_past_and_the_changes_across_an_alteration(weir, spark, 
     assert not table_files.pending(table)
     assert spark.read_as_of(table, last.instant) == canonical(stored)
     since = {QUERY_TYPE: "incremental", "hoodie.datasource.read.begin.instanttime": last.completed}
-    assert canonical(renamed[1:])[0] in spark.read(table, since)
+    assert spark.read(table, since) == canonical(renamed[1:])
     assert weir.read(table, "--since", last.instant) == canonical(renamed[1:])
 
 

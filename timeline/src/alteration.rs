@@ -3,6 +3,9 @@
 //! The properties cannot change atomically with a commit. So the commit holds their new values, and
 //! the file names the last alteration that it reflects. Whoever reads both brings the properties in
 //! line with the commits that it sees, and the next process that writes stores them.
+//!
+//! The same step retires the folders that a new partition column does not fit. Spark parses the
+//! name of every folder that has a partition file, even of one without live files, and throws.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -18,6 +21,9 @@ const LAST_KEY: &str = "weir.altered";
 const BEFORE_PREFIX: &str = "weir.before.";
 /// Only a table without commits uses this, so its earlier values are not kept.
 const CREATE_SCHEMA: &str = "hoodie.table.create.schema";
+
+/// The write token of an alteration's files, by which its rollback knows them.
+pub const ALTERATION_TOKEN: &str = "0-93471-0";
 
 /// Values of properties. An empty value stands for an absent property.
 type Values = BTreeMap<String, String>;
@@ -40,6 +46,8 @@ pub struct Alteration {
     pub(crate) rows: RowEffect,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     properties: Values,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    retired_folders: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,7 +78,14 @@ impl Alteration {
         if !properties.is_empty() {
             properties.insert(LAST_KEY.to_owned(), instant.to_string());
         }
-        Self { rows, properties }
+        Self { rows, properties, retired_folders: Vec::new() }
+    }
+
+    /// This alteration, after which these folders are no longer partitions. It must change a
+    /// property.
+    #[must_use]
+    pub fn retiring(self, retired_folders: Vec<String>) -> Self {
+        Self { retired_folders, ..self }
     }
 }
 
@@ -81,6 +96,8 @@ pub(crate) struct Alterations {
     pub(crate) last: Option<InstantTime>,
     /// When the last one that reshaped the rows completed.
     pub(crate) last_reshaping: Option<InstantTime>,
+    /// The folders that the last one has retired.
+    pub(crate) retired_folders: Vec<String>,
     properties: Values,
 }
 
@@ -90,6 +107,7 @@ impl Alterations {
         if alteration.rows == RowEffect::Reshaped {
             self.last_reshaping = Some(completed);
         }
+        self.retired_folders.clone_from(&alteration.retired_folders);
         self.properties.extend(alteration.properties.clone());
     }
 

@@ -34,7 +34,7 @@ mod upsert_guard;
 mod versioned;
 mod view;
 
-pub use alteration::{Alteration, RowEffect};
+pub use alteration::{ALTERATION_TOKEN, Alteration, RowEffect};
 pub use archival::ArchivalBlocker;
 pub use attempt::{Attempt, LEASE_RENEWAL, Runner};
 pub use commit_metadata::{CommitMetadata, CommitNote, KeptDeletes, Positions, WriteStat};

@@ -12,6 +12,7 @@ use futures::future::{OptionFuture, join};
 use uuid::Uuid;
 use weir_storage::{Clock, Ids, Message, Result, Storage, Term, fail, message, new_uuid};
 
+use crate::data_file::{PARTITION_FILE, file_path};
 use crate::decisions::{Decision, DecisionLog, LogState, table_replaced};
 
 use crate::rollback::Rollback;
@@ -172,6 +173,10 @@ impl MetaClient {
         // If there is a later decision, the view may be the one that is behind. Whoever made that
         // decision has settled the table first.
         if self.has_stale_properties && self.log.if_changed().await?.is_none() {
+            // An open write may be about to use such a folder again.
+            let retired = self.view.retired_folders().filter(|_| self.log_state().open.is_empty());
+            let files: Vec<_> = retired.map(|folder| file_path(folder, PARTITION_FILE)).collect();
+            self.storage().delete(&files).await?;
             self.properties.replace(self.storage()).await?;
             self.has_stale_properties = false;
         }

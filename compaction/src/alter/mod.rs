@@ -203,12 +203,17 @@ impl Alterer {
         report.written = sizes.fold(Size::default(), |sum, size| sum + size);
 
         let StoredTable { config, schema } = &plan.after;
+        let mut alteration = Alteration::new(instant, checked.effect(), &before, &plan.properties);
+        if plan.retires_folders {
+            let list = committer.folders_without(&files);
+            alteration = alteration.retiring(while_owning(committer, &mut stop, halt, list).await?);
+        }
         let note = CommitNote {
             positions,
             buckets: config.buckets,
             first_commit,
             is_sorted: config.has_state_index(),
-            alteration: Some(Alteration::new(instant, checked.effect(), &before, &plan.properties)),
+            alteration: Some(alteration),
             ..CommitNote::default()
         };
         // Hudi ignores the schema of a clustering, and knows no other operation that replaces

@@ -12,8 +12,8 @@ use weir_table::{
     sort_run,
 };
 use weir_timeline::{
-    DataFileName, FileId, InstantTime, Marker, MarkerStore, MarkerType, TableContext, WriteStat,
-    create_partition, file_path,
+    ALTERATION_TOKEN, DataFileName, FileId, InstantTime, Marker, MarkerStore, MarkerType,
+    TableContext, WriteStat, file_path,
 };
 
 use super::Alterer;
@@ -112,13 +112,11 @@ impl FileWriter {
         mut rows: Run<'_>,
         uploads: &mut Uploads,
     ) -> Result<WriteStat> {
-        let (TableContext { storage, ids, .. }, instant) = (&self.context, self.instant);
-        let (file_id, write_token) = (FileId::new(&**ids, bucket), "0-0-0".to_owned());
+        let (ids, instant) = (&*self.context.ids, self.instant);
+        let (file_id, write_token) = (FileId::new(ids, bucket), ALTERATION_TOKEN.to_owned());
         let name = DataFileName { file_id, instant, log_version: None, write_token };
         let path = file_path(&partition, &name);
-        if self.plan.shuffle != Shuffle::None {
-            create_partition(storage, &partition, instant).await?;
-        }
+
         self.markers
             .create(Marker { instant, path: path.clone(), kind: MarkerType::Create })
             .await?;

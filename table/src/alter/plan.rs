@@ -60,6 +60,8 @@ pub struct AlterPlan {
     pub shuffle: Shuffle,
     /// Whether the stored files no longer fit the table's columns or its key.
     pub reshapes: bool,
+    /// Whether the names of the stored folders may not fit the partition columns any more.
+    pub retires_folders: bool,
     /// Whether two rows can get the same key.
     pub may_merge_rows: bool,
     pub(super) columns: Vec<Column>,
@@ -100,9 +102,9 @@ impl AlterPlan {
         let sources: Vec<_> = new.derived.iter().map(|derived| derived.source.clone()).collect();
         let derives = any_of(&sources, is_filled);
         let merges_partitions = derives || any_of(&new.partition, is_filled);
-        let builds_partitions = derives
-            || any_of(&new.partition, Column::is_respelt)
+        let retires_folders = any_of(&new.partition, Column::outgrows_files)
             || new.style.is_hive && any_of(&new.partition, Column::is_renamed);
+        let builds_partitions = merges_partitions || retires_folders;
         if !has_plain_generator(stored)
             && (old.key.len() != new.key.len()
                 || any_of(&new.partition, |it| it.is_respelt() || it.is_renamed()))
@@ -161,6 +163,7 @@ impl AlterPlan {
             extent,
             shuffle,
             reshapes,
+            retires_folders,
             may_merge_rows,
             columns,
             filters,

@@ -1,10 +1,17 @@
 //! Takes a table that no job is writing, and commits an alteration of it.
 
+use std::collections::BTreeSet;
+
 use weir_storage::{Result, fail};
 
 use super::{Claim, Committer, CommitterSettings, PreparedCommit};
+use crate::data_file::{PARTITION_FILE, name_of};
 use crate::decisions::DecisionLog;
-use crate::{FileSystemView, Properties, Scope, Timeline, heartbeat};
+use crate::folder::own_files;
+use crate::{
+    FileSystemView, Properties, Scope, Timeline, WriteStat, create_partition, heartbeat,
+    partition_of,
+};
 
 impl Committer {
     /// Becomes the table's owner, and rolls back the writes that have failed. Unlike a job, it does
@@ -44,9 +51,24 @@ impl Committer {
         Ok(())
     }
 
+    /// Lists the table, and returns the partition folders that none of `files` is in.
+    pub async fn folders_without(&self, files: &[WriteStat]) -> Result<Vec<String>> {
+        let used: BTreeSet<_> = files.iter().map(|file| file.partition_path.as_str()).collect();
+        let all = own_files(self.storage()).await?;
+        let marked = all.iter().filter(|file| name_of(&file.path) == PARTITION_FILE);
+        let folders = marked.map(|file| partition_of(&file.path));
+        Ok(folders.filter(|folder| !used.contains(folder)).map(str::to_owned).collect())
+    }
+
     /// Commits an alteration, and then stores the properties that it changes. It was made from the
     /// table as it was after this many `writes`, and fails if there have been more.
     pub async fn commit_alteration(&mut self, commit: &PreparedCommit, writes: u64) -> Result<()> {
+        // New folders become partitions as late as possible, since their names may not fit the
+        // columns that the table still has.
+        let folders = commit.metadata.partition_to_write_stats.keys();
+        for folder in folders.filter(|folder| !self.view().has_partition(folder)) {
+            create_partition(self.storage(), folder, commit.instant).await?;
+        }
         self.refresh().await?;
         self.check_pending(commit).await?;
         let table = self.storage().location().to_owned();

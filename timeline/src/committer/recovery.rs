@@ -1,13 +1,16 @@
 //! Takes a table over, rolls back failed writes, and releases the table.
 
+use std::collections::BTreeSet;
+
 use weir_storage::{Result, fail, new_uuid};
 
 use super::{Claim, Committer, CommitterSettings, PreparedCommit};
+use crate::data_file::{PARTITION_FILE, file_path, partition_of};
 use crate::decisions::{Decision, DecisionLog, table_replaced};
 use crate::rollback::{self, Rollback};
 use crate::{
-    FileSystemView, Instant, InstantTime, MarkerStore, MetaClient, Properties, TableContext,
-    Timeline, heartbeat, markers,
+    ALTERATION_TOKEN, Action, DataFileName, FileSystemView, Instant, InstantTime, MarkerStore,
+    MetaClient, Properties, TableContext, Timeline, heartbeat, markers,
 };
 
 /// How many missing files an error names.
@@ -208,12 +211,30 @@ impl Committer {
             while !self.try_decide(Decision::RollBack { instant: time }).await? {
                 time = self.meta_client.next_time().await;
             }
+            self.unmark_folders_of(failed).await?;
             let rollback = Rollback::plan(self.storage(), time, failed).await?;
             let completed = self.meta_client.next_time().await;
             rollback.run(self.storage(), failed, completed).await?;
             tracing::info!("rolled back the unfinished write {}", failed.time);
         }
         Ok(())
+    }
+
+    /// Deletes the partition files that a failed alteration has created. Spark would go on parsing
+    /// the names of their folders, which may not fit the table's columns.
+    async fn unmark_folders_of(&self, failed: &Instant) -> Result<()> {
+        if failed.action != Action::ReplaceCommit || !self.log_state().open.is_empty() {
+            return Ok(());
+        }
+        let marked = markers::marked_files(self.storage(), failed.time).await?;
+        let is_altered = |path: &&String| {
+            DataFileName::parse(path).is_some_and(|name| name.write_token == ALTERATION_TOKEN)
+        };
+        let folders: BTreeSet<_> =
+            marked.iter().filter(is_altered).map(|it| partition_of(it)).collect();
+        let unused = folders.into_iter().filter(|folder| !self.view().has_partition(folder));
+        let files: Vec<_> = unused.map(|folder| file_path(folder, PARTITION_FILE)).collect();
+        self.storage().delete(&files).await
     }
 
     /// Rolls back the instants that no host has a handle to, and releases the table.

@@ -409,6 +409,11 @@ impl FileSystemView {
         self.altered.last_reshaping
     }
 
+    /// The folders that the last alteration has retired, unless they have rows again.
+    pub(crate) fn retired_folders(&self) -> impl Iterator<Item = &String> {
+        self.altered.retired_folders.iter().filter(|folder| !self.has_partition(folder))
+    }
+
     /// The table's properties as of this view. The `stored` ones may lack its last alteration, or
     /// have later ones.
     pub fn properties(&self, stored: Properties) -> Result<Properties> {

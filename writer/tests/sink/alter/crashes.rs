@@ -4,13 +4,13 @@ use super::*;
 use crate::support::at;
 use crate::support::store::{Call, Fault, Verb};
 
-const NEW_HEADER: &str = "part:string|no:string|at:long|text:string";
+const NEW_HEADER: &str = "area:string|no:string|at:long|text:string";
 
 /// Crashes at each storage call in turn. A crash before a read equals one after the previous call.
 async fn crash_everywhere(stored: Lake, changes: AlterRequest) {
-    create_with_delete(&stored, &[]).await;
+    create_with_delete(&stored, &[HIVE_STYLE]).await;
     let changes = changes.rename("id", "no").retype("no", typed("string")).rename("version", "at");
-    let changes = changes.positions(at(1));
+    let changes = changes.rename("part", "area").positions(at(1));
     let (mut old_tables, mut new_tables, mut stale_properties) = (0, 0, 0);
     let calls = {
         let lake = stored.frozen();
@@ -54,6 +54,9 @@ async fn crash_everywhere(stored: Lake, changes: AlterRequest) {
         assert_eq!(lake.strays().await, [""; 0], "{context}");
         assert_eq!(lake.files(".hoodie/.temp/").await, [""; 0], "{context}");
         assert_eq!(lake.status().await.pending.len(), 0, "{context}");
+        let name = if is_new { "area" } else { "part" };
+        let partitions = ["a", "b"].map(|it| format!("{name}={it}/.hoodie_partition_metadata"));
+        assert_eq!(lake.files("partition_metadata").await, partitions, "{context}");
         *if is_new { &mut new_tables } else { &mut old_tables } += 1;
     }
     assert!(old_tables > 10 && new_tables > 5 && stale_properties > 0);
