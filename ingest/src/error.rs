@@ -28,18 +28,19 @@ macro_rules! log_info {
 
 pub(crate) use {bail_input, bail_usage, log_info};
 
-/// The source has lost records after the table's position. Everything read before them is valid,
-/// and can be committed.
+/// A stop that needs the user's decision, such as records that the source has lost, or a column that
+/// may have been renamed. Everything read before it is valid, and is committed, because the remedy
+/// starts from there.
 #[derive(Debug)]
-pub(crate) struct DataLoss(pub(crate) Message);
+pub(crate) struct Halt(pub(crate) Message);
 
-impl fmt::Display for DataLoss {
+impl fmt::Display for Halt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl std::error::Error for DataLoss {}
+impl std::error::Error for Halt {}
 
 pub(crate) fn unreadable(name: &str, error: io::Error) -> anyhow::Error {
     anyhow::Error::new(error).context(format!("cannot read {name}"))
@@ -51,7 +52,7 @@ pub(crate) fn message_of(error: &anyhow::Error) -> Message {
     for cause in error.chain() {
         message = if message == Message::default() { message } else { message.and(": ") };
         let whole = (cause.downcast_ref::<Error>().map(Error::message))
-            .or(cause.downcast_ref::<DataLoss>().map(|loss| &loss.0));
+            .or(cause.downcast_ref::<Halt>().map(|halt| &halt.0));
         match whole {
             Some(whole) => return message.and(whole),
             None => message = message.and(cause.to_string()),

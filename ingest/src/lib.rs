@@ -34,6 +34,7 @@ mod panics;
 mod pipeline;
 mod read_options;
 mod record;
+mod retype;
 mod setting;
 mod source;
 mod stored;
@@ -46,14 +47,16 @@ mod workers;
 pub use tokio_util::sync::CancellationToken;
 pub use weir_writer;
 
-pub use config::debezium::{DebeziumConfig, DecimalMode};
+pub use cdc::source_table::dropped_columns;
+pub use config::debezium::{DebeziumConfig, DecimalMode, OnRepeat, OnSnapshot};
 pub use config::files::{FileConfig, SameContent, Subfolders};
 pub use config::format::{ColumnType, DateOrder, FormatConfig, FormatKind};
 pub use config::kafka::{KafkaConfig, OnTombstone, PartitionOffsets, StartingOffsets};
 pub use format::value::scalar::needs_quotes;
 pub use health::Health;
+pub use pipeline::bookkeeping::is_bookkeeping;
 pub use pipeline::builder::Pipeline;
 pub use pipeline::event::{Event, Summary};
 pub use pipeline::settings::SourceConfig;
 pub use record::json_lines::{json_lines, json_options};
-pub use source::files::loaded::is_bookkeeping;
+

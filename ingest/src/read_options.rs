@@ -20,6 +20,8 @@ pub(crate) struct ReadOptions {
     pub(crate) ordering_fields: Vec<String>,
     /// A new table's key, ordering and partition fields, which cannot be added later.
     pub(crate) defining_columns: Vec<String>,
+    /// Whether the options give a new table no key.
+    pub(crate) lacks_key: bool,
     /// Whether schema evolution is off, so that no column can be added later.
     pub(crate) is_frozen: bool,
     /// Whether a bad record is passed on as a reject, instead of ending the input.

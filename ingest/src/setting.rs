@@ -1,6 +1,6 @@
 //! The settings and options that messages name. A host spells each as its own users know it.
 
-use weir_writer::Term;
+use weir_writer::{Message, Term};
 
 pub(crate) const KEY_OPTION: &str = "hoodie.datasource.write.recordkey.field";
 
@@ -30,7 +30,16 @@ pub(crate) const WHOLE_OLD_ROWS: Term = Term::setting("DebeziumConfig::whole_old
 pub(crate) const TRUST_KEY: Term = Term::setting("DebeziumConfig::trust_key");
 pub(crate) const EVENTS_WIN: Term = Term::setting("DebeziumConfig::events_win");
 pub(crate) const SOFT_DELETES: Term = Term::setting("DebeziumConfig::soft_deletes");
+pub(crate) const ON_SNAPSHOT: Term = Term::setting("DebeziumConfig::on_snapshot");
+pub(crate) const ON_REPEAT: Term = Term::setting("DebeziumConfig::on_repeat");
 pub(crate) const DEAD_LETTERS: Term = Term::setting("Pipeline::dead_letters");
 pub(crate) const MAX_REJECTS: Term = Term::setting("Pipeline::max_rejects");
 pub(crate) const COMMIT_EVERY: Term = Term::setting("Pipeline::commit_every");
 pub(crate) const COMMIT_ROWS: Term = Term::setting("Pipeline::commit_rows");
+
+/// Returns the command that makes these `changes` to the table at `location`, on a line of its own.
+/// Each change is the name of a flag, with its value.
+pub(crate) fn alter_command(location: &str, changes: &[(&str, String)]) -> Message {
+    let changes = changes.iter().map(|(flag, value)| ((*flag).to_owned(), value.clone())).collect();
+    Message::from("\n    ").and(Term::AlterCommand { table: location.to_owned(), changes })
+}

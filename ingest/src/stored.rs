@@ -1,8 +1,8 @@
-//! Reads the JSON values that sources keep in a table's positions. Each has its version in `v`.
+//! Reads and writes the JSON values that sources keep in a table's positions. Each has its version in `v`.
 
 use anyhow::Result;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use weir_storage::error;
 use weir_writer::Positions;
 
@@ -19,6 +19,11 @@ pub(crate) fn parse<T: DeserializeOwned>(key: &str, json: &str, version_max: u32
     Ok(value.ok_or_else(|| {
         error!(Unsupported, "the table's position `{key}` is damaged, or from a later weir")
     })?)
+}
+
+/// Returns the position that stores `value` under `key`.
+pub(crate) fn entry(key: &str, value: &impl Serialize) -> (String, String) {
+    (key.to_owned(), serde_json::to_string(value).expect("numbers and text can be written"))
 }
 
 /// Returns the parsed value of the position `key`, or `None` if the table does not have it.

@@ -2,19 +2,22 @@
 
 use std::collections::HashSet;
 
-use arrow::datatypes::{Fields, Schema};
+use arrow::datatypes::{Field, Fields, Schema};
 use parking_lot::Mutex;
 use weir_table::{TimeZone, widen};
 
-use crate::cdc::mirror::MirrorState;
+use crate::cdc::mirror::{MirrorState, POSITION};
 use crate::config::debezium::DebeziumConfig;
 use crate::limits::COLUMNS_MAX;
 use crate::names;
 use crate::names::quoted;
+use crate::retype::{self, RetypeRules, TypeOrigins};
 
 /// What a run's options and its table say about parsing.
 #[derive(Clone, Default)]
 pub(crate) struct Rules {
+    /// The table's location, for the commands that messages name.
+    pub(crate) location: String,
     /// The time zone for timestamps that have no offset.
     pub(crate) zone: TimeZone,
     pub(crate) evolves: bool,
@@ -24,6 +27,9 @@ pub(crate) struct Rules {
     pub(crate) ordering: Vec<String>,
     /// Whether keys are global, so that the table can find a key's old partition by itself.
     pub(crate) is_global: bool,
+    /// The partition columns that weir derives from others.
+    pub(crate) derived: Vec<String>,
+    pub(crate) origins: TypeOrigins,
     pub(crate) debezium: DebeziumConfig,
     pub(crate) mirror: MirrorState,
 }
@@ -32,6 +38,21 @@ impl Rules {
     /// Returns whether a row whose `__deleted` is true deletes its key.
     pub(crate) fn deletes_flattened(&self) -> bool {
         !self.key.is_empty() && !self.debezium.soft_deletes
+    }
+
+    /// Returns whether weir fills this column, and not the source.
+    pub(crate) fn fills_itself(&self, column: &str) -> bool {
+        column == POSITION || names::is_reserved(column) || self.derived.iter().any(|it| it == column)
+    }
+}
+
+impl RetypeRules for Rules {
+    fn origins(&self) -> &TypeOrigins {
+        &self.origins
+    }
+
+    fn defines(&self, column: &str) -> bool {
+        [&self.key, &self.ordering, &self.partition].into_iter().flatten().any(|it| it == column)
     }
 }
 
@@ -53,14 +74,23 @@ impl Target {
         self.fields.lock().clone()
     }
 
+    /// Sets the columns for later records, because the table is altered to have them.
+    pub(crate) fn replace_fields(&self, fields: Fields) {
+        *self.fields.lock() = fields;
+    }
+
     /// Widens the columns for later records to include `given`, if the schema may evolve. The sink
-    /// rejects what cannot be added.
-    pub(crate) fn evolve_schema(&self, given: &Fields) {
+    /// rejects what cannot be added. `gets_fractions` says which whole numbers become doubles.
+    pub(crate) fn evolve_schema(&self, given: &Fields, gets_fractions: impl Fn(&Field) -> bool) {
+        if !self.rules.evolves {
+            return;
+        }
         let mut fields = self.fields.lock();
-        if let Ok(Some(wider)) = widen(&fields, given, &[])
-            && self.rules.evolves
-        {
+        if let Ok(Some(wider)) = widen(&fields, given, &[]) {
             *fields = wider.fields;
+        }
+        for (name, to) in retype::wanted(&fields, given, &self.rules, gets_fractions) {
+            *fields = retype::applied(&fields, &name, &to);
         }
     }
 

@@ -52,6 +52,13 @@ pub enum Term {
     Adopt,
     /// Listing the timeline.
     Timeline,
+    /// An alteration that the user can run as it is.
+    AlterCommand {
+        /// The table's location.
+        table: String,
+        /// Each change, such as `rename`, with its argument, such as `a=b`.
+        changes: Vec<(String, String)>,
+    },
     /// The list of all options.
     OptionList,
 }
@@ -90,6 +97,10 @@ impl fmt::Display for Term {
             Self::RepairDryRun(_) => "`MaintenanceBuilder::repair_dry_run`",
             Self::Adopt => "`MaintenanceBuilder::adopt`",
             Self::Timeline => "`MaintenanceBuilder::timeline`",
+            Self::AlterCommand { changes, .. } => {
+                f.write_str("`MaintenanceBuilder::alter` with")?;
+                return changes.iter().try_for_each(|(change, of)| write!(f, " `{change} {of}`"));
+            }
             Self::OptionList => "`options::reference_page`",
         })
     }

@@ -44,9 +44,22 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
         Term::OptionList => "`weir options`",
         Term::Compact => "`weir compact`",
         Term::RepairDryRun(table) => return Some(format!("`weir repair {table} --dry-run`")),
+        Term::AlterCommand { table, changes } => {
+            let changes = changes.iter().map(|(flag, it)| format!(" --{flag} {}", shell_word(it)));
+            return Some(format!("weir alter {}{}", shell_word(table), String::from_iter(changes)));
+        }
         _ => return None,
     };
     Some(spelling.to_owned())
+}
+
+/// Quotes `text` for a shell, unless it needs no quotes.
+fn shell_word(text: &str) -> String {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "_-+=,./:@".contains(it);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
 }
 
 /// Formats an error with its causes. A library error ends the chain, since its message already
@@ -102,6 +115,16 @@ mod tests {
             .with_source(&std::io::Error::other("the disk is full"));
         let error = anyhow::Error::from(error).context("t");
         assert_eq!(describe(&error), "t: the disk is full, so pass --take-over");
+    }
+
+    #[test]
+    fn names_and_values_stay_text_in_a_command() {
+        let changes = [("rename", "a=b"), ("fill", "c=it's $(x)")];
+        let changes = changes.map(|(flag, value)| (flag.to_owned(), value.to_owned())).into();
+        assert_eq!(
+            spell(&Term::AlterCommand { table: "my lake/t".to_owned(), changes }).unwrap(),
+            r"weir alter 'my lake/t' --rename a=b --fill 'c=it'\''s $(x)'"
+        );
     }
 
     #[test]

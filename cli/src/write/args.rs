@@ -33,7 +33,7 @@ Examples:
 
   Mirror a database table from Debezium's topic:
     weir write s3://lake/orders kafka://broker:9092/shop.public.orders --format debezium-json \\
-      --key id --type mor --buckets 8 --metrics 127.0.0.1:9400
+      --type mor --buckets 8 --metrics 127.0.0.1:9400
 
 A row whose _hoodie_is_deleted is true deletes its key. After a crash, run the same command again.";
 
@@ -90,7 +90,8 @@ pub(crate) struct WriteArgs {
     #[arg(long = "type", value_name = "cow|mor", value_parser = parse_table_type, help_heading = TABLE)]
     table_type: Option<String>,
 
-    /// The record key. A table without one is append-only
+    /// The record key. A table without one is append-only [default: none, or the message key of
+    /// Debezium's topic]
     #[arg(long, value_name = "A,B", help_heading = TABLE)]
     key: Option<String>,
 
@@ -200,6 +201,7 @@ impl WriteArgs {
                 "hoodie.datasource.write.partitionpath.field",
                 self.partition_by.clone(),
             ),
+            ("--on-unfilled", "write.unfilled", self.debezium.on_unfilled.clone()),
             ("--time-zone", "hoodie.keygen.timebased.timezone", self.time_zone.clone()),
             (
                 "--buckets",

@@ -2,7 +2,7 @@
 
 use weir_ingest::{
     ColumnType, DateOrder, DebeziumConfig, DecimalMode, FileConfig, FormatConfig, FormatKind,
-    KafkaConfig, OnTombstone, PartitionOffsets, SameContent, StartingOffsets, Subfolders,
+    KafkaConfig, OnRepeat, OnSnapshot, OnTombstone, PartitionOffsets, SameContent, StartingOffsets, Subfolders,
 };
 
 #[derive(clap::Args)]
@@ -161,6 +161,20 @@ pub(super) struct DebeziumFlags {
     /// Store `__deleted` of flattened rows as a column, and delete no row for it
     #[arg(long)]
     soft_deletes: bool,
+
+    /// Whether a later snapshot deletes the stored rows that it lacks, or keeps them [default: such
+    /// rows stop the run]
+    #[arg(long, value_enum, value_name = "replace|merge", ignore_case = true, hide_possible_values = true)]
+    on_snapshot: Option<OnSnapshot>,
+
+    /// What a table without a key does with an insert that it may already have [default: it stops
+    /// the run]
+    #[arg(long, value_enum, value_name = "skip|keep", ignore_case = true, hide_possible_values = true)]
+    on_repeat: Option<OnRepeat>,
+
+    /// What happens at an unchanged large value that no stored row has [default: stop]
+    #[arg(long, value_name = "stop|null", value_parser = ["stop", "null"], ignore_case = true, hide_possible_values = true)]
+    pub(super) on_unfilled: Option<String>,
 }
 
 impl DebeziumFlags {
@@ -172,6 +186,8 @@ impl DebeziumFlags {
         config.trust_key = self.trust_key;
         config.events_win = self.events_win;
         config.soft_deletes = self.soft_deletes;
+        config.on_snapshot = self.on_snapshot;
+        config.on_repeat = self.on_repeat;
         config
     }
 }

@@ -8,6 +8,11 @@ use arrow::datatypes::i256;
 /// The writes that one event causes. An event that changes a row's key or partition has both a
 /// delete and an upsert.
 pub(crate) struct ChangeEvent<'a> {
+    /// A hash of the row's key.
+    pub(crate) key: u64,
+    /// The old key and the new key, each with its hash, if the stored row must first be copied from
+    /// one to the other.
+    pub(crate) key_change: Option<[(u64, Members<'a>); 2]>,
     /// The key, partition and ordering values of the old row, which is deleted first.
     pub(crate) delete: Option<Members<'a>>,
     pub(crate) upsert: Option<Members<'a>>,
@@ -41,6 +46,17 @@ pub(crate) enum Value<'a> {
 pub(crate) struct Decimal {
     pub(crate) unscaled: i256,
     pub(crate) scale: i16,
+}
+
+impl Decimal {
+    /// Returns whether the value needs at most `whole` digits before its point and `places` after it.
+    pub(crate) fn fits(&self, whole: i16, places: i16) -> bool {
+        let power = |exponent: i32| i256::from_i128(10).checked_pow(exponent.max(0).unsigned_abs());
+        let (scale, size) = (i32::from(self.scale), self.unscaled.wrapping_abs());
+        let is_exact = scale <= places.into()
+            || power(scale - i32::from(places)).is_some_and(|unit| size % unit == i256::ZERO);
+        size == i256::ZERO || is_exact && power(i32::from(whole) + scale).is_none_or(|it| size < it)
+    }
 }
 
 impl fmt::Display for Decimal {

@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_writer::{DryRun, Positions};
 
+use crate::cdc::delivery::Deliveries;
 use crate::cdc::order::EventOrder;
+use crate::cdc::source_table::SourceTable;
 use crate::config::debezium::DecimalMode;
 use crate::stored;
 
@@ -62,13 +64,25 @@ pub(crate) struct Encodings {
     pub(crate) decimals: Option<DecimalMode>,
 }
 
+/// The state that changes with every event.
+#[derive(Clone, Default)]
+pub(crate) struct StreamState {
+    pub(crate) order: EventOrder,
+    pub(crate) deliveries: Deliveries,
+}
+
+/// Its clones share their state, since the inputs of a run continue one another.
 #[derive(Clone, Default)]
 pub(crate) struct MirrorState {
     pub(crate) encodings: Encodings,
-    /// `None` if the table is ordered by one of the source's own fields.
-    pub(crate) order: Option<Arc<Mutex<EventOrder>>>,
+    pub(crate) stream: Arc<Mutex<StreamState>>,
+    source_table: Arc<Mutex<Arc<SourceTable>>>,
     /// Whether the table has a column for the events' stamps.
     pub(crate) stores_stamps: bool,
+    /// Whether the table is ordered by one of the source's own fields.
+    pub(crate) is_ordered_by_field: bool,
+    /// Whether the table had any commit when the run began.
+    pub(crate) had_commits: bool,
 }
 
 impl MirrorState {
@@ -90,23 +104,42 @@ impl MirrorState {
             updates.insert(STORED.to_owned(), serde_json::to_string(&encodings)?);
         }
         let stores_stamps = table.schema().fields().find(POSITION).is_some();
-        let order = (stores_stamps || table.ordering().is_empty())
-            .then(|| EventOrder::of_table(stored, table.positions().is_some(), now))
-            .transpose()?;
-        let order = order.map(|order| Arc::new(Mutex::new(order)));
-        Ok((Self { encodings, order, stores_stamps }, updates))
+        let had_commits = table.positions().is_some();
+        let stream = StreamState {
+            order: EventOrder::of_table(stored, had_commits, now)?,
+            deliveries: Deliveries::of_table(stored)?,
+        };
+        let state = Self {
+            encodings,
+            stream: Arc::new(Mutex::new(stream)),
+            source_table: Arc::new(Mutex::new(Arc::new(SourceTable::of_table(stored)?))),
+            stores_stamps,
+            is_ordered_by_field: !stores_stamps && !table.ordering().is_empty(),
+            had_commits,
+        };
+        Ok((state, updates))
+    }
+
+    pub(crate) fn source_table(&self) -> Arc<SourceTable> {
+        self.source_table.lock().clone()
+    }
+
+    /// Makes the parsers use this state from now on.
+    pub(crate) fn publish(&self, source_table: &SourceTable) {
+        *self.source_table.lock() = Arc::new(source_table.clone());
     }
 
     /// Starts a new epoch, whose events win over all earlier ones, and returns the position to
     /// commit. Returns `None` if the table stores no stamps.
     pub(crate) fn begin_epoch(&self) -> Option<(String, String)> {
-        let mut order = self.order.as_ref().filter(|_| self.stores_stamps)?.lock();
+        let order = &mut self.stores_stamps.then(|| self.stream.lock())?.order;
         order.begin_epoch();
         Some(order.position())
     }
 
     /// Returns whether every stored row has an ordering value that protects it from older events.
     pub(crate) fn protects_all_rows(&self) -> bool {
-        self.order.as_ref().is_none_or(|it| self.stores_stamps && !it.lock().has_earlier_epochs())
+        self.is_ordered_by_field
+            || self.stores_stamps && !self.stream.lock().order.has_earlier_epochs()
     }
 }

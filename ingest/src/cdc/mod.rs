@@ -1,6 +1,12 @@
-//! Change data capture: typed change events, and the order in which they apply.
+//! Change data capture: typed change events, the order in which they apply, and what they say about
+//! the source table as a whole.
 
 pub(crate) mod change_event;
+pub(crate) mod delivery;
+pub(crate) mod header;
 pub(crate) mod log_position;
 pub(crate) mod mirror;
 pub(crate) mod order;
+pub(crate) mod snapshots;
+pub(crate) mod source_table;
+pub(crate) mod step;

@@ -4,6 +4,7 @@
 //! different partitions and files. Within one partition or file, that time is never allowed to
 //! decrease, and a counter breaks ties, so stamps there rise in the order of arrival.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
@@ -17,7 +18,7 @@ use weir_writer::Positions;
 use crate::cdc::log_position::LogPosition;
 use crate::stored;
 
-const STORED: &str = "debezium-order";
+pub(crate) const STORED: &str = "debezium-order";
 const VERSION: u32 = 1;
 /// How many backward steps of the connector's clock are remembered. The shortest is dropped first.
 const STEPS_BACK_MAX: usize = 8;
@@ -27,7 +28,7 @@ pub(crate) type Nanos = u64;
 
 /// An event's value for the ordering column. Its text sorts in the same order as its fields, and
 /// after the values of stored format 1, which start with a digit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Stamp {
     epoch: u32,
@@ -38,6 +39,11 @@ pub(crate) struct Stamp {
 impl Stamp {
     pub(crate) fn not_before(self, time: Nanos) -> Self {
         Self { time: self.time.max(time), ..self }
+    }
+
+    /// Compares two stamps without their counts, so that an event that is read again equals itself.
+    pub(crate) fn compare_times(self, other: Self) -> Ordering {
+        (self.epoch, self.time).cmp(&(other.epoch, other.time))
     }
 }
 
@@ -181,7 +187,7 @@ impl EventOrder {
     }
 
     pub(crate) fn position(&self) -> (String, String) {
-        (STORED.to_owned(), serde_json::to_string(self).expect("numbers and text can be written"))
+        stored::entry(STORED, self)
     }
 
     /// Starts a new epoch, so that every later event wins over all earlier ones.
@@ -290,6 +296,12 @@ impl EventOrder {
         self.steps_back.push(step);
     }
 
+    /// Returns whether the message that was stamped last had been read before.
+    pub(crate) fn is_rereading(&self, message: MessageOffset<'_>) -> bool {
+        let partition = self.topics.get(message.topic).and_then(|it| it.get(&message.partition));
+        partition.is_some_and(|it| it.furthest.is_some())
+    }
+
     pub(crate) fn latest(&self) -> Nanos {
         self.latest
     }
@@ -332,13 +344,14 @@ pub(crate) struct MessageOffset<'a> {
 }
 
 /// When the connector emitted a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Emitted {
     At(Nanos),
     /// The event has no time. It follows the previous event, or all events so far if it is the
     /// first of its partition or file.
     Unknown,
     /// The record is a tombstone or is malformed, and does not advance the clock.
+    #[default]
     NoEvent,
 }
 

@@ -24,6 +24,33 @@ pub struct DebeziumConfig {
     /// Stores the `__deleted` field of flattened events as an ordinary column, instead of deleting
     /// the row.
     pub soft_deletes: bool,
+    /// What happens to the stored rows that a later snapshot lacks. By default they stop the run.
+    pub on_snapshot: Option<OnSnapshot>,
+    /// What a table without a key does with an insert that it may already have. By default that
+    /// stops the run.
+    pub on_repeat: Option<OnRepeat>,
+}
+
+/// What a later snapshot does to the stored rows that it lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum OnSnapshot {
+    /// It deletes them, because the snapshot has the whole table.
+    Replace,
+    /// It keeps them, because the snapshot is filtered.
+    Merge,
+}
+
+/// What a table without a key does with an insert that may have been delivered before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum OnRepeat {
+    /// It leaves the insert out.
+    Skip,
+    /// It adds the row.
+    Keep,
 }
 
 /// How the connector writes a decimal into a string.

@@ -62,6 +62,10 @@ impl Decoder {
         })
     }
 
+    pub(crate) fn style(&self) -> TextStyle {
+        self.style
+    }
+
     /// Submits a job that parses `records`, whose size is `bytes`. `hold` is dropped when the job
     /// ends.
     pub(crate) fn submit(
@@ -155,9 +159,10 @@ impl Decoder {
         output.wait_for_turn();
         let mut fields = self.target.fields();
         while let Err((_, fault)) = self.parse(records, &fields, record..record + 1) {
-            fields = self.evolution.widen(&fields, fault, &*self.format, records, record)?;
+            let (format, rules) = (&*self.format, &self.target.rules);
+            fields = self.evolution.widen((&fields, rules), fault, format, records, record)?;
         }
-        self.target.evolve_schema(&fields);
+        self.target.evolve_schema(&fields, |_| true);
         Ok(fields)
     }
 

@@ -18,7 +18,8 @@ use crate::names::Names;
 use crate::read_options::ReadOptions;
 use crate::record::record_error::{RecordError, SchemaChange};
 use crate::record::records::Records;
-use crate::target::Target;
+use crate::retype;
+use crate::target::{Rules, Target};
 use crate::workers::Output;
 
 /// Reads the whole input again, and passes its records to an inference.
@@ -41,7 +42,7 @@ impl SchemaEvolution {
     /// none.
     pub(crate) fn widen(
         &self,
-        table: &Fields,
+        (table, rules): (&Fields, &Rules),
         fault: RecordError,
         format: &(dyn Format + 'static),
         records: &dyn Records,
@@ -51,11 +52,18 @@ impl SchemaEvolution {
             None => return Err(fault),
             Some((SchemaChange::To(fields), _)) => fields.clone(),
             Some((SchemaChange::Wider(wider), path)) => retyped(table, path, wider),
+            Some((SchemaChange::Fraction, path)) => retyped(table, path, &DataType::Float64),
             Some((SchemaChange::NewField, _)) => {
                 let new = self.new_fields(table, format, records, record);
                 new.map_err(|cause| RecordError::new(unsure(&cause)).fatal())?
             }
         };
+        // Of all changes that need a rewrite, a single value may cause only this one.
+        let gets_fractions = |field: &Field| rules.origins.is_inferred(field.name());
+        if let Some((SchemaChange::Fraction, _)) = fault.schema_change() {
+            let change = retype::wanted(table, &wanted, rules, gets_fractions).pop();
+            return change.map(|(name, to)| retype::applied(table, &name, &to)).ok_or(fault);
+        }
         match widen(table, &wanted, &[]) {
             Ok(wider) => wider.map(|wider| wider.fields).ok_or(fault),
             Err(cause) => Err(RecordError::new(message!(cause.message(), "."))),
@@ -90,6 +98,7 @@ impl SchemaEvolution {
         let new = self.infer_from_file(&table)?.new_fields(&table);
         target.evolve_schema(
             &new.map_err(|cause| weir_writer::Error::new(ErrorKind::InvalidInput, unsure(&cause)))?,
+            |_| false,
         );
         self.has_looked_ahead.store(true, Ordering::Release);
         Ok(())

@@ -7,11 +7,13 @@ use anyhow::Result;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use weir_storage::Storage;
 use weir_storage::log_warning;
-use weir_timeline::open_storage;
+use weir_timeline::{Properties, open_storage};
 use weir_writer::{DryRun, ErrorKind, Positions, SinkBuilder};
 
 use crate::cancellation::is_cancellation;
 use crate::cdc::mirror::{MirrorState, POSITION, Units};
+use crate::cdc::source_table::SourceTable;
+use crate::cdc::step::TableStep;
 use crate::config::format::FormatKind;
 use crate::error::bail_usage;
 use crate::format::debezium::avro_schema::table_schema;
@@ -22,6 +24,7 @@ use crate::pipeline::dead_letters::letters_folder;
 use crate::pipeline::error_tolerance::ErrorTolerance;
 use crate::pipeline::settings::{PipelineSettings, SourceConfig};
 use crate::read_options::ReadOptions;
+use crate::retype::TypeOrigins;
 use crate::setting;
 use crate::source::files::source::FileSource;
 use crate::source::kafka::source::KafkaSource;
@@ -53,6 +56,12 @@ pub(crate) struct Job<'a> {
     options: ReadOptions,
     /// The units of the events' time columns, according to the given schema.
     units: Units,
+    /// Where the types of a new table came from.
+    origins: Option<TypeOrigins>,
+    /// This and `due_step` are set by [`Self::resume`] too. These positions go with the first rows.
+    pub(crate) with_first_rows: Positions,
+    /// A step that an earlier run has left, with the positions to store once it is taken.
+    pub(crate) due_step: Option<(TableStep, Positions)>,
 }
 
 impl<'a> Job<'a> {
@@ -67,6 +76,8 @@ impl<'a> Job<'a> {
             (setting::TRUST_KEY, debezium.trust_key),
             (setting::EVENTS_WIN, debezium.events_win && !matches!(kind, SourceKind::Log { .. })),
             (setting::ACCEPT_UNTYPED, debezium.accept_untyped),
+            (setting::ON_SNAPSHOT, debezium.on_snapshot.is_some()),
+            (setting::ON_REPEAT, debezium.on_repeat.is_some()),
         ];
         if let Some((given, _)) =
             only_for_events.into_iter().find(|(_, is_set)| *is_set && !may_hold_events)
@@ -82,8 +93,21 @@ impl<'a> Job<'a> {
         if has_events && builder.option_value(NULL_PARTITION_OPTION).is_none() {
             builder = builder.option(NULL_PARTITION_OPTION, true);
         }
-        let (renamed, rules, resumed, units) = Default::default();
-        Ok(Self { settings, builder, storage, source, renamed, rules, resumed, options, units })
+        let (renamed, rules, resumed, units, origins, with_first_rows, due_step) = Default::default();
+        Ok(Self {
+            settings,
+            builder,
+            storage,
+            source,
+            renamed,
+            rules,
+            resumed,
+            options,
+            units,
+            origins,
+            with_first_rows,
+            due_step,
+        })
     }
 
     /// Opens the source again, because it may have skipped input based on outdated positions.
@@ -103,7 +127,16 @@ impl<'a> Job<'a> {
     /// Returns the existing table, or the one that would be created. Returns `None` if there is no
     /// table and no record to infer one from.
     pub(crate) async fn resolve_table(&mut self) -> Result<Option<DryRun>> {
-        // A new mirror is ordered by its events' stamps, unless the user names a field.
+        if self.is_mirror() && !self.has_key() && Properties::load(&self.storage).await?.is_none() {
+            let key = match self.source.infer_key().await {
+                Err(error) if is_cancellation(&*error) => return Ok(None),
+                key => key?,
+            };
+            if !key.is_empty() {
+                self.builder = self.builder.clone().option(setting::KEY_OPTION, key.join(","));
+            }
+        }
+        // A new mirror has its events' stamps, unless the user orders it by a field.
         let needs_position = self.is_mirror() && self.options.ordering_fields.is_empty();
         self.use_given_schema(false);
         let table = match self.builder.dry_run().await {
@@ -111,12 +144,12 @@ impl<'a> Job<'a> {
                 let Some(mut fields) = self.infer().await? else { return Ok(None) };
                 if needs_position {
                     fields.push(Field::new(POSITION, DataType::Utf8, true));
-                    self.builder = self.builder.clone().option(ORDERING_OPTION, POSITION);
+                    self.order_by_stamps();
                 }
                 self.builder = self.builder.clone().schema(Arc::new(Schema::new(fields)));
                 self.builder.dry_run().await?
             }
-            Ok(table) if table.positions().is_none() && table.is_keyed() && needs_position => {
+            Ok(table) if table.positions().is_none() && needs_position => {
                 if self.settings.avro_schema.is_none() {
                     bail_usage!(
                         "a new mirror takes its source's types from `Pipeline::avro_schema`, \
@@ -124,11 +157,16 @@ impl<'a> Job<'a> {
                     );
                 }
                 self.use_given_schema(true);
-                self.builder = self.builder.clone().option(ORDERING_OPTION, POSITION);
+                self.order_by_stamps();
                 self.builder.dry_run().await?
             }
             table => table?,
         };
+        if table.positions().is_none() && self.origins.is_none() {
+            let mut origins = TypeOrigins::of_new_table([]);
+            origins.state(table.schema().fields().iter().map(|field| field.name().clone()));
+            self.origins = Some(origins);
+        }
         let format = &self.settings.format;
         check_column_types(
             &format.column_types,
@@ -147,7 +185,14 @@ impl<'a> Job<'a> {
                 " of other input"
             );
         }
-        self.check_key(table.is_keyed()).map(|()| Some(table))
+        Ok(Some(table))
+    }
+
+    /// An append-only table has the stamps too, but nothing to order by them.
+    fn order_by_stamps(&mut self) {
+        if self.has_key() {
+            self.builder = self.builder.clone().option(ORDERING_OPTION, POSITION);
+        }
     }
 
     fn use_given_schema(&mut self, has_position: bool) {
@@ -158,29 +203,19 @@ impl<'a> Job<'a> {
         self.builder = self.builder.clone().avro_schema(json);
     }
 
-    fn check_key(&self, is_keyed: bool) -> Result<()> {
-        if self.is_mirror() && !is_keyed {
-            bail_usage!(
-                "Debezium's events change rows by their key, which this table would lack. \
-                 Give a new table the source's primary key with ",
-                setting::KEY
-            );
-        }
-        Ok(())
-    }
-
     /// Infers the columns of a new table. Returns `None` if the source ends or is cancelled before
     /// any record.
     async fn infer(&mut self) -> Result<Option<Vec<Field>>> {
-        self.check_key(self.has_key())?;
-        let InferredSchema { fields, renamed } = match self.source.infer_schema().await {
+        let InferredSchema { fields, renamed, mut declared } = match self.source.infer_schema().await {
             Err(error) if is_cancellation(&*error) => return Ok(None),
             inferred => inferred?,
         };
-        self.renamed = renamed;
-        if !self.is_mirror() {
+        if self.is_mirror() {
+            declared.extend(fields.iter().map(|field| field.name().clone()));
+        } else {
             warn_of_envelopes(&fields);
         }
+        (self.renamed, self.origins) = (renamed, Some(TypeOrigins::of_new_table(declared)));
         let drops_mark =
             !self.is_mirror() && self.has_key() && !self.settings.debezium.soft_deletes;
         let kept = fields.iter().filter(|field| !(drops_mark && field.name() == DELETED));
@@ -228,7 +263,21 @@ impl<'a> Job<'a> {
             debezium.decimal_handling,
             self.builder.given_clock().now(),
         )?;
+        let stored_origins = TypeOrigins::of_table(stored)?;
+        let mut origins = self.origins.clone().unwrap_or_else(|| stored_origins.clone());
+        origins.state(stated_columns(self.settings));
+        self.with_first_rows =
+            origins.position().filter(|_| origins != stored_origins).into_iter().collect();
+        let mut source_table = SourceTable::clone(&mirror.source_table());
+        self.due_step = (source_table.end_snapshot(debezium.on_snapshot))
+            .map(|step| (step, [source_table.position()].into()));
+        mirror.publish(&source_table);
+        let columns = table.schema();
+        let columns = columns.fields().iter().map(|field| field.name().clone());
         self.rules = Rules {
+            location: self.storage.location().to_owned(),
+            derived: columns.filter(|name| table.is_derived(name)).collect(),
+            origins,
             zone: table.time_zone(),
             evolves: table.evolves(),
             deletes_all: table.deletes_all(),
@@ -282,8 +331,19 @@ fn read_options(settings: &PipelineSettings) -> Result<ReadOptions> {
         ordering_fields: names(ORDERING_OPTION).collect(),
         defining_columns: defining.chain(names(PARTITION_OPTION).filter_map(within)).collect(),
         is_frozen: names(EVOLUTION_OPTION).any(|value| value.eq_ignore_ascii_case("false")),
+        lacks_key: settings.table.option_value(setting::KEY_OPTION).is_none(),
         keeps_rejects: settings.dead_letters.is_some(),
     })
+}
+
+/// Returns the columns to which this run's settings give a type.
+fn stated_columns(settings: &PipelineSettings) -> Vec<String> {
+    let schema = settings.avro_schema.as_deref().and_then(|json| serde_json::from_str(json).ok());
+    let schema: serde_json::Value = schema.unwrap_or_default();
+    let fields = schema["fields"].as_array().into_iter().flatten();
+    let names = fields.filter_map(|field| field["name"].as_str());
+    let paths = settings.format.column_types.iter().map(|it| &*it.path);
+    names.chain(paths.flat_map(|path| path.split('.').take(1).chain([path]))).map(str::to_owned).collect()
 }
 
 fn open_source(

@@ -4,21 +4,28 @@ use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use arrow::datatypes::Schema;
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use metrics::{Counter, Histogram, counter, histogram};
 use tokio::time::{Instant, sleep_until};
 use weir_storage::Stall;
-use weir_writer::{DryRun, ErrorKind, Positions, ServiceSignals, Sink, SinkBuilder};
+use weir_writer::{DryRun, ErrorKind, Positions, Sink, SinkBuilder, Stats};
 
-use crate::error::DataLoss;
+use crate::cancellation::unless_cancelled;
+use crate::cdc::step::TableStep;
+use crate::error::{Halt, bail_input};
 use crate::pipeline::dead_letters::DeadLetters;
 use crate::pipeline::error_tolerance::ErrorTolerance;
 use crate::pipeline::event::{Event, Summary};
 use crate::pipeline::job::Job;
-use crate::pipeline::retraction;
+use crate::pipeline::rejected_keys::RejectedKeys;
+use crate::pipeline::steps::Outcome;
+use crate::pipeline::{retraction, steps, write};
+use crate::retype;
+use crate::target::Rules;
 use crate::pipeline::settings::PipelineSettings;
 use crate::record::chunk::Chunk;
 use crate::source::record_source::{Resumed, SourceKind};
@@ -46,7 +53,13 @@ struct Committed {
 struct Load<'a> {
     settings: &'a PipelineSettings,
     builder: SinkBuilder,
-    sink: &'a mut Sink,
+    rules: Rules,
+    /// `None` while the table is being rewritten.
+    sink: Option<Sink>,
+    /// Whether the sink has been opened again since the pump last looked.
+    is_reopened: bool,
+    /// What the sinks before this one have committed.
+    earlier_stats: Stats,
     kind: SourceKind,
     resumed: Resumed,
     interval: Duration,
@@ -54,7 +67,7 @@ struct Load<'a> {
     part_rows: usize,
     /// Whether the input must be committed completely or not at all, as for an overwrite.
     is_all_or_nothing: bool,
-    deletes_all: bool,
+    rejected_keys: RejectedKeys,
     tolerance: ErrorTolerance,
     letters: Option<DeadLetters>,
     records: Counter,
@@ -65,6 +78,8 @@ struct Load<'a> {
     /// The number of rows written since the last checkpoint.
     rows: usize,
     positions: Positions,
+    /// Positions that are stored only once the table gets rows.
+    with_first_rows: Positions,
     due: Instant,
     commits: FuturesOrdered<BoxFuture<'static, weir_writer::Result<Committed>>>,
 }
@@ -73,21 +88,27 @@ struct Load<'a> {
 /// of the open commit is visible.
 pub(crate) async fn load(
     job: Job<'_>,
-    mut sink: Sink,
+    sink: Sink,
     table: &DryRun,
     letters: Option<DeadLetters>,
     interval: Duration,
 ) -> Result<Summary> {
     let (tolerance, info) = (job.error_tolerance(), job.source.describe());
-    let Job { settings, builder, storage, source, rules, mut resumed, .. } = job;
-    let (schema, signals, name) = (sink.schema(), sink.take_signals(), storage.name().to_owned());
+    let Job {
+        settings, builder, storage, source, rules, mut resumed, with_first_rows, due_step, ..
+    } = job;
+    let (schema, name) = (sink.schema(), storage.name().to_owned());
     resumed.listener.iter_mut().for_each(|it| it.committed(&Positions::new()));
     settings.tell(Event::Started { total_bytes: info.total_bytes });
     let rate_limit = builder.budget()?.rate_limit;
     let mut load = Load {
         settings,
         builder,
-        sink: &mut sink,
+        rules: rules.clone(),
+        rejected_keys: RejectedKeys::of_table(sink.positions())?,
+        sink: Some(sink),
+        is_reopened: false,
+        earlier_stats: Stats::default(),
         kind: info.kind,
         interval,
         commit_rows: settings.commit_rows.map_or(usize::MAX, NonZeroUsize::get),
@@ -97,7 +118,6 @@ pub(crate) async fn load(
             usize::MAX
         },
         is_all_or_nothing: table.overwrites(),
-        deletes_all: rules.deletes_all,
         tolerance,
         letters,
         records: counter!("weir_source_records_total", "table" => name.clone()),
@@ -107,28 +127,40 @@ pub(crate) async fn load(
         rows_in: 0,
         rows: 0,
         positions: std::mem::take(&mut resumed.first),
+        with_first_rows,
         due: Instant::now() + if resumed.is_urgent { Duration::ZERO } else { interval },
         resumed,
         commits: FuturesOrdered::new(),
     };
-    let mut outcome = async { load.pump(source.read(schema, rules)?, &signals).await }.await;
-    // Commit what was read, because the error's remedy names the offsets after it.
-    if outcome.as_ref().is_err_and(|error| error.is::<DataLoss>()) && !load.is_all_or_nothing {
+    let mut outcome = async {
+        if let Some((step, positions)) = due_step {
+            load.take_step(step, "the last run", positions, &schema).await?;
+        }
+        load.pump(source.read(schema, rules)?).await
+    }
+    .await;
+    if outcome.as_ref().is_err_and(|error| error.is::<Halt>()) && !load.is_all_or_nothing {
         outcome = load.checkpoint().await.and(outcome);
     }
     // Commits in flight are completed even after a later error.
     let outcome = outcome.and(load.finish_commits().await);
     let (listener, rejected) = (load.resumed.listener.take(), load.tolerance.rejects);
+    let (sink, mut stats) = (load.sink.take(), load.earlier_stats);
     drop(load);
-    if let Err(error) = outcome {
-        return Err(give_up(sink, error, settings).await);
-    }
+    let mut sink = match (sink, outcome) {
+        (Some(sink), Ok(())) => sink,
+        (Some(sink), Err(error)) => return Err(give_up(sink, stats, error, settings).await),
+        (None, outcome) => {
+            settings.tell(Event::Aborted(&stats));
+            return Err(outcome.expect_err("only a failed rewrite leaves no sink"));
+        }
+    };
     if let Some(mut listener) = listener {
         listener.close().await;
     }
-    let hot_keys = sink.hot_keys();
+    let (hot_keys, signals) = (sink.hot_keys(), sink.take_signals());
     let mut closed = pin!(sink.close_until(settings.cancellation.cancelled()));
-    let stats = loop {
+    stats += loop {
         match tokio::time::timeout(PROGRESS_INTERVAL, &mut closed).await {
             Ok(stats) => break stats?,
             Err(_) => {
@@ -141,13 +173,14 @@ pub(crate) async fn load(
 }
 
 /// Rolls back the open commit after `error`. Returns the error to report, which is `error` unless
-/// the run has been fenced.
+/// the run has been fenced. `kept` is what the run has committed before it opened this sink.
 pub(crate) async fn give_up(
     sink: Sink,
+    mut kept: Stats,
     error: anyhow::Error,
     settings: &PipelineSettings,
 ) -> anyhow::Error {
-    let kept = sink.stats();
+    kept += sink.stats();
     match sink.abort().await {
         Err(fenced) if fenced.kind() == ErrorKind::Fenced => return fenced.into(),
         Err(also) => tracing::debug!("the next run rolls the open commit back: {also}"),
@@ -158,11 +191,19 @@ pub(crate) async fn give_up(
 }
 
 impl Load<'_> {
-    async fn pump(&mut self, mut chunks: Chunks, signals: &ServiceSignals) -> Result<()> {
-        let mut failed = pin!(self.sink.failed());
+    fn sink(&mut self) -> &mut Sink {
+        self.sink.as_mut().expect("a failed rewrite ends the run")
+    }
+
+    async fn pump(&mut self, mut chunks: Chunks) -> Result<()> {
+        let (mut failed, mut signals) = (pin!(self.sink().failed()), self.sink().take_signals());
         let mut is_stopping = false;
         loop {
-            let (tolerance, chunks) = (&mut self.tolerance, &mut chunks);
+            if std::mem::take(&mut self.is_reopened) {
+                failed.set(self.sink().failed());
+                signals = self.sink().take_signals();
+            }
+            let (tolerance, chunks, signals) = (&mut self.tolerance, &mut chunks, &signals);
             let next = async move {
                 if !is_stopping {
                     signals.room().await;
@@ -175,7 +216,7 @@ impl Load<'_> {
                 Some(commit) = self.commits.next() => self.finish(commit?).await?,
                 () = self.settings.cancellation.cancelled(), if !is_stopping => {
                     is_stopping = true;
-                    self.sink.lift_rate_limit();
+                    self.sink().lift_rate_limit();
                     self.part_rows = usize::MAX;
                 }
                 () = sleep_until(self.due) => self.checkpoint().await?,
@@ -208,9 +249,14 @@ impl Load<'_> {
             return self.retract(&chunk).await;
         }
         if let (Some(_), Some(letters)) = (&chunk.rejection, &mut self.letters) {
-            letters.keep(&chunk, self.deletes_all, self.settings.spelling).await?;
+            letters.keep(&chunk, self.rules.deletes_all, self.settings.spelling).await?;
             self.rejects.increment(1);
+            self.rejected_keys.note_letter(&chunk, &self.rules);
             return self.pass(&chunk);
+        }
+        if let Some(step) = chunk.step.take() {
+            let (positions, columns) = (chunk.positions().into_iter().collect(), chunk.batch.schema());
+            self.take_step(step, &chunk.origin(0), positions, &columns).await?;
         }
         // For files, the commit waits for the next row, so that it can also record that a file has
         // ended.
@@ -219,14 +265,24 @@ impl Load<'_> {
             return self.checkpoint().await;
         }
         let rows = self.part_rows.min(self.commit_rows.saturating_sub(self.rows));
+        let rows = rows.min(write::independent_rows(&chunk));
         if chunk.batch.num_rows() > rows {
             self.tolerance.hold(chunk.split_off(rows));
         }
         if self.letters.is_some() {
-            chunk.drop_idle_columns(&self.sink.schema());
+            chunk.drop_idle_columns(&self.sink().schema());
         }
-        if let Err(error) = chunk.unchanged.write(&chunk.batch, self.sink).await {
+        self.retype_for(&chunk).await?;
+        let written = match self.rejected_keys.check(&chunk) {
+            Ok(()) => write::write(&chunk, self.sink()).await,
+            stale => stale,
+        };
+        if let Err(error) = written {
             return self.tolerance.isolate(chunk, error);
+        }
+        self.rejected_keys.pass(&chunk);
+        if chunk.batch.num_rows() > 0 {
+            self.positions.append(&mut self.with_first_rows);
         }
         self.rows += chunk.batch.num_rows();
         self.rows_in += chunk.batch.num_rows() as u64;
@@ -237,9 +293,74 @@ impl Load<'_> {
         Ok(())
     }
 
+    /// Rewrites the table if some of its columns need wider types for the rows of `chunk`.
+    async fn retype_for(&mut self, chunk: &Chunk) -> Result<()> {
+        if !self.rules.evolves || self.rules.deletes_all || chunk.batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let schema = self.sink().schema();
+        match steps::retyping(retype::wanted_for_rows(schema.fields(), &chunk.batch, &self.rules)) {
+            Some(step) => self.take_step(step, &chunk.origin(0), Positions::new(), &schema).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Commits the rows so far, and takes a step for the whole table, together with which it stores
+    /// `positions`. A rewrite also adds those of the `columns` that the table lacks.
+    async fn take_step(
+        &mut self,
+        step: TableStep,
+        origin: &str,
+        positions: Positions,
+        columns: &Schema,
+    ) -> Result<()> {
+        if let TableStep::EndSnapshot { start } = step {
+            self.rejected_keys.forget_before(start);
+        }
+        if self.is_all_or_nothing {
+            match step {
+                TableStep::Alter { reason, .. } if self.rows > 0 => bail_input!(
+                    "{origin}: {reason}, for which the table must be rewritten. An overwrite is one \
+                     commit, so write to a new table instead"
+                ),
+                TableStep::Alter { .. } => self.with_first_rows.append(&mut self.positions),
+                // The overwrite replaces the rows that the other steps are about.
+                _ => {
+                    self.positions.extend(positions);
+                    return Ok(());
+                }
+            }
+        } else {
+            // A new table needs a commit before it can be looked at.
+            self.positions.append(&mut self.with_first_rows);
+            self.checkpoint().await?;
+            self.finish_commits().await?;
+        }
+        match steps::prepare(step, origin, &self.builder, &self.rules).await? {
+            Outcome::Store(more) => self.positions.extend(positions.into_iter().chain(more)),
+            Outcome::Alter(request, reason) => {
+                tracing::info!("{origin}: {reason}. The input waits while the table is rewritten");
+                let sink = self.sink.take().expect("a failed rewrite ends the run");
+                self.earlier_stats += sink.stats();
+                let rewrite = steps::rewrite(sink, &self.builder, *request, columns, positions);
+                // What a pipe has delivered cannot be read again, so it is written after all.
+                let sink = match self.kind {
+                    SourceKind::Pipe => rewrite.await,
+                    _ => unless_cancelled(&self.settings.cancellation, rewrite).await,
+                };
+                self.sink = Some(sink.with_context(|| format!("{origin}: {reason}"))?);
+                self.is_reopened = true;
+            }
+        }
+        Ok(())
+    }
+
     /// Removes the row that was loaded from an unfinished line, before the complete line is loaded.
     async fn retract(&mut self, chunk: &Chunk) -> Result<()> {
-        let note = retraction::plan(&self.builder, chunk, self.sink.positions()).await?;
+        let note = {
+            let stored = self.sink().positions().clone();
+            retraction::plan(&self.builder, chunk, &stored).await?
+        };
         self.positions.extend(chunk.positions().into_iter().chain(note.clone()));
         self.checkpoint().await?;
         self.finish_commits().await?;
@@ -252,7 +373,8 @@ impl Load<'_> {
         self.positions.extend(chunk.positions());
         self.records.increment(chunk.records());
         self.bytes_in += chunk.input_bytes;
-        let (bytes, rows, commits) = (self.bytes_in, self.rows_in, self.sink.stats().commits);
+        let commits = self.earlier_stats.commits + self.sink().stats().commits;
+        let (bytes, rows) = (self.bytes_in, self.rows_in);
         self.settings.tell(Event::Progress { bytes, rows, commits });
         self.tolerance.count(chunk)
     }
@@ -265,8 +387,9 @@ impl Load<'_> {
             }
         }
         self.due = Instant::now() + self.interval;
-        self.sink.settle_moves().await?;
+        self.sink().settle_moves().await?;
         let mut positions = std::mem::take(&mut self.positions);
+        positions.extend(self.rejected_keys.take_position());
         if let Some(listener) = &mut self.resumed.listener {
             listener.before_checkpoint(&mut positions).await?;
         }
@@ -275,7 +398,7 @@ impl Load<'_> {
             None => Vec::new(),
         };
         if std::mem::take(&mut self.rows) > 0 || !positions.is_empty() {
-            let commit = self.sink.checkpoint(positions.clone());
+            let commit = self.sink().checkpoint(positions.clone());
             self.commits
                 .push_back(commit.map_ok(|()| Committed { positions, letter_files }).boxed());
             self.expect_commit();

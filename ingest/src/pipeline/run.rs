@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use weir_writer::DryRun;
+use weir_writer::{DryRun, Stats};
 
 use crate::cancellation::is_cancellation;
 use crate::pipeline::dead_letters::DeadLetters;
@@ -76,7 +76,8 @@ async fn pass(settings: &PipelineSettings) -> Result<Pass> {
         settings.tell(Event::AlreadyLoaded { files });
     }
     let is_blocked = resumed.deferred.as_ref().is_some_and(|it| it.blocks_all);
-    let is_idle = resumed.is_exhausted && resumed.last.is_empty() && !retraction::is_pending(&seen);
+    let is_pending = retraction::is_pending(&seen) || job.due_step.is_some();
+    let is_idle = resumed.is_exhausted && resumed.last.is_empty() && !is_pending;
     if is_blocked || is_idle {
         if !is_blocked && !settings.is_dry_run {
             DeadLetters::recover(None, &seen).await?;
@@ -134,6 +135,6 @@ async fn open_sink(
     };
     match recovered.await {
         Ok(()) => Ok(sink),
-        Err(error) => Err(give_up(sink, error, settings).await),
+        Err(error) => Err(give_up(sink, Stats::default(), error, settings).await),
     }
 }

@@ -7,10 +7,12 @@ use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::Schema;
 use weir_writer::{Message, Spelling};
 
+use crate::cdc::order::Stamp;
+use crate::cdc::step::TableStep;
 use crate::record::dead_letter::{DeadLetter, FolderValues, RecordFormat};
 use crate::record::json_lines::json_lines;
 use crate::record::records::Provenance;
-use crate::record::rows::{Rows, Unchanged};
+use crate::record::rows::{EventFacts, Events, Rows, Unchanged};
 
 /// The rows of consecutive records of one input.
 #[derive(Clone)]
@@ -23,6 +25,10 @@ pub(crate) struct Chunk {
     pub(crate) rejection: Option<Message>,
     /// The column values that the file's folders added to the rows.
     pub(crate) folders: Option<Arc<FolderValues>>,
+    /// A step for the whole table. Such a chunk has no records, and its batch has the table's columns
+    /// after the step.
+    pub(crate) step: Option<TableStep>,
+    events: Option<Arc<Events>>,
     provenance: Arc<dyn Provenance>,
     envelope: Arc<RecordFormat>,
     first_record: u64,
@@ -34,7 +40,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     pub(crate) fn new(
-        Rows { batch, unchanged }: Rows,
+        Rows { batch, unchanged, events }: Rows,
         input_bytes: u64,
         provenance: Arc<dyn Provenance>,
         first_record: u64,
@@ -47,6 +53,8 @@ impl Chunk {
             input_bytes,
             rejection: None,
             folders: None,
+            step: None,
+            events,
             provenance,
             envelope: Arc::default(),
             first_record,
@@ -105,7 +113,46 @@ impl Chunk {
         let folders = self.folders.as_ref().map(|folders| Vec::clone(folders));
         Ok(letter
             .with_folders(folders.unwrap_or_default())
-            .with_stamp(self.provenance.stamp(self.first_record)))
+            .with_stamp(self.stamp()))
+    }
+
+    /// Returns the stamp of the first record, if it is a change event that has one.
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        self.provenance.event(self.first_record).map(|event| event.moment.stamp)
+    }
+
+    /// Returns the bytes of the first record and of its message's key, if it is text.
+    pub(crate) fn first_raw(&self) -> Option<(&[u8], Option<&[u8]>)> {
+        let raw = self.provenance.raw(self.first_record)?;
+        Some((raw, self.provenance.message_key(self.first_record as usize)))
+    }
+
+    /// Returns the record, the facts and the stamp of each change event that has made rows.
+    pub(crate) fn events(&self) -> impl Iterator<Item = (u64, EventFacts, Stamp)> {
+        let all = self.events.as_ref().map_or(&[][..], |events| &events.facts);
+        let [start, end] = [self.first_record, self.end_record]
+            .map(|bound| all.partition_point(|(record, _)| *record < bound));
+        all[start..end].iter().map(|(record, facts)| {
+            let stamp = self.provenance.event(*record).map(|event| event.moment.stamp);
+            (*record, *facts, stamp.unwrap_or_default())
+        })
+    }
+
+    /// Returns the old keys and the new keys of the rows that the events copy, if there are any.
+    pub(crate) fn copies(&self) -> Option<[RecordBatch; 2]> {
+        let keys = self.events.as_ref()?.copies.as_ref()?;
+        let mut rows = self.events().filter_map(|(_, facts, _)| Some(facts.copy?.row));
+        let (first, count) = (rows.next()?, 1 + rows.count());
+        Some(keys.each_ref().map(|keys| keys.slice(first, count)))
+    }
+
+    pub(crate) fn is_redelivered(&self, row: usize) -> bool {
+        self.provenance.event(self.record_of(row)).is_some_and(|event| event.is_redelivered)
+    }
+
+    /// Returns the index of the first row of a change event's record.
+    pub(crate) fn first_row_of(&self, record: u64) -> usize {
+        self.of_row.as_ref().map_or(0, |of_row| of_row.partition_point(|it| *it < record))
     }
 
     /// Returns whether the chunk's row is one that an earlier run loaded from an unfinished line.

@@ -5,6 +5,7 @@ use weir_storage::message;
 use weir_writer::Message;
 use weir_writer::{Error, ErrorKind};
 
+use crate::error::Halt;
 use crate::names::quoted;
 use crate::record::location::Location;
 use crate::setting;
@@ -21,6 +22,7 @@ struct Details {
     may_be_header: bool,
     schema_change: Option<SchemaChange>,
     is_fatal: bool,
+    halts: bool,
 }
 
 /// A schema change that would make a record fit.
@@ -29,6 +31,8 @@ pub(crate) enum SchemaChange {
     NewField,
     /// The field at fault is widened to this type.
     Wider(DataType),
+    /// The field at fault holds whole numbers, and gets a fraction.
+    Fraction,
     /// The record carries its own schema, with these columns.
     To(Fields),
 }
@@ -44,6 +48,7 @@ impl RecordError {
             may_be_header: false,
             schema_change: None,
             is_fatal: false,
+            halts: false,
         }))
     }
 
@@ -73,6 +78,12 @@ impl RecordError {
     pub(crate) fn fatal(mut self) -> Self {
         self.0.is_fatal = true;
         self
+    }
+
+    /// Marks the error as fatal, and as one whose remedy alters the table. See [`Halt`].
+    pub(crate) fn halting(mut self) -> Self {
+        self.0.halts = true;
+        self.fatal()
     }
 
     pub(crate) fn is_fatal(&self) -> bool {
@@ -114,7 +125,10 @@ impl RecordError {
         if location.partition.is_some() && !self.0.is_fatal {
             message = message!(message, " ", past_a_message(), ".");
         }
-        Error::new(ErrorKind::InvalidInput, message).into()
+        match self.0.halts {
+            true => Halt(message).into(),
+            false => Error::new(ErrorKind::InvalidInput, message).into(),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Records as text, from a file, a topic or dead letters.
 
-use crate::cdc::order::Stamp;
+use crate::cdc::header::EventContext;
 use crate::record::location::Location;
 
 /// Locates the records of one part of an input. Their indices count from 0 within that part.
@@ -22,8 +22,12 @@ pub(crate) trait Provenance: Send + Sync {
         false
     }
 
-    /// Returns the record's stamp, if it is a change event that has one.
-    fn stamp(&self, _record: u64) -> Option<Stamp> {
+    /// Returns the record's context, if it is a change event that has been stamped.
+    fn event(&self, _record: u64) -> Option<&EventContext> {
+        None
+    }
+
+    fn message_key(&self, _record: usize) -> Option<&[u8]> {
         None
     }
 }
@@ -44,7 +48,8 @@ pub(crate) trait Records: Provenance {
         false
     }
 
-    fn message_key(&self, _record: usize) -> Option<&[u8]> {
+    /// Returns the other key of a row that changes its key, if the message's headers have it.
+    fn other_key(&self, _record: usize) -> Option<&[u8]> {
         None
     }
 

@@ -1,12 +1,15 @@
 //! Decoded rows, and the columns in which they keep the stored values.
 
+use std::sync::Arc;
+
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::Fields;
-use weir_writer::{PartialUpdate, Sink};
 
 pub(crate) struct Rows {
     pub(crate) batch: RecordBatch,
     pub(crate) unchanged: Unchanged,
+    /// This is set if the rows come from change events.
+    pub(crate) events: Option<Arc<Events>>,
 }
 
 /// The columns whose stored values an upsert keeps.
@@ -19,16 +22,43 @@ pub(crate) enum Unchanged {
     PerRow(StringArray),
 }
 
+/// What the pipeline must know about the change events that some rows come from.
+pub(crate) struct Events {
+    /// The index of each event's record, in ascending order, with its facts.
+    pub(crate) facts: Vec<(u64, EventFacts)>,
+    /// The old keys and the new keys of the [`KeyCopy`]s, if there are any.
+    pub(crate) copies: Option<[RecordBatch; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct EventFacts {
+    /// A hash of the row's key.
+    pub(crate) key: u64,
+    /// Whether the event leaves out a large value.
+    pub(crate) is_partial: bool,
+    pub(crate) copy: Option<KeyCopy>,
+}
+
+/// A stored row that is copied to its new key before the event applies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeyCopy {
+    /// The hashes of the two keys.
+    pub(crate) from: u64,
+    pub(crate) to: u64,
+    /// Its row in [`Events::copies`].
+    pub(crate) row: usize,
+}
+
 impl Rows {
     /// Wraps rows from an input whose header or schema names its columns. Other columns are
     /// unchanged.
     pub(crate) fn named(batch: RecordBatch) -> Self {
-        Self { batch, unchanged: Unchanged::Missing }
+        Self { batch, unchanged: Unchanged::Missing, events: None }
     }
 
     /// Wraps complete rows, in which a missing column is null.
     pub(crate) fn whole(batch: RecordBatch) -> Self {
-        Self { batch, unchanged: Unchanged::None }
+        Self { batch, unchanged: Unchanged::None, events: None }
     }
 
     /// Wraps rows that are complete except for the columns of `table` that `by_row` lists for each
@@ -46,7 +76,8 @@ impl Rows {
                 columns.iter().map(|column| table[*column].name().as_str()).collect();
             Some(names.join(",")).filter(|names| !names.is_empty())
         };
-        Self { batch, unchanged: Unchanged::PerRow(by_row.iter().map(names).collect()) }
+        let unchanged = Unchanged::PerRow(by_row.iter().map(names).collect());
+        Self { batch, unchanged, events: None }
     }
 }
 
@@ -56,21 +87,5 @@ impl Unchanged {
             Self::PerRow(names) => Self::PerRow(names.slice(first_row, rows)),
             same => same.clone(),
         }
-    }
-
-    /// Writes `batch` to `sink`, keeping the stored values of these columns.
-    pub(crate) async fn write(
-        &self,
-        batch: &RecordBatch,
-        sink: &mut Sink,
-    ) -> weir_writer::Result<()> {
-        let partial = match self {
-            Self::Missing => return sink.write(batch).await,
-            Self::None => PartialUpdate::none(),
-            Self::PerRow(rows) => PartialUpdate::per_row(
-                rows.iter().map(|row| row.into_iter().flat_map(|names| names.split(','))),
-            ),
-        };
-        sink.write_partial(batch, &partial).await
     }
 }

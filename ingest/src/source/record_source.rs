@@ -22,6 +22,11 @@ use crate::workers::{Chunks, Jobs, Transform};
 pub(crate) trait Source {
     fn describe(&self) -> SourceInfo;
 
+    /// Returns the fields of the source's own key, if its records tell them.
+    async fn infer_key(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Infers the columns of a new table. The result is empty if no record has a column.
     async fn infer_schema(&mut self) -> Result<InferredSchema>;
 
@@ -63,13 +68,16 @@ pub(crate) struct InferredSchema {
     pub(crate) fields: Fields,
     /// The names that had to change, as given and as stored.
     pub(crate) renamed: Vec<(String, String)>,
+    /// The columns whose types an input declares.
+    pub(crate) declared: Vec<String>,
 }
 
 impl InferredSchema {
     /// Takes the columns of `union`, except those whose type is neither inferred nor stated.
     pub(crate) fn of(union: SchemaUnion, options: &ReadOptions) -> Result<Self> {
         let mut renamed = Vec::new();
-        Ok(Self { fields: column_types::settle(&union.finish(&mut renamed)?, options)?, renamed })
+        let fields = column_types::settle(&union.finish(&mut renamed)?, options)?;
+        Ok(Self { fields, renamed, declared: Vec::new() })
     }
 }
 

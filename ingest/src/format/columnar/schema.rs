@@ -125,6 +125,10 @@ impl SchemaUnion {
         }
     }
 
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|(field, _)| field.name().clone()).collect()
+    }
+
     fn push(&mut self, field: &Field, input: &Arc<str>) {
         self.names.push(field.name());
         let field = field.clone().with_nullable(true);

@@ -16,6 +16,7 @@ pub(crate) enum Op {
     Insert,
     Update,
     Delete,
+    Truncate,
 }
 
 /// The `before` or `after` row of an event, as unparsed JSON.
@@ -82,20 +83,22 @@ impl<'a> Envelope<'a> {
         parts.read(&mut parser, known_schema)?;
         parser.finish()?;
         let refuse = |field: &str, problem: Message| Err(RecordError::new(problem).within(field));
+        if parts.source.iter().any(|(key, raw)| key == "connector" && *raw == "\"mongodb\"") {
+            return Err(RecordError::new(message!(
+                "this is an event of MongoDB's, whose documents weir does not mirror. Flatten them \
+                 with Debezium's ExtractNewDocumentState transformation, and pass ",
+                setting::FORMAT,
+                " jsonl."
+            ))
+            .fatal());
+        }
         let op = match parts.op.map(|op| op.trim_matches('"')) {
             Some("c" | "r") => Op::Insert,
             Some("u") => Op::Update,
             Some("d") => Op::Delete,
             Some("m") => return Ok(None),
             None if parts.is_tombstone => return Ok(None),
-            Some("t") => {
-                return refuse(
-                    "op",
-                    "the source table was truncated, which weir does not mirror. Write a new \
-                     snapshot to a new table."
-                        .into(),
-                );
-            }
+            Some("t") => Op::Truncate,
             Some(other) => {
                 return refuse(
                     "op",
@@ -145,7 +148,7 @@ impl<'a> Envelope<'a> {
         self.of_source("file").is_some()
     }
 
-    pub(crate) fn log_position(&self) -> Option<LogPosition> {
+    fn log_position(&self) -> Option<LogPosition> {
         let number = |name: &str| self.of_source(name)?.parse().ok();
         number("lsn").map(LogPosition::Lsn).or_else(|| {
             Some(LogPosition::Binlog {
@@ -167,7 +170,7 @@ impl<'a> Envelope<'a> {
             Some(LogPosition::Binlog { file, pos, row, .. }) => {
                 format!("{epoch:05}-{phase}-{file:010}-{pos:012}-{row:010}")
             }
-            None => format!("{epoch:05}-{phase}"),
+            _ => format!("{epoch:05}-{phase}"),
         }
     }
 }

@@ -30,9 +30,10 @@ impl Format for DebeziumJson {
         table: &Fields,
         rules: &Rules,
     ) -> Result<Rows, RecordError> {
-        let mut translator = Translator::new(rules, table);
-        read_changes(reader, table, |Record { text, index, records }| {
-            translator.translate(text, records.message_key(index), records.stamp(index as u64))
+        let source = rules.mirror.source_table();
+        let mut translator = Translator::new(rules, table, &source);
+        read_changes(reader, table, rules, |Record { text, index, records }| {
+            translator.translate(text, records.message_key(index), records.event(index as u64))
         })
     }
 }

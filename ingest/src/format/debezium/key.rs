@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use memchr::memmem;
+
 use crate::format::value::json_parser::{JsonParser, Next};
 
 pub(crate) enum MessageKey<'a> {
@@ -29,6 +31,43 @@ impl<'a> MessageKey<'a> {
 
     fn plain(text: &'a str) -> Self {
         Self::Plain(unquoted(text))
+    }
+}
+
+/// The names of the fields in the keys of consecutive messages.
+#[derive(Default)]
+pub(crate) struct KeyFields {
+    /// `None` for a key that has no names. A message without a key has an empty list.
+    names: Option<Vec<String>>,
+    /// The last key up to its payload, if it has a schema. That is compared instead of parsed.
+    prefix: Vec<u8>,
+}
+
+impl KeyFields {
+    /// Reads the next message's key, and returns whether its fields differ from the previous one's.
+    pub(crate) fn read(&mut self, key: Option<&[u8]>) -> bool {
+        const PAYLOAD: &[u8] = br#"},"payload":{"#;
+        if !self.prefix.is_empty() && key.is_some_and(|key| key.starts_with(&self.prefix)) {
+            return false;
+        }
+        let with_schema = key.filter(|key| key.starts_with(br#"{"schema":{"#)).unwrap_or_default();
+        let end = memmem::find(with_schema, PAYLOAD).map_or(0, |start| start + PAYLOAD.len());
+        with_schema[..end].clone_into(&mut self.prefix);
+        let fields = match key.filter(|key| *key != b"null").map(MessageKey::parse) {
+            None => Vec::new(),
+            Some(Some(MessageKey::Fields(fields))) => fields,
+            Some(_) => return self.names.take().is_some(),
+        };
+        let names = || fields.iter().map(|(name, _)| &**name);
+        let has_changed = !self.names.as_ref().is_some_and(|known| known.iter().eq(names()));
+        if has_changed {
+            self.names = Some(names().map(str::to_owned).collect());
+        }
+        has_changed
+    }
+
+    pub(crate) fn names(&self) -> Option<&[String]> {
+        self.names.as_deref()
     }
 }
 

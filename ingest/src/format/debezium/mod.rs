@@ -1,12 +1,20 @@
 //! Debezium's change events.
 
 pub(crate) mod avro_schema;
+mod binding;
 mod encoding;
 mod envelope;
+pub(crate) mod gate;
 pub(crate) mod json;
 pub(crate) mod key;
+pub(crate) mod key_change;
+pub(crate) mod keyless;
+mod migration;
 mod sampler;
+pub(crate) mod sequencer;
 mod skim;
+mod slice;
+pub(crate) mod source_key;
 pub(crate) mod stamper;
-mod translator;
+pub(crate) mod translator;
 mod types;

@@ -1,9 +1,11 @@
 //! Infers a table's columns from change events.
 
+use arrow::datatypes::{Field, Fields};
 use weir_storage::message;
 use weir_table::widen;
+use weir_writer::column_name;
 
-use crate::format::debezium::envelope::Envelope;
+use crate::format::debezium::envelope::{Envelope, Op};
 use crate::format::debezium::{encoding, types};
 use crate::format::infer::inference::Inference;
 use crate::record::record_error::RecordError;
@@ -13,9 +15,19 @@ use crate::setting;
 pub(crate) fn observe_event(record: &str, inference: &mut Inference) -> Result<(), RecordError> {
     let sample = &mut inference.events;
     let Some(event) = Envelope::parse(record, &sample.schema)? else { return Ok(()) };
+    if sample.lacks_key && matches!(event.op, Op::Update | Op::Delete) {
+        return Err(RecordError::new(message!(
+            "this event changes a row, which takes a key. Give the source's primary key with ",
+            setting::KEY,
+            "."
+        ))
+        .fatal());
+    }
     if let Some(schema) = event.new_schema {
         let columns = if schema.is_empty() { Vec::new() } else { types::columns(schema)? };
-        let fields = columns.into_iter().map(|column| column.field).collect();
+        // The table starts with the first schema's columns, and gets the others as their events come.
+        let is_wanted = |it: &Field| sample.typed.is_empty() || has_column(&sample.typed, it.name());
+        let fields = columns.into_iter().map(|column| column.field).filter(is_wanted).collect();
         let wider = widen(&sample.typed, &fields, &[])
             .map_err(|it| RecordError::new(message!(it.message(), ".")))?;
         sample.typed = wider.map_or(sample.typed.clone(), |wider| wider.fields);
@@ -51,6 +63,10 @@ pub(crate) fn observe_event(record: &str, inference: &mut Inference) -> Result<(
         row.push((name, json));
     }
     inference.observe_members(&row)
+}
+
+fn has_column(fields: &Fields, given: &str) -> bool {
+    fields.iter().any(|field| field.name().eq_ignore_ascii_case(&column_name(given)))
 }
 
 /// Returns the JSON for a value whose type is unknown, with null for a placeholder. Fails if the

@@ -5,26 +5,28 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use crate::cdc::log_position::LogPosition;
-use crate::cdc::order::{Emitted, EventOrder, MessageOffset, Nanos, Stamp};
+use crate::cdc::delivery::{Arrival, ONE_STREAM};
+use crate::cdc::header::{EventContext, EventHeader, Moment};
+use crate::cdc::mirror::StreamState;
+use crate::cdc::order::{Emitted, MessageOffset, Nanos, Stamp};
 use crate::error::bail_input;
-use crate::format::debezium::envelope::Envelope;
 use crate::format::debezium::skim::Skimmer;
 use crate::record::location::Location;
-use crate::record::records::{Provenance, Records};
+use crate::record::records::Records;
 use crate::setting;
 use crate::target::Rules;
 
 pub(crate) struct Stamper {
-    /// The order is shared by all inputs of a run, which are read one after another.
-    order: Arc<Mutex<EventOrder>>,
+    /// The state is shared by all inputs of a run, which are read one after another.
+    stream: Arc<Mutex<StreamState>>,
     skimmer: Skimmer,
     has_begun: bool,
     /// Whether the table may have loaded this file's events before.
     is_replayed: bool,
-    /// Whether these events may replace any stored row (`DebeziumConfig::events_win`).
-    events_win: bool,
+    /// Whether only the stamps keep these events from replacing newer rows.
+    guards_rows: bool,
     stores_stamps: bool,
+    is_keyed: bool,
     loaded: Option<LoadedEvents>,
 }
 
@@ -32,19 +34,18 @@ pub(crate) struct Stamper {
 pub(crate) type LoadedEvents = Box<dyn FnOnce(&mut dyn FnMut(&[u8])) -> Result<()>>;
 
 impl Stamper {
-    /// Creates a stamper, or returns `None` if the table is ordered by one of the source's own
-    /// fields.
-    pub(crate) fn new(rules: &Rules) -> Option<Self> {
-        let mirror = &rules.mirror;
-        Some(Self {
-            order: mirror.order.clone()?,
+    pub(crate) fn new(rules: &Rules) -> Self {
+        let (mirror, is_keyed) = (&rules.mirror, !rules.key.is_empty());
+        Self {
+            stream: mirror.stream.clone(),
             skimmer: Skimmer::default(),
             has_begun: false,
             is_replayed: false,
-            events_win: rules.debezium.events_win,
+            guards_rows: is_keyed && !mirror.is_ordered_by_field && !rules.debezium.events_win,
             stores_stamps: mirror.stores_stamps,
+            is_keyed,
             loaded: None,
-        })
+        }
     }
 
     /// Sets the stamper to resume a file after its `loaded` events, if there are any.
@@ -59,29 +60,29 @@ impl Stamper {
         messages: Arc<dyn Records>,
         partitions: impl Iterator<Item = i32>,
         is_new_log: bool,
-    ) -> Arc<dyn Records> {
-        let times = self.times(&*messages);
-        let mut order = self.order.lock();
+    ) -> Stamped {
+        let (headers, partitions) = (self.headers(&*messages), Vec::from_iter(partitions));
+        let mut stream = self.stream.lock();
         if is_new_log {
-            order.begin_epoch();
+            stream.order.begin_epoch();
         }
-        order.meet(&messages.location(0).input, partitions);
-        Stamped::of(messages, times, &mut order)
+        stream.order.meet(&messages.location(0).input, partitions.iter().copied());
+        Stamped { is_spread: partitions.len() > 1, ..self.stamp(messages, headers, &mut stream) }
     }
 
-    pub(crate) fn of_file(&mut self, records: Arc<dyn Records>) -> Result<Arc<dyn Records>> {
-        let times = self.times(&*records);
-        let mut order = self.order.lock();
-        let first = times.iter().position(|time| *time != Emitted::NoEvent);
+    pub(crate) fn of_file(&mut self, records: Arc<dyn Records>) -> Result<Stamped> {
+        let headers = self.headers(&*records);
+        let mut stream = self.stream.lock();
+        let first = headers.iter().position(|header| header.emitted != Emitted::NoEvent);
         if let Some(first) = first.filter(|_| !self.has_begun) {
             self.has_begun = true;
-            let time = times[first].time();
+            let (order, time) = (&mut stream.order, headers[first].emitted.time());
             match self.loaded.take() {
-                None => order.begin_file(time, log_position(&*records, first).as_ref()),
+                None => order.begin_file(time, headers[first].source.position.as_ref()),
                 // The loaded part is read again only if it may have later times than this event.
                 Some(loaded) if time.is_some_and(|time| order.is_past(time)) => {
                     let (mut reached, latest) = (None, order.latest());
-                    loaded(&mut |record| match self.skimmer.emitted(record) {
+                    loaded(&mut |record| match self.skimmer.header(record).emitted {
                         Emitted::At(time) => reached = reached.max(Some(time)),
                         Emitted::Unknown => reached = reached.or(Some(latest)),
                         Emitted::NoEvent => {}
@@ -90,14 +91,14 @@ impl Stamper {
                 }
                 Some(_) => order.continue_file(0),
             }
-            if !self.events_win
+            if self.guards_rows
                 && order.may_undo_later_events(time, self.is_replayed, self.stores_stamps)
             {
                 bail_input!(
                     format!(
                         "{}: the table may have rows from later events than this one, and has no \
-                 ordering value that would protect them. Leave this input out. If its events \
-                 are the latest of their keys, or all later ones follow them, pass ",
+                         ordering value that would protect them. Leave this input out. If its \
+                         events are the latest of their keys, or all later ones follow them, pass ",
                         records.location(first)
                     ),
                     setting::EVENTS_WIN,
@@ -105,125 +106,113 @@ impl Stamper {
                 );
             }
         }
-        Ok(Stamped::of(records, times, &mut order))
+        Ok(self.stamp(records, headers, &mut stream))
     }
 
-    fn times(&mut self, records: &dyn Records) -> Vec<Emitted> {
-        let time = |record: usize| {
+    fn headers(&mut self, records: &dyn Records) -> Vec<EventHeader> {
+        let header = |record: usize| {
             let raw = records.raw(record as u64);
-            let emitted = raw.map_or(Emitted::NoEvent, |raw| self.skimmer.emitted(raw));
-            let sent =
-                || Nanos::try_from(records.timestamp_millis(record)?.checked_mul(1_000_000)?).ok();
-            match emitted {
-                Emitted::Unknown => sent().map_or(emitted, Emitted::At),
-                _ => emitted,
-            }
+            let mut header = raw.map(|raw| self.skimmer.header(raw)).unwrap_or_default();
+            header.emitted = or_sent(header.emitted, records.timestamp_millis(record));
+            header
         };
-        (0..records.count()).map(time).collect()
+        (0..records.count()).map(header).collect()
+    }
+
+    fn stamp(
+        &self,
+        records: Arc<dyn Records>,
+        headers: Vec<EventHeader>,
+        stream: &mut StreamState,
+    ) -> Stamped {
+        let mut stamped = Stamped {
+            records,
+            headers,
+            arrivals: Vec::new(),
+            is_spread: false,
+            is_keyed: self.is_keyed,
+            is_replayed: self.is_replayed,
+            passed: Mutex::new((0, stream.clone())),
+            before: stream.clone(),
+        };
+        let mut arrivals = Vec::with_capacity(stamped.headers.len());
+        stamped.advance(stream, 0..stamped.headers.len(), |arrival| arrivals.push(arrival));
+        stamped.arrivals = arrivals;
+        stamped
     }
 }
 
-/// Returns the stamp for a dead letter's record. A malformed record had no emit time when it was
+/// Returns the emit time, for which the message's timestamp stands in if the event has none.
+pub(crate) fn or_sent(emitted: Emitted, sent_millis: Option<i64>) -> Emitted {
+    let sent = || Nanos::try_from(sent_millis?.checked_mul(1_000_000)?).ok();
+    match emitted {
+        Emitted::Unknown => sent().map_or(emitted, Emitted::At),
+        _ => emitted,
+    }
+}
+
+/// Returns the context of a dead letter's record. A malformed record had no emit time when it was
 /// stamped, so if it has been fixed since, the stamp is raised to that time.
-pub(crate) fn stamp_of_letter(stamp: Stamp, record: &[u8]) -> Stamp {
-    stamp.not_before(Skimmer::default().emitted(record).time().unwrap_or(0))
+pub(crate) fn context_of_letter(stamp: Stamp, record: &[u8]) -> EventContext {
+    let EventHeader { emitted, source, .. } = Skimmer::default().header(record);
+    let moment = Moment { stamp: stamp.not_before(emitted.time().unwrap_or(0)), source };
+    EventContext { moment, ..EventContext::default() }
 }
 
-fn log_position(records: &dyn Records, record: usize) -> Option<LogPosition> {
-    let text = str::from_utf8(records.raw(record as u64)?).ok()?;
-    Envelope::parse(text, "").ok()??.log_position()
-}
-
-/// Records with their stamps. A commit may end after any record, and stores the [`EventOrder`] as
+/// Records with their stamps. A commit may end after any record, and stores the [`StreamState`] as
 /// of that record.
-struct Stamped {
-    records: Arc<dyn Records>,
-    times: Vec<Emitted>,
-    stamps: Vec<Stamp>,
-    before: EventOrder,
-    /// A number of records and the order after them, cached so that each commit or reject does not
+pub(crate) struct Stamped {
+    pub(crate) records: Arc<dyn Records>,
+    pub(crate) headers: Vec<EventHeader>,
+    pub(crate) arrivals: Vec<Arrival>,
+    /// Whether the records come from a topic of several partitions.
+    pub(crate) is_spread: bool,
+    is_keyed: bool,
+    is_replayed: bool,
+    before: StreamState,
+    /// A number of records and the state after them, cached so that each commit or reject does not
     /// start over from `before`.
-    passed: Mutex<(usize, EventOrder)>,
+    passed: Mutex<(usize, StreamState)>,
 }
 
 impl Stamped {
-    fn of(
-        records: Arc<dyn Records>,
-        times: Vec<Emitted>,
-        order: &mut EventOrder,
-    ) -> Arc<dyn Records> {
-        let (before, mut stamps) = (order.clone(), Vec::with_capacity(times.len()));
-        advance(order, &*records, &times, 0, |stamp| stamps.push(stamp));
-        Arc::new(Self { records, times, stamps, passed: Mutex::new((0, before.clone())), before })
-    }
-}
-
-/// Stamps the records from `first` to the end of `times`, and passes each stamp to `take`.
-fn advance(
-    order: &mut EventOrder,
-    records: &dyn Records,
-    times: &[Emitted],
-    first: usize,
-    mut take: impl FnMut(Stamp),
-) {
-    let is_topic = records.is_of_topic();
-    for (record, time) in times.iter().enumerate().skip(first) {
-        let location = is_topic.then(|| records.location(record));
-        let message = location.as_ref().and_then(|Location { input, partition, number }| {
-            Some(MessageOffset { topic: input, partition: (*partition)?, offset: *number })
-        });
-        take(order.stamp(message, *time));
-    }
-    let last = times[first..].iter().rposition(|time| *time != Emitted::NoEvent);
-    if let Some(last) = last.filter(|_| !is_topic) {
-        order.file_ends_at = log_position(records, first + last);
-    }
-}
-
-impl Records for Stamped {
-    fn count(&self) -> usize {
-        self.records.count()
-    }
-
-    fn location(&self, record: usize) -> Location {
-        self.records.location(record)
-    }
-
-    fn is_near_top(&self, record: usize) -> bool {
-        self.records.is_near_top(record)
-    }
-
-    fn progress(&self) -> (u64, bool) {
-        self.records.progress()
-    }
-
-    fn message_key(&self, record: usize) -> Option<&[u8]> {
-        self.records.message_key(record)
-    }
-}
-
-impl Provenance for Stamped {
-    fn origin(&self, record: u64) -> String {
-        self.records.origin(record)
-    }
-
-    fn positions(&self, records: u64, is_last: bool) -> Vec<(String, String)> {
-        let (count, order) = &mut *self.passed.lock();
-        if *count > records as usize {
-            (*count, *order) = (0, self.before.clone());
+    /// Returns the positions to store once the first `count` records are committed.
+    pub(crate) fn positions(&self, count: usize, is_last: bool) -> Vec<(String, String)> {
+        let (passed, stream) = &mut *self.passed.lock();
+        if *passed > count {
+            (*passed, *stream) = (0, self.before.clone());
         }
-        advance(order, &*self.records, &self.times[..records as usize], *count, drop);
-        *count = records as usize;
-        let mut positions = self.records.positions(records, is_last);
-        positions.push(order.position());
+        self.advance(stream, *passed..count, drop);
+        *passed = count;
+        let mut positions = self.records.positions(count as u64, is_last);
+        positions.extend([stream.order.position(), stream.deliveries.position()]);
         positions
     }
 
-    fn raw(&self, record: u64) -> Option<&[u8]> {
-        self.records.raw(record)
-    }
-
-    fn stamp(&self, record: u64) -> Option<Stamp> {
-        self.stamps.get(record as usize).copied()
+    /// Stamps the records in `range`, and passes each one's arrival to `take`.
+    fn advance(
+        &self,
+        StreamState { order, deliveries }: &mut StreamState,
+        range: std::ops::Range<usize>,
+        mut take: impl FnMut(Arrival),
+    ) {
+        let is_topic = self.records.is_of_topic();
+        for (record, header) in range.clone().zip(&self.headers[range]) {
+            let location = is_topic.then(|| self.records.location(record));
+            let message = location.as_ref().and_then(|Location { input, partition, number }| {
+                Some(MessageOffset { topic: input, partition: (*partition)?, offset: *number })
+            });
+            let latest = order.latest();
+            let stamp = order.stamp(message, header.emitted);
+            if !is_topic && header.emitted != Emitted::NoEvent {
+                order.file_ends_at = header.source.position;
+            }
+            // Messages without a key may come again in another partition.
+            let stream = message.filter(|_| self.is_keyed).map_or(ONE_STREAM, |it| it.partition);
+            let is_half = self.records.other_key(record).is_some();
+            let is_reread = message.map_or(self.is_replayed, |it| order.is_rereading(it))
+                && header.emitted.time().is_none_or(|time| time <= latest);
+            take(Arrival { is_reread, ..deliveries.observe(stream, header, stamp, is_half) });
+        }
     }
 }

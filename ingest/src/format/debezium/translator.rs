@@ -1,51 +1,51 @@
 //! Turns Debezium's change events into typed changes of a table's rows.
 
-use arrow::datatypes::Fields;
-use weir_storage::message;
-use weir_table::{type_name, widen};
+use std::borrow::Cow;
 
-use crate::cdc::change_event::{ChangeEvent, Members, Value};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Fields};
+use weir_storage::message;
+use weir_table::type_name;
+use weir_writer::column_name;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::cdc::change_event::{ChangeEvent, Decimal, Members, Value};
+use crate::cdc::header::{EventContext, Moment, OtherHalf};
 use crate::cdc::mirror::MirrorState;
-use crate::cdc::order::Stamp;
-use crate::format::debezium::encoding::Encoding;
-use crate::format::debezium::envelope::{Envelope, Image, Op};
+use crate::cdc::source_table::{Backfill, SourceTable};
+use crate::format::debezium::binding::{Binding, Column};
+use crate::format::debezium::encoding;
+use crate::format::debezium::envelope::{Envelope, Op};
 use crate::format::debezium::key::MessageKey;
+use crate::format::debezium::keyless::needs_key;
 use crate::format::debezium::sampler::untyped_json;
-use crate::format::debezium::{encoding, types};
 use crate::names::{Names, quoted};
-use crate::record::record_error::{RecordError, SchemaChange};
+use crate::record::record_error::RecordError;
 use crate::setting;
 use crate::target::Rules;
 
-#[derive(Clone, Default)]
-struct Column {
-    is_key: bool,
-    is_partition: bool,
-    /// Whether the column's value is needed to locate a stored row.
-    places_row: bool,
-    is_ordering: bool,
-    encoding: Encoding,
-    /// The column's default as JSON. A `before` row may hold it in place of the real value.
-    default: Option<String>,
-}
+/// The most decimal places that a stop suggests. A value with more is better kept as text.
+const SUGGESTED_SCALE_MAX: i16 = 24;
 
 pub(crate) struct Translator<'a> {
     rules: &'a Rules,
     table: &'a Fields,
+    source: &'a SourceTable,
+    /// Whether the source has dropped any column and added it again.
+    has_cleared: bool,
     names: Names,
-    columns: Vec<Column>,
-    /// The schema of the last event, as written, to which `columns` are bound.
-    schema: String,
+    /// The binding of the last event's schema.
+    binding: Binding<'a>,
 }
 
 /// A row of an event. Each field has its column's index in the table, if any, its name, and its
 /// unparsed value.
-type Row<'a> = Vec<(Option<usize>, std::borrow::Cow<'a, str>, &'a str)>;
+type Row<'a> = Vec<(Option<usize>, Cow<'a, str>, &'a str)>;
 
 impl<'a> Translator<'a> {
-    pub(crate) fn new(rules: &'a Rules, table: &'a Fields) -> Self {
-        let (names, columns) = (Names::of(table), untyped_columns(rules, table));
-        Self { rules, table, names, columns, schema: String::new() }
+    pub(crate) fn new(rules: &'a Rules, table: &'a Fields, source: &'a SourceTable) -> Self {
+        let has_cleared = source.columns.values().any(|column| column.cleared.is_some());
+        let (names, binding) = (Names::of(table), Binding::untyped(rules, table));
+        Self { rules, table, source, has_cleared, names, binding }
     }
 
     /// Returns the change that an event makes, or `None` if it makes none, as for a tombstone.
@@ -53,97 +53,171 @@ impl<'a> Translator<'a> {
         &mut self,
         record: &'e str,
         message_key: Option<&[u8]>,
-        stamp: Option<Stamp>,
+        context: Option<&'e EventContext>,
     ) -> Result<Option<ChangeEvent<'e>>, RecordError> {
-        let Some(event) = Envelope::parse(record, &self.schema)? else { return Ok(None) };
-        if let Some(schema) = event.new_schema {
-            self.bind(schema)?;
+        let Some(event) = Envelope::parse(record, &self.binding.schema)? else { return Ok(None) };
+        let moment = context.map(|it| it.moment).unwrap_or_default();
+        if self.source.voids(&moment) {
+            return Ok(None);
         }
-        let before = event.before.map(|image| self.row(image)).transpose()?;
-        let after = event.after.map(|image| self.row(image)).transpose()?;
-        if let Some(MessageKey::Fields(fields)) =
-            message_key.filter(|_| !self.rules.debezium.trust_key).and_then(MessageKey::parse)
-        {
-            self.check_key(&fields, &event, before.as_ref())?;
+        match event.op {
+            // Only a dead letter gets here, since the sequencer takes all others.
+            Op::Truncate => return Err(late_truncation()),
+            Op::Update | Op::Delete if self.rules.key.is_empty() => {
+                return Err(RecordError::new(needs_key()).halting());
+            }
+            _ => self.bind(event.new_schema, &moment)?,
+        }
+        let before = event.before.map(|image| image.members()).transpose()?.map(|it| self.row(it));
+        let after = event.after.map(|image| image.members()).transpose()?.map(|it| self.row(it));
+        if event.op == Op::Update && before.is_none() {
+            self.check_whole_key(message_key, &moment)?;
         }
         let MirrorState { stores_stamps, encodings, .. } = &self.rules.mirror;
-        let position = stores_stamps.then(|| {
-            stamp.map_or_else(|| event.format_1_position(encodings.format_1_epoch), String::from)
+        let position = stores_stamps.then(|| match context {
+            Some(_) => moment.stamp.to_string(),
+            None => event.format_1_position(encodings.format_1_epoch),
         });
-        let old = self.left_behind(event.op, before.as_ref(), after.as_ref(), &event)?;
+        let new = after.filter(|_| event.op != Op::Delete);
+        let own = new.as_ref().or(before.as_ref());
+        let key = own.map_or(0, |row| self.key_hash(row));
+        let key_change = match own.zip(context.and_then(|it| it.other_half.as_ref())) {
+            Some((own, other)) => self.key_change(event.op, own, other),
+            None => None,
+        };
+        let old = self.left_behind(event.op, before.as_ref(), new.as_ref(), &event)?;
         let delete = old.map(|old| self.delete_of(old, &event)).transpose()?;
-        let (new, mut unchanged) = (after.filter(|_| event.op != Op::Delete), Vec::new());
-        let upsert = new.map(|new| self.upsert_of(new, &mut unchanged)).transpose()?;
-        Ok(Some(ChangeEvent { delete, upsert, unchanged, position }))
+        let mut unchanged = Vec::new();
+        let mut upsert = new.map(|new| self.upsert_of(new, &mut unchanged)).transpose()?;
+        upsert.iter_mut().for_each(|row| self.backfill(row, &mut unchanged, &moment));
+        Ok(Some(ChangeEvent { key, key_change, delete, upsert, unchanged, position }))
     }
 
-    /// Sets the columns' encodings from an event's `schema`, which is empty if the event has none.
-    fn bind(&mut self, schema: &str) -> Result<(), RecordError> {
-        let mut columns = untyped_columns(self.rules, self.table);
-        let typed = if schema.is_empty() { Vec::new() } else { types::columns(schema)? };
-        let fields: Fields = typed.iter().map(|column| column.field.clone()).collect();
-        if self.rules.evolves && !matches!(widen(self.table, &fields, &[]), Ok(None)) {
-            return Err(RecordError::new("the table lacks a column of this event.")
-                .unless_evolved(SchemaChange::To(fields)));
+    fn bind(&mut self, new_schema: Option<&str>, moment: &Moment) -> Result<(), RecordError> {
+        let cleared = if self.has_cleared { self.source.cleared_after(moment) } else { Vec::new() };
+        if new_schema.is_some() || cleared != self.binding.cleared {
+            let schema = new_schema.unwrap_or(&self.binding.schema);
+            self.binding = Binding::new((schema, cleared), self.rules, self.table, self.source)?;
         }
-        for (guess, typed) in typed.into_iter().enumerate() {
-            if let Some(index) = self.names.find(typed.field.name(), guess) {
-                let (given, stored) = (typed.field.data_type(), self.table[index].data_type());
-                columns[index].encoding = types::encoding_into(stored, given, typed.encoding)
-                    .ok_or_else(|| {
-                        let (given, stored) = (type_name(given), type_name(stored));
-                        let problem = format!(
-                            "the source now sends {given}, and the table has {stored}. Write a \
-                             new snapshot to a new table."
-                        );
-                        RecordError::new(problem).within(typed.field.name())
-                    })?;
-                columns[index].default = typed.default;
-            }
-        }
-        (self.columns, self.schema) = (columns, schema.to_owned());
         Ok(())
     }
 
-    /// Checks the table's key against the source's key, whose `fields` the message key names.
-    fn check_key(
-        &mut self,
-        fields: &[(std::borrow::Cow<'_, str>, &str)],
-        event: &Envelope<'_>,
-        before: Option<&Row<'_>>,
-    ) -> Result<(), RecordError> {
-        let key = &self.rules.key;
-        let mut is_in_key =
-            |name| self.names.find(name, 0).is_some_and(|it| self.columns[it].is_key);
-        let harm = if !fields.iter().all(|(name, _)| is_in_key(name)) {
-            "rows could overwrite each other"
-        } else if (1..key.len()).contains(&fields.len())
-            && event.op == Op::Update
-            && before.is_none()
-        {
-            "an update that changes the rest of it would leave the old row behind"
-        } else {
+    /// Fails at an update without its old row if the table's key has more fields than the source's.
+    fn check_whole_key(&self, key: Option<&[u8]>, moment: &Moment) -> Result<(), RecordError> {
+        let own = &self.rules.key;
+        let is_earlier = self.source.key.as_ref().is_some_and(|it| moment.happened_before(&it.since));
+        let key = key.filter(|_| own.len() > 1 && !self.rules.debezium.trust_key && !is_earlier);
+        let Some(MessageKey::Fields(fields)) = key.and_then(MessageKey::parse) else { return Ok(()) };
+        if !(1..own.len()).contains(&fields.len()) {
             return Ok(());
-        };
-        let names = fields.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(",");
+        }
+        let names = fields.iter().map(|(name, _)| column_name(name)).collect::<Vec<_>>().join(",");
         Err(RecordError::new(message!(
             format!(
-                "the message's key is {} and the table's is {}, so {harm}. Write to a new \
-                 table whose ",
+                "the message's key is {} and the table's is {}, so an update that changes the rest \
+                 of it would leave the old row behind. If the table's key never changes, pass ",
                 quoted(&names),
-                quoted(&key.join(","))
+                quoted(&own.join(","))
             ),
-            setting::KEY,
-            " is the message's. If the table's key is unique too and never changes, pass ",
             setting::TRUST_KEY,
-            "."
+            ". Otherwise leave ",
+            setting::KEY,
+            " out from now on, and give the table the source's key:",
+            setting::alter_command(&self.rules.location, &[("key", names)])
         ))
-        .fatal())
+        .halting())
     }
 
-    fn row<'e>(&mut self, image: Image<'e>) -> Result<Row<'e>, RecordError> {
-        let members = image.members()?.into_iter().enumerate();
-        Ok(members.map(|(guess, (name, raw))| (self.names.find(&name, guess), name, raw)).collect())
+    fn row<'e>(&mut self, members: Vec<(Cow<'e, str>, &'e str)>) -> Row<'e> {
+        let field = |(guess, (mut name, raw)): (usize, (Cow<'e, str>, _))| {
+            if let Some((_, alias)) = self.binding.aliases.iter().find(|(given, _)| *given == name) {
+                name = (*alias)?.to_owned().into();
+            }
+            Some((self.names.find(&name, guess), name, raw))
+        };
+        members.into_iter().enumerate().filter_map(field).collect()
+    }
+
+    fn key_of<'r, 'e>(
+        &self,
+        row: &'r Row<'e>,
+    ) -> impl Iterator<Item = (&Column, &'r Cow<'e, str>, &'e str)> {
+        let fields = row.iter().filter_map(|(index, name, raw)| Some(((*index)?, name, *raw)));
+        let fields = fields.map(|(index, name, raw)| (&self.binding.columns[index], name, raw));
+        fields.filter(|(column, ..)| column.is_key)
+    }
+
+    fn key_hash(&self, row: &Row<'_>) -> u64 {
+        hash_of(self.key_of(row).map(|(_, name, raw)| (&**name, raw)))
+    }
+
+    /// Returns the old and the new key of a row that changes its key, if the row must be copied. `own`
+    /// is the row of the half that this event is.
+    fn key_change<'e>(
+        &mut self,
+        op: Op,
+        own: &Row<'e>,
+        other: &'e OtherHalf,
+    ) -> Option<[(u64, Members<'e>); 2]> {
+        let (other, is_whole) = match other {
+            OtherHalf::Key(key) => match MessageKey::parse(key)? {
+                MessageKey::Fields(fields) => (self.row(fields), op == Op::Insert && is_whole(own)),
+                MessageKey::Plain(_) => return None,
+            },
+            OtherHalf::Insert(event) => {
+                let event = Envelope::parse(str::from_utf8(event).ok()?, "").ok()??;
+                let row = self.row(event.after?.members().ok()?);
+                let is_whole = is_whole(&row);
+                (row, is_whole)
+            }
+        };
+        // A source that names old partitions sends whole rows.
+        let is_placed_by_key = self.binding.columns.iter().all(|it| it.is_key || !it.places_row);
+        if is_whole || !is_placed_by_key || self.rules.key.is_empty() {
+            return None;
+        }
+        let key = |row: &Row<'e>| {
+            let decode = |(column, name, raw): (&Column, &Cow<'e, str>, &'e str)| {
+                Some((name.clone(), column.encoding.decode(raw).ok()?))
+            };
+            let members: Members<'e> = self.key_of(row).map(decode).collect::<Option<_>>()?;
+            (members.len() == self.rules.key.len()).then(|| (self.key_hash(row), members))
+        };
+        let (own, other) = (key(own)?, key(&other)?);
+        Some(if op == Op::Delete { [own, other] } else { [other, own] })
+    }
+
+    /// Gives a row from before a column was added the value that the stored rows got then.
+    fn backfill(&self, row: &mut Members<'_>, unchanged: &mut Vec<usize>, moment: &Moment) {
+        for (index, added, backfill) in &self.binding.backfilled {
+            match backfill {
+                _ if !moment.happened_before(added) => {}
+                Backfill::Value(text) => {
+                    let name = self.table[*index].name().clone();
+                    row.push((name.into(), Value::Text(text.clone().into())));
+                }
+                Backfill::Stored => unchanged.push(*index),
+            }
+        }
+    }
+
+    /// Stops at a decimal that its column cannot hold. Its rows would be missing if it were rejected.
+    fn check_decimal(&self, index: usize, value: &Decimal) -> Result<(), RecordError> {
+        let (field, most) = (&self.table[index], i16::from(DECIMAL128_MAX_PRECISION));
+        let DataType::Decimal128(digits, scale) = *field.data_type() else { return Ok(()) };
+        let (digits, scale) = (i16::from(digits), i16::from(scale));
+        if value.fits(digits - scale, scale) {
+            return Ok(());
+        }
+        let scale = (scale..=SUGGESTED_SCALE_MAX).find(|scale| value.fits(most - scale, *scale));
+        let wider = scale.map_or(DataType::Utf8, |it| DataType::Decimal128(most as u8, it as i8));
+        let change = ("type", format!("{}={}", field.name(), type_name(&wider)));
+        Err(RecordError::new(message!(
+            format!("{} does not fit a {}. ", quoted(&value.to_string()), type_name(field.data_type())),
+            "Give the column a type that holds it. A string holds any number:",
+            setting::alter_command(&self.rules.location, &[change])
+        ))
+        .halting())
     }
 
     /// Returns the old row if it must be deleted, because the event deletes it or changes its key
@@ -159,7 +233,7 @@ impl<'a> Translator<'a> {
             return Ok(None);
         }
         let mut has_moved = op == Op::Delete;
-        for (index, column) in self.columns.iter().enumerate() {
+        for (index, column) in self.binding.columns.iter().enumerate() {
             if !column.places_row {
                 continue;
             }
@@ -180,12 +254,12 @@ impl<'a> Translator<'a> {
     fn is_stand_in(&self, row: &Row<'_>, index: usize, event: &Envelope<'_>) -> bool {
         let is_blank = |column: Option<usize>, raw: &str| {
             encoding::is_zero(raw)
-                || column.is_some_and(|it| self.columns[it].default.as_deref() == Some(raw))
+                || column.is_some_and(|it| self.binding.columns[it].default.as_deref() == Some(raw))
         };
         let Some(raw) = value(row, index) else { return true };
         // Only a schema gives a column's default, so without one any value may be the default.
         let may_be_default =
-            self.schema.is_empty() && event.op == Op::Delete && !self.columns[index].is_key;
+            self.binding.schema.is_empty() && event.op == Op::Delete && !self.binding.columns[index].is_key;
         let is_suspect = is_blank(Some(index), raw);
         if !(is_suspect || may_be_default)
             || self.rules.debezium.whole_old_rows
@@ -194,19 +268,19 @@ impl<'a> Translator<'a> {
             return false;
         }
         let is_other = |column: &Option<usize>| {
-            column.is_none_or(|it| it != index && !self.columns[it].is_key)
+            column.is_none_or(|it| it != index && !self.binding.columns[it].is_key)
         };
         let others = || row.iter().filter(|(column, ..)| is_other(column));
         let blanks = others().filter(|(column, _, raw)| is_blank(*column, raw)).count();
         // Distrusting an ordering value only makes the delete win, but distrusting a partition
         // value stops the run, so that needs more evidence.
         let is_nearly_empty =
-            blanks > 0 && (!self.columns[index].places_row || blanks + 1 >= others().count());
+            blanks > 0 && (!self.binding.columns[index].places_row || blanks + 1 >= others().count());
         // A key of zero is trusted unless another field has a value, and so may be the source's
         // key.
         (is_suspect || is_nearly_empty)
             && 2 * blanks >= others().count()
-            && (!self.columns[index].is_key || blanks < others().count())
+            && (!self.binding.columns[index].is_key || blanks < others().count())
     }
 
     /// Returns the values of an old row that locate it and order its delete.
@@ -219,7 +293,7 @@ impl<'a> Translator<'a> {
         for (index, name, raw) in
             old.iter().filter_map(|(index, name, raw)| Some(((*index)?, name, raw)))
         {
-            let Column { places_row, is_ordering, encoding, .. } = &self.columns[index];
+            let Column { places_row, is_ordering, encoding, .. } = &self.binding.columns[index];
             if *places_row || *is_ordering && !self.is_stand_in(old, index, event) {
                 members.push((name.clone(), encoding.decode(raw).map_err(|it| it.within(name))?));
             }
@@ -237,8 +311,13 @@ impl<'a> Translator<'a> {
         // The extra slot is for the ordering value, which is added later.
         let mut members = Members::with_capacity(new.len() + 1);
         for (index, name, raw) in new {
-            let value = match index.map(|index| (index, &self.columns[index])) {
-                Some((_, column)) if !encoding::is_placeholder(raw) => column.encoding.decode(raw),
+            let value = match index.map(|index| (index, &self.binding.columns[index])) {
+                Some((index, column)) if !encoding::is_placeholder(raw) => {
+                    column.encoding.decode(raw).and_then(|value| match &value {
+                        Value::Decimal(decimal) => self.check_decimal(index, decimal).map(|()| value),
+                        _ => Ok(value),
+                    })
+                }
                 Some((_, column)) if column.is_partition => Err(unplaced(false)),
                 // This leaves a null in the column, so the row is rejected later.
                 Some((_, column)) if column.is_key || column.is_ordering => continue,
@@ -255,21 +334,46 @@ impl<'a> Translator<'a> {
     }
 }
 
-fn untyped_columns(rules: &Rules, table: &Fields) -> Vec<Column> {
-    let column = |field: &arrow::datatypes::FieldRef| Column {
-        is_key: rules.key.contains(field.name()),
-        is_partition: rules.partition.contains(field.name()),
-        places_row: rules.key.contains(field.name())
-            || !rules.is_global && rules.partition.contains(field.name()),
-        is_ordering: rules.ordering.contains(field.name()),
-        encoding: Encoding::of_column(
-            field.data_type(),
-            rules.mirror.encodings.units.get(field.name()).copied(),
-            rules.mirror.encodings.decimals,
-        ),
-        default: None,
+/// Returns the hash of the key of a rejected event, unless it cannot have changed a large value that
+/// a later event leaves out.
+pub(crate) fn key_of_rejected(record: &[u8], message_key: Option<&[u8]>, key: &[String]) -> Option<u64> {
+    let event = str::from_utf8(record).ok().and_then(|text| Envelope::parse(text, "").ok()?);
+    if event.as_ref().is_some_and(|event| event.is_of_mysql() || event.op == Op::Delete) {
+        return None;
+    }
+    let members = match event.and_then(|event| event.after?.members().ok()) {
+        Some(members) => members,
+        None => match MessageKey::parse(message_key?)? {
+            MessageKey::Fields(fields) => fields,
+            MessageKey::Plain(_) => return None,
+        },
     };
-    table.iter().map(column).collect()
+    let is_key = |name: &str| key.iter().any(|it| it.eq_ignore_ascii_case(&column_name(name)));
+    Some(hash_of(members.iter().filter(|(name, _)| is_key(name)).map(|(name, raw)| (&**name, *raw))))
+}
+
+/// Hashes a key's fields in any order. Their names count only where there are several.
+fn hash_of<'a>(fields: impl Iterator<Item = (&'a str, &'a str)>) -> u64 {
+    let (mut count, mut value_alone, mut all) = (0, 0, 0_u64);
+    for (name, raw) in fields {
+        (count, value_alone) = (count + 1, xxh3_64(raw.as_bytes()));
+        all = all.wrapping_add(value_alone.wrapping_mul(xxh3_64(name.as_bytes()) | 1));
+    }
+    if count == 1 { value_alone } else { all }
+}
+
+fn is_whole(row: &Row<'_>) -> bool {
+    !row.iter().any(|(.., raw)| encoding::is_placeholder(raw))
+}
+
+#[cold]
+fn late_truncation() -> RecordError {
+    RecordError::new(message!(
+        "a truncation cannot be loaded from the dead letters. Take a new snapshot instead, and pass ",
+        setting::ON_SNAPSHOT,
+        " replace."
+    ))
+    .within("op")
 }
 
 fn value<'e>(row: &Row<'e>, index: usize) -> Option<&'e str> {

@@ -16,6 +16,7 @@ pub(crate) struct Typed {
     pub(crate) field: Field,
     pub(crate) encoding: Encoding,
     pub(crate) default: Option<String>,
+    pub(crate) is_required: bool,
 }
 
 /// Returns the row's columns from an envelope's schema. All are nullable, since a source can drop a
@@ -35,7 +36,8 @@ fn members(record: &Value) -> Option<Vec<Typed>> {
     let member = |schema: &Value| {
         let (data_type, encoding) = of(schema)?;
         let field = Field::new(schema["field"].as_str()?, data_type, true);
-        Some(Typed { field, encoding, default: schema.get("default").map(Value::to_string) })
+        let default = schema.get("default").map(Value::to_string);
+        Some(Typed { field, encoding, default, is_required: schema["optional"] == false })
     };
     record["fields"].as_array()?.iter().map(member).collect()
 }

@@ -52,6 +52,8 @@ pub(crate) struct EventSample {
     pub(crate) schema: String,
     /// Whether values of events without a schema are stored undecoded.
     pub(crate) accepts_untyped: bool,
+    /// Whether the table would have no key, so that it could take only inserts.
+    pub(crate) lacks_key: bool,
     /// The table's columns, if it exists.
     pub(crate) known: Option<Names>,
     /// The new columns whose first value was plainly not encoded.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use crate::cdc::order::Stamp;
+use crate::cdc::header::EventContext;
 use crate::format::csv::header::{Header, Line};
 use crate::format::csv::rows::check_header;
 use crate::format::debezium::json::DebeziumJson;
-use crate::format::debezium::stamper::stamp_of_letter;
+use crate::format::debezium::stamper::context_of_letter;
 use crate::format::decoder::Decoder;
 use crate::format::hive;
 use crate::format::hive::{FolderColumns, Folders};
@@ -28,7 +28,7 @@ struct Letters {
     block: Arc<Block>,
     first: usize,
     records: Vec<Vec<u8>>,
-    stamps: Vec<Option<Stamp>>,
+    events: Vec<Option<EventContext>>,
 }
 
 /// Submits a job for each run of consecutive dead letters with the same format and folder values.
@@ -59,7 +59,7 @@ pub(crate) fn submit(
         decoder.submit((Arc::new(letters), bytes), (), jobs)
     };
     let begin =
-        |first| Letters { block: block.clone(), first, records: Vec::new(), stamps: Vec::new() };
+        |first| Letters { block: block.clone(), first, records: Vec::new(), events: Vec::new() };
     let (mut current, mut letters) = (LetterContext::default(), begin(0));
     for index in 0..block.rows() {
         let (context, record, stamp) =
@@ -69,7 +69,7 @@ pub(crate) fn submit(
             submit(&current, std::mem::replace(&mut letters, begin(index)))?;
         }
         current = context;
-        letters.stamps.push(stamp.map(|stamp| stamp_of_letter(stamp, &record)));
+        letters.events.push(stamp.map(|stamp| context_of_letter(stamp, &record)));
         letters.records.push(record);
     }
     submit(&current, letters)
@@ -106,7 +106,7 @@ impl Provenance for Letters {
         Some(&self.records[record as usize])
     }
 
-    fn stamp(&self, record: u64) -> Option<Stamp> {
-        self.stamps[record as usize]
+    fn event(&self, record: u64) -> Option<&EventContext> {
+        self.events[record as usize].as_ref()
     }
 }

@@ -4,6 +4,7 @@
 //! blocks of whole records. Inference goes through these blocks in turn; reading parses them in
 //! parallel, straight into the table's types.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
@@ -16,6 +17,8 @@ use crate::error::bail_input;
 use crate::format::csv::header::Header;
 use crate::format::csv::rows::check_header;
 use crate::format::debezium::json::DebeziumJson;
+use crate::format::debezium::key_change::may_be_cut;
+use crate::format::debezium::sequencer::Sequencer;
 use crate::format::debezium::stamper::{LoadedEvents, Stamper};
 use crate::format::decoder::Decoder;
 use crate::format::evolution::WholeInput;
@@ -196,27 +199,45 @@ impl TextReader {
         }
         let has_events = self.kind == FormatKind::DebeziumJson;
         let style = TextStyle::new(&self.options, !self.sample.is_empty() && !has_events);
-        let stamper = Stamper::new(&target.rules).filter(|_| has_events);
-        let mut stamper = stamper.map(|it| it.within(self.loaded_events(), self.start.is_replayed));
         let decoder =
             Decoder::new(self.format.clone(), style, target, &self.options, self.whole_input());
-        let mut sample = std::mem::take(&mut self.sample).into_iter();
+        let mut events = has_events.then(|| {
+            let stamper = Stamper::new(&target.rules);
+            let stamper = stamper.within(self.loaded_events(), self.start.is_replayed);
+            (stamper, Sequencer::new(target, decoder.clone(), jobs))
+        });
+        let mut ahead = VecDeque::from(std::mem::take(&mut self.sample));
         loop {
-            let mut block = sample.next().unwrap_or_else(|| self.next_block())?;
+            let mut block = ahead.pop_front().unwrap_or_else(|| self.next_block())?;
             let is_last = block.is_last;
             if self.kind == FormatKind::DeadLetters {
                 letters::submit(block, target, &self.options, jobs)?;
             } else if block.rows() > 0 || self.reopen.is_some() {
                 let (bytes, hold) = (block.memory_bytes(), block.hold.take());
-                let mut records: Arc<dyn Records> = Arc::new(block);
-                if let Some(stamper) = &mut stamper {
-                    records = stamper.of_file(records)?;
+                let records: Arc<dyn Records> = Arc::new(block);
+                if let Some((stamper, sequencer)) = &mut events {
+                    let stamped = stamper.of_file(records)?;
+                    // The scanner does not go on while a block holds it.
+                    if may_be_cut(&stamped) && ahead.is_empty() && !is_last && hold.is_none() {
+                        ahead.extend(self.peek());
+                    }
+                    let following = ahead.front().and_then(|block| block.as_ref().ok());
+                    sequencer.submit((stamped, bytes), following.map(|it| it as _), hold)?;
+                } else {
+                    decoder.submit((records, bytes), hold, jobs)?;
                 }
-                decoder.submit((records, bytes), hold, jobs)?;
             }
             if is_last {
                 return Ok(());
             }
+        }
+    }
+
+    /// Returns the next block, unless the input is a stream that has paused.
+    fn peek(&self) -> Option<Result<Block>> {
+        match self.reopen {
+            Some(_) => Some(self.next_block()),
+            None => self.blocks.recv_timeout(SAMPLE_PAUSE).ok(),
         }
     }
 

@@ -87,6 +87,7 @@ impl InputFiles {
     /// record arrives.
     pub(crate) fn infer_schema(&mut self) -> Result<InferredSchema> {
         let (mut union, mut inference) = (SchemaUnion::default(), Inference::new(&self.options));
+        inference.events.lacks_key = self.options.lacks_key;
         if self.config.subfolders == Some(Subfolders::Skip) {
             self.inputs.retain(|input| !input.is_nested);
         }
@@ -99,9 +100,10 @@ impl InputFiles {
             }
             input.keep_if_stream(opened);
         }
+        let declared = union.names();
         union.add_missing(inference.finish()?);
         union.add_missing(self.folder_fields(&[])?);
-        InferredSchema::of(union, &self.options)
+        Ok(InferredSchema { declared, ..InferredSchema::of(union, &self.options)? })
     }
 
     pub(crate) fn read(self, schema: SchemaRef, rules: Rules) -> Result<Chunks> {
@@ -117,7 +119,7 @@ impl InputFiles {
                 match input.open(options)? {
                     Opened::Text(text) => text.read(target, jobs)?,
                     Opened::Columnar(file) => {
-                        target.evolve_schema(file.schema().fields());
+                        target.evolve_schema(file.schema().fields(), |_| false);
                         file.read(&schema, options.memory, jobs)?
                     }
                 }

@@ -49,7 +49,7 @@ fn is_ours(key: &str) -> bool {
 
 /// Returns whether a position is only the file source's bookkeeping: the index of its archive, a
 /// file whose path another has taken, or a removed position.
-pub fn is_bookkeeping(key: &str, value: &str) -> bool {
+pub(crate) fn is_bookkeeping(key: &str, value: &str) -> bool {
     key == ARCHIVE || key.starts_with(FORMER_FILE) || value == REMOVED || value.is_empty()
 }
 

@@ -11,7 +11,7 @@ use weir_storage::{log_warning, message};
 use weir_writer::Message;
 
 use crate::cancellation::check_cancelled;
-use crate::error::DataLoss;
+use crate::error::Halt;
 use crate::setting;
 use crate::source::kafka::client::{ANSWER_TIME, Client, Watermarks};
 use crate::source::kafka::cursor::{Cursor, Cursors, LastRecord, TopicId};
@@ -34,7 +34,7 @@ impl Topic {
         Ok(reader.ask(self.patience(), &self.cancellation, Client::topic_id)?.map(TopicId::new))
     }
 
-    /// Fails with [`DataLoss`] if records after a cursor are gone, unless that loss is accepted,
+    /// Fails with [`Halt`] if records after a cursor are gone, unless that loss is accepted,
     /// which moves the cursor. It also gives new partitions a cursor. The cursors of the `doubted`
     /// partitions come from a topic with a different id.
     pub(crate) fn check_for_loss(
@@ -104,7 +104,7 @@ impl Topic {
             } else {
                 Message::default()
             };
-            bail!(DataLoss(message!(
+            bail!(Halt(message!(
                 format!(
                     "topic {}: {}. To go on from the start of what the log has, pass ",
                     self.name,

@@ -10,6 +10,7 @@ use rdkafka::{Message, Offset};
 
 use crate::cancellation::check_cancelled;
 use crate::config::kafka::Offsets;
+use crate::format::debezium::gate::Gate;
 use crate::source::kafka::client::{Client, known};
 use crate::source::kafka::cursor::{Cursor, Cursors};
 use crate::source::kafka::data_loss::{Checked, may_be_loss};
@@ -38,10 +39,19 @@ pub(crate) struct Fetcher<'a> {
     /// For each partition at its end, the time at which the broker reported that.
     exhausted: BTreeMap<i32, Instant>,
     is_replaced: bool,
-    /// This is set if no stamps order a key's messages across partitions.
+    /// This is set if the order of messages from different partitions can matter.
     interleaver: Option<Interleaver>,
-    /// This is set if there is an interleaver and the table has no ordering field.
-    key_order: Option<KeyOrder<'a>>,
+    merging: Merging<'a>,
+    has_events: bool,
+}
+
+/// When every message waits until no partition can have an earlier one.
+enum Merging<'a> {
+    Never,
+    /// Until each partition has yielded a record, and for as long as a key's messages may be spread
+    /// over the partitions. That is looked at only if the table has no ordering field.
+    AtFirst(Option<KeyOrder<'a>>),
+    Always,
 }
 
 impl<'a> Fetcher<'a> {
@@ -56,7 +66,8 @@ impl<'a> Fetcher<'a> {
             exhausted: BTreeMap::new(),
             is_replaced: false,
             interleaver: None,
-            key_order: None,
+            merging: Merging::Never,
+            has_events: false,
         }
     }
 
@@ -66,9 +77,19 @@ impl<'a> Fetcher<'a> {
         let key_order = table.ordering.is_empty().then(|| KeyOrder::new(&table.key));
         let mut interleaver = Interleaver::new(bytes);
         if key_order.is_some() && !self.is_finite() {
-            interleaver.horizon = Some(self.ends.clone());
+            (interleaver.horizon, interleaver.holds_all) = (Some(self.ends.clone()), true);
         }
-        Self { interleaver: Some(interleaver), key_order, ..self }
+        Self { interleaver: Some(interleaver), merging: Merging::AtFirst(key_order), ..self }
+    }
+
+    /// Makes the fetcher hold back the change events that concern all partitions. Unless the table
+    /// `is_ordered_by_stamps`, it delivers all others in the order of their emit times too.
+    pub(crate) fn gated(self, is_ordered_by_stamps: bool, bytes: usize) -> Self {
+        let mut interleaver = Interleaver::new(bytes);
+        interleaver.horizon = (!self.is_finite()).then(|| self.ends.clone());
+        (interleaver.gate, interleaver.holds_all) = (Some(Gate::default()), !is_ordered_by_stamps);
+        let merging = if is_ordered_by_stamps { Merging::Never } else { Merging::Always };
+        Self { interleaver: Some(interleaver), merging, has_events: true, ..self }
     }
 
     /// Returns every partition that has a cursor, which includes those of all messages so far.
@@ -94,8 +115,14 @@ impl<'a> Fetcher<'a> {
         let reader = self.reader(&mut messages)?;
         let began = Instant::now();
         let is_strict = self.assigned.len() > 1
-            && (self.cursors.values().any(|cursor| cursor.last.is_none())
-                || self.key_order.as_ref().is_some_and(KeyOrder::may_be_spread));
+            && match &self.merging {
+                Merging::Never => false,
+                Merging::AtFirst(key_order) => {
+                    self.cursors.values().any(|cursor| cursor.last.is_none())
+                        || key_order.as_ref().is_some_and(KeyOrder::may_be_spread)
+                }
+                Merging::Always => true,
+            };
         let mut may_wait = self.interleaver.is_some();
         while messages.memory_bytes() < bytes && self.is_checked {
             let timeout = LINGER.saturating_sub(began.elapsed());
@@ -107,9 +134,18 @@ impl<'a> Fetcher<'a> {
             } else {
                 let event = reader.poll(timeout);
                 let Some(event) = event.filter(|_| !reader.has_other_topic()) else { break };
-                if self.interleaver.as_mut().is_none_or(|it| it.lets_pass(&event)) {
-                    self.handle(event, &reader, &mut messages)?;
+                if let Some(interleaver) = &mut self.interleaver {
+                    if !interleaver.lets_pass(&event) {
+                        continue;
+                    }
+                    if let Ok(message) = &event
+                        && interleaver.holds_back(message, &reader)?
+                    {
+                        may_wait = true;
+                        continue;
+                    }
                 }
+                self.handle(event, &reader, &mut messages)?;
             }
         }
         self.is_replaced = reader.has_other_topic();
@@ -118,7 +154,9 @@ impl<'a> Fetcher<'a> {
             self.pass_over_holes(&reader, &mut messages)?;
             self.reader = Some(reader);
         }
-        self.key_order.iter_mut().for_each(|it| it.sample(&messages));
+        if let Merging::AtFirst(Some(key_order)) = &mut self.merging {
+            key_order.sample(&messages);
+        }
         let is_idle = messages.memory_bytes() < bytes;
         self.topic
             .monitor
@@ -235,7 +273,7 @@ impl<'a> Fetcher<'a> {
         let cursor = Cursor::after(message);
         self.cursors.insert(message.partition(), cursor);
         self.exhausted.remove(&message.partition());
-        messages.push(message, cursor);
+        messages.push(message, cursor, self.has_events);
     }
 
     fn reach_end(

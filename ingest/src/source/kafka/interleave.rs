@@ -4,6 +4,9 @@
 //! fetched before its earlier ones. The last such move happened before the newest partition got its
 //! first record. So if producers partition by key, the order matters only until every partition has
 //! yielded a record.
+//!
+//! Change events are merged by their emit times. Stamps keep most of them in order however they are
+//! read, and the [`Gate`] names the few that must wait for every partition.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -11,11 +14,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::message::OwnedMessage;
+use rdkafka::message::{BorrowedMessage, OwnedMessage};
 use rdkafka::{Message, Offset};
 
 use crate::config::kafka::Offsets;
+use crate::format::debezium::gate::{Gate, Turn};
 use crate::source::kafka::client::Client;
+use crate::source::kafka::messages::other_key;
 
 /// How long drained partitions are suspended while others have a backlog. A fetch of only drained
 /// partitions waits at the broker, and would delay any partition that is resumed meanwhile.
@@ -30,14 +35,27 @@ pub(crate) struct Interleaver {
     /// The time at which the drained partitions were suspended.
     resting_since: Option<Instant>,
     /// The end offsets when the partitions were last listed. If this is set and there are several
-    /// partitions, a message at or past its partition's end offset waits.
+    /// partitions, a gated message at or past its partition's end offset waits.
     pub(crate) horizon: Option<Offsets>,
+    /// Whether all other messages wait for the horizon too.
+    pub(crate) holds_all: bool,
+    /// This is set if the messages are change events.
+    pub(crate) gate: Option<Gate>,
+    /// The shape of the event that was delivered last.
+    shape: Option<u64>,
+}
+
+struct Waiting {
+    message: OwnedMessage,
+    /// The time by which it is merged. A message without one goes first.
+    time: Option<i128>,
+    turn: Option<Turn>,
 }
 
 #[derive(Default)]
 struct Partition {
     /// The fetched messages that wait for their turn. `None` marks the end of the partition.
-    waiting: VecDeque<Option<OwnedMessage>>,
+    waiting: VecDeque<Option<Waiting>>,
     bytes: usize,
     /// The offset after the last message received.
     next: i64,
@@ -69,7 +87,7 @@ impl Partition {
 
 fn size(message: &OwnedMessage) -> usize {
     let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-    size_of::<OwnedMessage>() + length(message.key()) + length(message.payload())
+    size_of::<Waiting>() + length(message.key()) + length(message.payload())
 }
 
 impl Interleaver {
@@ -80,12 +98,15 @@ impl Interleaver {
             bytes: 0,
             resting_since: None,
             horizon: None,
+            holds_all: false,
+            gate: None,
+            shape: None,
         }
     }
 
-    /// Forgets everything but the horizon, for use with a new reader.
+    /// Forgets all partitions, for use with a new reader.
     pub(crate) fn clear(&mut self) {
-        *self = Self { horizon: self.horizon.take(), ..Self::new(self.bytes_max) };
+        (self.partitions, self.bytes, self.resting_since) = Default::default();
     }
 
     pub(crate) fn add(&mut self, partition: i32, offset: i64) {
@@ -104,7 +125,7 @@ impl Interleaver {
 
     /// Returns whether nothing is being held back, so that the reader can be polled directly.
     pub(crate) fn is_idle(&self) -> bool {
-        self.horizon().is_none()
+        (self.horizon().is_none() || !self.holds_all)
             && self.partitions.values().all(|it| it.waiting.is_empty() && !it.is_suspended)
     }
 
@@ -131,6 +152,26 @@ impl Interleaver {
         true
     }
 
+    fn turn(&mut self, message: &impl Message) -> Option<Turn> {
+        let (parts, sent) = ((message.key(), message.payload()), message.timestamp().to_millis());
+        self.gate.as_mut()?.turn(parts, sent, other_key(message).is_some())
+    }
+
+    /// Returns whether an event must wait until every partition has passed it, or is at its end.
+    fn is_gated(&self, turn: Option<Turn>) -> bool {
+        turn.is_some_and(|turn| turn.is_step || Some(turn.shape) != self.shape)
+    }
+
+    /// Keeps a message from the reader if it is gated, and returns whether it is.
+    pub(crate) fn holds_back(&mut self, message: &BorrowedMessage<'_>, reader: &Client) -> Result<bool> {
+        let turn = if self.partitions.len() > 1 { self.turn(message) } else { None };
+        let is_gated = self.is_gated(turn);
+        if is_gated {
+            self.keep(message.detach(), turn, reader)?;
+        }
+        Ok(is_gated)
+    }
+
     /// Returns the next event, like the reader's own `poll`. With `is_strict`, a message is
     /// delivered only once no partition can have an earlier one. Without it, messages do not wait
     /// for other partitions.
@@ -140,14 +181,17 @@ impl Interleaver {
         timeout: Duration,
         is_strict: bool,
     ) -> Result<Option<KafkaResult<OwnedMessage>>> {
-        if self.resting_since.take_if(|it| !is_strict || it.elapsed() >= REST_TIME).is_some() {
+        let is_waiting = is_strict || self.first().is_some_and(|(_, is_gated)| is_gated);
+        if self.resting_since.take_if(|it| !is_waiting || it.elapsed() >= REST_TIME).is_some() {
             for (number, partition) in &mut self.partitions {
                 partition.resume_if_empty(*number, reader)?;
             }
         }
         let began = Instant::now();
         loop {
-            if let Some(number) = self.whose_turn(is_strict) {
+            let first = self.first();
+            let is_strict = is_strict || first.is_some_and(|(_, is_gated)| is_gated);
+            if let Some(number) = self.whose_turn(first, is_strict) {
                 return self.give(number, reader).map(Some);
             }
             if is_strict {
@@ -160,7 +204,10 @@ impl Interleaver {
                     return Ok(Some(event.map(|message| message.detach())));
                 }
                 Some(event) if !self.lets_pass(&event) => {}
-                Some(Ok(message)) => self.keep(message.detach(), reader)?,
+                Some(Ok(message)) => {
+                    let turn = self.turn(&message);
+                    self.keep(message.detach(), turn, reader)?
+                }
                 Some(Err(KafkaError::PartitionEOF(number))) => {
                     self.partitions.entry(number).and_modify(|it| it.waiting.push_back(None));
                 }
@@ -198,40 +245,45 @@ impl Interleaver {
         Ok(())
     }
 
-    /// Returns the partition to deliver from next, or `None` if all must wait. The earliest
-    /// timestamp goes first, and on a tie the lower number, since new partitions have the highest
-    /// numbers.
-    fn whose_turn(&self, is_strict: bool) -> Option<i32> {
-        let mut first = None;
-        for (number, partition) in &self.partitions {
-            let is_past_horizon = |message: &OwnedMessage| {
-                self.horizon()
-                    .is_some_and(|it| it.get(number).is_none_or(|end| message.offset() >= *end))
-            };
-            match partition.waiting.front() {
-                Some(Some(message)) if is_past_horizon(message) => {}
-                Some(Some(message)) => {
-                    let turn = (message.timestamp().to_millis(), *number);
-                    first = Some(first.map_or(turn, |first| turn.min(first)));
-                }
-                Some(None) => return Some(*number),
-                None if is_strict
-                    && (!partition.is_drained || self.may_be_behind(*number, partition)) =>
-                {
-                    return None;
-                }
-                None => {}
-            }
-        }
-        first.map(|(_, number)| number)
+    fn is_past_horizon(&self, message: &OwnedMessage) -> bool {
+        let end = |horizon: &Offsets| horizon.get(&message.partition()).copied();
+        self.horizon().is_some_and(|it| end(it).is_none_or(|end| message.offset() >= end))
     }
 
-    fn keep(&mut self, message: OwnedMessage, reader: &Client) -> Result<()> {
+    /// Returns the partition with the earliest of the waiting messages, and whether that is gated. On
+    /// a tie a gated one goes last, and otherwise the lower number goes first, since new partitions
+    /// have the highest numbers.
+    fn first(&self) -> Option<(i32, bool)> {
+        let heads = self.partitions.iter().filter_map(|(number, it)| match it.waiting.front()? {
+            Some(head) if self.holds_all && self.is_past_horizon(&head.message) => None,
+            Some(head) => Some((head.time, self.is_gated(head.turn), *number)),
+            None => Some((None, false, *number)),
+        });
+        heads.min().map(|(_, is_gated, number)| (number, is_gated))
+    }
+
+    /// Returns the partition to deliver from next, or `None` if all must wait.
+    fn whose_turn(&self, first: Option<(i32, bool)>, is_strict: bool) -> Option<i32> {
+        let (number, is_gated) = first?;
+        let Some(Some(head)) = self.partitions[&number].waiting.front() else { return Some(number) };
+        let may_have_earlier = |(number, it): (&i32, &Partition)| {
+            it.waiting.is_empty() && (!it.is_drained || self.may_be_behind(*number, it))
+        };
+        let must_wait = is_gated && self.is_past_horizon(&head.message)
+            || is_strict && self.partitions.iter().any(may_have_earlier);
+        (!must_wait).then_some(number)
+    }
+
+    fn keep(&mut self, message: OwnedMessage, turn: Option<Turn>, reader: &Client) -> Result<()> {
         let (number, share) = (message.partition(), self.bytes_max / self.partitions.len());
         let partition = self.partitions.get_mut(&number).expect("the message was let pass");
         (partition.bytes, self.bytes) =
             (partition.bytes + size(&message), self.bytes + size(&message));
-        partition.waiting.push_back(Some(message));
+        let time = match self.gate {
+            Some(_) => turn.and_then(|turn| turn.emitted).map(i128::from),
+            None => message.timestamp().to_millis().map(i128::from),
+        };
+        partition.waiting.push_back(Some(Waiting { message, time, turn }));
         if !partition.is_suspended && partition.bytes > share && self.bytes > self.bytes_max {
             partition.suspend(number, reader)?;
             for (number, partition) in &mut self.partitions {
@@ -246,7 +298,9 @@ impl Interleaver {
 
     fn give(&mut self, number: i32, reader: &Client) -> Result<KafkaResult<OwnedMessage>> {
         let partition = self.partitions.get_mut(&number).expect("it is this partition's turn");
-        let message = partition.waiting.pop_front().flatten();
+        let waiting = partition.waiting.pop_front().flatten();
+        self.shape = waiting.as_ref().and_then(|it| it.turn).map(|it| it.shape).or(self.shape);
+        let message = waiting.map(|it| it.message);
         let bytes = message.as_ref().map_or(0, size);
         (partition.bytes, self.bytes) = (partition.bytes - bytes, self.bytes - bytes);
         partition.resume_if_empty(number, reader)?;

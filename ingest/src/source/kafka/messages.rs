@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rdkafka::Message;
+use rdkafka::message::Headers;
 
 use crate::record::location::Location;
 use crate::record::records::{Provenance, Records};
@@ -27,7 +28,16 @@ struct Entry {
     key: Range<usize>,
     /// This is empty for a tombstone, and for an entry that only moves the cursor.
     value: Range<usize>,
+    /// The other key of a row that changes its key, if the headers have one.
+    other_key: Range<usize>,
     is_tombstone: bool,
+}
+
+/// Returns the header in which Debezium gives one half of a key change the other half's key.
+pub(crate) fn other_key(message: &impl Message) -> Option<&[u8]> {
+    let is_it = |name: &str| matches!(name, "__debezium.oldkey" | "__debezium.newkey");
+    let headers = message.headers()?;
+    (0..headers.count()).filter_map(|it| headers.try_get(it)).find(|it| is_it(it.key))?.value
 }
 
 impl Messages {
@@ -35,16 +45,20 @@ impl Messages {
         Self { topic, bytes: Vec::new(), entries: Vec::new(), notes: Vec::new(), is_new_log: false }
     }
 
-    pub(crate) fn push(&mut self, message: &impl Message, cursor: Cursor) {
+    /// Adds a message. Its headers are looked at only if it `is_event`.
+    pub(crate) fn push(&mut self, message: &impl Message, cursor: Cursor, is_event: bool) {
+        let other_key = is_event.then(|| other_key(message)).flatten();
+        let other_key = self.keep(other_key.unwrap_or_default());
         let key = self.keep(message.key().unwrap_or_default());
         let value = self.keep(message.payload().unwrap_or_default());
         let (partition, is_tombstone) = (message.partition(), message.payload().is_none());
-        self.entries.push(Entry { partition, cursor, key, value, is_tombstone });
+        self.entries.push(Entry { partition, cursor, key, value, other_key, is_tombstone });
     }
 
     /// Moves a partition's position without a message.
     pub(crate) fn push_cursor(&mut self, partition: i32, cursor: Cursor) {
-        self.entries.push(Entry { partition, cursor, key: 0..0, value: 0..0, is_tombstone: false });
+        let (key, value, other_key, is_tombstone) = Default::default();
+        self.entries.push(Entry { partition, cursor, key, value, other_key, is_tombstone });
     }
 
     fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
@@ -87,8 +101,8 @@ impl Records for Messages {
         true
     }
 
-    fn message_key(&self, record: usize) -> Option<&[u8]> {
-        Some(&self.bytes[self.entries[record].key.clone()]).filter(|key| !key.is_empty())
+    fn other_key(&self, record: usize) -> Option<&[u8]> {
+        Some(&self.bytes[self.entries[record].other_key.clone()]).filter(|key| !key.is_empty())
     }
 
     fn timestamp_millis(&self, record: usize) -> Option<i64> {
@@ -109,6 +123,10 @@ impl Provenance for Messages {
         let cursors =
             cursors.iter().map(|(partition, cursor)| cursor.position(&self.topic, *partition));
         cursors.chain(self.notes.iter().cloned()).collect()
+    }
+
+    fn message_key(&self, record: usize) -> Option<&[u8]> {
+        Some(&self.bytes[self.entries[record].key.clone()]).filter(|key| !key.is_empty())
     }
 
     fn raw(&self, record: u64) -> Option<&[u8]> {

@@ -15,6 +15,8 @@ use crate::config::kafka::{KafkaConfig, OnTombstone};
 use crate::error::bail_usage;
 use crate::format::columnar::schema::SchemaUnion;
 use crate::format::debezium::json::DebeziumJson;
+use crate::format::debezium::sequencer::Sequencer;
+use crate::format::debezium::source_key::key_of_first_row;
 use crate::format::debezium::stamper::Stamper;
 use crate::format::decoder::Decoder;
 use crate::format::infer::inference::Inference;
@@ -121,30 +123,63 @@ impl KafkaSource {
         let (rules, memory) = (&target.rules, self.options.memory);
         let style = TextStyle::new(&self.options, self.is_sampled);
         let decoder = Decoder::new(self.format.clone(), style, target, &self.options, None);
-        let (mut stamper, mut tombstones) = match self.has_events {
-            true => (Stamper::new(rules), None),
-            false => (None, Tombstones::new(&self.topic, rules, self.plain_keys)),
-        };
+        if self.has_events {
+            return self.submit_events(Sequencer::new(target, decoder, jobs), rules);
+        }
+        let mut tombstones = Tombstones::new(&self.topic, rules, self.plain_keys);
         let mut fetcher = Fetcher::new(&self.topic);
-        let is_ordered_by_stamps = self.has_events && rules.mirror.stores_stamps;
-        if !is_ordered_by_stamps && !rules.key.is_empty() {
-            fetcher = fetcher.interleaved(rules, memory.fetch_bytes().0 / 2);
+        if !rules.key.is_empty() {
+            fetcher = fetcher.interleaved(rules, self.waiting_bytes());
         }
         while let Some(mut messages) = fetcher.next(memory.block_bytes())? {
             // The messages before a fatal tombstone are still submitted, so that any error in them
             // is reported first.
             let outcome = tombstones.as_mut().map_or(Ok(()), |it| it.make_deletes(&mut messages));
             if messages.count() > 0 {
-                let (bytes, is_new_log) = (messages.memory_bytes(), messages.is_new_log);
-                let mut records: Arc<dyn Records> = Arc::new(messages);
-                if let Some(stamper) = &mut stamper {
-                    records = stamper.of_topic(records, fetcher.partitions(), is_new_log);
-                }
-                decoder.submit((records, bytes), (), jobs)?;
+                let bytes = messages.memory_bytes();
+                decoder.submit((Arc::new(messages), bytes), (), jobs)?;
             }
             outcome?;
         }
         Ok(())
+    }
+
+    fn submit_events(&self, mut sequencer: Sequencer<'_>, rules: &Rules) -> Result<()> {
+        let is_ordered_by_stamps = rules.mirror.stores_stamps && !rules.key.is_empty();
+        let mut fetcher = Fetcher::new(&self.topic).gated(is_ordered_by_stamps, self.waiting_bytes());
+        let mut stamper = Stamper::new(rules);
+        while let Some(messages) = fetcher.next(self.options.memory.block_bytes())? {
+            if messages.count() > 0 {
+                let (bytes, is_new_log) = (messages.memory_bytes(), messages.is_new_log);
+                let stamped = stamper.of_topic(Arc::new(messages), fetcher.partitions(), is_new_log);
+                sequencer.submit((stamped, bytes), None, ())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The memory for messages that wait for those of other partitions.
+    fn waiting_bytes(&self) -> usize {
+        self.options.memory.fetch_bytes().0 / 2
+    }
+
+    /// Moves to where a new table begins, and says so if that means waiting for a record.
+    async fn seek_sample(&mut self) -> Result<()> {
+        self.seek(&Positions::new()).await?;
+        let topic = &self.topic;
+        let has_unread = topic.logs.iter().any(|(partition, log)| {
+            topic.cursors.get(partition).is_some_and(|cursor| cursor.offset < log.end)
+        });
+        if !topic.config.until_caught_up && !has_unread {
+            tracing::info!("the table is made once topic {} gets a record", topic.name);
+        }
+        Ok(())
+    }
+
+    /// Returns a fetcher whose first change event is the earliest one of all partitions.
+    fn sample_fetcher(&self) -> Fetcher<'_> {
+        let fetcher = Fetcher::new(&self.topic);
+        if self.has_events { fetcher.gated(true, self.waiting_bytes()) } else { fetcher }
     }
 }
 
@@ -159,19 +194,24 @@ impl Source for KafkaSource {
         }
     }
 
+    /// Blocks until the topic has an event with a row, and returns the fields of its message's key.
+    async fn infer_key(&mut self) -> Result<Vec<String>> {
+        self.seek_sample().await?;
+        let mut fetcher = self.sample_fetcher();
+        while let Some(messages) = fetcher.next(self.options.memory.block_bytes())? {
+            if let Some(key) = key_of_first_row(&messages) {
+                return key;
+            }
+        }
+        Ok(Vec::new())
+    }
+
     /// Blocks until a record has given a column. The sampled records are read again when loading.
     async fn infer_schema(&mut self) -> Result<InferredSchema> {
-        self.seek(&Positions::new()).await?;
+        self.seek_sample().await?;
         self.is_sampled = !self.has_events;
-        let (topic, memory) = (&self.topic, self.options.memory);
-        let has_unread = topic.logs.iter().any(|(partition, log)| {
-            topic.cursors.get(partition).is_some_and(|cursor| cursor.offset < log.end)
-        });
-        if !topic.config.until_caught_up && !has_unread {
-            tracing::info!("the table is made once topic {} gets a record", topic.name);
-        }
-        let mut inference = Inference::new(&self.options);
-        let (mut fetcher, mut first, mut bytes) = (Fetcher::new(topic), None, 0);
+        let (memory, mut inference) = (self.options.memory, Inference::new(&self.options));
+        let (mut fetcher, mut first, mut bytes) = (self.sample_fetcher(), None, 0);
         while let Some(messages) = fetcher.next(memory.block_bytes())? {
             self.format
                 .infer(&messages, 0..messages.count(), &mut inference)

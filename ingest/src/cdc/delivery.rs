@@ -1,0 +1,252 @@
+//! Recognises events that come again, or that come after later ones.
+//!
+//! A connector that restarts goes back to its last stored offset, and sends the changes after it
+//! again with new emit times. They keep their positions in the database's log, which rise within a
+//! partition as long as the connector does not go back.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, VecDeque};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use weir_writer::Positions;
+
+use crate::cdc::header::{EventHeader, EventKind, Moment};
+use crate::cdc::log_position::{LogPosition, SourceMark};
+use crate::cdc::order::{Nanos, Stamp};
+use crate::stored;
+
+pub(crate) const STORED: &str = "debezium-deliveries";
+const VERSION: u32 = 1;
+
+/// The stream of the events that are not told apart by partition.
+pub(crate) const ONE_STREAM: i32 = -1;
+/// No connector restarts and reaches the same change again within this time.
+const RESTART_NANOS_MIN: Nanos = 100_000_000;
+/// The two halves of a key change are read one after the other, unless a partition is delayed.
+const LONE_HALVES_MAX: usize = 16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Delivery {
+    #[default]
+    First,
+    Repeated,
+    /// The event looks like one that came before, but may be a new one.
+    Doubtful,
+}
+
+/// How an event relates to those that were read before it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Arrival {
+    pub(crate) moment: Moment,
+    pub(crate) delivery: Delivery,
+    /// Whether the table has had no event before this one.
+    pub(crate) is_first: bool,
+    /// The latest event so far, if it was emitted after this one.
+    pub(crate) overtaken_by: Option<Moment>,
+    /// Whether the event is one half of a key change whose other half has been read.
+    pub(crate) is_second_half: bool,
+    /// Whether the user has asked for the event to be read again.
+    pub(crate) is_reread: bool,
+}
+
+/// The state needed to judge the next event. It is committed together with the last one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Deliveries {
+    v: u32,
+    streams: BTreeMap<i32, Furthest>,
+    /// The event with the greatest stamp.
+    latest: Option<Moment>,
+    /// The positions of the key changes of which only one half has been read.
+    lone_halves: VecDeque<LogPosition>,
+}
+
+/// The furthest change that a stream has delivered. Several rows can share its position, as those of
+/// a `COPY` do.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Furthest {
+    /// Its time is the greatest so far, since commit times do not rise strictly.
+    source: SourceMark,
+    /// The number of events at that position.
+    events: u64,
+    /// The content and the emit time of the first of them.
+    first: (u64, Option<Nanos>),
+    last_emitted: Option<Nanos>,
+    /// While the connector is catching up, how many of those events have come again, and how
+    /// certain that is.
+    again: Option<(u64, Delivery)>,
+}
+
+impl Default for Deliveries {
+    fn default() -> Self {
+        Self { v: VERSION, streams: BTreeMap::new(), latest: None, lone_halves: VecDeque::new() }
+    }
+}
+
+impl Deliveries {
+    pub(crate) fn of_table(positions: &Positions) -> Result<Self> {
+        Ok(stored::get(positions, STORED, VERSION)?.unwrap_or_default())
+    }
+
+    pub(crate) fn position(&self) -> (String, String) {
+        stored::entry(STORED, self)
+    }
+
+    /// Judges the next event of `stream`. `is_half` means that it is one half of a key change.
+    pub(crate) fn observe(
+        &mut self,
+        stream: i32,
+        event: &EventHeader,
+        stamp: Stamp,
+        is_half: bool,
+    ) -> Arrival {
+        let moment = Moment { stamp, source: event.source };
+        let mut arrival = Arrival { moment, is_first: self.latest.is_none(), ..Arrival::default() };
+        if event.kind == EventKind::Other {
+            return arrival;
+        }
+        arrival.overtaken_by = self.latest.filter(|latest| moment.was_emitted_before(latest));
+        if arrival.overtaken_by.is_none() {
+            self.latest = Some(moment);
+        }
+        if event.kind.is_streamed() {
+            arrival.delivery = match self.streams.get_mut(&stream) {
+                Some(furthest) => furthest.observe(event),
+                None => {
+                    self.streams.insert(stream, Furthest::at(event));
+                    Delivery::First
+                }
+            };
+        }
+        if let Some(position) = event.source.position.filter(|_| is_half) {
+            arrival.is_second_half = self.pair(position);
+        }
+        arrival
+    }
+
+    fn pair(&mut self, position: LogPosition) -> bool {
+        if let Some(index) = self.lone_halves.iter().position(|half| *half == position) {
+            return self.lone_halves.remove(index).is_some();
+        }
+        if self.lone_halves.len() == LONE_HALVES_MAX {
+            self.lone_halves.pop_front();
+        }
+        self.lone_halves.push_back(position);
+        false
+    }
+}
+
+impl Furthest {
+    fn at(event: &EventHeader) -> Self {
+        let emitted = event.emitted.time();
+        Self {
+            source: event.source,
+            events: 1,
+            first: (event.content, emitted),
+            last_emitted: emitted,
+            again: None,
+        }
+    }
+
+    fn observe(&mut self, event: &EventHeader) -> Delivery {
+        if event.source.precedes(&self.source) {
+            self.again = Some((0, Delivery::Repeated));
+            return Delivery::Repeated;
+        }
+        match (event.source.compare(&self.source), event.source.compare_times(&self.source)) {
+            (Some(Ordering::Equal), None | Some(Ordering::Less | Ordering::Equal)) => {
+                self.observe_at_same_position(event)
+            }
+            (Some(Ordering::Less), None) | (None, Some(Ordering::Less)) => Delivery::Doubtful,
+            _ => {
+                let micros = self.source.micros.max(event.source.micros);
+                *self = Self::at(event);
+                self.source.micros = micros;
+                Delivery::First
+            }
+        }
+    }
+
+    fn observe_at_same_position(&mut self, event: &EventHeader) -> Delivery {
+        let emitted = event.emitted.time();
+        if self.again.is_none() && event.content == self.first.0 {
+            // Two events may share a millisecond, but not a nanosecond.
+            let is_same_message = emitted == self.first.1 && emitted.is_some_and(is_precise);
+            let is_same_session = (emitted.zip(self.last_emitted))
+                .is_some_and(|(now, last)| (last..last + RESTART_NANOS_MIN).contains(&now));
+            if is_same_message {
+                self.again = Some((0, Delivery::Repeated));
+            } else if !is_same_session {
+                self.again = Some((0, Delivery::Doubtful));
+            }
+        }
+        if let Some((count, delivery)) = self.again.take().filter(|(count, _)| *count < self.events)
+        {
+            self.again = Some((count + 1, delivery)).filter(|(count, _)| *count < self.events);
+            return delivery;
+        }
+        (self.events, self.last_emitted) = (self.events + 1, emitted);
+        Delivery::First
+    }
+}
+
+fn is_precise(time: Nanos) -> bool {
+    !time.is_multiple_of(1_000_000)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Delivery::{Doubtful, First, Repeated};
+    use super::*;
+    use crate::cdc::order::Emitted;
+
+    const SECOND: Nanos = 1_000_000_000;
+
+    /// Each event is the previous commit's LSN, its own LSN, its commit time, its row and its emit
+    /// time.
+    fn deliveries(events: &[(u64, u64, i64, u64, Nanos)]) -> Vec<Delivery> {
+        let mut state = Deliveries::default();
+        let judge = |&(previous_commit, lsn, micros, content, emitted): &(_, _, _, _, _)| {
+            let source = SourceMark {
+                position: Some(LogPosition::Lsn(lsn)),
+                previous_commit,
+                micros: Some(micros),
+                ..SourceMark::default()
+            };
+            let (emitted, kind) = (Emitted::At(emitted), EventKind::Insert);
+            let event = EventHeader { emitted, kind, source, schema: None, content };
+            state = serde_json::from_str(&state.position().1).unwrap();
+            state.observe(ONE_STREAM, &event, Stamp::default(), false).delivery
+        };
+        events.iter().map(judge).collect()
+    }
+
+    #[test]
+    fn a_transaction_that_overlaps_an_earlier_one_is_new() {
+        assert_eq!(deliveries(&[(5, 20, 7, 1, 1), (21, 10, 6, 2, 2)]), [First, First]);
+    }
+
+    #[test]
+    fn a_log_that_starts_again_is_new() {
+        assert_eq!(deliveries(&[(50, 60, 7, 1, 1), (1, 2, 8, 2, 2)]), [First, First]);
+    }
+
+    #[test]
+    fn after_a_rewind_the_rows_of_one_position_are_counted() {
+        let (before, copied) = (|at| (1, 2, 1, 9, at), |at| (3, 4, 2, 7, at));
+        let events = [before(1), copied(2), copied(3)]
+            .into_iter()
+            .chain([before(SECOND), copied(SECOND + 1), copied(SECOND + 2), copied(SECOND + 3)]);
+        assert_eq!(
+            deliveries(&events.collect::<Vec<_>>()),
+            [First, First, First, Repeated, Repeated, Repeated, Doubtful]
+        );
+    }
+
+    #[test]
+    fn an_equal_row_at_the_same_position_is_judged_by_its_emit_time() {
+        let again_at = |time| deliveries(&[(1, 2, 1, 9, 5), (1, 2, 1, 9, time)])[1];
+        assert_eq!([again_at(5), again_at(6), again_at(SECOND)], [Repeated, First, Doubtful]);
+    }
+}

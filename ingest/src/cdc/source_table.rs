@@ -1,0 +1,134 @@
+//! What a mirror remembers of its source table: its columns, its key, its truncations and its
+//! snapshots.
+//!
+//! Each fact has the moment from which it holds. So an event that comes late, or again, or from the
+//! dead letters is read as the table was at its time, and is never taken for a change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use weir_writer::Positions;
+
+use crate::cdc::header::Moment;
+use crate::cdc::snapshots::Snapshots;
+use crate::cdc::step::TableStep;
+use crate::config::debezium::OnSnapshot;
+use crate::stored;
+
+pub(crate) const STORED: &str = "debezium-table";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SourceTable {
+    v: u32,
+    /// The current schema, as the events have it.
+    pub(crate) schema: Option<Since<String>>,
+    /// The columns that the source has or had, under their names in the table.
+    pub(crate) columns: BTreeMap<String, ColumnHistory>,
+    /// The columns that are gone from both the source and the table.
+    pub(crate) removed: BTreeSet<String>,
+    /// The fields of the messages' key.
+    pub(crate) key: Option<Since<Vec<String>>>,
+    /// The latest truncation, or the start of the latest snapshot that replaced all rows.
+    emptied: Option<Moment>,
+    pub(crate) snapshots: Snapshots,
+}
+
+/// A value, and the first event that had it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Since<T> {
+    pub(crate) value: T,
+    pub(crate) since: Moment,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ColumnHistory {
+    /// The first event that had the column.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) added: Option<Moment>,
+    /// What the rows from before then have in the column, if that is not null.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) backfill: Option<Backfill>,
+    /// The first event that lacked the column, if the source no longer has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) dropped: Option<Moment>,
+    /// The moment at which an earlier column of this name was dropped. Its values must not return.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cleared: Option<Moment>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) former_names: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Backfill {
+    /// The column's default, as text.
+    Value(String),
+    /// Whatever the user has given the stored row.
+    Stored,
+}
+
+impl Default for SourceTable {
+    fn default() -> Self {
+        let (schema, columns, removed, key, emptied, snapshots) = Default::default();
+        Self { v: VERSION, schema, columns, removed, key, emptied, snapshots }
+    }
+}
+
+impl SourceTable {
+    pub(crate) fn of_table(positions: &Positions) -> Result<Self> {
+        Ok(stored::get(positions, STORED, VERSION)?.unwrap_or_default())
+    }
+
+    pub(crate) fn position(&self) -> (String, String) {
+        stored::entry(STORED, self)
+    }
+
+    /// Notes that all rows from before `moment` are removed.
+    pub(crate) fn empty_at(&mut self, moment: Moment) {
+        if self.emptied.is_none_or(|emptied| emptied.stamp < moment.stamp) {
+            self.emptied = Some(moment);
+        }
+    }
+
+    /// Returns whether this very event has already emptied the table.
+    pub(crate) fn was_emptied_by(&self, event: &Moment) -> bool {
+        self.emptied.is_some_and(|emptied| {
+            emptied.source == event.source && emptied.stamp.compare_times(event.stamp).is_eq()
+        })
+    }
+
+    /// Returns whether the table was emptied after this event, which then must not apply.
+    pub(crate) fn voids(&self, event: &Moment) -> bool {
+        self.emptied.is_some_and(|emptied| {
+            let (source, start) = (&event.source, &emptied.source);
+            let is_of_that_snapshot =
+                source.is_snapshot && start.is_snapshot && source.position == start.position;
+            event.was_emitted_before(&emptied) && !is_of_that_snapshot
+        })
+    }
+
+    /// Returns the columns whose values in an event of this moment must not return.
+    pub(crate) fn cleared_after(&self, event: &Moment) -> Vec<&str> {
+        let is_cleared = |it: &ColumnHistory| it.cleared.is_some_and(|it| event.happened_before(&it));
+        self.columns.iter().filter(|(_, it)| is_cleared(it)).map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// Returns the step that a later snapshot needs once it has ended, and notes its outcome.
+    pub(crate) fn end_snapshot(&mut self, on_snapshot: Option<OnSnapshot>) -> Option<TableStep> {
+        let start = self.snapshots.take_due()?;
+        if on_snapshot == Some(OnSnapshot::Replace) {
+            self.empty_at(start);
+        }
+        Some(TableStep::EndSnapshot { start: start.stamp })
+    }
+}
+
+/// Returns the columns that a mirror's source has dropped, given the table's positions. The table
+/// keeps such a column, with null in each row that has changed since.
+pub fn dropped_columns(positions: &Positions) -> Vec<String> {
+    let columns = SourceTable::of_table(positions).unwrap_or_default().columns;
+    columns.into_iter().filter_map(|(name, column)| column.dropped.map(|_| name)).collect()
+}

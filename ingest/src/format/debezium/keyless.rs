@@ -1,0 +1,88 @@
+//! Decides which events apply to a table without a key, in which an insert that comes again would be
+//! a second row.
+
+use weir_storage::message;
+use weir_writer::Message;
+
+use crate::cdc::delivery::{Arrival, Delivery};
+use crate::cdc::header::{EventHeader, EventKind};
+use crate::cdc::snapshots::Membership;
+use crate::cdc::source_table::SourceTable;
+use crate::config::debezium::OnRepeat;
+use crate::setting;
+use crate::target::Rules;
+
+/// Returns whether an event applies, or else has provably been applied before. `is_spread` means
+/// that the input is a topic of several partitions.
+pub(super) fn applies(
+    header: &EventHeader,
+    arrival: &Arrival,
+    is_spread: bool,
+    source: &SourceTable,
+    rules: &Rules,
+) -> Result<bool, Message> {
+    match header.kind {
+        EventKind::Update | EventKind::Delete => return Err(needs_key()),
+        EventKind::Read { is_incremental: true } => {
+            return Err(message!(
+                "the rows of an incremental snapshot replace stored rows by their key, which this \
+                 table lacks. Write to a new table with a ",
+                setting::KEY,
+                "."
+            ));
+        }
+        _ => {}
+    }
+    match (delivery(header, arrival, is_spread, source), rules.debezium.on_repeat) {
+        (Delivery::First, _) | (Delivery::Doubtful, Some(OnRepeat::Keep)) => Ok(true),
+        (Delivery::Repeated, _) | (Delivery::Doubtful, Some(OnRepeat::Skip)) => Ok(false),
+        (Delivery::Doubtful, None) => Err(message!(
+            "the table may already have this event, and has no key to tell. If the connector has \
+             restarted, or these events have been loaded before, pass ",
+            setting::ON_REPEAT,
+            " skip. If they are new, pass ",
+            setting::ON_REPEAT,
+            " keep. To be sure of the rows, then take a new snapshot and pass ",
+            setting::ON_SNAPSHOT,
+            " replace."
+        )),
+    }
+}
+
+pub(crate) fn needs_key() -> Message {
+    message!(
+        "this event changes a row, and a table without a key takes only inserts. Write to a new \
+         table whose ",
+        setting::KEY,
+        " is the source's primary key, or other columns that are unique and never change."
+    )
+}
+
+fn delivery(
+    header: &EventHeader,
+    arrival: &Arrival,
+    is_spread: bool,
+    source: &SourceTable,
+) -> Delivery {
+    let is_late = arrival.overtaken_by.is_some()
+        || matches!(header.kind, EventKind::Snapshot { is_first, .. }
+            if source.snapshots.membership(&arrival.moment, is_first) == Membership::Past);
+    if arrival.is_reread || is_late && !is_spread {
+        return Delivery::Doubtful;
+    }
+    if is_late {
+        // Its partition was delayed.
+        return Delivery::First;
+    }
+    let snapshot = source.snapshots.latest().filter(|it| it.is_later && header.kind.is_streamed());
+    match (snapshot.map(|it| it.start.source), arrival.delivery) {
+        (Some(start), _) if header.source.precedes(&start) => Delivery::Repeated,
+        (Some(start), _) if header.source.compare_times(&start).is_some_and(|it| it.is_lt()) => {
+            Delivery::Doubtful
+        }
+        // A connector that crashes may have sent an event to one partition, and not yet an earlier
+        // one to another.
+        (_, Delivery::Repeated) if is_spread => Delivery::Doubtful,
+        (_, delivery) => delivery,
+    }
+}

@@ -1,0 +1,19 @@
+//! Tells the positions that say how far an input is loaded from the pipeline's other state.
+
+use crate::cdc::{delivery, order, source_table};
+use crate::pipeline::{rejected_keys, steps};
+use crate::retype;
+use crate::source::files::loaded;
+
+/// Returns whether a position is only the pipeline's bookkeeping, and of no use to a person.
+pub fn is_bookkeeping(key: &str, value: &str) -> bool {
+    let state = [
+        delivery::STORED,
+        order::STORED,
+        rejected_keys::STORED,
+        retype::STORED,
+        source_table::STORED,
+        steps::SNAPSHOT_START,
+    ];
+    state.contains(&key) || loaded::is_bookkeeping(key, value)
+}
