@@ -20,6 +20,9 @@ pub enum ErrorKind {
     /// A row or a column cannot be stored. The whole batch was rejected, and the sink is still
     /// usable.
     InvalidInput,
+    /// A partial update leaves a value unchanged that no row of its key can supply. Nothing of its
+    /// checkpoint is committed. Write that row whole, or open the sink with `write.unfilled=null`.
+    Unfilled,
     /// There is no table at the location.
     NotFound,
     /// The table has a feature that weir would misread or leave stale.

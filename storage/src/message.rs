@@ -22,6 +22,8 @@ pub enum Term {
     Export(String),
     /// The instruction to take the table over from another job.
     TakeOver,
+    /// The choice to store a null for an unchanged value that no row can supply.
+    UnfilledNull,
     /// The schema that a sink is given.
     Schema,
     /// The time between two commits.
@@ -75,6 +77,7 @@ impl fmt::Display for Term {
             Self::Setting(path) => return write!(f, "`{path}`"),
             Self::Export(_) => "`Table::scan`",
             Self::TakeOver => "call the builder's `take_over`",
+            Self::UnfilledNull => "write.unfilled=null",
             Self::Schema => "the builder's schema",
             Self::CommitInterval => "the time between checkpoints",
             Self::Columns => "`Scan::columns`",

@@ -25,6 +25,17 @@ pub type Run<'a> = BoxStream<'a, Result<RecordBatch>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind(pub u16);
 
+/// What becomes of a partial update whose key has no row to take the unchanged values from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfUnfilled {
+    /// It is inserted with nulls, and nothing is lost.
+    Null,
+    /// It is inserted with nulls, and the merge reports the loss.
+    Report,
+    /// It is dropped, as if it had never been written.
+    Skip,
+}
+
 impl Kind {
     /// Inserts or replaces, unless an earlier row has a greater ordering value.
     pub const UPSERT: Self = Self(0);
@@ -40,7 +51,11 @@ impl Kind {
     /// A delete that a base file keeps.
     pub(crate) const KEPT_DELETE: Self = Self(Self::STORED.0 | Self::DELETE.0);
 
-    const FLAG_BITS: u32 = 4;
+    /// The flags of a partial update that hold its [`IfUnfilled`]. A delete uses the lower one too.
+    const REPORTS: u16 = 16;
+    const SKIPS: u16 = 4;
+
+    const FLAG_BITS: u32 = 5;
 
     /// Whether all flags of `other` are set.
     pub fn is(self, other: Self) -> bool {
@@ -56,6 +71,27 @@ impl Kind {
     /// A partial update that sets only the columns in the layout's column mask with this index.
     pub fn partial(column_mask: usize) -> Option<Self> {
         u16::try_from((column_mask + 1) << Self::FLAG_BITS).ok().map(Self)
+    }
+
+    /// This partial update, with another rule for when its key has no row.
+    #[must_use]
+    pub fn with_rule(self, rule: IfUnfilled) -> Self {
+        let flags = match rule {
+            IfUnfilled::Null => 0,
+            IfUnfilled::Report => Self::REPORTS,
+            IfUnfilled::Skip => Self::REPORTS | Self::SKIPS,
+        };
+        Self(self.0 & !(Self::REPORTS | Self::SKIPS) | flags)
+    }
+
+    /// What becomes of this partial update if its key has no row. Other kinds have
+    /// [`IfUnfilled::Null`].
+    pub fn rule(self) -> IfUnfilled {
+        match (self.0 & Self::REPORTS != 0, self.0 & Self::SKIPS != 0) {
+            (false, _) => IfUnfilled::Null,
+            (true, false) => IfUnfilled::Report,
+            (true, true) => IfUnfilled::Skip,
+        }
     }
 
     /// The index of its column mask, if it is a partial update.

@@ -28,7 +28,7 @@ mod varint;
 
 pub use base_file::{BaseFileSize, BaseFileWriter};
 pub use budget::{Account, FixedPool, MemoryPool, Reservation};
-pub use changes::{GROUP, KEY, KIND, Kind, Layout, PAYLOAD, Run, with_column};
+pub use changes::{GROUP, IfUnfilled, KEY, KIND, Kind, Layout, PAYLOAD, Run, with_column};
 pub use config::columns::find_columns;
 pub use config::features::{Access, check_features};
 pub use config::partitioning::with_derived_columns;

@@ -39,9 +39,10 @@ pub struct Stats {
     /// Rows written as deletes.
     pub rows_deleted: u64,
     /// Rows that were dropped before they reached a file, because another change of their key won.
+    /// It includes the partial rows that were skipped.
     pub rows_merged: u64,
     /// Partial rows that were written with a null, because there was no older row to take a value
-    /// from.
+    /// from. Only `write.unfilled=null` allows that.
     pub rows_unfilled: u64,
     /// Rows that changed their key's partition, and so deleted its row in the old one.
     pub rows_moved: u64,

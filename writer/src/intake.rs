@@ -8,16 +8,16 @@ use std::collections::HashMap;
 
 use arrow::array::{AsArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::datatypes::UInt32Type;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::rate;
 use weir_storage::{Error, Result, error};
-use weir_table::{GROUP, KEY, KIND, Kind, Origin, PAYLOAD, conform_columns, with_column};
+use weir_table::{GROUP, Grouped, Groups, KEY, KIND, Kind, Origin, PAYLOAD, Reduce, Run, Scratch, conform_columns, with_column};
 
 use crate::flushes::FlushGuard;
 use crate::index::Assigner;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed, Shuffle};
-use crate::task::{Context, Tasks};
+use crate::task::{Context, FillRequest, Tasks};
 
 #[derive(Debug)]
 pub(crate) struct Intake {
@@ -196,27 +196,58 @@ impl Intake {
     /// Fills partial rows from the file groups that they leave, deletes them there, and writes them
     /// to their new groups. Only the task of an old group can fill them.
     async fn move_rows(&mut self, moves: impl IntoIterator<Item = Routed>) -> Result<()> {
-        let mut fills = Vec::new();
+        let (mut requests, mut moved) = (Vec::new(), Vec::new());
         for moving in moves {
-            match (&self.tasks, moving.moved_from.clone()) {
-                (Some(tasks), Some(old)) => {
-                    fills.push((tasks.fill(old.clone(), moving.rows.clone()), old, moving))
+            match moving.moved_from.clone().filter(|_| self.tasks.is_some()) {
+                Some(old_group) => {
+                    requests.push(self.fill_request(&old_group, &moving.rows)?);
+                    moved.push((old_group, moving));
                 }
-                _ => self.send(&moving).await?,
+                None => self.send(&moving).await?,
             }
         }
-        for (filled, old_group, moving) in fills {
+        let mut filled = Groups::new(self.fill(requests));
+        while let Some(number) = filled.peek().await? {
+            let (old_group, moving) = &moved[number as usize];
             let groups = moving.rows.column(GROUP).as_primitive::<UInt32Type>().values();
             let new_groups: HashMap<_, _> = keys(&moving.rows).zip(groups).collect();
-            let mut filled = filled.await?;
+            let mut filled = filled.rows(number);
             while let Some(rows) = filled.try_next().await? {
-                self.send(&deletes(&rows, &old_group)?).await?;
+                self.send(&deletes(&rows, old_group)?).await?;
                 let groups = UInt32Array::from_iter_values(keys(&rows).map(|key| *new_groups[key]));
                 let rows = with_column(rows, GROUP, groups)?;
                 self.send(&Routed::new(rows, moving.groups.clone())).await?;
             }
         }
         Ok(())
+    }
+
+    fn fill_request(&self, group: &GroupKey, rows: &RecordBatch) -> Result<FillRequest> {
+        let (layout, keys) = (&self.context.config.layout, rows.column(KEY).as_binary().clone());
+        let rows = with_column(rows.clone(), GROUP, UInt32Array::from_value(0, rows.num_rows()))?;
+        let batch_bytes = self.scratch().batch_bytes();
+        let rows = Grouped::new(vec![rows]).take(&[0], layout, Reduce::Nothing, batch_bytes);
+        Ok(FillRequest { group: group.clone(), keys, rows })
+    }
+
+    /// See [`Tasks::fill`].
+    pub(crate) fn fill(&self, requests: Vec<FillRequest>) -> Run<'static> {
+        self.tasks.as_ref().map_or_else(|| stream::empty().boxed(), |tasks| tasks.fill(requests))
+    }
+
+    /// Returns the only file group that can have a row of each key. No moves may be waiting.
+    pub(crate) async fn locate(&mut self, routed: &Routed) -> Result<Vec<Option<GroupKey>>> {
+        if let Some(assigner) = &mut self.assigner {
+            return assigner.locate(routed).await;
+        }
+        let numbers = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values().iter();
+        Ok(numbers.map(|number| Some(routed.groups[*number as usize].clone())).collect())
+    }
+
+    /// The disk and the memory for rows that are on their way to a task.
+    pub(crate) fn scratch(&self) -> Scratch {
+        let piece_bytes = self.tasks.as_ref().map_or(0, Tasks::piece_bytes);
+        Scratch::new(self.context.config.settings.disk(), piece_bytes)
     }
 }
 

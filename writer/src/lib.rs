@@ -35,6 +35,7 @@ mod builder;
 mod config;
 mod control;
 mod coordinator;
+mod copy;
 pub mod distributed;
 mod dry_run;
 mod environment;

@@ -5,13 +5,12 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arrow::array::{Array, RecordBatch, StringArray, UInt16Array};
+use arrow::array::{Array, BooleanArray, RecordBatch, StringArray, UInt16Array};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, error};
-use weir_table::{KIND, Kind, MergeStats, with_column};
+use weir_table::{IfUnfilled, KIND, Kind, with_column};
 
 use crate::config::WriteConfig;
 
@@ -19,8 +18,6 @@ use crate::config::WriteConfig;
 #[derive(Debug, Default)]
 pub(crate) struct MaskRegistry {
     masks: Mutex<Numbered>,
-    /// Whether any row has had a mask of its own, as opposed to one for its whole batch.
-    has_row_masks: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -33,7 +30,6 @@ struct Numbered {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ExportedMasks {
     by_number: BTreeMap<usize, String>,
-    has_row_masks: bool,
 }
 
 impl MaskRegistry {
@@ -42,11 +38,15 @@ impl MaskRegistry {
         &self,
         rows: RecordBatch,
         unchanged: &StringArray,
+        skipped: Option<&BooleanArray>,
     ) -> Result<RecordBatch> {
-        self.has_row_masks.store(true, Relaxed);
         let kinds = Kind::of(&rows).enumerate().map(|(row, kind)| {
-            let is_partial = kind == Kind::UPSERT && unchanged.is_valid(row);
-            if is_partial { self.kind(unchanged.value(row)) } else { Ok(kind) }.map(|kind| kind.0)
+            if kind != Kind::UPSERT || unchanged.is_null(row) {
+                return Ok(kind.0);
+            }
+            let is_skipped = skipped.is_some_and(|it| it.is_valid(row) && it.value(row));
+            let rule = if is_skipped { IfUnfilled::Skip } else { IfUnfilled::Report };
+            Ok(self.kind(unchanged.value(row))?.with_rule(rule).0)
         });
         let kinds = UInt16Array::from(kinds.collect::<Result<Vec<_>>>()?);
         with_column(rows, KIND, kinds)
@@ -59,7 +59,7 @@ impl MaskRegistry {
             None => self.kind(missing),
             Some(number) => {
                 let both = format!("{},{missing}", self.masks.lock().by_number[number]);
-                self.kind(&both)
+                Ok(self.kind(&both)?.with_rule(kind.rule()))
             }
         })
     }
@@ -69,27 +69,27 @@ impl MaskRegistry {
         let masks = &self.masks.lock().by_number;
         ExportedMasks {
             by_number: used.into_iter().map(|number| (number, masks[number].clone())).collect(),
-            has_row_masks: self.has_row_masks.load(Relaxed),
         }
     }
 
     /// Renumbers the masks of rows that come from another process.
     pub(crate) fn import(&self, rows: RecordBatch, masks: &ExportedMasks) -> Result<RecordBatch> {
-        self.has_row_masks.fetch_or(masks.has_row_masks, Relaxed);
         map_kinds(rows, |kind| {
             match kind.column_mask().map(|number| masks.by_number.get(&number)) {
                 None => Ok(kind),
                 Some(mask) => {
-                    self.kind(mask.ok_or_else(|| Error::internal("a row lacks its mask"))?)
+                    let mask = mask.ok_or_else(|| Error::internal("a row lacks its mask"))?;
+                    Ok(self.kind(mask)?.with_rule(kind.rule()))
                 }
             }
         })
     }
 
-    /// Counts the rows of a merge that found no older row to take an unchanged value from. This is
-    /// no loss if whole batches lack a column, because a new key then simply has no value there.
-    pub(crate) fn lost_values(&self, tally: MergeStats) -> u64 {
-        if self.has_row_masks.load(Relaxed) { tally.unfilled } else { 0 }
+    /// The kind of a row that sets no column and always wins. Filling it yields the current row of
+    /// its key, if there is one.
+    pub(crate) fn probe(&self, config: &WriteConfig) -> Result<Kind> {
+        let all: Vec<_> = config.schema.arrow().fields().iter().map(|it| &it.name()[..]).collect();
+        Ok(Kind(self.kind(&all.join(","))?.with_rule(IfUnfilled::Skip).0 | Kind::FORCED.0))
     }
 
     /// For each mask in the order of their numbers, whether its rows set each column of the table.
@@ -110,7 +110,7 @@ impl MaskRegistry {
         Kind::partial(number).ok_or_else(|| {
             error!(
                 Unsupported,
-                "rows leave over 4,000 different sets of columns unchanged. Run again. If they come \
+                "rows leave over 2,000 different sets of columns unchanged. Run again. If they come \
                  from Debezium, give the source table REPLICA IDENTITY FULL"
             )
         })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::{Array, RecordBatch, StringArray};
+use arrow::array::{Array, BooleanArray, RecordBatch, StringArray};
 use weir_storage::{Result, fail};
 use weir_table::column_name;
 
@@ -15,7 +15,10 @@ use crate::config::WriteConfig;
 /// had before. Any other column that the batch lacks becomes null, whatever `write.missing.columns`
 /// says. Deletes and append-only tables are not affected.
 #[derive(Clone, Debug)]
-pub struct PartialUpdate(pub(crate) ColumnMask);
+pub struct PartialUpdate {
+    pub(crate) mask: ColumnMask,
+    pub(crate) skipped: Option<BooleanArray>,
+}
 
 /// The stored names of the unchanged columns, separated by commas. No stored name contains a comma.
 #[derive(Clone, Debug)]
@@ -29,39 +32,56 @@ pub(crate) enum ColumnMask {
 impl PartialUpdate {
     /// No column is unchanged. This is for records such as JSON's, which leave their nulls out.
     pub fn none() -> Self {
-        Self(ColumnMask::None)
+        Self { mask: ColumnMask::None, skipped: None }
     }
 
-    /// Every row leaves these columns unchanged.
+    /// Every row leaves these columns unchanged. They are null in a row whose key is new.
     pub fn all_rows(columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self(joined(columns).map_or(ColumnMask::None, ColumnMask::AllRows))
+        Self { mask: joined(columns).map_or(ColumnMask::None, ColumnMask::AllRows), skipped: None }
     }
 
     /// For each row of the batch in turn, the columns that it leaves unchanged.
+    ///
+    /// If the key of such a row has no row to take the values from, the sink fails before that
+    /// checkpoint is committed. With `write.unfilled=null`, it stores nulls instead.
     ///
     /// Call [`Sink::settle_moves`](crate::Sink::settle_moves) between such a batch and the next
     /// checkpoint.
     pub fn per_row(
         rows: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<str>>>,
     ) -> Self {
-        Self(ColumnMask::PerRow(rows.into_iter().map(joined).collect()))
+        Self { mask: ColumnMask::PerRow(rows.into_iter().map(joined).collect()), skipped: None }
+    }
+
+    /// Marks the rows of [`Self::per_row`] that may have been written before, such as redelivered
+    /// events. `rows` has one entry for each row of the batch.
+    ///
+    /// If a marked row has an unchanged column and its key has no row, it is dropped as if it had
+    /// never been written, whatever `write.unfilled` says.
+    #[must_use]
+    pub fn skip_unfilled(self, rows: BooleanArray) -> Self {
+        Self { skipped: Some(rows), ..self }
     }
 
     pub(crate) fn is_per_row(&self) -> bool {
-        matches!(self.0, ColumnMask::PerRow(_))
+        matches!(self.mask, ColumnMask::PerRow(_))
     }
 
     /// Fails unless this matches the batch and names no key, ordering or partition field.
     pub(crate) fn check(&self, batch: &RecordBatch, config: &WriteConfig) -> Result<()> {
-        let sets: BTreeSet<_> = match &self.0 {
+        let masks = if let ColumnMask::PerRow(rows) = &self.mask { Some(rows.len()) } else { None };
+        let mut counts = masks.into_iter().chain(self.skipped.as_ref().map(BooleanArray::len));
+        if let Some(rows) = counts.find(|rows| *rows != batch.num_rows()) {
+            fail!(
+                InvalidInput,
+                "the partial update is for {rows} row(s), and the batch has {}. Give one entry for \
+                 each row",
+                batch.num_rows()
+            );
+        }
+        let sets: BTreeSet<_> = match &self.mask {
             ColumnMask::None => return Ok(()),
             ColumnMask::AllRows(columns) => [columns.as_str()].into(),
-            ColumnMask::PerRow(rows) if rows.len() != batch.num_rows() => fail!(
-                InvalidInput,
-                "the partial update is for {} row(s), and the batch has {}. Give one entry for each row",
-                rows.len(),
-                batch.num_rows()
-            ),
             ColumnMask::PerRow(rows) => rows.iter().flatten().collect(),
         };
         let table = &config.table;

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use futures::TryStreamExt;
 use weir_storage::{Error, Result, error};
 use weir_timeline::{Positions, ServerClient};
 
 use crate::coordinator::clients::Local;
 use crate::coordinator::running::RunningCoordinator;
+use crate::copy::Copies;
 use crate::environment::Environment;
 use crate::index::{Assigner, BootstrapProgress, IndexSetup};
 use crate::intake::Intake;
@@ -127,6 +129,40 @@ impl Sink {
             if must_settle { self.intake.settle_moves().await } else { Ok(()) }
         };
         coordination.fence.explained(write).await
+    }
+
+    /// Upserts a copy of the current row of each key in `from`, in which the columns of the same row
+    /// of `to` replace its own. Use it when a row changes its key, so that partial updates of the new
+    /// key find their values.
+    ///
+    /// `from` needs the key fields, and the partition fields unless keys are global. `to` usually has
+    /// the new key and an ordering value. A key that has no row is skipped, and the old rows stay.
+    ///
+    /// All rows are read as they are when the call begins, including uncommitted ones, and the copies
+    /// are written in order. Each file group is read once, so give many keys to one call. If a copy
+    /// cannot be stored, none is written and the sink stays usable. Cancelling the call fails the sink.
+    pub async fn copy_rows(&mut self, from: &RecordBatch, to: &RecordBatch) -> Result<()> {
+        let coordination = self.coordinator.coordination.clone();
+        let copy = async {
+            coordination.failure.check()?;
+            let copies = Copies::new(self.router.config(), from, to)?;
+            let mut refusal = Ok(());
+            let write = async {
+                let mut rows = match copies.read(&mut self.intake).await? {
+                    Ok(rows) => rows,
+                    Err(error) => {
+                        refusal = Err(error);
+                        return Ok(());
+                    }
+                };
+                while let Some(batch) = rows.try_next().await? {
+                    self.write_rows(&batch, Some(&PartialUpdate::none())).await?;
+                }
+                Ok(())
+            };
+            coordination.failure.unless_finished(write).await.and(refusal)
+        };
+        coordination.fence.explained(copy).await
     }
 
     /// Call this before a checkpoint if rows were written with [`PartialUpdate::per_row`]. A checkpoint

@@ -19,6 +19,7 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
             "table.type" => "--type",
             "clustering.plan.strategy.sort.columns" => "--sort-by",
             "hoodie.keygen.timebased.timezone" => "--time-zone",
+            "write.unfilled" => "--on-unfilled",
             _ => return None,
         },
         // Each flag of `weir write` is named after the setting that it fills.
@@ -28,6 +29,7 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
         },
         Term::Export(table) => return Some(format!("`weir read {table} --output rows.parquet`")),
         Term::TakeOver => "pass --take-over",
+        Term::UnfilledNull => "--on-unfilled null",
         Term::Schema => "--schema",
         Term::CommitInterval => "--commit-every",
         Term::Columns => "--columns",

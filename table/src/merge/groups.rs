@@ -37,6 +37,13 @@ impl<'a> Groups<'a> {
         Ok(self.ahead.as_ref().map(|batch| batch.column(KEY).as_binary::<i32>().value(0)))
     }
 
+    /// Drops the rows of all groups before `group`.
+    pub async fn skip_to(&mut self, group: u32) -> Result<()> {
+        let mut earlier = self.take(move |batch| numbers(batch).partition_point(|it| *it < group));
+        while earlier.try_next().await?.is_some() {}
+        Ok(())
+    }
+
     /// The rows of `group` that come next.
     pub fn rows(&mut self, group: u32) -> Run<'_> {
         self.take(move |batch| match numbers(batch) {

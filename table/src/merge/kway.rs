@@ -20,7 +20,7 @@ pub struct MergeStats {
     pub updated: u64,
     /// Stored rows that a change deleted.
     pub deleted: u64,
-    /// Partial updates with a column that no older row could fill.
+    /// Partial updates that have lost a value, because no older row could supply it.
     pub unfilled: u64,
 }
 
@@ -49,6 +49,7 @@ pub struct Merge<'a> {
     spent_bytes: usize,
     is_started: bool,
     tally: MergeStats,
+    first_unfilled: Option<(Vec<u8>, usize)>,
 }
 
 impl<'a> Merge<'a> {
@@ -67,12 +68,19 @@ impl<'a> Merge<'a> {
             spent_bytes: 0,
             is_started: false,
             tally,
+            first_unfilled: None,
         }
     }
 
     /// The counts for the batches that have been returned so far.
     pub fn tally(&self) -> MergeStats {
         self.tally
+    }
+
+    /// The key and the column's name of the first row that [`MergeStats::unfilled`] counts.
+    pub fn first_unfilled(&self) -> Option<(&[u8], &str)> {
+        let (key, column) = self.first_unfilled.as_ref()?;
+        Some((key, self.layout.payload()[*column].name()))
     }
 
     /// The merged rows as one run.
@@ -134,7 +142,11 @@ impl<'a> Merge<'a> {
                     Outcome::Inserted => self.tally.inserted += 1,
                     Outcome::Updated => self.tally.updated += 1,
                     Outcome::Deleted => self.tally.deleted += 1,
-                    Outcome::Unfilled => self.tally.unfilled += 1,
+                    Outcome::Unfilled(column) => {
+                        self.tally.unfilled += 1;
+                        let first = || (key(&self.held, at).to_vec(), column);
+                        self.first_unfilled.get_or_insert_with(first);
+                    }
                     Outcome::Unchanged => {}
                 }
             }

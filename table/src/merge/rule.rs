@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::order::{compare_values, supersedes};
 use super::{At, HeldBatch, Picks, kind};
-use crate::{Kind, Layout, PAYLOAD};
+use crate::{IfUnfilled, Kind, Layout, PAYLOAD};
 
 /// What a merge keeps of several rows with the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +37,8 @@ pub(super) enum Outcome {
     Updated,
     Deleted,
     Unchanged,
-    /// A partial row that no older one could fill.
-    Unfilled,
+    /// A partial row has lost the value of the payload column with this index.
+    Unfilled(usize),
 }
 
 /// Picks from `rows`, which are all of one key and come oldest first.
@@ -139,24 +139,42 @@ fn successive_winners(
     line
 }
 
-/// Keeps the last winner that is a full row, and after it the last partial update for each column
-/// mask.
+/// Keeps as few of `changes` as give the same result after any earlier row.
+///
+/// Whether a partial update applies may depend on its [`IfUnfilled`] and on rows that this merge
+/// does not see. So after the last winner that is no partial update, a row only displaces
+/// neighbours with the same rule.
 #[cold]
 fn keep_fillers(layout: &Layout, held: &[HeldBatch], changes: &[At], picks: &mut Picks) -> Outcome {
-    let line = successive_winners(layout, held, changes.iter().copied());
-    let last_whole = line.iter().rposition(|row| kind(held, *row).column_mask().is_none());
-    let (whole, partial) = line.split_at(last_whole.map_or(0, |at| at + 1));
-    if let Some((row, kind)) = fold(layout, held, whole) {
-        picks.push(held, row, kind);
+    let later = keep_last_whole(layout, held, changes, picks);
+    for rows in later.chunk_by(|a, b| kind(held, *a).rule() == kind(held, *b).rule()) {
+        let partial = keep_last_whole(layout, held, rows, picks);
+        let line = successive_winners(layout, held, partial.iter().copied());
+        let mut column_masks = HashSet::new();
+        let is_last_of_mask = |row: &&At| column_masks.insert(kind(held, **row).0);
+        let kept: Vec<_> = line.iter().rev().filter(is_last_of_mask).collect();
+        kept.into_iter().rev().for_each(|row| picks.push(held, *row, kind(held, *row)));
     }
-    let mut column_masks = HashSet::new();
-    let is_last_of_mask = |row: &&At| column_masks.insert(kind(held, **row).0);
-    let kept: Vec<_> = partial.iter().rev().filter(is_last_of_mask).collect();
-    kept.into_iter().rev().for_each(|row| picks.push(held, *row, kind(held, *row)));
     Outcome::Inserted
 }
 
-/// Picks the partial winner of `changes`, and fills the columns that it lacks from earlier rows.
+/// Picks the last winner that is a whole row or a delete, and returns the rows after it.
+fn keep_last_whole<'a>(
+    layout: &Layout,
+    held: &[HeldBatch],
+    rows: &'a [At],
+    picks: &mut Picks,
+) -> &'a [At] {
+    let line = successive_winners(layout, held, rows.iter().copied());
+    let whole = line.iter().rfind(|row| kind(held, **row).column_mask().is_none());
+    let end = rows.iter().position(|row| Some(row) == whole).map_or(0, |at| at + 1);
+    if let Some((row, kind)) = fold(layout, held, &rows[..end]) {
+        picks.push(held, row, kind);
+    }
+    &rows[end..]
+}
+
+/// Applies `changes` to the `stored` row in turn, and picks the result unless none of them wins.
 #[cold]
 fn fill_change(
     layout: &Layout,
@@ -165,26 +183,40 @@ fn fill_change(
     changes: &[At],
     picks: &mut Picks,
 ) -> Outcome {
-    let line = successive_winners(layout, held, stored.into_iter().chain(changes.iter().copied()));
+    let is_delete = |row: &At| kind(held, *row).is(Kind::DELETE);
+    let mut line = Vec::from_iter(stored);
+    for &row in changes {
+        let last = line.last();
+        let is_skipped = kind(held, row).rule() == IfUnfilled::Skip && last.is_none_or(is_delete);
+        if !is_skipped && last.is_none_or(|last| beats(layout, held, row, *last)) {
+            line.push(row);
+        }
+    }
     let Some((winner, winner_kind)) = fold(layout, held, &line).filter(|it| Some(it.0) != stored)
     else {
         return Outcome::Unchanged;
     };
+    if winner_kind.column_mask().is_none() {
+        picks.push(held, winner, winner_kind);
+        return Outcome::Inserted;
+    }
+    let alive = &line[line.iter().rposition(is_delete).map_or(0, |at| at + 1)..];
     let mut outcome = Outcome::Inserted;
-    for column in 0..layout.payload().len() {
+    for column in (0..layout.payload().len()).rev() {
         let has_column = |row: &&At| {
             kind(held, **row)
                 .column_mask()
                 .is_none_or(|column_mask| layout.column_masks()[column_mask][column])
         };
-        let mut alive = line.iter().rev().take_while(|row| !kind(held, **row).is(Kind::DELETE));
-        match alive.find(has_column) {
+        match alive.iter().rfind(has_column) {
             Some(&source) if source == winner => {}
             Some(&source) => picks.fills.push((picks.rows.len(), PAYLOAD + column, source)),
-            None => outcome = Outcome::Unfilled,
+            // The row that has inserted the key decides whether its null is a loss.
+            None if kind(held, alive[0]).rule() == IfUnfilled::Null => {}
+            None => outcome = Outcome::Unfilled(column),
         }
     }
-    picks.push(held, winner, Kind(winner_kind.0 & Kind::UNORDERED_DELETE.0));
+    picks.push(held, winner, Kind(winner_kind.0 & Kind::FORCED.0));
     outcome
 }
 

@@ -136,14 +136,29 @@ impl Spills {
         Ok(self.merge(runs.chain(last).collect()))
     }
 
-    /// Removes all spills and returns them as runs. Some are merged first if the memory cannot hold
-    /// them all.
+    /// Merges all spills, and keeps them.
+    pub async fn read(&mut self) -> Result<Run<'_>> {
+        self.merge_surplus().await?;
+        let read = |spill: &Spill| {
+            let file = spill.file.try_clone().map_err(|cause| self.scratch.failure(cause))?;
+            self.read_file(file, None)
+        };
+        Ok(self.merge(self.spills.iter().map(read).collect::<Result<_>>()?))
+    }
+
+    /// Removes all spills and returns them as runs.
     pub(crate) async fn take_runs(&mut self) -> Result<Vec<Run<'static>>> {
+        self.merge_surplus().await?;
+        self.read_last(self.spills.len())
+    }
+
+    /// Merges spills until the memory can hold a batch of each.
+    async fn merge_surplus(&mut self) -> Result<()> {
         while self.spills.len() > self.fan_in() {
             let surplus = self.spills.len() - self.fan_in();
             self.merge_last(self.fan_in().min(surplus) + 1).await?;
         }
-        self.read_last(self.spills.len())
+        Ok(())
     }
 
     /// How many of the newest spills can be read at once, with room for one run more.
@@ -169,20 +184,21 @@ impl Spills {
     }
 
     fn read_last(&mut self, count: usize) -> Result<Vec<Run<'static>>> {
-        let read = |Spill { mut file, claim, .. }| {
-            let scratch = self.scratch.clone();
-            file.rewind().map_err(|cause| scratch.failure(cause))?;
-            let file = BufReader::with_capacity(FILE_BUFFER_BYTES, file);
-            let batches =
-                StreamReader::try_new(file, None).map_err(|cause| scratch.failure(cause))?;
-            let failure = move |cause| {
-                // The file counts against the disk quota for as long as it is read.
-                let _claim = &claim;
-                scratch.failure(cause)
-            };
-            Ok(stream::iter(batches).map_err(failure).boxed())
+        let last = self.spills.split_off(self.spills.len() - count);
+        last.into_iter().map(|spill| self.read_file(spill.file, Some(spill.claim))).collect()
+    }
+
+    fn read_file(&self, mut file: File, claim: Option<DiskClaim>) -> Result<Run<'static>> {
+        let scratch = self.scratch.clone();
+        file.rewind().map_err(|cause| scratch.failure(cause))?;
+        let file = BufReader::with_capacity(FILE_BUFFER_BYTES, file);
+        let batches = StreamReader::try_new(file, None).map_err(|cause| scratch.failure(cause))?;
+        let failure = move |cause| {
+            // The file counts against the disk quota for as long as it is read.
+            let _claim = &claim;
+            scratch.failure(cause)
         };
-        self.spills.drain(self.spills.len() - count..).map(read).collect()
+        Ok(stream::iter(batches).map_err(failure).boxed())
     }
 
     async fn write(&self, mut run: Run<'_>, level: u32) -> Result<Spill> {

@@ -90,6 +90,8 @@ options! {
         evolves: bool = "true", ["write.schema.evolution.enabled"];
         /// What an upsert does with a column that its input's header or schema lacks: it keeps the stored value, or stores a null. A key that a JSON record leaves out is always null.
         missing_columns: MissingColumns = "keep", ["write.missing.columns"];
+        /// What happens if a change event leaves a large value unchanged, and its key has no row to take the value from: the run stops, or stores a null.
+        unfilled: Unfilled = "stop", ["write.unfilled"];
         /// How long a delete with an ordering value is kept at least, so that older rows that arrive late stay deleted; by default forever. An expired delete is dropped when its file group is next rewritten or compacted.
         delete_days: Option<Days>, ["write.deletes.retain_days"];
         /// Where keys are not global, whether a delete whose partition value is null is meant for the null partition. Otherwise it is refused, since it may have lost that value. On Flink, and for Debezium's events, the default is `true`.

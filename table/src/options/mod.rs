@@ -21,7 +21,7 @@ use crate::Disk;
 
 pub use reference::reference_page;
 pub use values::{
-    BufferType, IndexType, MarkersType, Mebibytes, MemoryType, MergeMode, MissingColumns,
+    BufferType, IndexType, MarkersType, Mebibytes, MemoryType, MergeMode, MissingColumns, Unfilled,
     Operation, TableType, Trigger, WaitStrategy,
 };
 

@@ -202,6 +202,7 @@ choices! {
         OverwriteTable => "insert_overwrite_table",
     }
     MissingColumns { Keep => "keep", Null => "null", }
+    Unfilled { Stop => "stop", Null => "null", }
     MemoryType { OnHeap => "ON_HEAP", Managed => "MANAGED", }
     BufferType { None => "NONE", BoundedInMemory => "BOUNDED_IN_MEMORY", Disruptor => "DISRUPTOR", }
     WaitStrategy {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, BinaryArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::UInt32Type;
 use tokio::runtime::Handle;
@@ -15,6 +15,7 @@ use weir_compaction::Threads;
 use weir_storage::{Error, Result};
 use weir_table::{GROUP, KEY, batch_bytes};
 
+use super::entry::Entry;
 use super::folder::Manifest;
 use super::place::{HeldRows, Placing, with_group_keys};
 use super::{Index, IndexSetup};
@@ -22,7 +23,7 @@ use crate::config::WriteConfig;
 use crate::control::TableVersion;
 use crate::flushes::FlushGuard;
 use crate::report::Report;
-use crate::router::Routed;
+use crate::router::{GroupKey, Routed};
 
 /// How often the index is saved. This bounds what a restart after a crash has to read.
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
@@ -105,6 +106,43 @@ impl Assigner {
     /// Returns the rows with their file groups. Rows that lose to a newer one, and held rows, are
     /// left out.
     pub(crate) async fn assign(&mut self, routed: Routed) -> Result<Routed> {
+        let (keys, partitions) = self.fetch(&routed).await?;
+        self.report.stats.rows_in += routed.combined;
+        self.report.stats.rows_merged += routed.combined;
+
+        let (index, config) = (&mut self.index, &self.setup.context.config);
+        let in_memory = batch_bytes(&routed.rows) as f64 / routed.rows.num_rows().max(1) as f64;
+        let row_bytes = self.row_bytes.unwrap_or(STORED_SHARE * in_memory);
+        index.groups.rows_max =
+            (config.settings.base_file.bytes as f64 / row_bytes.max(1.0)).ceil() as u64;
+        let (held, report) = (&mut self.held, &mut self.report);
+        let mut placing = Placing {
+            config,
+            index,
+            held,
+            report,
+            now: self.now,
+            has_remote_tasks: self.setup.has_remote_tasks,
+            replaced_through: self.replaced_through,
+        };
+        let placed = placing.place(&routed, &keys, &partitions)?;
+        self.index.make_room().map(|()| placed)
+    }
+
+    /// Returns the only file group that can have a row of each key. No rows may be held.
+    pub(crate) async fn locate(&mut self, routed: &Routed) -> Result<Vec<Option<GroupKey>>> {
+        let (keys, _) = self.fetch(routed).await?;
+        let group = |key: &[u8]| {
+            let entry = self.index.store.buffer.get(key);
+            Some(self.index.groups.get(Entry::decode(entry.as_deref()?)?.group)?.key.clone())
+        };
+        let groups = keys.iter().flatten().map(group).collect();
+        self.index.make_room().map(|()| groups)
+    }
+
+    /// Brings the entries of the rows' keys into memory. Returns the rows' index keys, and the
+    /// partition number of each of their groups.
+    async fn fetch(&mut self, routed: &Routed) -> Result<(BinaryArray, Vec<u32>)> {
         if !std::mem::replace(&mut self.has_rows, true) && Instant::now() >= self.next_save {
             self.snapshot()?;
         }
@@ -118,14 +156,7 @@ impl Assigner {
         {
             self.uncommitted.push_back((self.report.checkpoint, self.now));
         }
-        self.report.stats.rows_in += routed.combined;
-        self.report.stats.rows_merged += routed.combined;
-
-        let (index, config) = (&mut self.index, &self.setup.context.config);
-        let in_memory = batch_bytes(&routed.rows) as f64 / routed.rows.num_rows().max(1) as f64;
-        let row_bytes = self.row_bytes.unwrap_or(STORED_SHARE * in_memory);
-        index.groups.rows_max =
-            (config.settings.base_file.bytes as f64 / row_bytes.max(1.0)).ceil() as u64;
+        let index = &mut self.index;
         let partitions: Vec<_> =
             routed.groups.iter().map(|it| index.groups.partition_number(&it.partition)).collect();
         let of_row = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values();
@@ -138,18 +169,7 @@ impl Assigner {
         if !index.expired.is_empty() {
             index.revive(&keys, self.now, &self.setup).await?;
         }
-        let (held, report) = (&mut self.held, &mut self.report);
-        let mut placing = Placing {
-            config,
-            index,
-            held,
-            report,
-            now: self.now,
-            has_remote_tasks: self.setup.has_remote_tasks,
-            replaced_through: self.replaced_through,
-        };
-        let placed = placing.place(&routed, &keys, &partitions)?;
-        self.index.make_room().map(|()| placed)
+        Ok((keys, partitions))
     }
 
     pub(crate) fn holds_rows(&self) -> bool {

@@ -6,7 +6,7 @@ use arrow::array::{AsArray, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
 use weir_storage::{Error, Result};
-use weir_table::{GROUP, KEY, KIND, Kind, Orderings, with_column};
+use weir_table::{GROUP, IfUnfilled, KEY, KIND, Kind, Orderings, with_column};
 
 use super::Index;
 use super::buffer::KEYS_AT_ONCE;
@@ -121,7 +121,13 @@ impl Placing<'_> {
                         .or_insert_with(key);
                 }
             }
-            if old.is_some_and(|old| !version.supersedes(old.version())) {
+            // Unless keys can move, an entry does not know whether a delete has won, so the key's
+            // task decides.
+            let has_no_row = old.is_none_or(|old| keys_can_move && old.may_be_deleted);
+            let may_be_skipped = kind.rule() == IfUnfilled::Skip;
+            if may_be_skipped && has_no_row
+                || old.is_some_and(|old| !version.supersedes(old.version()))
+            {
                 self.report.stats.rows_in += 1;
                 self.report.stats.rows_merged += 1;
                 continue;
@@ -144,15 +150,15 @@ impl Placing<'_> {
                 Some((old_group, _)) => {
                     self.report.stats.rows_moved += 1;
                     groups.release(old_group);
-                    let is_partial = kind.column_mask().is_some();
-                    if is_partial {
+                    let needs_old_row = kind.column_mask().is_some() && !has_no_row;
+                    if needs_old_row {
                         self.held.keys.insert(key.to_vec());
                         destination = moving.entry(old_group).or_default();
                     } else {
                         destination.push(row, Kind::UNORDERED_DELETE, old_group);
                     }
                     // Only the old group's task can fill a partial row, so it also has to write it.
-                    if is_partial && self.has_remote_tasks {
+                    if needs_old_row && self.has_remote_tasks {
                         groups.place_in_task_of(old_group, partition)?
                     } else {
                         groups.place(partition)?
@@ -161,7 +167,9 @@ impl Placing<'_> {
             };
             destination.push(row, kind, group);
             let ordering = if keys_can_move { version.ordering } else { &[] };
-            let new = Some(Entry { group, may_be_deleted: is_delete, touched: self.now, ordering });
+            let may_be_deleted =
+                is_delete || may_be_skipped && old.is_some_and(|old| old.may_be_deleted);
+            let new = Some(Entry { group, may_be_deleted, touched: self.now, ordering });
             let new = new.filter(|_| !(is_sure_delete && may_remove));
             if new != old {
                 bytes.clear();

@@ -75,14 +75,16 @@ impl Router {
         if !self.config.table.is_keyed() {
             return Ok(routed);
         }
-        routed.rows = match partial.map(|partial| &partial.0) {
+        routed.rows = match partial.map(|partial| &partial.mask) {
             None => match self.config.missing_columns(batch) {
                 Some(missing) => masks.mark_all(routed.rows, &missing)?,
                 None => routed.rows,
             },
             Some(ColumnMask::None) => routed.rows,
             Some(ColumnMask::AllRows(columns)) => masks.mark_all(routed.rows, columns)?,
-            Some(ColumnMask::PerRow(rows)) => masks.mark_each(routed.rows, rows)?,
+            Some(ColumnMask::PerRow(rows)) => {
+                masks.mark_each(routed.rows, rows, partial.and_then(|it| it.skipped.as_ref()))?
+            }
         };
         // The rate limit has to count every row of the input.
         match self.config.settings.rate_limit {

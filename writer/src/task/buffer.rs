@@ -10,9 +10,10 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use weir_storage::{Error, Result};
-use weir_table::{GROUP, Reservation, Run, batch_bytes, with_column};
+use weir_table::{GROUP, Reservation, batch_bytes, with_column};
 
 use super::Context;
+use super::fill::Fill;
 use crate::config::WriteConfig;
 use crate::control::InstantGrant;
 use crate::flushes::{FlushGuard, Flushes};
@@ -55,19 +56,6 @@ pub(super) struct HeldMemory {
     /// Dropped first, so that a writer whom the freed memory wakes sees that the flush has ended.
     flush: Option<FlushGuard>,
     reservation: Option<Reservation>,
-}
-
-/// A request to fill partial rows from the group that they leave.
-pub(super) struct Fill {
-    pub(super) group: GroupKey,
-    pub(super) rows: RecordBatch,
-    pub(super) reply: oneshot::Sender<Run<'static>>,
-}
-
-impl std::fmt::Debug for Fill {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Fill").field("group", &self.group).finish_non_exhaustive()
-    }
 }
 
 /// An event that seals the buffer at an exact row.

@@ -3,26 +3,27 @@
 //! Writing every group at every flush would make a storm of tiny files, and rewrite a COW group
 //! many times in one instant.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt32Type;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, stream};
 use metrics::histogram;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use weir_storage::{Error, Result};
 use weir_table::{
-    GROUP, Grouped, Groups, KEY, Kind, Origin, Reduce, Run, Scratch, Spills, conform_columns,
+    GROUP, Grouped, Groups, KEY, Kind, Merge, Origin, Reduce, Run, Scratch, Spills, conform_columns,
     with_column,
 };
 
 use super::Context;
-use super::buffer::{Fill, SealedBuffer};
+use super::buffer::SealedBuffer;
 use super::files::Files;
+use super::fill::{Fill, FillRequest};
 use crate::config::WriteConfig;
 use crate::memory::MemoryShares;
 use crate::router::GroupKey;
@@ -135,36 +136,40 @@ impl Flusher {
         Ok(())
     }
 
-    /// Fills partial rows from their keys' latest rows, which are in the group's files or in the
-    /// spills. The spills are read and written back.
-    async fn fill(&mut self, Fill { group, rows, reply }: Fill) -> Result<()> {
+    /// Fills partial rows from their keys' latest rows, which are in their groups' files or in the
+    /// spills. The spills are read once for all requests.
+    async fn fill(&mut self, Fill { requests, reply }: Fill) -> Result<()> {
         let layout = &self.context.config.layout;
-        let keys: HashSet<_> = rows.column(KEY).as_binary::<i32>().iter().flatten().collect();
-        let number =
-            self.groups.iter().position(|other| *other == group).map(|number| number as u32);
-        let mut changes = Vec::new();
-        if let Some(number) = number.filter(|number| self.spilled_groups.contains(number)) {
-            let tap = |batch: Result<RecordBatch>| {
-                let batch = batch?;
-                let groups = batch.column(GROUP).as_primitive::<UInt32Type>().values().iter();
-                let pairs = groups.zip(batch.column(KEY).as_binary::<i32>().iter().flatten());
-                let is_wanted: BooleanArray = pairs
-                    .map(|(group, key)| Some(*group == number && keys.contains(key)))
-                    .collect();
-                changes.push(filter_record_batch(&batch, &is_wanted).map_err(Error::internal)?);
-                Ok(batch)
-            };
-            let all = self.spills.drain(None).await?;
-            self.spills.push(all.map(tap).boxed()).await?;
-        }
-        let of_one_group = |batch: RecordBatch| {
-            let groups = UInt32Array::from_value(0, batch.num_rows());
-            with_column(batch, GROUP, groups)
+        let spilled: HashMap<_, _> =
+            self.spilled_groups.iter().map(|it| (&self.groups[*it as usize], *it)).collect();
+        let mut requests: Vec<_> =
+            requests.into_iter().map(|it| (spilled.get(&it.1.group).copied(), it)).collect();
+        requests.sort_by_key(|(spilled, _)| *spilled);
+        let spills = match requests.last() {
+            Some((Some(_), _)) => self.spills.read().await?,
+            _ => stream::empty().boxed(),
         };
-        let changes = changes.into_iter().chain([rows]).map(of_one_group).collect::<Result<_>>()?;
-        let changes = Grouped::new(changes).take(&[0], layout, self.reduce, self.batch_bytes);
+        let mut spills = Groups::new(spills);
+        let mut filled = Spills::new(&self.scratch.share(4), layout, Reduce::Nothing);
+        for (spilled, (number, FillRequest { group, keys, rows })) in requests {
+            let keys: HashSet<_> = keys.iter().flatten().collect();
+            let mut runs: Vec<Run<'_>> = vec![rows];
+            if let Some(spilled) = spilled {
+                spills.skip_to(spilled).await?;
+                let of_keys = spills.rows(spilled).map(|batch| {
+                    let batch = batch?;
+                    let all = batch.column(KEY).as_binary::<i32>();
+                    let is_wanted = BooleanArray::from_unary(all, |key| keys.contains(key));
+                    filter_record_batch(&batch, &is_wanted).map_err(Error::internal)
+                });
+                runs.insert(0, of_keys.boxed());
+            }
+            let runs = runs.into_iter().map(|run| in_group(run, number)).collect();
+            let changes = Merge::new(layout, Reduce::Nothing, self.batch_bytes, runs).into_run();
+            self.files.fill_into(&mut filled, &group, number, changes).await?;
+        }
         // Nobody waits for the reply if the sink has stopped.
-        let _ = reply.send(self.files.filled(&group, changes).await?);
+        let _ = reply.send(filled.drain(None).await?);
         Ok(())
     }
 
@@ -256,4 +261,14 @@ impl Flusher {
         }
         Ok(())
     }
+}
+
+/// The same rows, with `number` as their group.
+fn in_group(rows: Run<'_>, number: u32) -> Run<'_> {
+    let renumber = move |batch: Result<RecordBatch>| {
+        let batch = batch?;
+        let groups = UInt32Array::from_value(number, batch.num_rows());
+        with_column(batch, GROUP, groups)
+    };
+    rows.map(renumber).boxed()
 }

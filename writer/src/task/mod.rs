@@ -2,6 +2,7 @@
 
 mod buffer;
 mod files;
+mod fill;
 mod flusher;
 mod hand_off;
 mod ring;
@@ -9,8 +10,9 @@ mod ring;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
-use buffer::{Barrier, BufferedBatch, Fill, WriteBuffer};
+use buffer::{Barrier, BufferedBatch, WriteBuffer};
+use fill::Fill;
+use futures::{StreamExt, TryStreamExt, stream};
 use hand_off::HandOff;
 use metrics::{Counter, Gauge, Histogram, counter, gauge};
 use tokio::runtime::Handle;
@@ -28,7 +30,9 @@ use crate::failure::Failure;
 use crate::masks::MaskRegistry;
 use crate::memory::MemoryShares;
 use crate::report::Report;
-use crate::router::{GroupKey, Routed};
+use crate::router::Routed;
+
+pub(crate) use self::fill::FillRequest;
 
 /// How often a full pool is tried again, because a host may free memory without telling the sink.
 const POOL_POLL: Duration = Duration::from_millis(20);
@@ -255,23 +259,28 @@ impl Tasks {
         }
     }
 
-    /// Fills the unchanged columns of partial rows from the latest rows of their keys in `group`.
-    /// No key may occur twice.
-    pub(crate) fn fill(
-        &self,
-        group: GroupKey,
-        rows: RecordBatch,
-    ) -> impl Future<Output = Result<Run<'static>>> + use<> {
-        let (task, (reply, filled)) =
-            (&self.tasks[group.task(self.tasks.len())], oneshot::channel());
-        task.buffer.barrier(task.batches_sent, Barrier::Fill(Fill { group, rows, reply }));
-        let failure = self.failure.clone();
-        async move {
-            match failure.or(async { Ok(filled.await) }).await? {
-                Ok(filled) => Ok(filled),
-                Err(_) => Err(failure.wait().await),
-            }
+    /// Fills partial rows from the rows that their keys have at this call, and writes nothing.
+    ///
+    /// A filled row's group is the position of its request. The rows wait on local disk until the
+    /// result is read.
+    pub(crate) fn fill(&self, requests: Vec<FillRequest>) -> Run<'static> {
+        let mut shares: Vec<_> = self.tasks.iter().map(|_| Vec::new()).collect();
+        for (number, request) in (0..).zip(requests) {
+            shares[request.group.task(self.tasks.len())].push((number, request));
         }
+        let mut replies = Vec::new();
+        for (task, requests) in self.tasks.iter().zip(shares).filter(|(_, it)| !it.is_empty()) {
+            let (reply, filled) = oneshot::channel();
+            task.buffer.barrier(task.batches_sent, Barrier::Fill(Fill { requests, reply }));
+            let failure = self.failure.clone();
+            replies.push(async move {
+                match failure.or(async { Ok(filled.await) }).await? {
+                    Ok(filled) => Ok(filled),
+                    Err(_) => Err(failure.wait().await),
+                }
+            });
+        }
+        stream::iter(replies).then(|filled| filled).try_flatten().boxed()
     }
 
     /// Stops the tasks, and waits until none of their uploads is under way.

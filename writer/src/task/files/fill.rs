@@ -2,8 +2,9 @@
 //! not do.
 
 use futures::{StreamExt, stream};
-use weir_storage::Result;
-use weir_table::{Merge, Reduce, Run, SliceReader, Spills};
+use weir_storage::{Error, Result, Term, error};
+use weir_table::options::Unfilled;
+use weir_table::{Kind, Merge, Run, SliceReader, Spills};
 
 use super::Files;
 use crate::router::GroupKey;
@@ -17,22 +18,26 @@ impl Files {
         rows: Run<'_>,
     ) -> Result<()> {
         let mut merge = self.fill(group, number, rows).await?;
-        self.write(group, number, rows_of(&mut merge), false).await?;
-        self.report.stats.rows_unfilled += self.context.masks.lost_values(merge.tally());
+        let rows = rows_of(&mut merge, self.context.config.settings.unfilled);
+        self.write(group, number, rows, false).await?;
+        self.report.stats.rows_unfilled += merge.tally().unfilled;
         Ok(())
     }
 
-    /// Fills `rows` from `group` without writing them there. The result is buffered on local disk.
-    pub(in crate::task) async fn filled(
+    /// Fills `rows` from `group` without writing them there, and adds the upserts among the result
+    /// to `filled`.
+    pub(in crate::task) async fn fill_into(
         &mut self,
+        filled: &mut Spills,
         group: &GroupKey,
+        number: u32,
         rows: Run<'_>,
-    ) -> Result<Run<'static>> {
-        let mut merge = self.fill(group, 0, rows).await?;
-        let mut filled = Spills::new(&self.scratch, &self.context.config.layout, Reduce::Nothing);
-        filled.push(rows_of(&mut merge)).await?;
-        self.report.stats.rows_unfilled += self.context.masks.lost_values(merge.tally());
-        filled.drain(None).await
+    ) -> Result<()> {
+        let mut merge = self.fill(group, number, rows).await?;
+        let rows = rows_of(&mut merge, self.context.config.settings.unfilled);
+        filled.push(rows.map(|batch| Kind::upserts(&batch?)).boxed()).await?;
+        self.report.stats.rows_unfilled += merge.tally().unfilled;
+        Ok(())
     }
 
     async fn fill<'a>(
@@ -51,7 +56,27 @@ impl Files {
     }
 }
 
-fn rows_of<'a>(merge: &'a mut Merge<'_>) -> Run<'a> {
-    stream::try_unfold(merge, |merge| async { Ok(merge.next().await?.map(|batch| (batch, merge))) })
-        .boxed()
+/// The filled rows. They end with an error before a row that has lost a value, unless that is allowed.
+fn rows_of<'a>(merge: &'a mut Merge<'_>, unfilled: Unfilled) -> Run<'a> {
+    stream::try_unfold(merge, move |merge| async move {
+        let batch = merge.next().await?;
+        if let Some((key, column)) = merge.first_unfilled().filter(|_| unfilled == Unfilled::Stop) {
+            return Err(lost_value(key, column));
+        }
+        Ok(batch.map(|batch| (batch, merge)))
+    })
+    .boxed()
+}
+
+fn lost_value(key: &[u8], column: &str) -> Error {
+    let key = String::from_utf8_lossy(key);
+    error!(
+        Unfilled,
+        [
+            "an update of the key {key:?} leaves `{column}` unchanged, but the table has no row of \
+             that key to take the value from. Run again with ",
+            Term::UnfilledNull,
+            " to store a null, and then have the source send that row whole"
+        ]
+    )
 }
