@@ -247,6 +247,16 @@ fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Con
         }
         // Hudi widens through the decimal text, so that 0.1 stays 0.1.
         (DataType::Float32, DataType::Float64) => cast(&cast(array, &DataType::Utf8)?, to)?,
+        // A write task that has seen only floats reads them back from a file that compaction has
+        // widened.
+        (DataType::Float64, DataType::Float32) if origin == Origin::Stored => {
+            let floats = cast(&cast(array, &DataType::Utf8)?, to)?;
+            let widened = leaf(&floats, from, origin)?;
+            match distinct(array, &widened)?.values().set_indices().next() {
+                None => floats,
+                Some(_) => cast_exactly(array, to)?,
+            }
+        }
         (_, DataType::Utf8) if family(from) == Family::Number => cast(array, to)?,
         // Arrow's time zone is only a label on the count since 1970, so it can be swapped.
         (DataType::Timestamp(unit, from_zone), DataType::Timestamp(_, zone)) => {

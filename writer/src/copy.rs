@@ -72,9 +72,10 @@ impl Copies {
         let flags: ArrayRef = Arc::new(BooleanArray::from(vec![true; from.num_rows()]));
         let flags = (Arc::new(Field::new(DELETE_FLAG, DataType::Boolean, true)), flags);
         let from = columns(from).filter(|(field, _)| needed.iter().any(|it| is_named(field, it)));
-        let kept = Vec::from_iter((0..to.num_columns()).filter(|column| {
-            to.schema_ref().field(*column).name() != DELETE_FLAG
-        }));
+        let kept = Vec::from_iter(
+            (0..to.num_columns())
+                .filter(|column| to.schema_ref().field(*column).name() != DELETE_FLAG),
+        );
         Ok(Self {
             router: Router::new(config.clone())?,
             from: batch(from.chain([flags]))?,
@@ -179,14 +180,17 @@ fn by_position<'a>(
 /// The positions that [`by_position`] has given to rows.
 fn positions(rows: &RecordBatch) -> UInt32Array {
     let keys = rows.column(KEY).as_binary::<i32>().iter().flatten();
-    UInt32Array::from_iter_values(keys.flat_map(<[u8]>::first_chunk).map(|it| u32::from_be_bytes(*it)))
+    UInt32Array::from_iter_values(
+        keys.flat_map(<[u8]>::first_chunk).map(|it| u32::from_be_bytes(*it)),
+    )
 }
 
 /// Replaces the columns that `to` has. Derived columns are left out, so that they are derived anew.
 fn copies(rows: &RecordBatch, to: &RecordBatch, config: &WriteConfig) -> Result<RecordBatch> {
     let to = take_record_batch(to, &positions(rows)).map_err(Error::internal)?;
     let is_replaced = |name: &str| {
-        config.table.is_derived(name) || to.schema_ref().fields().iter().any(|it| is_named(it, name))
+        config.table.is_derived(name)
+            || to.schema_ref().fields().iter().any(|it| is_named(it, name))
     };
     let kept = columns(rows).skip(PAYLOAD).filter(|(field, _)| !is_replaced(field.name()));
     batch(kept.chain(columns(&to)))

@@ -11,7 +11,10 @@ use arrow::datatypes::UInt32Type;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::rate;
 use weir_storage::{Error, Result, error};
-use weir_table::{GROUP, Grouped, Groups, KEY, KIND, Kind, Origin, PAYLOAD, Reduce, Run, Scratch, conform_columns, with_column};
+use weir_table::{
+    GROUP, Grouped, Groups, KEY, KIND, Kind, Origin, PAYLOAD, Reduce, Run, Scratch,
+    conform_columns, with_column,
+};
 
 use crate::flushes::FlushGuard;
 use crate::index::Assigner;

@@ -208,7 +208,12 @@ impl TableConfig {
 
     /// Creates the builder of record keys for rows with this schema.
     pub fn key_builder(&self, schema: &Schema) -> Result<KeyBuilder> {
-        KeyBuilder::new(schema, &self.key, &self.hashed, self.is_key_named)
+        KeyBuilder::new(
+            schema,
+            &self.key,
+            self.buckets.map(|_| &self.hashed[..]),
+            self.is_key_named,
+        )
     }
 
     /// Creates the builder of partition paths for rows with this schema.

@@ -1,5 +1,6 @@
 //! Parses field values back out of a record key or a partition path.
 
+use arrow::array::{BinaryArray, StringArray};
 use percent_encoding::percent_decode_str;
 
 use super::partition::{DEFAULT_PARTITION, PartitionStyle};
@@ -24,6 +25,15 @@ pub fn key_part<'a>(key: &'a str, fields: &[String], at: usize, is_named: bool) 
         "__empty__" => Some(""),
         value => Some(value),
     }
+}
+
+/// Turns the texts of a binary key field back into its values. A text that is not hex gives a null.
+pub(crate) fn key_bytes(texts: &StringArray) -> BinaryArray {
+    let bytes = |text: &str| {
+        let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+        (0..text.len()).step_by(2).map(byte).collect::<Option<Vec<_>>>()
+    };
+    texts.iter().map(|text| bytes(text?)).collect()
 }
 
 /// Returns the text of the partition field `fields[at]`, or `None` if it is null or empty.

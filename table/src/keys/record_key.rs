@@ -2,7 +2,7 @@
 
 use arrow::array::{ArrayRef, BinaryArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use weir_storage::{Error, Result, error};
 
 use super::text::{ValueFormatter, Values, check_formattable};
@@ -15,6 +15,7 @@ const EMPTY: &[u8] = b"__empty__";
 pub struct KeyBuilder {
     key_fields: Vec<KeyField>,
     is_named: bool,
+    has_buckets: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -24,6 +25,8 @@ struct KeyField {
     /// The prefix of the value: nothing, `name:` or `,name:`.
     label: Vec<u8>,
     is_hashed: bool,
+    /// The labels that its value must not contain, or two keys could be spelt alike.
+    reserved: Vec<String>,
 }
 
 /// The keys of a batch.
@@ -42,26 +45,38 @@ impl Keys {
 }
 
 impl KeyBuilder {
-    /// Creates a builder for keys of `fields`, whose bucket is chosen by the `hashed` fields. The
-    /// fields of a composite key are always formatted as `name:value`, and a single field only if
-    /// `is_named`.
+    /// Creates a builder for keys of `fields`, whose bucket is chosen by the `hashed` fields if
+    /// the table has buckets. The fields of a composite key are always formatted as `name:value`,
+    /// and a single field only if `is_named`.
     pub fn new(
         schema: &Schema,
         fields: &[String],
-        hashed: &[String],
+        hashed: Option<&[String]>,
         is_named: bool,
     ) -> Result<Self> {
         let is_named = is_named || fields.len() > 1;
+        let is_text = |name: &String| {
+            schema.field_with_name(name).is_ok_and(|field| *field.data_type() == DataType::Utf8)
+        };
         let field = |(position, name): (usize, &String)| {
             let column = schema.index_of(name).map_err(Error::internal)?;
-            check_formattable(schema.field(column), "key")?;
+            if *schema.field(column).data_type() != DataType::Binary {
+                check_formattable(schema.field(column), "key")?;
+            }
             let comma = if position > 0 { "," } else { "" };
             let label = if is_named { format!("{comma}{name}:").into_bytes() } else { Vec::new() };
-            Ok(KeyField { name: name.clone(), column, label, is_hashed: hashed.contains(name) })
+            // The next label would end the value early. Its own could be taken for a part of an
+            // earlier text.
+            let own = Some(name).filter(|_| fields[..position].iter().any(is_text));
+            let reserved = own.into_iter().chain(fields.get(position + 1));
+            let reserved = reserved.map(|name| format!(",{name}:")).collect();
+            let is_hashed = hashed.is_some_and(|hashed| hashed.contains(name));
+            Ok(KeyField { name: name.clone(), column, label, is_hashed, reserved })
         };
         Ok(Self {
             key_fields: fields.iter().enumerate().map(field).collect::<Result<_>>()?,
             is_named,
+            has_buckets: hashed.is_some(),
         })
     }
 
@@ -113,8 +128,8 @@ impl KeyBuilder {
                 ));
             }
             let value = &text[start..];
-            if matches!(formatter.values, Values::Text(_)) {
-                self.check_text(field, value)?;
+            if let (Values::Text(texts), false) = (&formatter.values, is_null) {
+                self.check_text(field, texts.value(row))?;
             }
             if field.is_hashed {
                 hash = hash.wrapping_mul(31).wrapping_add(java_hash(value));
@@ -129,7 +144,7 @@ impl KeyBuilder {
         }
         // Hudi parses only a key that has a comma, so `id:42` is hashed with its name.
         let key = &text[key_start..];
-        if self.is_named && key_fields.len() == 1 && !key.contains(&b',') {
+        if self.has_buckets && self.is_named && key_fields.len() == 1 && !key.contains(&b',') {
             hash = java_hash(key).wrapping_add(31);
         }
         Ok(hash)
@@ -137,22 +152,32 @@ impl KeyBuilder {
 
     /// Rejects text that would be mistaken for another key or hashed to another bucket, since
     /// Hudi's keys have no escaping.
-    fn check_text(&self, field: &KeyField, value: &[u8]) -> Result<()> {
-        let comma = value.iter().position(|byte| *byte == b',');
-        let complaint = match comma {
-            Some(_) if !self.is_named && value.contains(&b':') => "holds both `,` and `:`",
-            Some(comma) if value[comma..].contains(&b':') => "holds a `,` and later a `:`",
-            _ if self.is_named && (value == NULL || value == EMPTY) => {
-                "is `__null__` or `__empty__`"
+    fn check_text(&self, field: &KeyField, value: &str) -> Result<()> {
+        const PUNCTUATION: &str = "which Hudi cannot tell from the punctuation of its own keys. \
+                                   Encode the value, or choose another key";
+        const BUCKET: &str = "so Hudi would look for the key in another bucket. Encode the value, \
+                              or use a table without buckets";
+        let comma = value.bytes().position(|byte| byte == b',');
+        let reserved = comma.and_then(|_| field.reserved.iter().find(|it| value.contains(*it)));
+        let is_parsed = self.key_fields.len() > 1 || self.is_named && self.has_buckets;
+        let (complaint, consequence) = match (reserved, comma.filter(|_| self.has_buckets)) {
+            (Some(label), _) => (format!("holds `{label}`"), PUNCTUATION),
+            (_, Some(_)) if !self.is_named && value.contains(':') => {
+                ("holds both `,` and `:`".to_owned(), BUCKET)
+            }
+            (_, Some(comma)) if value[comma..].contains(':') => {
+                ("holds a `,` and later a `:`".to_owned(), BUCKET)
+            }
+            _ if is_parsed && [NULL, EMPTY].contains(&value.as_bytes()) => {
+                ("is `__null__` or `__empty__`".to_owned(), PUNCTUATION)
             }
             _ => return Ok(()),
         };
         Err(error!(
             InvalidInput,
-            "key field `{}` {complaint} ({:.60}), which Hudi cannot tell from the punctuation of \
-             its own keys. Encode the value, or choose another key",
+            "key field `{}` {complaint} ({:.60}), {consequence}",
             field.name,
-            String::from_utf8_lossy(value).escape_debug().to_string()
+            value.escape_debug().to_string()
         ))
     }
 
@@ -183,10 +208,11 @@ fn java_hash(text: &[u8]) -> u32 {
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::StringArray;
-    use arrow::datatypes::{DataType, Field};
+    use arrow::array::{Int32Array, StringArray};
+    use arrow::datatypes::Field;
 
     use super::*;
+    use crate::key_part;
 
     fn key(values: &[(&str, Option<&str>)], is_named: bool) -> Result<(String, [u32; 3])> {
         let names: Vec<_> = values.iter().map(|(name, _)| name.to_string()).collect();
@@ -197,7 +223,7 @@ mod tests {
             .iter()
             .map(|(_, value)| Arc::new(StringArray::from(vec![*value])) as ArrayRef)
             .collect();
-        let keys = KeyBuilder::new(&schema, &names, &names, is_named)?.build(&columns, 1)?;
+        let keys = KeyBuilder::new(&schema, &names, Some(&names), is_named)?.build(&columns, 1)?;
         let buckets = [4, 10, 256].map(|count| keys.buckets(count).next().unwrap());
         Ok((String::from_utf8(keys.keys.value(0).to_vec()).unwrap(), buckets))
     }
@@ -234,5 +260,50 @@ mod tests {
             let error = key(values, false).unwrap_err();
             assert!(error.to_string().contains("`a`") && error.row() == Some(0), "{error}");
         }
+    }
+
+    fn key_without_buckets(columns: &[ArrayRef]) -> Result<String> {
+        let names = &["a", "b", "c"].map(str::to_owned)[..columns.len()];
+        let field = |(name, it): (_, &ArrayRef)| Field::new(name, it.data_type().clone(), true);
+        let schema = Schema::new(names.iter().zip(columns).map(field).collect::<Vec<_>>());
+        let keys = KeyBuilder::new(&schema, names, None, false)?.build(columns, 1)?;
+        Ok(String::from_utf8(keys.keys.value(0).to_vec()).unwrap())
+    }
+
+    fn text(value: &str) -> ArrayRef {
+        Arc::new(StringArray::from(vec![value]))
+    }
+
+    #[test]
+    fn without_buckets_a_key_may_have_punctuation_as_long_as_it_gives_its_values_back() {
+        let (url, number) = ("https://a.test/?at=1,2&to=x,b:", Arc::new(Int32Array::from(vec![7])));
+        assert_eq!(key_without_buckets(&[text(url)]).unwrap(), url);
+        assert_eq!(key_without_buckets(&[number, text(url)]).unwrap(), format!("a:7,b:{url}"));
+        assert!(key_without_buckets(&[text("1,b:2"), text("3")]).is_err());
+        assert!(key_without_buckets(&[text("1"), text("2,b:3")]).is_err());
+
+        let names = ["a", "b", "c"].map(str::to_owned);
+        let pieces = ["", "x", ",", ":", ",b", ",c", "b:", "c:", ",a:", ",b:", ",c:", "__null__"];
+        let mut accepted = 0;
+        for n in 0..pieces.len().pow(4) {
+            let [a, b, c, d] = [0, 1, 2, 3].map(|at| pieces[n / pieces.len().pow(at) % 12]);
+            let values = [a.to_owned(), format!("{b}{c}"), d.to_owned()];
+            let Ok(key) = key_without_buckets(&values.each_ref().map(|it| text(it))) else {
+                continue;
+            };
+            accepted += 1;
+            for (at, value) in values.iter().enumerate() {
+                assert_eq!(key_part(&key, &names, at, true), Some(&value[..]), "{key}");
+            }
+        }
+        assert!(accepted > 10_000, "{accepted}");
+    }
+
+    #[test]
+    fn bytes_are_spelt_in_hex() {
+        let bytes = |value: &[u8]| Arc::new(BinaryArray::from(vec![value])) as ArrayRef;
+        assert_eq!(key_without_buckets(&[bytes(b"\0\xAB,:")]).unwrap(), "00ab2c3a");
+        assert_eq!(key_without_buckets(&[bytes(b""), bytes(b"\x0F")]).unwrap(), "a:__empty__,b:0f");
+        assert!(key_without_buckets(&[bytes(b"")]).is_err());
     }
 }

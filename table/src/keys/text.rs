@@ -2,12 +2,14 @@
 
 use std::io::Write;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, StringArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, Int32Type};
 use weir_storage::{Result, Term, fail};
 
 use crate::type_name;
+
+const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 /// Fails unless all engines format the field's values in the same way.
 pub(super) fn check_formattable(field: &Field, role: &str) -> Result<()> {
@@ -33,7 +35,7 @@ pub(super) fn check_formattable(field: &Field, role: &str) -> Result<()> {
     Ok(())
 }
 
-/// Formats the values of a column that [`check_formattable`] has accepted.
+/// Formats the values of a binary column, or of one that [`check_formattable`] has accepted.
 pub(super) struct ValueFormatter<'a> {
     nulls: Option<&'a NullBuffer>,
     pub(super) values: Values<'a>,
@@ -41,6 +43,8 @@ pub(super) struct ValueFormatter<'a> {
 
 pub(super) enum Values<'a> {
     Text(&'a StringArray),
+    /// Formatted as lowercase hex digits.
+    Bytes(&'a BinaryArray),
     Flag(&'a BooleanArray),
     Int(&'a [i32]),
     /// Also holds timestamps, which are formatted as their stored number.
@@ -53,6 +57,7 @@ impl<'a> ValueFormatter<'a> {
     pub(super) fn new(column: &'a ArrayRef) -> Self {
         let values = match column.data_type() {
             DataType::Utf8 => Values::Text(column.as_string()),
+            DataType::Binary => Values::Bytes(column.as_binary()),
             DataType::Boolean => Values::Flag(column.as_boolean()),
             DataType::Int32 => Values::Int(column.as_primitive::<Int32Type>().values()),
             DataType::Date32 => Values::Date(column.as_primitive::<Date32Type>().values()),
@@ -80,6 +85,10 @@ impl<'a> ValueFormatter<'a> {
     pub(super) fn write(&self, row: usize, out: &mut Vec<u8>) -> bool {
         match &self.values {
             Values::Text(texts) => out.extend_from_slice(texts.value(row).as_bytes()),
+            Values::Bytes(bytes) => {
+                let digits = |byte: &u8| [byte >> 4, byte & 15].map(|it| HEX_DIGITS[it as usize]);
+                out.extend(bytes.value(row).iter().flat_map(digits))
+            }
             Values::Flag(flags) => {
                 out.extend_from_slice(if flags.value(row) { b"true" } else { b"false" })
             }

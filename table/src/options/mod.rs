@@ -21,8 +21,8 @@ use crate::Disk;
 
 pub use reference::reference_page;
 pub use values::{
-    BufferType, IndexType, MarkersType, Mebibytes, MemoryType, MergeMode, MissingColumns, Unfilled,
-    Operation, TableType, Trigger, WaitStrategy,
+    BufferType, IndexType, MarkersType, Mebibytes, MemoryType, MergeMode, MissingColumns,
+    Operation, TableType, Trigger, Unfilled, WaitStrategy,
 };
 
 pub use declared::Settings;

@@ -152,6 +152,7 @@ impl ChangedRows {
         };
         let spelt = match field.data_type() {
             to @ DataType::Timestamp(..) => cast(&cast(&texts, &DataType::Int64)?, to)?,
+            DataType::Binary => Arc::new(crate::keys::parse::key_bytes(&texts)),
             to => cast(&texts, to)?,
         };
         zip(&and(deletes, &is_null(&values)?)?, &spelt, &values)

@@ -16,8 +16,8 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use weir_storage::{Error, Result};
 use weir_table::{
-    GROUP, Grouped, Groups, KEY, Kind, Merge, Origin, Reduce, Run, Scratch, Spills, conform_columns,
-    with_column,
+    GROUP, Grouped, Groups, KEY, Kind, Merge, Origin, Reduce, Run, Scratch, Spills,
+    conform_columns, with_column,
 };
 
 use super::Context;

@@ -7,9 +7,12 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use weir_writer::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use weir_writer::arrow::array::{
+    Array, ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray,
+};
 use weir_writer::arrow::compute::cast;
 use weir_writer::arrow::datatypes::DataType;
+use weir_writer::maintenance::CompactRequest;
 use weir_writer::parts::{Assigner, Coordinator, Keyed, Router, Task, Ticket};
 use weir_writer::{ErrorKind, PartialUpdate, Positions};
 
@@ -145,17 +148,21 @@ async fn check_against_a_map(lake: &Lake, job: &mut impl Wiring, seed: u64) {
             };
             rows = with_column(rows, ["left", "right"][router], number(value, &data_type));
         }
+        let is_new = !model.contains_key(&id);
         let mut expected = model.remove(&id).unwrap_or_default();
+        let mut is_skipped = false;
         let routed = if random.random_ratio(1, 4) {
             let keeps_text = rows.column_by_name("text").is_none();
             expected.retain(|column, _| keeps_text && column == "text");
-            let partial = PartialUpdate::per_row([keeps_text.then_some("text")]);
+            let partial = PartialUpdate::per_row([keeps_text.then_some("text")])
+                .skip_unfilled(vec![is_new || random.random()].into());
+            is_skipped = is_new && keeps_text;
             routers[router].route_partial(&rows, &partial)
         } else {
             routers[router].route(&rows)
         };
         job.write(routed.unwrap()).await;
-        if !change.is_delete {
+        if !change.is_delete && !is_skipped {
             expected.extend(values(&rows, 0));
             model.insert(id, expected);
         }
@@ -213,4 +220,45 @@ async fn a_task_fails_if_two_routers_disagree_on_a_new_column() {
     task.write(first).await.unwrap();
     assert_fails(task.write(second).await, ErrorKind::InvalidInput, &["`extra`"]);
     assert_fails(task.flush().await, ErrorKind::InvalidInput, &["`extra`"]);
+}
+
+#[tokio::test]
+async fn a_task_fails_at_an_unchanged_value_that_no_row_has() {
+    for (lake, _) in lakes() {
+        let mut job = Parts::open(&lake).await;
+        let rows = batch(&numbered(7..8)).project(&[0, 1, 2]).unwrap();
+        let mut router = Router::new(job.ticket()).unwrap();
+        job.write(router.route_partial(&rows, &PartialUpdate::per_row([["text"]])).unwrap()).await;
+        let rows = through_bytes(job.in_flight.remove(0));
+        let task = &mut job.tasks[rows.task()];
+        task.write(rows).await.unwrap();
+        assert_fails(task.flush().await, ErrorKind::Unfilled, &["\"7\"", "`text`"]);
+    }
+}
+
+#[tokio::test]
+async fn a_task_that_has_seen_only_floats_fills_them_from_a_file_of_doubles() {
+    let lake = Lake::new(Kind::Mor);
+    let mut job = Parts::open(&lake).await;
+    let [mut narrow, mut wide] = [(); 2].map(|()| Router::new(job.ticket()).unwrap());
+    let with_x = |id, x: f64, data_type| {
+        let x = cast(&Float64Array::from(vec![x]), &data_type).unwrap();
+        with_column(batch(&[upsert(id, 1, "")]), "x", x)
+    };
+    let floats = narrow.route(&with_x(0, 0.1, DataType::Float32)).unwrap();
+    let mut doubles =
+        (1..).map(|id| (id, wide.route(&with_x(id, 1e-300, DataType::Float64)).unwrap()));
+    let (other, doubles) = doubles.find(|(_, rows)| rows[0].task() != floats[0].task()).unwrap();
+    for (barrier, rows) in (1..).zip([floats.clone(), floats, doubles]) {
+        job.write(rows).await;
+        job.commit(barrier).await;
+    }
+    let mut services = lake.maintenance().open().await.unwrap();
+    services.compact(&CompactRequest::default().schedule(true)).await.unwrap();
+    assert_eq!(lake.files(".parquet").await.len(), 3, "the floats' group was compacted");
+
+    job.write(narrow.route(&batch(&[upsert(0, 2, "later")])).unwrap()).await;
+    job.commit(4).await;
+    let rows = stored(&lake).await;
+    assert_eq!([&rows[&0]["text"], &rows[&0]["x"], &rows[&other]["x"]], ["later", "0.1", "1e-300"]);
 }

@@ -40,6 +40,7 @@ async fn an_unchanged_column_takes_the_value_of_the_row_before_it() {
         let ordering: &[_] = if seed % 4 < 2 { &[("ordering.fields", "version")] } else { &[] };
         let mut sink = lake
             .with_services(ordering)
+            .option("write.unfilled", "null")
             .option("write.batch.size", [256.0, 0.0001][seed as usize / 4 % 2])
             .open()
             .await
