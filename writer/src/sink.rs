@@ -143,26 +143,21 @@ impl Sink {
     /// cannot be stored, none is written and the sink stays usable. Cancelling the call fails the sink.
     pub async fn copy_rows(&mut self, from: &RecordBatch, to: &RecordBatch) -> Result<()> {
         let coordination = self.coordinator.coordination.clone();
-        let copy = async {
-            coordination.failure.check()?;
-            let copies = Copies::new(self.router.config(), from, to)?;
-            let mut refusal = Ok(());
-            let write = async {
-                let mut rows = match copies.read(&mut self.intake).await? {
-                    Ok(rows) => rows,
-                    Err(error) => {
-                        refusal = Err(error);
-                        return Ok(());
+        coordination.failure.check()?;
+        let (copies, mut refusal) = (Copies::new(self.router.config(), from, to)?, Ok(()));
+        // The future is large, and is boxed to keep it off the caller's stack.
+        let copy = Box::pin(async {
+            match copies.read(&mut self.intake).await? {
+                Ok(mut rows) => {
+                    while let Some(batch) = rows.try_next().await? {
+                        self.write_rows(&batch, Some(&PartialUpdate::none())).await?;
                     }
-                };
-                while let Some(batch) = rows.try_next().await? {
-                    self.write_rows(&batch, Some(&PartialUpdate::none())).await?;
                 }
-                Ok(())
-            };
-            coordination.failure.unless_finished(write).await.and(refusal)
-        };
-        coordination.fence.explained(copy).await
+                Err(error) => refusal = Err(error),
+            }
+            Ok(())
+        });
+        coordination.fence.explained(coordination.failure.unless_finished(copy)).await.and(refusal)
     }
 
     /// Call this before a checkpoint if rows were written with [`PartialUpdate::per_row`]. A checkpoint
