@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.kafka import Topic
+from harness.source_table import commands
 
 FOLDER = Path(os.environ.get("DEBEZIUM_CAPTURES", ""))
 pytestmark = pytest.mark.skipif(Path() == FOLDER, reason="DEBEZIUM_CAPTURES is not set")
@@ -173,63 +174,106 @@ def emitted_later(message):
     return key, json.dumps(event, separators=(",", ":")).encode()
 
 
-def as_selected(name, value):
-    """A value as the captures spell what the database returned."""
-    match value:
+def by_value(name, value, stored):
+    """A value as the captures spell what the database returned, in the type of a `stored` one."""
+    match stored:
+        case _ if value is None:
+            return None
         case str() if name == "meta":
             return json.loads(value)
         case datetime.datetime():
-            return f"{value.replace(tzinfo=None).isoformat(timespec='microseconds')}Z"
-        case datetime.date() | Decimal():
-            return str(value)
+            return moment(value)
+        case datetime.date():
+            return datetime.date.fromisoformat(value)
+        case Decimal():
+            return Decimal(value)
         case bytes():
-            return value.hex()
+            return bytes.fromhex(value)
     return value
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        "orders",
-        "docs_toast",
-        "alter_time",
-        "incremental",
-        "incremental_backfill",
-        "blocking",
-        "mysql_compressed",
-        "resnapshot",
-    ],
-)
+def assert_equals_database(rows, capture):
+    """Compares the database's columns. The table also keeps those that the database has dropped."""
+    database = [json.loads(line) for line in lines(capture, "expected")]
+    # Hudi has no empty key.
+    database = [row for row in database if row.get("url") != ""]
+    sample = {name: it for row in rows for name, it in row.items() if it is not None}
+    found = [{name: row[name] for name in database[0]} for row in rows]
+    found = [{**row, "meta": json.loads(row["meta"])} if "meta" in row else row for row in found]
+    wanted = [
+        {name: by_value(name, it, sample.get(name)) for name, it in row.items()} for row in database
+    ]
+    assert len(found) == len(wanted)
+    assert [row for row in wanted if row not in found] == [], found
+
+
+# Each awkward case, with what the run must stop and name, if anything.
+CASES = {
+    **dict.fromkeys(
+        [
+            "orders",
+            "docs_toast",
+            "alter_time",
+            "incremental",
+            "incremental_backfill",
+            "blocking",
+            "mysql_compressed",
+            "truncate_event",
+            "docs_key_change",
+            "add_column",
+            "drop_column",
+            "alter_scale",
+            "alter_to_text",
+            "no_pk",
+        ]
+    ),
+    "resnapshot": "--on-snapshot replace",
+    "rename_column": "--rename colour=shade",
+    "rename_toast": "--rename body=content",
+    "alter_pk": "--key tenant,id",
+    "numeric_division": "--type 'share=decimal(38,20)'",
+    "url_key": "--dead-letters",
+}
+
+
+def send_with_headers(topic, capture):
+    messages, producer = messages_of(capture), topic.producer()
+    has_headers = (FOLDER / capture / "headers.jsonl.gz").exists()
+    headers = map(json.loads, lines(capture, "headers")) if has_headers else [{}] * len(messages)
+    for number, (message, own) in enumerate(zip(messages, headers, strict=True)):
+        key, value = message if isinstance(message, tuple) else (None, message)
+        key = None if key == b"null" else key
+        own = [(name, json.dumps(it)) for name, it in own.items()]
+        spread = {} if key else {"partition": number % 3}
+        producer.produce(topic.name, value, key, headers=own, **spread)
+    assert producer.flush(60) == 0
+    return messages
+
+
+@pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("kind", ["cow", "mor"])
-def test_an_awkward_case(weir, spark, broker, table, case, kind):
-    """COW takes a file in one commit, and MOR a topic in several."""
-    capture = f"cases/{case}"
-    if kind == "cow":
-        weir.run("write", table, FOLDER / capture / "events.jsonl.gz", *FLAGS)
+def test_an_awkward_case(weir, spark, broker, table, tmp_path, case, kind):
+    """COW takes a file in one commit, and MOR a topic in many. Only a topic shows a new key."""
+    capture, remedy = f"cases/{case}", CASES[case]
+    key = {"no_pk": (), "url_key": ("--key", "url")}.get(case, ("--key", "id"))
+    if kind == "cow" and case != "alter_pk":
+        inputs = (FOLDER / capture / "events.jsonl.gz", *key)
     else:
         topic = Topic(broker, 3)
-        topic.send(messages := messages_of(capture))
-        often = ("--commit-rows", str(1 + len(messages) // 8), "--until-caught-up")
-        weir.run("write", table, topic.url, *FLAGS, "--type", kind, *often)
+        messages = send_with_headers(topic, capture)
+        inputs = (topic.url, "--commit-rows", str(1 + len(messages) // 8), "--until-caught-up")
+        inputs += () if (FOLDER / capture / "keys.jsonl.gz").exists() else key
+    command = ("write", table, *inputs, "--format", "debezium-json", "--type", kind)
 
-    def selected(rows):
-        return {
-            row["id"]: {
-                name: as_selected(name, it)
-                for name, it in row.items()
-                if name != "_source_position"
-            }
-            for row in rows
-        }
-
-    found, database = (
-        selected(spark.read(table)),
-        selected(map(json.loads, lines(capture, "expected"))),
-    )
-    if case == "resnapshot":
-        # No event tells of the row that was deleted while the slot was lost.
-        found = {key: row for key, row in found.items() if key in database}
-    assert found == database
+    if remedy:
+        stop = weir.start(*command).ends_with(1)
+        assert remedy in stop.stderr
+        if alters := commands(stop):
+            weir.run(*alters[0])
+        else:
+            command += (*remedy.split(), *([tmp_path / "letters"] if case == "url_key" else []))
+    weir.run(*command)
+    assert_equals_database(spark.read(table), capture)
 
 
 @pytest.mark.parametrize(

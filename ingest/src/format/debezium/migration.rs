@@ -261,7 +261,7 @@ impl Migration<'_> {
             format!("the source still has the column {}, which the table has lost. ", quoted(&name)),
             "If it was renamed there, rename it back. Otherwise add it again, and then take an \
              incremental snapshot to fill it:",
-            self.command([self.type_change(typed)])
+            self.command([self.addition(typed)])
         )
     }
 
@@ -384,7 +384,7 @@ impl Migration<'_> {
         let value = default.and_then(text_of);
         let add = self.stored(&name).is_none().then(|| self.type_change(typed));
         let fill = ("fill", format!("{name}={}", value.as_deref().unwrap_or("VALUE")));
-        let command = self.command(add.clone().into_iter().chain([fill]));
+        let command = self.command(add.into_iter().chain([fill]));
         let added = format!("the source has added the column {}", quoted(&name));
         match value.as_deref().map(quoted) {
             None => message!(
@@ -404,7 +404,7 @@ impl Migration<'_> {
                  snapshot afterwards:",
                 command,
                 "\nIf the old rows are null in the source, only add the column:",
-                self.command(add)
+                self.command([self.addition(typed)])
             ),
         }
     }
@@ -444,6 +444,10 @@ impl Migration<'_> {
 
     fn type_change(&self, typed: &Typed) -> (&'static str, String) {
         ("type", format!("{}={}", self.name_of(typed), type_name(typed.field.data_type())))
+    }
+
+    fn addition(&self, typed: &Typed) -> (&'static str, String) {
+        ("add", self.type_change(typed).1)
     }
 
     fn command(&self, changes: impl IntoIterator<Item = (&'static str, String)>) -> Message {

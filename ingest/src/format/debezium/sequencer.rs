@@ -124,10 +124,16 @@ impl<'a> Sequencer<'a> {
             self.note_change(walk)?;
             self.end_snapshot(walk)?;
         }
-        let is_skipped = rules.key.is_empty()
-            && walk.envelope().is_some()
-            && !keyless::applies(&header, &arrival, stamped.is_spread, &self.source, rules)
-                .map_err(|problem| walk.halt(problem))?;
+        let is_keyless = rules.key.is_empty();
+        if is_keyless {
+            // A source that has gained a key has another remedy than one that has none.
+            self.check_key(walk)?;
+        }
+        let applies = || keyless::applies(&header, &arrival, stamped.is_spread, &self.source, rules);
+        let is_skipped = match is_keyless.then(applies) {
+            Some(Err(problem)) if walk.envelope().is_some() => return Err(walk.halt(problem)),
+            applies => applies == Some(Ok(false)),
+        };
         if is_skipped || header.kind == EventKind::Truncate && walk.envelope().is_some() {
             if !is_skipped {
                 self.truncate(walk)?;
@@ -142,12 +148,8 @@ impl<'a> Sequencer<'a> {
         if header.schema.is_some() && header.schema != self.current_schema {
             self.follow_schema(walk)?;
         }
-        if stamped.records.is_of_topic() && !rules.debezium.trust_key {
-            let key = stamped.records.message_key(walk.record());
-            let checked = self.key_check.check(key, &arrival, &mut self.source, rules);
-            if checked.map_err(|problem| walk.halt(problem))? {
-                self.note_change(walk)?;
-            }
+        if !is_keyless {
+            self.check_key(walk)?;
         }
         if !context.is_redelivered {
             context.other_half = key_change::other_half(&stamped, walk.record(), following);
@@ -157,6 +159,19 @@ impl<'a> Sequencer<'a> {
         }
         walk.slice.contexts.push(Some(context));
         self.end_snapshot(walk)
+    }
+
+    fn check_key(&mut self, walk: &mut Walk) -> Result<()> {
+        let (rules, records) = (&self.target.rules, &walk.slice.stamped.records);
+        if !records.is_of_topic() || rules.debezium.trust_key || walk.header().kind == EventKind::Truncate {
+            return Ok(());
+        }
+        let key = records.message_key(walk.record());
+        match self.key_check.check(key, &walk.arrival(), &mut self.source, rules) {
+            Ok(true) => self.note_change(walk),
+            Ok(false) => Ok(()),
+            Err(problem) => Err(walk.halt(problem)),
+        }
     }
 
     /// Returns whether the table has no rows before the event of this `arrival`.

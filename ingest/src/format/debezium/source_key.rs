@@ -5,6 +5,7 @@ use weir_writer::{Message, column_name};
 
 use crate::cdc::delivery::{Arrival, Delivery};
 use crate::cdc::header::EventKind;
+use crate::cdc::mirror::POSITION;
 use crate::cdc::source_table::{Since, SourceTable};
 use crate::format::debezium::key::KeyFields;
 use crate::format::debezium::skim::Skimmer;
@@ -83,7 +84,11 @@ fn disagreement(fields: &[String], rules: &Rules) -> Message {
         setting::TRUST_KEY,
         "."
     );
-    let command = setting::alter_command(&rules.location, &[("key", theirs.clone())]);
+    let mut changes = vec![("key", theirs.clone())];
+    if rules.key.is_empty() && rules.mirror.stores_stamps {
+        changes.push(("order-by", POSITION.to_owned()));
+    }
+    let command = setting::alter_command(&rules.location, &changes);
     match (quoted(&theirs), quoted(&ours)) {
         (_, ours) if fields.is_empty() => message!(
             "the messages no longer have a key, so the source may now have several rows with one \
@@ -91,10 +96,11 @@ fn disagreement(fields: &[String], rules: &Rules) -> Message {
             trust
         ),
         (theirs, _) if rules.key.is_empty() => message!(
-            "the message's key is {theirs}, and the table has none. Write to a new table. If the \
-             source will only ever get inserts, pass ",
+            "the message's key is {theirs}, and the table has none. If the source will only ever \
+             get inserts, pass ",
             setting::TRUST_KEY,
-            "."
+            ". Otherwise give the table that key:",
+            command
         ),
         (theirs, ours) => message!(
             "the message's key is {theirs} and the table's is {ours}, so rows could overwrite each \
