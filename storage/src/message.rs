@@ -52,6 +52,8 @@ pub enum Term {
     RepairDryRun(String),
     /// Adopting a table that Java Hudi wrote.
     Adopt,
+    /// Changing a table's columns, key or bucket count.
+    Alter,
     /// Listing the timeline.
     Timeline,
     /// An alteration that the user can run as it is.
@@ -99,6 +101,7 @@ impl fmt::Display for Term {
             Self::Repair => "`MaintenanceBuilder::repair`",
             Self::RepairDryRun(_) => "`MaintenanceBuilder::repair_dry_run`",
             Self::Adopt => "`MaintenanceBuilder::adopt`",
+            Self::Alter => "`MaintenanceBuilder::alter`",
             Self::Timeline => "`MaintenanceBuilder::timeline`",
             Self::AlterCommand { changes, .. } => {
                 f.write_str("`MaintenanceBuilder::alter` with")?;
