@@ -59,4 +59,3 @@ pub use pipeline::builder::Pipeline;
 pub use pipeline::event::{Event, Summary};
 pub use pipeline::settings::SourceConfig;
 pub use record::json_lines::{json_lines, json_options};
-

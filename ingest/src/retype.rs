@@ -196,7 +196,8 @@ fn wider_decimal(stored: &DataType, digits: u8, scale: i8) -> Option<DataType> {
     if stored.is_integer() && scale <= 0 && digits - scale < stored_digits {
         return None;
     }
-    let (whole, scale) = ((digits - scale).max(stored_digits - stored_scale), scale.max(stored_scale));
+    let (whole, scale) =
+        ((digits - scale).max(stored_digits - stored_scale), scale.max(stored_scale));
     let digits = u8::try_from(whole + scale).ok().filter(|it| *it <= DECIMAL128_MAX_PRECISION)?;
     Some(DataType::Decimal128(digits, scale as i8))
 }

@@ -42,7 +42,9 @@ impl Rules {
 
     /// Returns whether weir fills this column, and not the source.
     pub(crate) fn fills_itself(&self, column: &str) -> bool {
-        column == POSITION || names::is_reserved(column) || self.derived.iter().any(|it| it == column)
+        column == POSITION
+            || names::is_reserved(column)
+            || self.derived.iter().any(|it| it == column)
     }
 }
 

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use anyhow::{Result, bail};
 use clap::ArgGroup;
 use tokio::time::Instant;
-use weir_writer::arrow::datatypes::DataType;
+use weir_writer::arrow::datatypes::{DataType, Field};
 use weir_writer::maintenance::{AlterReport, AlterRequest};
 use weir_writer::parse_type;
 
@@ -28,7 +28,7 @@ positions. A change that would lose a value or merge two rows is refused.";
 
 const CHANGES: &str = "changes";
 
-/// Rename, drop, retype or fill columns, or change the key or the bucket count
+/// Add, rename, drop, retype or fill columns, or change the key or the bucket count
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new(CHANGES).required(true).multiple(true)))]
 pub(crate) struct AlterArgs {
@@ -42,6 +42,10 @@ pub(crate) struct AlterArgs {
     /// Remove a column and its values
     #[arg(long, value_name = "A", group = CHANGES)]
     drop: Vec<String>,
+
+    /// Add a column, which is null in the stored rows
+    #[arg(long, value_name = "A=TYPE", value_parser = parse_typed, group = CHANGES)]
+    add: Vec<(String, DataType)>,
 
     /// Give a column another type, such as long, decimal(12,2) or array<string>
     #[arg(long = "type", value_name = "A=TYPE", value_parser = parse_typed, group = CHANGES)]
@@ -84,6 +88,8 @@ impl AlterArgs {
         let mut request = AlterRequest::default().rewrite(self.rewrite);
         request = self.rename.iter().fold(request, |it, (from, to)| it.rename(from, to));
         request = self.drop.iter().fold(request, AlterRequest::drop_column);
+        let added = self.add.iter().map(|(name, of)| Field::new(name, of.clone(), true));
+        request = added.fold(request, AlterRequest::add_column);
         request = self.types.iter().fold(request, |it, (name, to)| it.retype(name, to.clone()));
         request = self.fill.iter().fold(request, |it, (name, text)| it.fill(name, text));
         request = self.key.iter().fold(request, |it, key| it.key(key.iter().map(|it| it.trim())));

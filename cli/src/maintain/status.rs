@@ -7,7 +7,7 @@ use anyhow::Result;
 use chrono::DateTime;
 use indicatif::{HumanBytes, HumanCount, HumanDuration};
 use serde_json::Value;
-use weir_ingest::is_bookkeeping;
+use weir_ingest::{dropped_columns, is_bookkeeping};
 use weir_writer::maintenance::{Skew, Status, TableType};
 
 use super::{amount, builder};
@@ -36,6 +36,7 @@ pub(crate) async fn run(args: StatusArgs) -> Result<()> {
     let mut out = io::BufWriter::new(stdout());
     if args.json {
         let mut json = serde_json::to_value(&status)?;
+        json["dropped_columns"] = dropped_columns(&status.positions).into();
         json["advice"] = advice(&status).into();
         writeln!(out, "{json:#}")?;
     } else {
@@ -85,6 +86,9 @@ fn sections(table: &str, status: &Status) -> Vec<(&'static str, Vec<String>)> {
     let kept = status.kept_deletes;
     let deletes =
         format!("{}, in {} of the base files", counted(kept.keys, "key"), HumanBytes(kept.bytes));
+    let dropped = dropped_columns(&status.positions).into_iter().map(|name| {
+        format!("the source no longer has `{name}`, which `weir alter --drop` removes here too")
+    });
     let has_logs = status.table_type == Some(TableType::MergeOnRead);
     vec![
         ("Table", vec![format!("{table}: {kind}, {groups}")]),
@@ -93,6 +97,7 @@ fn sections(table: &str, status: &Status) -> Vec<(&'static str, Vec<String>)> {
             vec![format!("{}, {}", amount(status.base_files), counted(status.base_rows, "row"))],
         ),
         ("Kept deletes", Vec::from_iter((kept.keys > 0).then_some(deletes))),
+        ("Dropped", dropped.collect()),
         ("Log backlog", Vec::from_iter(has_logs.then_some(logs))),
         ("Old files", vec![format!("{}, for {}", amount(status.old_files), status.retention)]),
         ("Readable from", Vec::from_iter(status.readable_from.map(String::from))),

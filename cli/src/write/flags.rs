@@ -2,7 +2,8 @@
 
 use weir_ingest::{
     ColumnType, DateOrder, DebeziumConfig, DecimalMode, FileConfig, FormatConfig, FormatKind,
-    KafkaConfig, OnRepeat, OnSnapshot, OnTombstone, PartitionOffsets, SameContent, StartingOffsets, Subfolders,
+    KafkaConfig, OnRepeat, OnSnapshot, OnTombstone, PartitionOffsets, SameContent, StartingOffsets,
+    Subfolders,
 };
 
 #[derive(clap::Args)]
@@ -164,12 +165,24 @@ pub(super) struct DebeziumFlags {
 
     /// Whether a later snapshot deletes the stored rows that it lacks, or keeps them [default: such
     /// rows stop the run]
-    #[arg(long, value_enum, value_name = "replace|merge", ignore_case = true, hide_possible_values = true)]
+    #[arg(
+        long,
+        value_enum,
+        value_name = "replace|merge",
+        ignore_case = true,
+        hide_possible_values = true
+    )]
     on_snapshot: Option<OnSnapshot>,
 
     /// What a table without a key does with an insert that it may already have [default: it stops
     /// the run]
-    #[arg(long, value_enum, value_name = "skip|keep", ignore_case = true, hide_possible_values = true)]
+    #[arg(
+        long,
+        value_enum,
+        value_name = "skip|keep",
+        ignore_case = true,
+        hide_possible_values = true
+    )]
     on_repeat: Option<OnRepeat>,
 
     /// What happens at an unchanged large value that no stored row has [default: stop]

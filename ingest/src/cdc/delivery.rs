@@ -235,9 +235,12 @@ mod tests {
     #[test]
     fn after_a_rewind_the_rows_of_one_position_are_counted() {
         let (before, copied) = (|at| (1, 2, 1, 9, at), |at| (3, 4, 2, 7, at));
-        let events = [before(1), copied(2), copied(3)]
-            .into_iter()
-            .chain([before(SECOND), copied(SECOND + 1), copied(SECOND + 2), copied(SECOND + 3)]);
+        let events = [before(1), copied(2), copied(3)].into_iter().chain([
+            before(SECOND),
+            copied(SECOND + 1),
+            copied(SECOND + 2),
+            copied(SECOND + 3),
+        ]);
         assert_eq!(
             deliveries(&events.collect::<Vec<_>>()),
             [First, First, First, Repeated, Repeated, Repeated, Doubtful]

@@ -112,8 +112,13 @@ impl SourceTable {
 
     /// Returns the columns whose values in an event of this moment must not return.
     pub(crate) fn cleared_after(&self, event: &Moment) -> Vec<&str> {
-        let is_cleared = |it: &ColumnHistory| it.cleared.is_some_and(|it| event.happened_before(&it));
-        self.columns.iter().filter(|(_, it)| is_cleared(it)).map(|(name, _)| name.as_str()).collect()
+        let is_cleared =
+            |it: &ColumnHistory| it.cleared.is_some_and(|it| event.happened_before(&it));
+        self.columns
+            .iter()
+            .filter(|(_, it)| is_cleared(it))
+            .map(|(name, _)| name.as_str())
+            .collect()
     }
 
     /// Returns the step that a later snapshot needs once it has ended, and notes its outcome.

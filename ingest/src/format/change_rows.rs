@@ -36,7 +36,8 @@ pub(crate) fn read_changes<'a>(
                     Some(copies) => copies,
                     None => copies.insert(CopyBuilder::new(table, rules)?),
                 };
-                event.copy = Some(KeyCopy { from, to, row: copies.push([old_key, new_key], context)? });
+                event.copy =
+                    Some(KeyCopy { from, to, row: copies.push([old_key, new_key], context)? });
             }
             delete.iter_mut().for_each(|row| row.push((IS_DELETED.into(), Value::Json("true"))));
             let first = unchanged_by_row.len();
@@ -63,7 +64,8 @@ struct CopyBuilder {
 impl CopyBuilder {
     fn new(table: &Fields, rules: &Rules) -> Result<Self, RecordError> {
         let side = |has_stamp: bool| {
-            let is_wanted = |name: &String| rules.key.contains(name) || has_stamp && name == POSITION;
+            let is_wanted =
+                |name: &String| rules.key.contains(name) || has_stamp && name == POSITION;
             let fields: Fields = table.iter().filter(|it| is_wanted(it.name())).cloned().collect();
             StructBuilder::new(&fields).map(|builder| (fields, builder))
         };

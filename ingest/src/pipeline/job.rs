@@ -93,7 +93,8 @@ impl<'a> Job<'a> {
         if has_events && builder.option_value(NULL_PARTITION_OPTION).is_none() {
             builder = builder.option(NULL_PARTITION_OPTION, true);
         }
-        let (renamed, rules, resumed, units, origins, with_first_rows, due_step) = Default::default();
+        let (renamed, rules, resumed, units, origins, with_first_rows, due_step) =
+            Default::default();
         Ok(Self {
             settings,
             builder,
@@ -206,10 +207,11 @@ impl<'a> Job<'a> {
     /// Infers the columns of a new table. Returns `None` if the source ends or is cancelled before
     /// any record.
     async fn infer(&mut self) -> Result<Option<Vec<Field>>> {
-        let InferredSchema { fields, renamed, mut declared } = match self.source.infer_schema().await {
-            Err(error) if is_cancellation(&*error) => return Ok(None),
-            inferred => inferred?,
-        };
+        let InferredSchema { fields, renamed, mut declared } =
+            match self.source.infer_schema().await {
+                Err(error) if is_cancellation(&*error) => return Ok(None),
+                inferred => inferred?,
+            };
         if self.is_mirror() {
             declared.extend(fields.iter().map(|field| field.name().clone()));
         } else {
@@ -343,7 +345,10 @@ fn stated_columns(settings: &PipelineSettings) -> Vec<String> {
     let fields = schema["fields"].as_array().into_iter().flatten();
     let names = fields.filter_map(|field| field["name"].as_str());
     let paths = settings.format.column_types.iter().map(|it| &*it.path);
-    names.chain(paths.flat_map(|path| path.split('.').take(1).chain([path]))).map(str::to_owned).collect()
+    names
+        .chain(paths.flat_map(|path| path.split('.').take(1).chain([path])))
+        .map(str::to_owned)
+        .collect()
 }
 
 fn open_source(

@@ -22,13 +22,13 @@ use crate::pipeline::error_tolerance::ErrorTolerance;
 use crate::pipeline::event::{Event, Summary};
 use crate::pipeline::job::Job;
 use crate::pipeline::rejected_keys::RejectedKeys;
+use crate::pipeline::settings::PipelineSettings;
 use crate::pipeline::steps::Outcome;
 use crate::pipeline::{retraction, steps, write};
-use crate::retype;
-use crate::target::Rules;
-use crate::pipeline::settings::PipelineSettings;
 use crate::record::chunk::Chunk;
+use crate::retype;
 use crate::source::record_source::{Resumed, SourceKind};
+use crate::target::Rules;
 use crate::workers::Chunks;
 
 /// How often the host is told the progress of the table services' last pass.
@@ -95,7 +95,15 @@ pub(crate) async fn load(
 ) -> Result<Summary> {
     let (tolerance, info) = (job.error_tolerance(), job.source.describe());
     let Job {
-        settings, builder, storage, source, rules, mut resumed, with_first_rows, due_step, ..
+        settings,
+        builder,
+        storage,
+        source,
+        rules,
+        mut resumed,
+        with_first_rows,
+        due_step,
+        ..
     } = job;
     let (schema, name) = (sink.schema(), storage.name().to_owned());
     resumed.listener.iter_mut().for_each(|it| it.committed(&Positions::new()));
@@ -255,7 +263,8 @@ impl Load<'_> {
             return self.pass(&chunk);
         }
         if let Some(step) = chunk.step.take() {
-            let (positions, columns) = (chunk.positions().into_iter().collect(), chunk.batch.schema());
+            let (positions, columns) =
+                (chunk.positions().into_iter().collect(), chunk.batch.schema());
             self.take_step(step, &chunk.origin(0), positions, &columns).await?;
         }
         // For files, the commit waits for the next row, so that it can also record that a file has

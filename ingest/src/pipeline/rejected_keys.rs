@@ -57,7 +57,8 @@ impl RejectedKeys {
         let (Some(stamp), Some((record, message_key))) = (chunk.stamp(), chunk.first_raw()) else {
             return;
         };
-        let key = key_of_rejected(record, message_key, &rules.key).filter(|_| !rules.key.is_empty());
+        let key =
+            key_of_rejected(record, message_key, &rules.key).filter(|_| !rules.key.is_empty());
         key.into_iter().for_each(|key| self.reject(key, stamp));
     }
 
@@ -112,7 +113,8 @@ impl RejectedKeys {
             return;
         }
         for (_, EventFacts { key, copy, .. }, stamp) in chunk.events() {
-            if let Some((to, rejected)) = copy.and_then(|it| Some((it.to, self.stamp_of(it.from)?))) {
+            if let Some((to, rejected)) = copy.and_then(|it| Some((it.to, self.stamp_of(it.from)?)))
+            {
                 self.reject(to, rejected);
             }
             if self.stamp_of(key).is_some_and(|rejected| rejected <= stamp) {

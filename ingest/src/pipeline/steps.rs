@@ -109,7 +109,9 @@ async fn end_snapshot(start: Stamp, builder: &SinkBuilder, rules: &Rules) -> Res
     } else {
         let table = builder.table().open().await?;
         let start: Option<SnapshotStart> = stored::get(table.positions(), SNAPSHOT_START, VERSION)?;
-        let Some(start) = start else { bail_input!("the table's position `{SNAPSHOT_START}` is gone") };
+        let Some(start) = start else {
+            bail_input!("the table's position `{SNAPSHOT_START}` is gone")
+        };
         AlterRequest::default().remove_rows_before(COMMIT_TIME, start.commit_time)
     };
     let rows = builder.maintenance().alter_dry_run(&request).await?.removed_rows;

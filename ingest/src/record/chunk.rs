@@ -111,9 +111,7 @@ impl Chunk {
             raw,
         );
         let folders = self.folders.as_ref().map(|folders| Vec::clone(folders));
-        Ok(letter
-            .with_folders(folders.unwrap_or_default())
-            .with_stamp(self.stamp()))
+        Ok(letter.with_folders(folders.unwrap_or_default()).with_stamp(self.stamp()))
     }
 
     /// Returns the stamp of the first record, if it is a change event that has one.

@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use weir_storage::{Error, Result, error, fail};
 
+use super::filter::RowFilter;
 use super::request::{AlterRequest, Fill};
 use crate::retype::{literal, target_type};
 use crate::schema::stored_type_of;
@@ -21,6 +22,8 @@ pub(super) struct Column {
     pub(super) source: Option<FieldRef>,
     pub(super) field: Field,
     pub(super) is_cleared: bool,
+    /// The rows in which it is cleared, unless those are all.
+    pub(super) cleared_rows: Option<RowFilter>,
     /// The one value that replaces its nulls.
     pub(super) fill: Option<ArrayRef>,
 }
@@ -58,7 +61,7 @@ impl Column {
 
     fn new(name: &str, data_type: &DataType) -> Result<Self> {
         let field = Field::new(column_name(name), stored_type(name, data_type)?, true);
-        Ok(Self { source: None, field, is_cleared: false, fill: None })
+        Ok(Self { source: None, field, is_cleared: false, cleared_rows: None, fill: None })
     }
 }
 
@@ -78,6 +81,7 @@ impl Columns {
             source: Some(field.clone()),
             field: Field::clone(field),
             is_cleared: false,
+            cleared_rows: None,
             fill: None,
         };
         let mut columns =
@@ -88,8 +92,9 @@ impl Columns {
         for (name, data_type) in &request.retypes {
             columns.retype(name, data_type, config)?;
         }
-        for name in &request.cleared {
-            columns.clear(name, config)?;
+        for (name, rows) in &request.cleared {
+            let rows = rows.as_ref().map(|rows| rows.resolve(schema)).transpose()?;
+            columns.clear(name, rows, config)?;
         }
         for (name, fill) in &request.fills {
             columns.fill(name, fill, config)?;
@@ -233,7 +238,7 @@ impl Columns {
         Ok(())
     }
 
-    fn clear(&mut self, name: &str, config: &TableConfig) -> Result<()> {
+    fn clear(&mut self, name: &str, rows: Option<RowFilter>, config: &TableConfig) -> Result<()> {
         let at = self.find(name, "the clearing")?;
         let column = &mut self.all[at];
         let name = column.name().clone();
@@ -241,7 +246,7 @@ impl Columns {
             fail!(InvalidOptions, "`{name}` is {role}, and cannot be cleared. Keep its values");
         }
         if column.source.is_some() && !column.is_cleared {
-            column.is_cleared = true;
+            (column.is_cleared, column.cleared_rows) = (true, rows);
             column.field.set_nullable(true);
             self.changes.push(format!("`{name}` is cleared"));
         }

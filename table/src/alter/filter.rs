@@ -4,7 +4,7 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 use weir_storage::{Error, Result, fail};
 
-use crate::{COMMIT_TIME, Kind, SEQNO, TableSchema, find_columns, type_name};
+use crate::{COMMIT_TIME, Kind, SEQNO, find_columns, type_name};
 
 /// A condition on the columns as they are before the alteration.
 #[derive(Clone, Debug)]
@@ -15,10 +15,9 @@ pub(super) enum RowFilter {
 
 impl RowFilter {
     /// Checks the condition against the table, and gives its columns their stored names.
-    pub(super) fn resolve(&self, schema: &TableSchema) -> Result<Self> {
+    pub(super) fn resolve(&self, all: &Schema) -> Result<Self> {
         let Self::Before { column, text } = self;
-        let all = Schema::new(schema.fields_with_meta());
-        let column = find_columns(&all, std::slice::from_ref(column), "the removal")?.remove(0);
+        let column = find_columns(all, std::slice::from_ref(column), "the removal")?.remove(0);
         match all.field_with_name(&column).map_err(Error::internal)?.data_type() {
             DataType::Utf8 => Ok(Self::Before { column, text: text.clone() }),
             other => fail!(

@@ -93,7 +93,9 @@ impl RowMapping {
         let is_read = |field: &&FieldRef| {
             let name = field.name().as_str();
             let is_source = made.iter().any(|column| column.old_name() == Some(name));
-            !meta.contains(&name) && (is_source || plan.filters.iter().any(|it| it.reads(name)))
+            let mut filters =
+                plan.filters.iter().chain(made.iter().flat_map(|it| &it.cleared_rows));
+            !meta.contains(&name) && (is_source || filters.any(|it| it.reads(name)))
         };
         let meta_fields = || meta.iter().filter_map(|name| Some(stored.find(name)?.1.clone()));
         let read = stored.iter().filter(is_read).cloned().chain(meta_fields());
@@ -132,15 +134,22 @@ impl RowMapping {
         let (mut columns, mut is_changed) = (Vec::new(), BooleanBuffer::new_unset(rows));
         for (column, source) in &self.columns {
             let old = source.map(|at| stored.column(at));
-            let mut values = match old.filter(|_| !column.is_cleared) {
-                Some(old) if column.is_retyped() => {
-                    self.convert(column, old, &stored, &is_delete)?
+            let kept = match (old, &column.cleared_rows) {
+                (Some(old), Some(rows)) => {
+                    Some(nullif(old, &rows.matches(&stored)?).map_err(Error::internal)?)
                 }
-                Some(old) => old.clone(),
+                _ => old.filter(|_| !column.is_cleared).cloned(),
+            };
+            let mut values = match kept {
+                Some(old) if column.is_retyped() => {
+                    self.convert(column, &old, &stored, &is_delete)?
+                }
+                Some(old) => old,
                 None => new_null_array(column.field.data_type(), rows),
             };
             if let Some(old) = old.filter(|_| column.is_cleared) {
-                is_changed |= &BooleanBuffer::collect_bool(rows, |row| old.is_valid(row));
+                let is_lost = |row| old.is_valid(row) && values.is_null(row);
+                is_changed |= &BooleanBuffer::collect_bool(rows, is_lost);
             }
             if let Some(fill) = column.fill.as_ref().filter(|_| values.null_count() > 0) {
                 let lacks = |row: usize| values.is_null(row) && !is_delete.value(row);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use weir_storage::{Result, error, fail};
 use weir_timeline::{Positions, Properties};
 
@@ -79,7 +80,10 @@ impl AlterPlan {
         let mut columns = Columns::new(request, old, before.schema.arrow())?;
         let new = altered_config(request, old, &mut columns)?;
         let schema = altered_schema(&before.schema, &new, &columns.all)?;
-        let filters = request.filters.iter().map(|filter| filter.resolve(&before.schema));
+        let filters = request
+            .filters
+            .iter()
+            .map(|filter| filter.resolve(&Schema::new(before.schema.fields_with_meta())));
         let filters = filters.collect::<Result<Vec<_>>>()?;
 
         let any_of = |names: &[String], test: fn(&Column) -> bool| {

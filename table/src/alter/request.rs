@@ -17,7 +17,8 @@ pub struct AlterRequest {
     pub(super) retypes: Vec<(String, DataType)>,
     pub(super) added: Vec<Field>,
     pub(super) fills: Vec<(String, Fill)>,
-    pub(super) cleared: Vec<String>,
+    /// Each column to clear, with the rows to clear it in, unless those are all.
+    pub(super) cleared: Vec<(String, Option<RowFilter>)>,
     pub(super) key: Option<Vec<String>>,
     pub(super) ordering: Option<Vec<String>>,
     pub(super) buckets: Option<u32>,
@@ -76,7 +77,19 @@ impl AlterRequest {
 
     /// Makes a column null in every row, before any fill.
     pub fn clear(mut self, name: impl Into<String>) -> Self {
-        self.cleared.push(name.into());
+        self.cleared.push((name.into(), None));
+        self
+    }
+
+    /// Like [`Self::clear`], only in the rows whose text `column` sorts before `text` or is null.
+    pub fn clear_before(
+        mut self,
+        name: impl Into<String>,
+        column: impl Into<String>,
+        text: impl Into<String>,
+    ) -> Self {
+        let rows = RowFilter::Before { column: column.into(), text: text.into() };
+        self.cleared.push((name.into(), Some(rows)));
         self
     }
 

@@ -70,7 +70,8 @@ impl<'a> Binding<'a> {
     ) -> Result<Self, RecordError> {
         let (mut binding, mut names) = (Self::untyped(rules, table), Names::of(table));
         let mut typed = if schema.is_empty() { Vec::new() } else { types::columns(schema)? };
-        let sent: Vec<_> = typed.iter().map(|it| column_name(it.field.name()).to_string()).collect();
+        let sent: Vec<_> =
+            typed.iter().map(|it| column_name(it.field.name()).to_string()).collect();
         typed.retain_mut(|typed| match alias(typed.field.name(), &sent, &cleared, source) {
             None => true,
             Some(alias) => {

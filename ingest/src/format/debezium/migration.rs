@@ -133,7 +133,8 @@ impl Migration<'_> {
                 before.schema.as_ref().and_then(|it| types::columns(&it.value).ok())
             });
             let typed = current.iter().flatten().find(|it| self.name_of(it) == *name);
-            *column = ColumnHistory { added: Some(latest), cleared: Some(moment), ..column.clone() };
+            *column =
+                ColumnHistory { added: Some(latest), cleared: Some(moment), ..column.clone() };
             changes.add(added_again(name), |request| self.clear(request, name, moment));
             if let Some(OldRows::Default(value)) = typed.map(|it| self.old_rows(it)) {
                 column.backfill = text_of(&value).map(Backfill::Value);
@@ -204,7 +205,8 @@ impl Migration<'_> {
     /// Stops at a column that may have been renamed, unless the user has already altered the table.
     /// In that case this notes what they did.
     fn follow_renames(&self, source: &mut SourceTable) -> Result<(), Message> {
-        let is_lost = |it: &&Typed| !self.is_new(it, source) && self.stored(&self.name_of(it)).is_none();
+        let is_lost =
+            |it: &&Typed| !self.is_new(it, source) && self.stored(&self.name_of(it)).is_none();
         if let Some(lost) = self.columns.iter().filter(|it| !is_control(it)).find(is_lost) {
             return Err(self.lost(lost));
         }
@@ -258,7 +260,10 @@ impl Migration<'_> {
     fn lost(&self, typed: &Typed) -> Message {
         let name = self.name_of(typed);
         message!(
-            format!("the source still has the column {}, which the table has lost. ", quoted(&name)),
+            format!(
+                "the source still has the column {}, which the table has lost. ",
+                quoted(&name)
+            ),
             "If it was renamed there, rename it back. Otherwise add it again, and then take an \
              incremental snapshot to fill it:",
             self.command([self.addition(typed)])
@@ -331,7 +336,8 @@ impl Migration<'_> {
         if let Some(dropped) = dropped.filter(|_| is_stored && column.cleared != dropped) {
             changes.add(added_again(&name), |request| self.clear(request, &name, dropped));
         }
-        *column = ColumnHistory { added: Some(self.moment()), cleared: dropped, ..Default::default() };
+        *column =
+            ColumnHistory { added: Some(self.moment()), cleared: dropped, ..Default::default() };
         match self.old_rows(typed) {
             OldRows::Null => None,
             OldRows::Default(value) => {
@@ -423,7 +429,10 @@ impl Migration<'_> {
                 return true;
             }
             if column.dropped.is_none() {
-                tracing::info!("the source has dropped {}, which is null from now on", quoted(name));
+                tracing::info!(
+                    "the source has dropped {}, which is null from now on",
+                    quoted(name)
+                );
                 (column.dropped, column.backfill) = (Some(self.moment()), None);
             }
             let is_stored = self.stored(name).is_some();

@@ -26,7 +26,8 @@ pub(crate) fn observe_event(record: &str, inference: &mut Inference) -> Result<(
     if let Some(schema) = event.new_schema {
         let columns = if schema.is_empty() { Vec::new() } else { types::columns(schema)? };
         // The table starts with the first schema's columns, and gets the others as their events come.
-        let is_wanted = |it: &Field| sample.typed.is_empty() || has_column(&sample.typed, it.name());
+        let is_wanted =
+            |it: &Field| sample.typed.is_empty() || has_column(&sample.typed, it.name());
         let fields = columns.into_iter().map(|column| column.field).filter(is_wanted).collect();
         let wider = widen(&sample.typed, &fields, &[])
             .map_err(|it| RecordError::new(message!(it.message(), ".")))?;

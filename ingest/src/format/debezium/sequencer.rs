@@ -129,7 +129,8 @@ impl<'a> Sequencer<'a> {
             // A source that has gained a key has another remedy than one that has none.
             self.check_key(walk)?;
         }
-        let applies = || keyless::applies(&header, &arrival, stamped.is_spread, &self.source, rules);
+        let applies =
+            || keyless::applies(&header, &arrival, stamped.is_spread, &self.source, rules);
         let is_skipped = match is_keyless.then(applies) {
             Some(Err(problem)) if walk.envelope().is_some() => return Err(walk.halt(problem)),
             applies => applies == Some(Ok(false)),
@@ -163,7 +164,10 @@ impl<'a> Sequencer<'a> {
 
     fn check_key(&mut self, walk: &mut Walk) -> Result<()> {
         let (rules, records) = (&self.target.rules, &walk.slice.stamped.records);
-        if !records.is_of_topic() || rules.debezium.trust_key || walk.header().kind == EventKind::Truncate {
+        if !records.is_of_topic()
+            || rules.debezium.trust_key
+            || walk.header().kind == EventKind::Truncate
+        {
             return Ok(());
         }
         let key = records.message_key(walk.record());

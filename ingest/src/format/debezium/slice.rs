@@ -25,7 +25,8 @@ impl Slice {
 
     /// Returns the slice's share of an amount that all the stamped records account for.
     pub(super) fn share_of(&self, amount: u64) -> u64 {
-        let before = |record: usize| share(amount, record as u64, self.stamped.headers.len() as u64);
+        let before =
+            |record: usize| share(amount, record as u64, self.stamped.headers.len() as u64);
         before(self.end()) - if self.start == 0 { 0 } else { before(self.start) }
     }
 }

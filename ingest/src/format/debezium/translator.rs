@@ -105,9 +105,12 @@ impl<'a> Translator<'a> {
     /// Fails at an update without its old row if the table's key has more fields than the source's.
     fn check_whole_key(&self, key: Option<&[u8]>, moment: &Moment) -> Result<(), RecordError> {
         let own = &self.rules.key;
-        let is_earlier = self.source.key.as_ref().is_some_and(|it| moment.happened_before(&it.since));
+        let is_earlier =
+            self.source.key.as_ref().is_some_and(|it| moment.happened_before(&it.since));
         let key = key.filter(|_| own.len() > 1 && !self.rules.debezium.trust_key && !is_earlier);
-        let Some(MessageKey::Fields(fields)) = key.and_then(MessageKey::parse) else { return Ok(()) };
+        let Some(MessageKey::Fields(fields)) = key.and_then(MessageKey::parse) else {
+            return Ok(());
+        };
         if !(1..own.len()).contains(&fields.len()) {
             return Ok(());
         }
@@ -130,7 +133,8 @@ impl<'a> Translator<'a> {
 
     fn row<'e>(&mut self, members: Vec<(Cow<'e, str>, &'e str)>) -> Row<'e> {
         let field = |(guess, (mut name, raw)): (usize, (Cow<'e, str>, _))| {
-            if let Some((_, alias)) = self.binding.aliases.iter().find(|(given, _)| *given == name) {
+            if let Some((_, alias)) = self.binding.aliases.iter().find(|(given, _)| *given == name)
+            {
                 name = (*alias)?.to_owned().into();
             }
             Some((self.names.find(&name, guess), name, raw))
@@ -213,7 +217,11 @@ impl<'a> Translator<'a> {
         let wider = scale.map_or(DataType::Utf8, |it| DataType::Decimal128(most as u8, it as i8));
         let change = ("type", format!("{}={}", field.name(), type_name(&wider)));
         Err(RecordError::new(message!(
-            format!("{} does not fit a {}. ", quoted(&value.to_string()), type_name(field.data_type())),
+            format!(
+                "{} does not fit a {}. ",
+                quoted(&value.to_string()),
+                type_name(field.data_type())
+            ),
             "Give the column a type that holds it. A string holds any number:",
             setting::alter_command(&self.rules.location, &[change])
         ))
@@ -258,8 +266,9 @@ impl<'a> Translator<'a> {
         };
         let Some(raw) = value(row, index) else { return true };
         // Only a schema gives a column's default, so without one any value may be the default.
-        let may_be_default =
-            self.binding.schema.is_empty() && event.op == Op::Delete && !self.binding.columns[index].is_key;
+        let may_be_default = self.binding.schema.is_empty()
+            && event.op == Op::Delete
+            && !self.binding.columns[index].is_key;
         let is_suspect = is_blank(Some(index), raw);
         if !(is_suspect || may_be_default)
             || self.rules.debezium.whole_old_rows
@@ -274,8 +283,8 @@ impl<'a> Translator<'a> {
         let blanks = others().filter(|(column, _, raw)| is_blank(*column, raw)).count();
         // Distrusting an ordering value only makes the delete win, but distrusting a partition
         // value stops the run, so that needs more evidence.
-        let is_nearly_empty =
-            blanks > 0 && (!self.binding.columns[index].places_row || blanks + 1 >= others().count());
+        let is_nearly_empty = blanks > 0
+            && (!self.binding.columns[index].places_row || blanks + 1 >= others().count());
         // A key of zero is trusted unless another field has a value, and so may be the source's
         // key.
         (is_suspect || is_nearly_empty)
@@ -314,7 +323,9 @@ impl<'a> Translator<'a> {
             let value = match index.map(|index| (index, &self.binding.columns[index])) {
                 Some((index, column)) if !encoding::is_placeholder(raw) => {
                     column.encoding.decode(raw).and_then(|value| match &value {
-                        Value::Decimal(decimal) => self.check_decimal(index, decimal).map(|()| value),
+                        Value::Decimal(decimal) => {
+                            self.check_decimal(index, decimal).map(|()| value)
+                        }
                         _ => Ok(value),
                     })
                 }
@@ -336,7 +347,11 @@ impl<'a> Translator<'a> {
 
 /// Returns the hash of the key of a rejected event, unless it cannot have changed a large value that
 /// a later event leaves out.
-pub(crate) fn key_of_rejected(record: &[u8], message_key: Option<&[u8]>, key: &[String]) -> Option<u64> {
+pub(crate) fn key_of_rejected(
+    record: &[u8],
+    message_key: Option<&[u8]>,
+    key: &[String],
+) -> Option<u64> {
     let event = str::from_utf8(record).ok().and_then(|text| Envelope::parse(text, "").ok()?);
     if event.as_ref().is_some_and(|event| event.is_of_mysql() || event.op == Op::Delete) {
         return None;
@@ -349,7 +364,9 @@ pub(crate) fn key_of_rejected(record: &[u8], message_key: Option<&[u8]>, key: &[
         },
     };
     let is_key = |name: &str| key.iter().any(|it| it.eq_ignore_ascii_case(&column_name(name)));
-    Some(hash_of(members.iter().filter(|(name, _)| is_key(name)).map(|(name, raw)| (&**name, *raw))))
+    Some(hash_of(
+        members.iter().filter(|(name, _)| is_key(name)).map(|(name, raw)| (&**name, *raw)),
+    ))
 }
 
 /// Hashes a key's fields in any order. Their names count only where there are several.

@@ -184,14 +184,16 @@ impl Values {
             Self::Int(values) => values.push(whole(text, form, "an int", cx).map_err(|fault| {
                 widened(fault, whole::<i64>(text, form, "", cx).is_ok(), DataType::Int64)
             })?),
-            Self::Long(values) => values.push(whole(text, form, "a long", cx).map_err(|fault| {
-                match float::<f64>(text, form, "", cx) {
-                    Ok(value) if value.is_finite() && value.fract() != 0.0 => {
-                        fault.unless_evolved(SchemaChange::Fraction)
+            Self::Long(values) => {
+                values.push(whole(text, form, "a long", cx).map_err(|fault| {
+                    match float::<f64>(text, form, "", cx) {
+                        Ok(value) if value.is_finite() && value.fract() != 0.0 => {
+                            fault.unless_evolved(SchemaChange::Fraction)
+                        }
+                        _ => fault,
                     }
-                    _ => fault,
-                }
-            })?),
+                })?)
+            }
             Self::Float(values) => {
                 values.push(float(text, form, "a float", cx).map_err(|fault| {
                     widened(fault, float::<f64>(text, form, "", cx).is_ok(), DataType::Float64)

@@ -163,7 +163,11 @@ impl Interleaver {
     }
 
     /// Keeps a message from the reader if it is gated, and returns whether it is.
-    pub(crate) fn holds_back(&mut self, message: &BorrowedMessage<'_>, reader: &Client) -> Result<bool> {
+    pub(crate) fn holds_back(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        reader: &Client,
+    ) -> Result<bool> {
         let turn = if self.partitions.len() > 1 { self.turn(message) } else { None };
         let is_gated = self.is_gated(turn);
         if is_gated {
@@ -265,7 +269,9 @@ impl Interleaver {
     /// Returns the partition to deliver from next, or `None` if all must wait.
     fn whose_turn(&self, first: Option<(i32, bool)>, is_strict: bool) -> Option<i32> {
         let (number, is_gated) = first?;
-        let Some(Some(head)) = self.partitions[&number].waiting.front() else { return Some(number) };
+        let Some(Some(head)) = self.partitions[&number].waiting.front() else {
+            return Some(number);
+        };
         let may_have_earlier = |(number, it): (&i32, &Partition)| {
             it.waiting.is_empty() && (!it.is_drained || self.may_be_behind(*number, it))
         };

@@ -146,12 +146,14 @@ impl KafkaSource {
 
     fn submit_events(&self, mut sequencer: Sequencer<'_>, rules: &Rules) -> Result<()> {
         let is_ordered_by_stamps = rules.mirror.stores_stamps && !rules.key.is_empty();
-        let mut fetcher = Fetcher::new(&self.topic).gated(is_ordered_by_stamps, self.waiting_bytes());
+        let mut fetcher =
+            Fetcher::new(&self.topic).gated(is_ordered_by_stamps, self.waiting_bytes());
         let mut stamper = Stamper::new(rules);
         while let Some(messages) = fetcher.next(self.options.memory.block_bytes())? {
             if messages.count() > 0 {
                 let (bytes, is_new_log) = (messages.memory_bytes(), messages.is_new_log);
-                let stamped = stamper.of_topic(Arc::new(messages), fetcher.partitions(), is_new_log);
+                let stamped =
+                    stamper.of_topic(Arc::new(messages), fetcher.partitions(), is_new_log);
                 sequencer.submit((stamped, bytes), None, ())?;
             }
         }
