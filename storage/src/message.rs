@@ -22,6 +22,8 @@ pub enum Term {
     Export(String),
     /// The instruction to take the table over from another job.
     TakeOver,
+    /// The choice to store a null for an unchanged value that no row can supply.
+    UnfilledNull,
     /// The schema that a sink is given.
     Schema,
     /// The time between two commits.
@@ -54,6 +56,13 @@ pub enum Term {
     Alter,
     /// Listing the timeline.
     Timeline,
+    /// An alteration that the user can run as it is.
+    AlterCommand {
+        /// The table's location.
+        table: String,
+        /// Each change, such as `rename`, with its argument, such as `a=b`.
+        changes: Vec<(String, String)>,
+    },
     /// The list of all options.
     OptionList,
 }
@@ -77,6 +86,7 @@ impl fmt::Display for Term {
             Self::Setting(path) => return write!(f, "`{path}`"),
             Self::Export(_) => "`Table::scan`",
             Self::TakeOver => "call the builder's `take_over`",
+            Self::UnfilledNull => "write.unfilled=null",
             Self::Schema => "the builder's schema",
             Self::CommitInterval => "the time between checkpoints",
             Self::Columns => "`Scan::columns`",
@@ -93,6 +103,10 @@ impl fmt::Display for Term {
             Self::Adopt => "`MaintenanceBuilder::adopt`",
             Self::Alter => "`MaintenanceBuilder::alter`",
             Self::Timeline => "`MaintenanceBuilder::timeline`",
+            Self::AlterCommand { changes, .. } => {
+                f.write_str("`MaintenanceBuilder::alter` with")?;
+                return changes.iter().try_for_each(|(change, of)| write!(f, " `{change} {of}`"));
+            }
             Self::OptionList => "`options::reference_page`",
         })
     }

@@ -22,7 +22,7 @@ use crate::Disk;
 pub use reference::reference_page;
 pub use values::{
     BufferType, IndexType, MarkersType, Mebibytes, MemoryType, MergeMode, MissingColumns,
-    Operation, TableType, Trigger, WaitStrategy,
+    Operation, TableType, Trigger, Unfilled, WaitStrategy,
 };
 
 pub use declared::Settings;
