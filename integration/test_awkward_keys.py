@@ -47,8 +47,11 @@ def test_weir_and_spark_update_each_others_rows(weir, spark, readers, table, key
     assert bool(table_files.log_files(table)) == (kind == "mor")
     readers.expect(table, model.rows())
 
+    if kind == "mor" and not index:
+        # Spark's own index cannot see the keys in logs.
+        weir.run("compact", table, "--schedule")
     rows = version(key, 3, [1, 3, 4])
-    spark.write(table, rows, {"hoodie.metadata.enable": "false"})
+    spark.upsert(table, rows)
     model.write(rows)
     assert spark.read(table) == model.rows()
 

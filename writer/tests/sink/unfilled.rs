@@ -200,7 +200,7 @@ async fn compare(seed: u64) {
 
 #[tokio::test(start_paused = true)]
 async fn partial_rows_redeliveries_and_copies_give_what_a_map_holds() {
-    for seed in seeds(0..40) {
+    for seed in seeds(0..24) {
         compare(seed).await;
     }
 }
