@@ -1,4 +1,4 @@
-"""Spark, MinIO, Kafka, Flink, Trino and Iceberg start once, when a test first asks for them."""
+"""Each engine and server starts once, when a test first asks for it."""
 
 import uuid
 from collections.abc import Iterator
@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from harness.connector import Connector, compile_worker
 from harness.flink import Cluster, running_cluster
 from harness.iceberg import Iceberg, running_iceberg
 from harness.kafka import Broker, Topic, running_broker
 from harness.loopback import Monitor
 from harness.minio import BUCKET, Minio, running_minio
+from harness.postgres import Database, running_postgres
 from harness.readers import Readers
 from harness.spark import Spark
 from harness.trino import Trino, running_trino
@@ -65,6 +67,33 @@ def broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
 @pytest.fixture
 def topic(broker: Broker) -> Topic:
     return Topic(broker)
+
+
+@pytest.fixture(scope="session")
+def postgres_port() -> Iterator[int]:
+    with running_postgres() as port:
+        yield port
+
+
+@pytest.fixture
+def database(postgres_port: int) -> Iterator[Database]:
+    created = Database(postgres_port)
+    yield created
+    created.close()
+
+
+@pytest.fixture(scope="session")
+def connect_worker(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return compile_worker(tmp_path_factory.mktemp("worker"))
+
+
+@pytest.fixture
+def connector(
+    connect_worker: Path, database: Database, broker: Broker, tmp_path: Path
+) -> Iterator[Connector]:
+    created = Connector(connect_worker, database, broker, tmp_path / "connector")
+    yield created
+    created.kill()
 
 
 @pytest.fixture

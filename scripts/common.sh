@@ -91,6 +91,8 @@ copy_promtool() {
 
 fetch_hudi() { fetch_folder hudi-1.2.0 copy_jars "$hudi_bundle"; }
 
+fetch_debezium() { fetch_folder debezium-3.7.1 copy_dependencies scripts/debezium-pom.xml; }
+
 # Flink's distribution is on PyPI: one package has its scripts, and the other its jars.
 fetch_flink() {
   fetch_folder flink-1.20.5 unpack_packages apache-flink==1.20.5 apache-flink-libraries==1.20.5

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
@@ -232,6 +232,16 @@ class Topic:
             yield consumer
         finally:
             consumer.close()
+
+    def messages(self) -> list[Message]:
+        """All that the topic holds, partition by partition."""
+        found: list[Message] = []
+        with self.member("probe") as consumer:
+            for number in sorted(consumer.list_topics(self.name, 10).topics[self.name].partitions):
+                start, end = consumer.get_watermark_offsets(TopicPartition(self.name, number), 10)
+                consumer.assign([TopicPartition(self.name, number, start)])
+                found += consumer.consume(end - start, 60) if end > start else []
+        return found
 
     def first_offset(self) -> int | None:
         """That of partition 0's first record, which compaction can move past the log's start."""

@@ -21,6 +21,14 @@ def kafka_jars() -> Path:
     return _fetched(TOOLS / "kafka-4.4.0" / "kafka_2.13-4.4.0.jar").parent
 
 
+def postgres_home() -> Path:
+    return _fetched(TOOLS / "postgresql-18" / "bin" / "postgres").parents[1]
+
+
+def debezium_jars() -> Path:
+    return _fetched(TOOLS / "debezium-3.7.1" / "debezium-embedded-3.7.1.Final.jar").parent
+
+
 def flink_home() -> Path:
     return _fetched(TOOLS / "flink-1.20.5" / "pyflink" / "bin" / "flink").parents[1]
 
