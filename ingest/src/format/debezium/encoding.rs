@@ -1,24 +1,22 @@
 //! How Debezium encodes values in JSON.
 
-use arrow::datatypes::{DataType, i256};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use arrow::datatypes::{DataType, TimeUnit, i256};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
+use num_bigint::BigInt;
 use weir_storage::message;
 use weir_writer::column_name;
 
 use crate::cdc::change_event::{Decimal, Members, Value};
 use crate::cdc::mirror::Unit;
 use crate::config::debezium::DecimalMode;
+use crate::format::debezium::times::{self, TimestampColumn, TimestampEncoding};
 use crate::format::value::json_parser::{JsonParser, Next};
 use crate::names::quoted;
 use crate::record::record_error::RecordError;
 use crate::setting;
 
-/// What PostgreSQL's infinite timestamps become: the ends of the years 1 to 9999, in microseconds.
-const TIMESTAMP_MIN: i64 = -62_135_596_800_000_000;
-const TIMESTAMP_MAX: i64 = 253_402_300_799_999_999;
-
-/// Debezium encodes infinity as a count near the limit of a long, whatever the unit.
-const INFINITE: u64 = 9_223_372_036_000_000_000;
+/// PostgreSQL's longest number has about 147,000 digits, which take fewer bytes than this.
+const DECIMAL_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone, Default)]
 pub(crate) enum Encoding {
@@ -28,12 +26,13 @@ pub(crate) enum Encoding {
     Decimal(i16),
     /// A decimal in base64 or in digits, because the connector's mode is not known.
     UnknownDecimal(i16),
-    /// Days since 1970, or an ISO date that may end in `Z`.
     Date,
+    /// A time of day, which has this unit if it is a count.
+    Time(Unit),
+    Timestamp(TimestampEncoding),
     Bytes,
-    Count(Unit),
-    /// A timestamp whose unit is not known.
-    UnknownCount,
+    /// Bytes in an event without a schema, which cannot say that the connector sends hex.
+    UntypedBytes,
     /// A value that is kept as it is, unless it is a decimal object with its own scale.
     Text,
     /// An array or a map whose elements or values have this encoding.
@@ -63,9 +62,13 @@ impl Encoding {
                 None => Self::UnknownDecimal((*scale).into()),
             },
             DataType::Date32 => Self::Date,
-            DataType::Binary | DataType::FixedSizeBinary(_) => Self::Bytes,
-            DataType::Timestamp(..) => unit.map_or(Self::UnknownCount, Self::Count),
-            DataType::Utf8 | DataType::Float64 => unit.map_or(Self::Text, Self::Count),
+            DataType::Binary | DataType::FixedSizeBinary(_) => Self::UntypedBytes,
+            DataType::Timestamp(..) => Self::timestamp(unit, false).into_column(data_type),
+            DataType::Utf8 | DataType::Float64 => match unit {
+                Some(unit) if !unit.is_timestamp() => Self::Time(unit),
+                Some(_) => Self::timestamp(unit, false).into_column(data_type),
+                None => Self::Text,
+            },
             DataType::List(element) => Self::Each(of(element).into()),
             DataType::Map(entries, _) => match entries.data_type() {
                 DataType::Struct(pair) => Self::Each(of(&pair[1]).into()),
@@ -78,12 +81,47 @@ impl Encoding {
         }
     }
 
+    pub(crate) fn timestamp(unit: Option<Unit>, is_wall_clock: bool) -> Self {
+        Self::Timestamp(TimestampEncoding { unit, is_wall_clock, column: TimestampColumn::Micros })
+    }
+
+    /// Adapts the timestamps in this encoding, nested ones too, to a column of the `stored` type.
+    pub(crate) fn into_column(self, stored: &DataType) -> Self {
+        match (self, stored) {
+            (Self::Timestamp(timestamp), _) => {
+                let column = match stored {
+                    DataType::Timestamp(TimeUnit::Millisecond, _) => TimestampColumn::Millis,
+                    DataType::Utf8 => TimestampColumn::Text,
+                    _ => TimestampColumn::Micros,
+                };
+                Self::Timestamp(TimestampEncoding { column, ..timestamp })
+            }
+            (Self::Each(each), DataType::List(element)) => {
+                Self::Each(each.into_column(element.data_type()).into())
+            }
+            (Self::Each(each), DataType::Map(entries, _)) => match entries.data_type() {
+                DataType::Struct(pair) => Self::Each(each.into_column(pair[1].data_type()).into()),
+                _ => Self::Each(each),
+            },
+            (Self::Members(members), DataType::Struct(fields)) => {
+                let adapt = |(name, member): (String, Self)| match fields.find(&name) {
+                    Some((_, field)) => (name, member.into_column(field.data_type())),
+                    None => (name, member),
+                };
+                Self::Members(members.into_iter().map(adapt).collect())
+            }
+            (other, _) => other,
+        }
+    }
+
     /// Decodes the JSON text `raw`.
     pub(crate) fn decode<'a>(&self, raw: &'a str) -> Result<Value<'a>, RecordError> {
         Ok(match (self, raw.as_bytes()[0]) {
             (Self::Decimal(scale), b'"') if !raw.contains('.') => decode_decimal(raw, *scale)?,
             (Self::UnknownDecimal(scale), b'"') => decode_unknown_decimal(raw, *scale)?,
-            (Self::Date, _) => decode_date(raw),
+            (Self::Date, _) => times::decode_date(raw)?,
+            (Self::Time(unit), _) => times::decode_time(raw, *unit)?,
+            (Self::Timestamp(timestamp), _) => timestamp.decode(raw)?,
             (Self::Decimal(_) | Self::UnknownDecimal(_) | Self::Text, b'{') => {
                 match scaled_decimal(raw) {
                     Some((scale, value)) => decode_decimal(value, scale)?,
@@ -91,17 +129,7 @@ impl Encoding {
                 }
             }
             (Self::Bytes, b'"') => Value::Bytes(unbase64(raw)?),
-            (Self::Count(unit), _) => decode_count(raw, *unit)?,
-            (Self::UnknownCount, b'-' | b'0'..=b'9') => {
-                return Err(RecordError::new(message!(
-                    "the event has no schema to tell this timestamp's unit. Give the source's \
-                 types once with ",
-                    setting::SCHEMA,
-                    "."
-                ))
-                .fatal());
-            }
-            (Self::UnknownCount, _) => decode_count(raw, Unit::TimestampMicros)?,
+            (Self::UntypedBytes, b'"') => Value::Bytes(decode_untyped_bytes(raw)?),
             (Self::Each(encoding), b'[') => {
                 let (mut parser, mut values) = (JsonParser::new(raw), Vec::new());
                 parser.enter()?;
@@ -150,6 +178,23 @@ fn unbase64(raw: &str) -> Result<Vec<u8>, RecordError> {
     })
 }
 
+/// Decodes either alphabet of base64. Hex is often valid base64 too, and would be misread.
+fn decode_untyped_bytes(raw: &str) -> Result<Vec<u8>, RecordError> {
+    let text = &raw[1..raw.len() - 1];
+    // The odds that this much base64 has only such characters are 1 in 2^48.
+    if text.len() >= 24 && text.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f')) {
+        return Err(RecordError::new(message!(
+            format!("{} is hex, but bytes are read as base64. ", quoted(text)),
+            "Leave the connector's binary.handling.mode at its default, or make the column a \
+             string with ",
+            setting::SCHEMA,
+            "."
+        ))
+        .fatal());
+    }
+    unbase64(raw).or_else(|fault| BASE64_URL_SAFE.decode(text).map_err(|_| fault))
+}
+
 fn scaled_decimal(raw: &str) -> Option<(i16, &str)> {
     match &JsonParser::new(raw).members().ok()?[..] {
         [(first, scale), (second, value)] if first == "scale" && second == "value" => {
@@ -161,15 +206,32 @@ fn scaled_decimal(raw: &str) -> Option<(i16, &str)> {
 
 fn decode_decimal(raw: &str, scale: i16) -> Result<Value<'static>, RecordError> {
     let bytes = unbase64(raw)?;
-    let mut wide = [if bytes.first().is_some_and(|it| *it >= 0x80) { 0xFF } else { 0 }; 32];
-    let Some(start) = wide.len().checked_sub(bytes.len()).filter(|_| !bytes.is_empty()) else {
+    if !(1..=DECIMAL_BYTES_MAX).contains(&bytes.len()) {
         return Err(RecordError::new(
-            "the decimal is empty, or has over 76 digits. Set decimal.handling.mode=string, and \
-             make the column a string.",
+            "the decimal is empty, or longer than any database's. Correct the event.",
         ));
+    }
+    let mut wide = [if bytes[0] >= 0x80 { 0xFF } else { 0 }; 32];
+    let Some(start) = wide.len().checked_sub(bytes.len()) else {
+        return Ok(Value::Text(long_decimal(&bytes, scale).into()));
     };
     wide[start..].copy_from_slice(&bytes);
-    Ok(Value::Decimal(Decimal { unscaled: i256::from_be_bytes(wide), scale }))
+    let unscaled = i256::from_be_bytes(wide);
+    // A negative scale stands for zeros after the digits, and zero takes none.
+    let scale = if unscaled == i256::ZERO { scale.max(0) } else { scale };
+    Ok(Value::Decimal(Decimal { unscaled, scale }))
+}
+
+/// Returns the digits of a decimal that is too long for [`Decimal`].
+fn long_decimal(unscaled: &[u8], scale: i16) -> String {
+    let unscaled = BigInt::from_signed_bytes_be(unscaled).to_string();
+    let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
+    let places = usize::from(scale.unsigned_abs());
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
+    match scale {
+        ..=0 => format!("{sign}{digits}{:0>places$}", ""),
+        _ => format!("{sign}{whole:0>1}.{fraction:0>places$}"),
+    }
 }
 
 /// Decodes a string as digits or as base64, whichever it is valid as. Fails if it is valid as both.
@@ -195,54 +257,6 @@ fn decode_unknown_decimal(raw: &str, scale: i16) -> Result<Value<'_>, RecordErro
         .fatal());
     }
     Ok(Value::Json(raw))
-}
-
-fn decode_date(raw: &str) -> Value<'_> {
-    // PostgreSQL's infinity and -infinity become the ends of the years 1 to 9999, as timestamps do.
-    match (raw, raw.strip_prefix('"').and_then(|text| text.strip_suffix("Z\""))) {
-        ("2146033979", _) => Value::Text("9999-12-31".into()),
-        ("-2147472691", _) => Value::Text("0001-01-01".into()),
-        (_, Some(day)) if !day.contains('T') => Value::Text(day.into()),
-        _ => raw.parse().map_or(Value::Json(raw), Value::Date),
-    }
-}
-
-fn decode_count(raw: &str, unit: Unit) -> Result<Value<'_>, RecordError> {
-    let count = match (raw, raw.parse::<i64>()) {
-        ("\"infinity\"", _) => i64::MAX,
-        ("\"-infinity\"", _) => i64::MIN,
-        (_, Ok(count)) => count,
-        _ if raw == "null" || raw.starts_with('"') => return Ok(Value::Json(raw)),
-        _ => return Err(RecordError::new(format!("{} is no whole count of time.", quoted(raw)))),
-    };
-    let nanos = i128::from(count) * unit.nanos();
-    if !unit.is_timestamp() {
-        let (sign, seconds) = (if nanos < 0 { "-" } else { "" }, nanos.abs() / 1_000_000_000);
-        let (places, step) = if unit == Unit::TimeNanos { (9, 1) } else { (6, 1000) };
-        let (hours, minutes, fraction) =
-            (seconds / 3600, seconds / 60 % 60, nanos.abs() % 1_000_000_000 / step);
-        let time = format!("{sign}{hours:02}:{minutes:02}:{:02}.{fraction:0places$}", seconds % 60);
-        return Ok(Value::Text(time.into()));
-    }
-    if count.unsigned_abs() >= INFINITE {
-        return Ok(Value::Instant(if count < 0 { TIMESTAMP_MIN } else { TIMESTAMP_MAX }));
-    }
-    // Debezium sends only timestamps without a zone as counts. The ends of the range mean infinity.
-    match i64::try_from(nanos / 1000) {
-        _ if nanos % 1000 != 0 => Err(RecordError::new(message!(
-            "{raw} is finer than a microsecond. Give a new table a long for it with ",
-            setting::SCHEMA,
-            "."
-        ))),
-        Ok(micros @ (TIMESTAMP_MIN | TIMESTAMP_MAX)) => Ok(Value::Instant(micros)),
-        Ok(micros) => Ok(Value::LocalTimestamp(micros)),
-        Err(_) => Err(RecordError::new(message!(
-            "{raw} is out of range for a timestamp. Correct the value, or give a new table a \
-             long for it with ",
-            setting::SCHEMA,
-            "."
-        ))),
-    }
 }
 
 /// Returns whether `raw` is Debezium's placeholder for an unchanged large value, in any column
@@ -273,10 +287,30 @@ pub(crate) fn is_placeholder(raw: &str) -> bool {
 /// Returns whether a value is null, or what Debezium sends for a required column whose value it
 /// lacks.
 pub(crate) fn is_zero(raw: &str) -> bool {
-    matches!(raw, "null" | "0" | "0.0" | "false" | "[]" | "{}" | "\"\"" | "\"{}\"" | "\"AA==\"")
-        || raw.starts_with("\"1970-01-01T00:00:00")
-        || raw == "\"00000000-0000-0000-0000-000000000000\""
-        || raw.starts_with('{') && scaled_decimal(raw).is_some_and(|(_, value)| is_zero(value))
+    const TEXTS: [&str; 7] = [
+        "",
+        "{}",
+        "AA==",
+        "1970-01-01Z",
+        "00:00:00Z",
+        "P0Y0M0DT0H0M0S",
+        "00000000-0000-0000-0000-000000000000",
+    ];
+    let is_zero_in_digits = |text: &str| {
+        text == "0" || text.strip_prefix("0.").is_some_and(|it| it.bytes().all(|it| it == b'0'))
+    };
+    match raw.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
+        Some(text) => {
+            TEXTS.contains(&text)
+                || is_zero_in_digits(text)
+                || text.starts_with("1970-01-01T00:00:00")
+        }
+        None if matches!(raw, "null" | "0" | "0.0" | "false" | "[]" | "{}") => true,
+        None if raw.starts_with('{') => {
+            scaled_decimal(raw).map_or_else(|| times::is_epoch(raw), |(_, value)| is_zero(value))
+        }
+        None => false,
+    }
 }
 
 /// Returns whether a value may be an encoded decimal or bytes, which would be misread without its

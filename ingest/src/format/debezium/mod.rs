@@ -8,5 +8,8 @@ pub(crate) mod key;
 mod sampler;
 mod skim;
 pub(crate) mod stamper;
+mod times;
 mod translator;
+#[cfg(test)]
+mod type_tests;
 mod types;

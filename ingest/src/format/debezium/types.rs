@@ -41,13 +41,9 @@ fn members(record: &Value) -> Option<Vec<Typed>> {
 }
 
 fn of(schema: &Value) -> Option<(DataType, Encoding)> {
-    let timestamp = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
-    let counted = |unit| {
-        (
-            if Unit::is_timestamp(unit) { timestamp.clone() } else { DataType::Utf8 },
-            Encoding::Count(unit),
-        )
-    };
+    let in_utc = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+    let timestamp = |unit, is_wall_clock| (in_utc, Encoding::timestamp(Some(unit), is_wall_clock));
+    let time = |unit| (DataType::Utf8, Encoding::Time(unit));
     let name = schema["name"].as_str().unwrap_or_default();
     let is_logical =
         name.starts_with("io.debezium.") || name.starts_with("org.apache.kafka.connect.");
@@ -55,13 +51,20 @@ fn of(schema: &Value) -> Option<(DataType, Encoding)> {
     Some(match (logical, schema["type"].as_str()?) {
         ("Decimal", _) => decimal(&schema["parameters"])?,
         ("VariableScaleDecimal", _) => (ANY_SCALE, Encoding::Decimal(0)),
-        ("Date" | "IsoDate", _) => (DataType::Date32, Encoding::Date),
-        ("Timestamp", _) => counted(Unit::TimestampMillis),
-        ("MicroTimestamp" | "ZonedTimestamp" | "IsoTimestamp", _) => counted(Unit::TimestampMicros),
-        ("NanoTimestamp", _) => counted(Unit::TimestampNanos),
-        ("Time", _) => counted(Unit::TimeMillis),
-        ("MicroTime", _) => counted(Unit::TimeMicros),
-        ("NanoTime", _) => counted(Unit::TimeNanos),
+        ("Date" | "IsoDate" | "StructuredDate", _) => (DataType::Date32, Encoding::Date),
+        ("Timestamp", _) => timestamp(Unit::TimestampMillis, true),
+        ("MicroTimestamp" | "IsoTimestamp" | "StructuredTimestamp", _) => {
+            timestamp(Unit::TimestampMicros, true)
+        }
+        ("NanoTimestamp", _) => timestamp(Unit::TimestampNanos, true),
+        ("ZonedTimestamp" | "StructuredZonedTimestamp", _) => {
+            timestamp(Unit::TimestampMicros, false)
+        }
+        ("Time", _) => time(Unit::TimeMillis),
+        ("MicroTime" | "IsoTime" | "StructuredTime" | "StructuredZonedTime", _) => {
+            time(Unit::TimeMicros)
+        }
+        ("NanoTime", _) => time(Unit::TimeNanos),
         (_, "boolean") => (DataType::Boolean, Encoding::Plain),
         (_, "int8" | "int16" | "int32") => (DataType::Int32, Encoding::Plain),
         (_, "int64") => (DataType::Int64, Encoding::Plain),
@@ -98,9 +101,18 @@ pub(crate) fn encoding_into(
     encoding: Encoding,
 ) -> Option<Encoding> {
     match (stored, &encoding) {
-        (DataType::Int64, Encoding::Count(Unit::TimestampNanos)) => Some(Encoding::Plain),
-        (_, Encoding::Count(unit)) if !unit.is_timestamp() && *stored != DataType::Utf8 => None,
-        _ => holds(stored, given).then_some(encoding),
+        (DataType::Int64, Encoding::Timestamp(it)) if it.unit == Some(Unit::TimestampNanos) => {
+            Some(Encoding::Plain)
+        }
+        (DataType::Utf8, Encoding::Timestamp(_)) => Some(encoding.into_column(stored)),
+        // Stored format 1 kept the objects of the mode `structured` as they came.
+        (DataType::Struct(fields), Encoding::Date | Encoding::Time(_) | Encoding::Timestamp(_))
+            if fields.find("year").or(fields.find("hour")).is_some() =>
+        {
+            Some(Encoding::Plain)
+        }
+        (_, Encoding::Time(_)) if *stored != DataType::Utf8 => None,
+        _ => holds(stored, given).then(|| encoding.into_column(stored)),
     }
 }
 
@@ -127,12 +139,16 @@ fn holds(stored: &DataType, given: &DataType) -> bool {
 /// of its digits.
 fn decimal(parameters: &Value) -> Option<(DataType, Encoding)> {
     let number = |name: &str| parameters[name].as_str()?.parse::<i16>().ok();
-    let (scale, most) = (number("scale")?, DECIMAL128_MAX_PRECISION.into());
-    let data_type = match number("connect.decimal.precision").unwrap_or(most) {
-        digits if (1..=most).contains(&digits) && (0..=digits).contains(&scale) => {
-            DataType::Decimal128(digits as u8, scale as i8)
-        }
-        _ => DataType::Utf8,
+    let (sent_scale, most) = (number("scale")?, i32::from(DECIMAL128_MAX_PRECISION));
+    // PostgreSQL's scale is from -1000 to 1000, but Debezium reads its 11 bits as unsigned.
+    let scale = i32::from(sent_scale) - if (1048..2048).contains(&sent_scale) { 2048 } else { 0 };
+    let precision = number("connect.decimal.precision").map_or(most, i32::from);
+    // Hudi's scale is from 0 to the precision, so `(5,-2)` needs `(7,0)`, and `(2,5)` needs `(5,5)`.
+    let (digits, places) = ((precision - scale.min(0)).max(scale), scale.max(0));
+    let data_type = if precision > 0 && digits <= most {
+        DataType::Decimal128(digits as u8, places as i8)
+    } else {
+        DataType::Utf8
     };
-    Some((data_type, Encoding::Decimal(scale)))
+    Some((data_type, Encoding::Decimal(sent_scale)))
 }
