@@ -18,6 +18,7 @@ SETTINGS = {
     "skipped.operations": "none",
     "key.converter.replace.null.with.default": "false",
     "value.converter.replace.null.with.default": "false",
+    "event.converting.failure.handling.mode": "fail",
     "signal.data.collection": "public.debezium_signal",
     "heartbeat.interval.ms": "10000",
 }
@@ -139,6 +140,10 @@ class Connector:
         """Whatever it sends from now on, it will send again after a kill."""
         self.catch_up()
         self._hold.touch()
+
+    @property
+    def holds_offsets(self) -> bool:
+        return self._hold.exists()
 
     def lose_slot(self) -> None:
         """The next start takes a new initial snapshot, and never sees the changes until then."""
