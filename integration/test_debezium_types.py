@@ -32,7 +32,7 @@ def insert_things(database, first):
         INSERT INTO things VALUES (
             {first}, '1969-12-31', '2024-01-15 10:00:00.123456', '2024-01-15 10:00:00.123',
             '2024-01-15 10:00:00.123456+02', '{{2024-01-15,NULL,infinity}}',
-            '{{2024-01-15 10:00,-infinity}}', '10:00:01.123456', '3 days 04:05:06.789', -12.5, 1e-7,
+            '{{2024-01-15 10:00,infinity}}', '10:00:01.123456', '3 days 04:05:06.789', -12.5, 1e-7,
             12300, 12.34, 2e23, '\\x{BYTES.hex()}', 1, {LARGE}, hstore('a', {LARGE}),
             array_fill('{TOKEN}'::uuid, '{{200}}'), array_fill(7, '{{600}}'), {LARGE}::bytea);
         INSERT INTO things (id, day, clock, millis, instant) VALUES
@@ -61,7 +61,7 @@ def ordinary_thing(time, decimal, binary, interval, hstore):
         "millis": datetime(2024, 1, 15, 1, 0, 0, 123000),
         "instant": datetime(2024, 1, 15, 8, 0, 0, 123456),
         "days": [date(2024, 1, 15), None, date.max],
-        "clocks": [datetime(2024, 1, 15, 1), datetime.min],
+        "clocks": [datetime(2024, 1, 15, 1), datetime.max],
         "hour": f"10:00:01.{micros}" + ("000" if time == "nanoseconds" else ""),
         "span": span,
         "price": number("-12.50"),
@@ -109,15 +109,17 @@ def test_each_mode_of_the_real_connector(weir, spark, database, connector, table
 
     weir.run("write", table, topic.url, *FLAGS, "--key", "id", "--until-caught-up")
 
-    rows = spark.read(table)
-    assert weir.read(table) == rows
-    rows = {row.pop("id"): row for row in rows if row.pop("_source_position")}
-    assert sorted(rows) == [0, 1, 2, 10, 11, 12]
-    for first in (0, 10):
-        assert rows[first] == ordinary_thing(*modes)
-        for row, day, moment in [(1, date.max, datetime.max), (2, date.min, datetime.min)]:
-            found = [rows[first + row][name] for name in ("day", "clock", "millis", "instant")]
-            assert found == [day, moment, moment, moment]
+    expected = [{"id": key, **ordinary_thing(*modes)} for key in (0, 10)]
+    for rows in (spark.read_where(table, "id % 10 = 0"), weir.read(table)):
+        rows = [row for row in rows if row.pop("_source_position") and row["id"] % 10 == 0]
+        assert sorted(rows, key=lambda row: row["id"]) == expected
+
+    # PySpark cannot return a timestamp of the year 1, so Spark spells them.
+    texts = (f"string({name})" for name in ("day", "clock", "millis", "instant"))
+    ends = spark.load(table).where("id % 10 > 0").orderBy("id").selectExpr(*texts).collect()
+    last = ("9999-12-31", *["9999-12-31 23:59:59.999999"] * 3)
+    first = ("0001-01-01", *["0001-01-01 00:00:00"] * 3)
+    assert [tuple(row) for row in ends] == [last, first, last, first]
 
 
 def named(kind, name, **more):
