@@ -208,7 +208,12 @@ impl TableConfig {
 
     /// Creates the builder of record keys for rows with this schema.
     pub fn key_builder(&self, schema: &Schema) -> Result<KeyBuilder> {
-        KeyBuilder::new(schema, &self.key, &self.hashed, self.is_key_named)
+        KeyBuilder::new(
+            schema,
+            &self.key,
+            self.buckets.map(|_| &self.hashed[..]),
+            self.is_key_named,
+        )
     }
 
     /// Creates the builder of partition paths for rows with this schema.
@@ -333,10 +338,15 @@ impl TableConfig {
         ];
         let faults = given_and_stored.into_iter().filter_map(|(option, given, stored)| {
             let given = given.filter(|given| *given != stored)?;
+            let remedy = if option == terms::KEY || option == terms::BUCKETS {
+                message!["change the table with ", Term::Alter]
+            } else {
+                message!["write to a new table"]
+            };
             Some(message![
                 option,
-                " is {given}, but the table has {stored}. Leave it out, or write to a new \
-                 table"
+                " is {given}, but the table has {stored}. Leave it out, or ",
+                remedy
             ])
         });
         match faults.collect::<Vec<_>>() {
