@@ -63,10 +63,10 @@ class Mirror:
         for number, cause in enumerate(self._shop.ambiguities):
             if number in self._resolved or cause.table != self.source:
                 continue
-            if cause.flag == "--on-snapshot":
-                if self._remedy_flags or cause.flag not in run.stderr:
+            if cause.flag.startswith("--on-"):
+                if cause.flag in self._remedy_flags or cause.flag not in run.stderr:
                     continue
-                self._remedy_flags = (cause.flag, cause.value)
+                self._remedy_flags += (cause.flag, cause.value)
             elif command := next(filter(None, (chosen(it, cause) for it in commands)), None):
                 self._weir.run(*command)
                 if cause.needs_snapshot:
@@ -134,7 +134,8 @@ def test_a_mirror_equals_its_database(weir, spark, database, connector, tmp_path
     if seed % 3 == 2:
         database.run("ALTER TABLE orders REPLICA IDENTITY FULL")
         layouts["orders"] += ("--buckets", "2")
-    topics = {source: connector.topic(source, partitions=3) for source in layouts}
+    partitions = {"orders": 3, "visits": 1 if seed % 2 else 3}
+    topics = {source: connector.topic(source, partitions[source]) for source in layouts}
     mirrors = [
         Mirror(weir, shop, source, topics[source], tmp_path / f"{source}_{kind}", flags)
         for source, layout in layouts.items()

@@ -98,6 +98,7 @@ class Shop:
                 yield step.__name__.strip("_").replace("_", " ")
             if ends_in_crash:
                 self._connector.kill()
+                self.ambiguities.append(Ambiguity("visits", "--on-repeat", "skip"))
                 self._change(8)
                 self._connector.start()
                 yield f"the connector is killed, and sends the last {len(steps)} steps again"
