@@ -17,8 +17,7 @@ mod slice;
 pub(crate) mod source_key;
 pub(crate) mod stamper;
 mod times;
-mod translator;
+pub(crate) mod translator;
 #[cfg(test)]
 mod type_tests;
-pub(crate) mod translator;
 mod types;
