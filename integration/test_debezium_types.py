@@ -246,6 +246,6 @@ def test_a_timestamp_finer_than_a_microsecond_stops_or_is_kept_as_text(
     texts = tmp_path / "texts"
     weir.run("write", texts, *command[2:], "--key", "id", "--schema", schema)
     assert only_row(weir, spark, texts) == {
-        "at": "2024-01-15T10:00:00.123456700",
-        "zoned": "2024-01-14T23:00:00.123456700Z",
+        "at": "2024-01-15 10:00:00.1234567",
+        "zoned": "2024-01-14 23:00:00.1234567+00",
     }

@@ -201,8 +201,10 @@ impl TimestampEncoding {
         if self.column == TimestampColumn::Text {
             let moment =
                 DateTime::from_timestamp_micros(micros).ok_or_else(|| out_of_range(raw))?;
-            let (moment, zone) = (moment.format("%FT%T"), if is_zoned { "Z" } else { "" });
-            return Ok(Value::Text(format!("{moment}.{}{zone}", fraction(nanos, false)).into()));
+            // This is how a rewrite spells the timestamps of a column that becomes a string.
+            let text = format!("{}.{}", moment.format("%F %T"), fraction(nanos, true));
+            let text = text.trim_end_matches('0').trim_end_matches('.');
+            return Ok(Value::Text(format!("{text}{}", if is_zoned { "+00" } else { "" }).into()));
         }
         if nanos % 1000 != 0 {
             return Err(too_fine(raw));

@@ -116,12 +116,12 @@ fn a_time_of_day_is_text() {
 #[test]
 fn digits_beyond_the_microsecond_are_refused_or_kept_as_text() {
     for (name, raw, text) in [
-        ("NanoTimestamp", "-100", "1969-12-31T23:59:59.999999900"),
-        ("IsoTimestamp", r#""9999-12-31T23:59:59.9999999Z""#, "9999-12-31T23:59:59.999999900"),
+        ("NanoTimestamp", "-100", "1969-12-31 23:59:59.9999999"),
+        ("IsoTimestamp", r#""9999-12-31T23:59:59.9999999Z""#, "9999-12-31 23:59:59.9999999"),
         (
             "ZonedTimestamp",
             r#""2024-01-15T10:00:00.1234567+11:00""#,
-            "2024-01-14T23:00:00.123456700Z",
+            "2024-01-14 23:00:00.1234567+00",
         ),
     ] {
         assert!(shown(&temporal(name).encoding, raw).contains("finer than a microsecond"));
@@ -165,7 +165,7 @@ fn bytes_without_a_schema_are_base64_in_either_alphabet_but_never_hex() {
 fn a_string_column_without_a_schema_takes_its_unit() {
     let text = |unit| shown(&Encoding::of_column(&DataType::Utf8, Some(unit), None), "1000");
     assert_eq!(text(Unit::TimeMillis), "00:00:01.000000");
-    assert_eq!(text(Unit::TimestampMillis), "1970-01-01T00:00:01.000000");
+    assert_eq!(text(Unit::TimestampMillis), "1970-01-01 00:00:01");
 }
 
 #[test]
