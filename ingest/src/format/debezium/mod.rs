@@ -16,5 +16,8 @@ mod skim;
 mod slice;
 pub(crate) mod source_key;
 pub(crate) mod stamper;
+mod times;
 pub(crate) mod translator;
+#[cfg(test)]
+mod type_tests;
 mod types;
