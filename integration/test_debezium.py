@@ -126,7 +126,9 @@ def test_an_unchanged_large_value_is_kept(weir, table, mirror, rows, kind):
     assert rows() == [{"id": 1, "v": 5, "doc": "long text"}]
     if kind == "mor":
         weir.run("compact", table, "--schedule")
-    assert "1 row(s) leave a large value unchanged" in mirror([update(6), update(7, key=2)])
+    unfilled = [update(6), update(7, key=2)]
+    assert "--on-unfilled null" in mirror(unfilled, status=1)
+    assert "1 row(s) leave a large value unchanged" in mirror(unfilled, "--on-unfilled", "null")
     assert rows() == [{"id": 1, "v": 6, "doc": "long text"}, {"id": 2, "v": 7, "doc": None}]
     mirror([update(8, None), update(9)])
     assert rows()[0] == {"id": 1, "v": 9, "doc": None}
@@ -258,11 +260,11 @@ def test_infinite_and_iso_dates(mirror, rows):
     assert [row["day"] for row in rows()] == [date.max, date.min, *[date(2024, 1, 15)] * 2]
 
 
-def test_events_need_a_key_and_their_format(weir, table):
-    events = weir.lines([event("c", 1, {"id": 1})])
+def test_updates_need_a_key_and_events_their_format(weir, table):
+    events = weir.lines([event("u", 1, {"id": 1})])
     assert (
         "--key"
-        in weir.start("write", table, events, "--format", "debezium-json").ends_with(2).stderr
+        in weir.start("write", table, events, "--format", "debezium-json").ends_with(1).stderr
     )
     assert "--format debezium-json" in weir.run("write", table, events, "--dry-run").stderr
 
@@ -285,7 +287,8 @@ DATE = {"type": "int32", "name": "io.debezium.time.Date"}
 def test_a_type_that_would_be_misread_is_refused(mirror, old, new, value):
     mirror([with_schema(event("c", 1, {"id": 1, "x": None}), id="int64", x=old)])
     changed = with_schema(event("c", 2, {"id": 2, "x": value}), id="int64", x=new)
-    assert "field `x`: the source now sends" in mirror([changed], status=1)
+    stop = mirror([changed], status=1)
+    assert "the source has changed `x`" in stop and "--type x=" in stop
 
 
 def test_a_mirror_guesses_neither_a_unit_nor_the_format(weir, table, mirror):

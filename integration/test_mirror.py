@@ -151,6 +151,111 @@ def test_a_row_that_changes_its_key_keeps_its_large_values(mirror):
     mirror.expect(source)
 
 
+def test_a_rewind_over_a_key_change_keeps_the_row(mirror):
+    source = source_of(body="string")
+    source.update(0, body=BIG)
+    source.delete(1)
+    source.update(0, id=1)
+    mirror.expect(source)
+    source.rewind(5)
+    mirror.expect(source)
+
+
+def test_a_rewind_over_a_filled_column_keeps_the_rows(mirror):
+    source = source_of()
+    source.update(2, name="first")
+    source.delete(1)
+    source.insert(id=1)
+    source.add("stock", "int32", 0, optional=False, default=0)
+    source.update(0, stock=3)
+    mirror.weir.run(*commands(mirror.stop(source))[0])
+    mirror.expect(source)
+    source.rewind(4)
+    mirror.expect(source)
+
+
+@pytest.mark.parametrize("migration", ["swap", "rename-and-add", "drop-and-add"])
+def test_a_name_that_goes_to_another_column_stops_the_run(mirror, migration):
+    source = source_of(a="string", z="int32", b="string")
+    if migration == "rename-and-add":
+        source.rename("a", "a_old")
+    else:
+        source.drop("a")
+    if migration == "swap":
+        source.rename("b", "a")
+    else:
+        source.add("a", "string")
+    source.update(0, z=1)
+    mirror.weir.run(*commands(mirror.stop(source))[0])
+    mirror.expect(source)
+    if mirror.topic:
+        mirror.expect(source, "--move-to", "earliest")
+
+
+@pytest.mark.parametrize("migration", ["rename", "fill"])
+def test_a_pipe_may_send_the_events_again_after_a_remedy(weir, table, migration):
+    source = source_of(colour="string")
+    source.update(1, name="before")
+    if migration == "rename":
+        source.rename("colour", "shade")
+    else:
+        source.add("stock", "int32", 0, optional=False, default=0)
+    source.update(0, name="after")
+
+    def pipe():
+        run = weir.start("write", table, "--format", "debezium-json", "--key", "id")
+        run.feed("".join(json.dumps(it.value) + "\n" for it in source.messages))
+        run.process.stdin.close()
+        return run
+
+    weir.run(*commands(pipe().ends_with(1))[0])
+    pipe().ends_with(0)
+    assert source.differences(weir.read(table)) is None
+
+
+def test_a_snapshot_wins_over_a_greater_ordering_value(request):
+    mirror = mirror_of(request, 0, "--key", "id", "--order-by", "name", "--type", "mor")
+    source = source_of()
+    mirror.expect(source)
+    source.rows[0]["name"] = "as restored"
+    source.snapshot()
+    mirror.expect(source)
+
+
+def test_a_snapshots_first_row_may_come_late(request):
+    mirror, source = mirror_of(request, 0, "--key", "id"), source_of()
+    mirror.expect(source)
+    source.snapshot()
+    first, second, *rest = source.take()
+    for part in ([second], [first], rest):
+        mirror.send(part)
+    mirror.expect(source, "--on-snapshot", "replace")
+
+
+def test_a_compressed_transaction_without_a_key_keeps_its_inserts(weir, table):
+    def insert(id, row):
+        source = {"file": "binlog.000001", "pos": 1435, "row": row, "ts_ms": 5}
+        return {"op": "c", "after": {"id": id}, "source": source, "ts_ms": 10 + id}
+
+    events = weir.lines(insert(id, row) for id, row in enumerate([0, 1, 2, 0]))
+    weir.run("write", table, events, "--format", "debezium-json", "--accept-untyped")
+    assert weir.values(table, "id") == [0, 1, 2, 3]
+
+
+def test_a_dry_run_stops_where_the_run_would(mirror):
+    source = source_of(code="string")
+    source.drop("code")
+    source.update(0, name="without")
+    mirror.expect(source)
+    source.add("code", "boolean")
+    source.update(0, code=True)
+    mirror.send(source.take())
+    mirror.start("--dry-run").ends_with(0)
+    source.add("stock", "int32", 0, optional=False, default=0)
+    source.update(0, stock=1)
+    assert "--fill stock=0" in mirror.stop(source, "--dry-run").stderr
+
+
 @pytest.mark.parametrize("first", ["delete", "insert"])
 def test_either_half_of_a_key_change_may_come_first(on_topic, first):
     source = source_of(body="string")
@@ -195,6 +300,7 @@ def test_a_rejected_event_leaves_no_stale_large_value(mirror, tmp_path):
     mirror.send(source.take())
     mirror.start("--dead-letters", letters).ends_with(0)
     source.update(0, count=2)
+    source.update(0, id=9)
     assert "dead letters" in mirror.stop(source).stderr
     mirror.start("--dead-letters", letters).ends_with(0)
     assert mirror.weir.read(mirror.table) == stored
@@ -202,7 +308,7 @@ def test_a_rejected_event_leaves_no_stale_large_value(mirror, tmp_path):
     for file in letters.glob("*.jsonl"):
         file.write_text(file.read_text().replace('\\"many\\"', "1"))
     mirror.weir.run("write", mirror.table, letters)
-    source.update(0, count=3)
+    source.update(9, count=3)
     source.update(1, count=3)
     mirror.expect(source)
 
@@ -235,8 +341,19 @@ def test_other_changes_of_type_stop_with_their_command(mirror, column, of, conve
     mirror.expect(source)
     source.retype(column, of, convert)
     source.update(source.rows[2]["id"], name="changed")
-    (command,) = commands(mirror.stop(source))
-    mirror.weir.run(*command)
+    mirror.weir.run(*commands(mirror.stop(source))[0])
+    mirror.expect(source)
+
+
+def test_values_that_the_source_has_rounded_are_filled_again(mirror):
+    source = source_of(price=decimal(10, 2))
+    source.update(1, price=Decimal("1.26"))
+    source.retype("price", decimal(10, 1), lambda it: round(it, 1))
+    source.update(2, name="changed")
+    retype, drop = commands(mirror.stop(source))
+    assert "1.26" in mirror.weir.start(*retype).ends_with(1).stderr
+    mirror.weir.run(*drop)
+    source.incremental_snapshot()
     mirror.expect(source)
 
 

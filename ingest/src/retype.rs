@@ -139,7 +139,7 @@ pub(crate) fn keeps_values(old: &DataType, new: &DataType) -> bool {
     use DataType::*;
     match (old, new) {
         (Decimal128(_, scale), Decimal128(_, new_scale)) => new_scale >= scale,
-        (Int32 | Int64, Int32 | Int64 | Decimal128(..) | Float64) | (Float32, Float64) => true,
+        (Int32 | Int64, Int32 | Int64 | Decimal128(..)) | (Int32 | Float32, Float64) => true,
         (number, Utf8) if number.is_numeric() => true,
         (List(old), List(new)) | (Map(old, _), Map(new, _)) => {
             keeps_values(old.data_type(), new.data_type())

@@ -31,7 +31,10 @@ const LONE_HALVES_MAX: usize = 16;
 pub(crate) enum Delivery {
     #[default]
     First,
+    /// The table has had this event.
     Repeated,
+    /// The connector has gone back to this event, but the table may not have had it.
+    Behind,
     /// The event looks like one that came before, but may be a new one.
     Doubtful,
 }
@@ -51,6 +54,16 @@ pub(crate) struct Arrival {
     pub(crate) is_reread: bool,
 }
 
+impl Arrival {
+    /// Returns whether the event shows the source table as it was before the latest events, or before
+    /// `change`. It is then no news if its schema or its key differs from the current one.
+    pub(crate) fn is_earlier_than(&self, change: Moment) -> bool {
+        self.overtaken_by.is_some()
+            || matches!(self.delivery, Delivery::Repeated | Delivery::Behind)
+            || self.moment.happened_before(&change)
+    }
+}
+
 /// The state needed to judge the next event. It is committed together with the last one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Deliveries {
@@ -60,6 +73,10 @@ pub(crate) struct Deliveries {
     latest: Option<Moment>,
     /// The positions of the key changes of which only one half has been read.
     lone_halves: VecDeque<LogPosition>,
+    /// The furthest truncation. It has no key, so it may come again in any partition.
+    truncation: Option<SourceMark>,
+    /// How many partitions the topic had at the last event.
+    partitions: usize,
 }
 
 /// The furthest change that a stream has delivered. Several rows can share its position, as those of
@@ -68,6 +85,9 @@ pub(crate) struct Deliveries {
 struct Furthest {
     /// Its time is the greatest so far, since commit times do not rise strictly.
     source: SourceMark,
+    stamp: Stamp,
+    /// The change from which on the table has had all of this stream's, in their order.
+    unbroken_since: Option<SourceMark>,
     /// The number of events at that position.
     events: u64,
     /// The content and the emit time of the first of them.
@@ -80,7 +100,8 @@ struct Furthest {
 
 impl Default for Deliveries {
     fn default() -> Self {
-        Self { v: VERSION, streams: BTreeMap::new(), latest: None, lone_halves: VecDeque::new() }
+        let (streams, latest, lone_halves, truncation, partitions) = Default::default();
+        Self { v: VERSION, streams, latest, lone_halves, truncation, partitions }
     }
 }
 
@@ -91,6 +112,18 @@ impl Deliveries {
 
     pub(crate) fn position(&self) -> (String, String) {
         stored::entry(STORED, self)
+    }
+
+    /// Notes that the table may lack some of the changes so far, so that none counts as repeated.
+    pub(crate) fn note_gap(&mut self) {
+        self.streams.values_mut().for_each(Furthest::note_gap);
+    }
+
+    /// Notes the number of the topic's partitions. If that grows, keys move between them.
+    pub(crate) fn meet(&mut self, partitions: usize) {
+        if std::mem::replace(&mut self.partitions, partitions) != partitions {
+            self.note_gap();
+        }
     }
 
     /// Judges the next event of `stream`. `is_half` means that it is one half of a key change.
@@ -110,15 +143,34 @@ impl Deliveries {
         if arrival.overtaken_by.is_none() {
             self.latest = Some(moment);
         }
-        if event.kind.is_streamed() {
-            arrival.delivery = match self.streams.get_mut(&stream) {
-                Some(furthest) => furthest.observe(event),
-                None => {
-                    self.streams.insert(stream, Furthest::at(event));
-                    Delivery::First
+        let is_behind =
+            |it: &Furthest| !event.source.compare_times(&it.source).is_some_and(Ordering::is_gt);
+        let is_repeated_truncation =
+            self.truncation.is_some_and(|it| it == event.source || event.source.precedes(&it));
+        match event.kind {
+            EventKind::Truncate if is_repeated_truncation => {}
+            EventKind::Insert | EventKind::Update | EventKind::Delete => {
+                arrival.delivery = match self.streams.get_mut(&stream) {
+                    Some(furthest) => furthest.observe(event, stamp),
+                    None => {
+                        self.streams.insert(stream, Furthest::at(event, stamp));
+                        Delivery::First
+                    }
+                };
+            }
+            kind => {
+                // It may undo changes that the table has had, which then must apply if they come again.
+                if arrival.overtaken_by.is_none() {
+                    self.streams
+                        .values_mut()
+                        .filter(|it| is_behind(it))
+                        .for_each(Furthest::note_gap);
                 }
-            };
+                self.truncation =
+                    Some(event.source).filter(|_| kind == EventKind::Truncate).or(self.truncation);
+            }
         }
+        let is_half = is_half && arrival.delivery != Delivery::Repeated;
         if let Some(position) = event.source.position.filter(|_| is_half) {
             arrival.is_second_half = self.pair(position);
         }
@@ -138,10 +190,12 @@ impl Deliveries {
 }
 
 impl Furthest {
-    fn at(event: &EventHeader) -> Self {
+    fn at(event: &EventHeader, stamp: Stamp) -> Self {
         let emitted = event.emitted.time();
         Self {
             source: event.source,
+            stamp,
+            unbroken_since: Some(event.source),
             events: 1,
             first: (event.content, emitted),
             last_emitted: emitted,
@@ -149,37 +203,62 @@ impl Furthest {
         }
     }
 
-    fn observe(&mut self, event: &EventHeader) -> Delivery {
-        if event.source.precedes(&self.source) {
-            self.again = Some((0, Delivery::Repeated));
-            return Delivery::Repeated;
+    fn note_gap(&mut self) {
+        self.unbroken_since = None;
+        self.again.iter_mut().for_each(|(_, delivery)| *delivery = Delivery::Behind);
+    }
+
+    fn observe(&mut self, event: &EventHeader, stamp: Stamp) -> Delivery {
+        let (source, furthest) = (&event.source, &self.source);
+        // An older file, or a partition that is read again, says nothing about the connector.
+        if stamp < self.stamp {
+            return Delivery::Doubtful;
         }
-        match (event.source.compare(&self.source), event.source.compare_times(&self.source)) {
+        if source.precedes(furthest) {
+            // Once an earlier change applies again, all later ones must apply after it.
+            self.unbroken_since.take_if(|since| source.precedes(since));
+            let delivery = self.certainty();
+            self.again = Some((0, delivery));
+            return delivery;
+        }
+        match (source.compare(furthest), source.compare_times(furthest)) {
             (Some(Ordering::Equal), None | Some(Ordering::Less | Ordering::Equal)) => {
                 self.observe_at_same_position(event)
             }
-            (Some(Ordering::Less), None) | (None, Some(Ordering::Less)) => Delivery::Doubtful,
-            _ => {
-                let micros = self.source.micros.max(event.source.micros);
-                *self = Self::at(event);
-                self.source.micros = micros;
+            (Some(Ordering::Less), None) | (None, Some(Ordering::Less)) => {
+                self.note_gap();
+                Delivery::Doubtful
+            }
+            (by_place, _) => {
+                let is_unbroken = by_place == Some(Ordering::Greater);
+                let since = self.unbroken_since.filter(|_| is_unbroken).or(Some(*source));
+                let source = SourceMark { micros: furthest.micros.max(source.micros), ..*source };
+                *self = Self { source, unbroken_since: since, ..Self::at(event, stamp) };
                 Delivery::First
             }
         }
     }
 
+    fn certainty(&self) -> Delivery {
+        if self.unbroken_since.is_some() { Delivery::Repeated } else { Delivery::Behind }
+    }
+
     fn observe_at_same_position(&mut self, event: &EventHeader) -> Delivery {
         let emitted = event.emitted.time();
+        let is_same_session = (emitted.zip(self.last_emitted))
+            .is_some_and(|(now, last)| (last..last + RESTART_NANOS_MIN).contains(&now));
         if self.again.is_none() && event.content == self.first.0 {
             // Two events may share a millisecond, but not a nanosecond.
-            let is_same_message = emitted == self.first.1 && emitted.is_some_and(is_precise);
-            let is_same_session = (emitted.zip(self.last_emitted))
-                .is_some_and(|(now, last)| (last..last + RESTART_NANOS_MIN).contains(&now));
-            if is_same_message {
-                self.again = Some((0, Delivery::Repeated));
+            if emitted == self.first.1 && emitted.is_some_and(is_precise) {
+                self.again = Some((0, self.certainty()));
             } else if !is_same_session {
                 self.again = Some((0, Delivery::Doubtful));
             }
+        }
+        // MySQL's connector can start again in the middle of a statement.
+        let rows = event.source.row().zip(self.source.row());
+        if self.again.is_none() && !is_same_session && rows.is_some_and(|(row, last)| row <= last) {
+            return Delivery::Doubtful;
         }
         if let Some((count, delivery)) = self.again.take().filter(|(count, _)| *count < self.events)
         {
@@ -187,6 +266,7 @@ impl Furthest {
             return delivery;
         }
         (self.events, self.last_emitted) = (self.events + 1, emitted);
+        self.source.position = event.source.position;
         Delivery::First
     }
 }
@@ -197,7 +277,7 @@ fn is_precise(time: Nanos) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::Delivery::{Doubtful, First, Repeated};
+    use super::Delivery::{Behind, Doubtful, First, Repeated};
     use super::*;
     use crate::cdc::order::Emitted;
 
@@ -225,6 +305,12 @@ mod tests {
     #[test]
     fn a_transaction_that_overlaps_an_earlier_one_is_new() {
         assert_eq!(deliveries(&[(5, 20, 7, 1, 1), (21, 10, 6, 2, 2)]), [First, First]);
+    }
+
+    #[test]
+    fn a_rewind_past_the_first_event_proves_nothing() {
+        let events = [(3, 4, 2, 1, 1), (5, 6, 3, 2, 2), (1, 2, 1, 0, 3), (3, 4, 2, 1, 4)];
+        assert_eq!(deliveries(&events), [First, First, Behind, Behind]);
     }
 
     #[test]

@@ -67,8 +67,12 @@ impl Moment {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EventContext {
     pub(crate) moment: Moment,
-    /// Whether the table has already had this change, or a snapshot that includes it.
-    pub(crate) is_redelivered: bool,
+    /// Whether this is an update that the source has made before a change that the table has. If the
+    /// table lacks its row, that was deleted since.
+    pub(crate) is_outdated: bool,
+    /// Whether the row replaces the stored one whatever their ordering values, as a later snapshot's
+    /// does.
+    pub(crate) replaces: bool,
     /// This is set on the first of the two events that change a row's key.
     pub(crate) other_half: Option<OtherHalf>,
 }

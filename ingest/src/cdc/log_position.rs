@@ -64,12 +64,25 @@ pub(crate) struct SourceMark {
 impl SourceMark {
     /// Compares the places of two changes in the stream, if they are from the same log.
     pub(crate) fn compare(&self, other: &Self) -> Option<Ordering> {
-        let by_position = self.position?.compare(&other.position?)?;
+        // The statements of a compressed transaction in MySQL share a position, and each counts its
+        // rows from 0.
+        let without_row = |position| match position {
+            LogPosition::Binlog { server, file, pos, .. } => {
+                LogPosition::Binlog { server, file, pos, row: 0 }
+            }
+            position => position,
+        };
+        let by_position = without_row(self.position?).compare(&without_row(other.position?))?;
         let by_commit = match self.is_snapshot || other.is_snapshot {
             true => Ordering::Equal,
             false => self.previous_commit.cmp(&other.previous_commit),
         };
         (self.origin == other.origin).then_some(by_commit.then(by_position))
+    }
+
+    /// Returns the row's number within its statement, which only MySQL tells.
+    pub(crate) fn row(&self) -> Option<u64> {
+        if let LogPosition::Binlog { row, .. } = self.position? { Some(row) } else { None }
     }
 
     pub(crate) fn compare_times(&self, other: &Self) -> Option<Ordering> {

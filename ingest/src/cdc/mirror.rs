@@ -107,7 +107,11 @@ impl MirrorState {
         let had_commits = table.positions().is_some();
         let stream = StreamState {
             order: EventOrder::of_table(stored, had_commits, now)?,
-            deliveries: Deliveries::of_table(stored)?,
+            // An overwrite keeps none of the rows that earlier events have made.
+            deliveries: match table.overwrites() {
+                true => Deliveries::default(),
+                false => Deliveries::of_table(stored)?,
+            },
         };
         let state = Self {
             encodings,
@@ -127,6 +131,13 @@ impl MirrorState {
     /// Makes the parsers use this state from now on.
     pub(crate) fn publish(&self, source_table: &SourceTable) {
         *self.source_table.lock() = Arc::new(source_table.clone());
+    }
+
+    /// Notes that the input may skip some events, and returns the position to commit.
+    pub(crate) fn note_gap(&self) -> (String, String) {
+        let deliveries = &mut self.stream.lock().deliveries;
+        deliveries.note_gap();
+        deliveries.position()
     }
 
     /// Starts a new epoch, whose events win over all earlier ones, and returns the position to

@@ -58,6 +58,10 @@ impl Snapshots {
         self.latest.is_some_and(|it| !it.is_later && it.progress == Progress::Running)
     }
 
+    pub(crate) fn is_later_interrupted(&self) -> bool {
+        self.latest.is_some_and(|it| it.is_later && matches!(it.progress, Progress::Interrupted(_)))
+    }
+
     pub(crate) fn membership(&self, row: &Moment, is_first: bool) -> Membership {
         let Some(Snapshot { start, progress, .. }) = &self.latest else { return Membership::New };
         let is_same = row.source.position == start.source.position;
@@ -84,9 +88,17 @@ impl Snapshots {
     }
 
     /// Notes another row of the current snapshot, and returns whether that changes the state.
-    pub(crate) fn go_on(&mut self) -> bool {
-        let snapshot = self.latest.as_mut().filter(|it| it.progress == Progress::OneRow);
-        snapshot.map(|it| it.progress = Progress::Running).is_some()
+    pub(crate) fn go_on(&mut self, row: Moment) -> bool {
+        let Some(snapshot) = &mut self.latest else { return false };
+        let before = *snapshot;
+        if snapshot.progress == Progress::OneRow {
+            snapshot.progress = Progress::Running;
+        }
+        // The row is from a partition that was delayed.
+        if row.stamp < snapshot.start.stamp {
+            snapshot.start = row;
+        }
+        *snapshot != before
     }
 
     /// Notes the current snapshot's last row.

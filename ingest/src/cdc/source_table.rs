@@ -24,6 +24,9 @@ pub(crate) struct SourceTable {
     v: u32,
     /// The current schema, as the events have it.
     pub(crate) schema: Option<Since<String>>,
+    /// A new schema that has stopped a run. The next run follows it before any event, so that earlier
+    /// events which it reads again are bound as the user has altered the table.
+    pub(crate) pending: Option<Since<String>>,
     /// The columns that the source has or had, under their names in the table.
     pub(crate) columns: BTreeMap<String, ColumnHistory>,
     /// The columns that are gone from both the source and the table.
@@ -72,8 +75,8 @@ pub(crate) enum Backfill {
 
 impl Default for SourceTable {
     fn default() -> Self {
-        let (schema, columns, removed, key, emptied, snapshots) = Default::default();
-        Self { v: VERSION, schema, columns, removed, key, emptied, snapshots }
+        let (schema, pending, columns, removed, key, emptied, snapshots) = Default::default();
+        Self { v: VERSION, schema, pending, columns, removed, key, emptied, snapshots }
     }
 }
 
@@ -96,7 +99,9 @@ impl SourceTable {
     /// Returns whether this very event has already emptied the table.
     pub(crate) fn was_emptied_by(&self, event: &Moment) -> bool {
         self.emptied.is_some_and(|emptied| {
-            emptied.source == event.source && emptied.stamp.compare_times(event.stamp).is_eq()
+            let is_unique = event.source.position.is_some() && event.source.micros.is_some();
+            emptied.source == event.source
+                && (is_unique || emptied.stamp.compare_times(event.stamp).is_eq())
         })
     }
 
@@ -106,7 +111,7 @@ impl SourceTable {
             let (source, start) = (&event.source, &emptied.source);
             let is_of_that_snapshot =
                 source.is_snapshot && start.is_snapshot && source.position == start.position;
-            event.was_emitted_before(&emptied) && !is_of_that_snapshot
+            event.happened_before(&emptied) && !is_of_that_snapshot
         })
     }
 

@@ -14,6 +14,7 @@ use crate::cancellation::is_cancellation;
 use crate::cdc::mirror::{MirrorState, POSITION, Units};
 use crate::cdc::source_table::SourceTable;
 use crate::cdc::step::TableStep;
+use crate::config::debezium::OnRepeat;
 use crate::config::format::FormatKind;
 use crate::error::bail_usage;
 use crate::format::debezium::avro_schema::table_schema;
@@ -258,6 +259,7 @@ impl<'a> Job<'a> {
         let mut debezium = self.settings.debezium.clone();
         // An overwrite leaves no row that its events could undo.
         debezium.events_win |= table.overwrites();
+        debezium.on_repeat = debezium.on_repeat.or(table.overwrites().then_some(OnRepeat::Keep));
         let (mirror, updates) = MirrorState::load(
             table,
             stored,

@@ -59,7 +59,9 @@ impl RejectedKeys {
         };
         let key =
             key_of_rejected(record, message_key, &rules.key).filter(|_| !rules.key.is_empty());
-        key.into_iter().for_each(|key| self.reject(key, stamp));
+        // The insert that follows a rejected half of a key change would find no row.
+        let new_key = chunk.events().find_map(|(_, facts, _)| Some(facts.copy?.to));
+        key.into_iter().chain(new_key).for_each(|key| self.reject(key, stamp));
     }
 
     fn reject(&mut self, key: u64, stamp: Stamp) {
@@ -93,11 +95,9 @@ impl RejectedKeys {
         for (record, facts, stamp) in chunk.events() {
             let of = |key| changed.get(&key).copied().unwrap_or_else(|| self.stamp_of(key));
             let rejected = of(facts.key).max(facts.copy.and_then(|copy| of(copy.from)));
-            if facts.is_partial && rejected.max(any_key).is_some_and(|it| it < stamp) {
+            let takes_values = facts.is_partial || facts.copy.is_some();
+            if takes_values && rejected.max(any_key).is_some_and(|it| it < stamp) {
                 return Some(chunk.first_row_of(record));
-            }
-            if let Some(copy) = facts.copy {
-                changed.insert(copy.to, of(copy.from));
             }
             if rejected.is_some_and(|it| it <= stamp) {
                 changed.insert(facts.key, None);
@@ -112,11 +112,7 @@ impl RejectedKeys {
         if self.is_empty() {
             return;
         }
-        for (_, EventFacts { key, copy, .. }, stamp) in chunk.events() {
-            if let Some((to, rejected)) = copy.and_then(|it| Some((it.to, self.stamp_of(it.from)?)))
-            {
-                self.reject(to, rejected);
-            }
+        for (_, EventFacts { key, .. }, stamp) in chunk.events() {
             if self.stamp_of(key).is_some_and(|rejected| rejected <= stamp) {
                 self.has_changed |= self.keys.remove(&key).is_some();
             }

@@ -131,7 +131,7 @@ async fn end_snapshot(start: Stamp, builder: &SinkBuilder, rules: &Rules) -> Res
 }
 
 /// Returns whether any row is null in `column`, as all are if the table lacks it.
-async fn has_nulls(builder: &SinkBuilder, column: &str) -> Result<bool> {
+pub(crate) async fn has_nulls(builder: &SinkBuilder, column: &str) -> Result<bool> {
     let table = builder.table().open().await?;
     let schema = table.schema();
     let is_stored = schema.fields().find(column).is_some();

@@ -37,9 +37,8 @@ pub(crate) async fn write(chunk: &Chunk, sink: &mut Sink) -> Result<()> {
         Unchanged::None => PartialUpdate::none(),
         Unchanged::PerRow(rows) => {
             let columns = rows.iter().map(|row| row.into_iter().flat_map(|names| names.split(',')));
-            let redelivered =
-                (0..chunk.batch.num_rows()).map(|row| Some(chunk.is_redelivered(row)));
-            PartialUpdate::per_row(columns).skip_unfilled(BooleanArray::from_iter(redelivered))
+            let outdated = (0..chunk.batch.num_rows()).map(|row| Some(chunk.is_outdated(row)));
+            PartialUpdate::per_row(columns).skip_unfilled(BooleanArray::from_iter(outdated))
         }
     };
     sink.write_partial(&chunk.batch, &partial).await

@@ -144,8 +144,8 @@ impl Chunk {
         Some(keys.each_ref().map(|keys| keys.slice(first, count)))
     }
 
-    pub(crate) fn is_redelivered(&self, row: usize) -> bool {
-        self.provenance.event(self.record_of(row)).is_some_and(|event| event.is_redelivered)
+    pub(crate) fn is_outdated(&self, row: usize) -> bool {
+        self.provenance.event(self.record_of(row)).is_some_and(|event| event.is_outdated)
     }
 
     /// Returns the index of the first row of a change event's record.

@@ -121,13 +121,21 @@ fn alias<'a>(
 ) -> Option<Option<&'a str>> {
     let name = column_name(given);
     let is_it = |other: &str| other.eq_ignore_ascii_case(&name);
+    let is_sent = |other: &str| sent.iter().any(|it| it.eq_ignore_ascii_case(other));
+    // A former name may belong to a later column too. Only the events before the rename lack the new
+    // name then.
+    let stands_for = |own: &str, former: &String| {
+        is_sent(former) && (!is_sent(own) || !source.columns.contains_key(former))
+    };
     let renamed = source.columns.iter().find(|(own, column)| {
-        column.former_names.iter().any(|it| is_it(it))
-            && !sent.iter().any(|it| it.eq_ignore_ascii_case(own))
+        column.former_names.iter().any(|former| is_it(former) && stands_for(own, former))
+    });
+    let is_superseded = source.columns.iter().any(|(own, column)| {
+        is_it(own) && column.former_names.iter().any(|former| stands_for(own, former))
     });
     match renamed {
         Some((own, _)) => Some(Some(own.as_str()).filter(|own| !cleared.contains(own))),
-        None if cleared.iter().any(|it| is_it(it)) => Some(None),
+        None if is_superseded || cleared.iter().any(|it| is_it(it)) => Some(None),
         None => source.removed.iter().any(|it| is_it(it)).then_some(None),
     }
 }

@@ -24,11 +24,23 @@ pub(super) fn other_half(
     let insert = (header.kind == EventKind::Delete)
         .then(|| next_event(stamped, record, following))
         .flatten()
-        .filter(|(next, _)| next.kind == EventKind::Insert && next.source == header.source);
+        .filter(|(next, _)| are_halves(header, next));
     match insert {
         Some((_, raw)) => Some(OtherHalf::Insert(raw.to_vec())),
         None => stamped.records.other_key(record).map(|key| OtherHalf::Key(key.to_vec())),
     }
+}
+
+/// Returns the insert of a key change, if `delete` and `next` are its two halves.
+pub(crate) fn insert_after(delete: &[u8], next: &[u8]) -> Option<OtherHalf> {
+    let [first, second] = [delete, next].map(|record| Skimmer::default().header(record));
+    are_halves(&first, &second).then(|| OtherHalf::Insert(next.to_vec()))
+}
+
+fn are_halves(first: &EventHeader, second: &EventHeader) -> bool {
+    (first.kind, second.kind) == (EventKind::Delete, EventKind::Insert)
+        && first.source == second.source
+        && may_be_half(first)
 }
 
 /// Returns whether the last of the events may be a delete whose insert is yet to be read.

@@ -31,12 +31,15 @@ pub(super) fn applies(
                 "."
             ));
         }
+        // One that comes again is known by its position.
+        EventKind::Truncate => return Ok(true),
         _ => {}
     }
     match (delivery(header, arrival, is_spread, source), rules.debezium.on_repeat) {
-        (Delivery::First, _) | (Delivery::Doubtful, Some(OnRepeat::Keep)) => Ok(true),
-        (Delivery::Repeated, _) | (Delivery::Doubtful, Some(OnRepeat::Skip)) => Ok(false),
-        (Delivery::Doubtful, None) => Err(message!(
+        (Delivery::First, _) => Ok(true),
+        (Delivery::Repeated, _) | (_, Some(OnRepeat::Skip)) => Ok(false),
+        (_, Some(OnRepeat::Keep)) => Ok(true),
+        (_, None) => Err(message!(
             "the table may already have this event, and has no key to tell. If the connector has \
              restarted, or these events have been loaded before, pass ",
             setting::ON_REPEAT,
@@ -47,6 +50,21 @@ pub(super) fn applies(
             " replace."
         )),
     }
+}
+
+/// Fails if a later snapshot has been interrupted, and so has doubled the rows that it did send.
+pub(super) fn check_interruption(source: &SourceTable, rules: &Rules) -> Result<(), Message> {
+    if !source.snapshots.is_later_interrupted() || rules.debezium.on_repeat.is_some() {
+        return Ok(());
+    }
+    Err(message!(
+        "the source has not finished its snapshot, so the table has that snapshot's rows twice. Take \
+         a new snapshot, and pass ",
+        setting::ON_REPEAT,
+        " skip and ",
+        setting::ON_SNAPSHOT,
+        " replace."
+    ))
 }
 
 pub(crate) fn needs_key() -> Message {

@@ -17,7 +17,7 @@ use crate::cdc::delivery::{Arrival, Delivery};
 use crate::cdc::header::{EventContext, EventHeader, EventKind};
 use crate::cdc::mirror::POSITION;
 use crate::cdc::snapshots::Membership;
-use crate::cdc::source_table::SourceTable;
+use crate::cdc::source_table::{Since, SourceTable};
 use crate::cdc::step::TableStep;
 use crate::config::debezium::OnSnapshot;
 use crate::error::Halt;
@@ -34,7 +34,7 @@ use crate::record::dead_letter::RecordFormat;
 use crate::record::records::Records;
 use crate::record::rows::Rows;
 use crate::setting;
-use crate::target::Target;
+use crate::target::{Rules, Target};
 use crate::workers::Jobs;
 
 pub(crate) struct Sequencer<'a> {
@@ -120,11 +120,15 @@ impl<'a> Sequencer<'a> {
             return Ok(());
         }
         let (rules, stamped) = (&self.target.rules, walk.slice.stamped.clone());
+        let is_keyless = rules.key.is_empty();
+        self.follow_pending_schema(walk)?;
         if header.kind.is_streamed() && self.source.snapshots.resume_streaming(&arrival.moment) {
+            if is_keyless {
+                keyless::check_interruption(&self.source, rules).map_err(|it| walk.halt(it))?;
+            }
             self.note_change(walk)?;
             self.end_snapshot(walk)?;
         }
-        let is_keyless = rules.key.is_empty();
         if is_keyless {
             // A source that has gained a key has another remedy than one that has none.
             self.check_key(walk)?;
@@ -133,7 +137,8 @@ impl<'a> Sequencer<'a> {
             || keyless::applies(&header, &arrival, stamped.is_spread, &self.source, rules);
         let is_skipped = match is_keyless.then(applies) {
             Some(Err(problem)) if walk.envelope().is_some() => return Err(walk.halt(problem)),
-            applies => applies == Some(Ok(false)),
+            Some(applies) => applies == Ok(false),
+            None => is_needless(&arrival, rules),
         };
         if is_skipped || header.kind == EventKind::Truncate && walk.envelope().is_some() {
             if !is_skipped {
@@ -143,20 +148,25 @@ impl<'a> Sequencer<'a> {
             return Ok(());
         }
         let snapshot = self.source.snapshots.latest();
-        context.is_redelivered = arrival.delivery != Delivery::First
+        let is_outdated = matches!(arrival.delivery, Delivery::Repeated | Delivery::Behind)
             || arrival.is_reread
             || snapshot.is_some_and(|it| header.source.precedes(&it.start.source));
+        context.is_outdated = is_outdated && header.kind == EventKind::Update;
         if header.schema.is_some() && header.schema != self.current_schema {
             self.follow_schema(walk)?;
         }
         if !is_keyless {
             self.check_key(walk)?;
         }
-        if !context.is_redelivered {
+        if !is_outdated {
             context.other_half = key_change::other_half(&stamped, walk.record(), following);
         }
         if let EventKind::Snapshot { is_first, is_last } = header.kind {
             self.follow_snapshot(walk, is_first, is_last)?;
+            context.replaces = rules.mirror.is_ordered_by_field
+                && self.source.snapshots.latest().is_some_and(|it| it.is_later)
+                && arrival.overtaken_by.is_none()
+                && !arrival.is_reread;
         }
         walk.slice.contexts.push(Some(context));
         self.end_snapshot(walk)
@@ -192,30 +202,54 @@ impl<'a> Sequencer<'a> {
             self.parsed = columns.map(|columns| (hash, columns.into()));
         }
         let Some((_, columns)) = self.parsed.clone() else { return Ok(()) };
-        let current = self.source.schema.as_ref();
-        let is_earlier = current.is_some_and(|current| {
-            arrival.overtaken_by.is_some()
-                || arrival.delivery == Delivery::Repeated
-                || arrival.moment.happened_before(&current.since)
-        });
-        let schema = match is_earlier {
-            true => None,
-            false if walk.envelope().is_none() => return Ok(()),
-            false => schema(),
+        let is_earlier =
+            self.source.schema.as_ref().is_some_and(|it| arrival.is_earlier_than(it.since));
+        if is_earlier {
+            return self.migrate(walk, &columns, &arrival, None);
+        }
+        let Some(schema) = schema() else { return Ok(()) };
+        self.migrate(walk, &columns, &arrival, Some(&schema))?;
+        self.current_schema = Some(hash);
+        Ok(())
+    }
+
+    fn follow_pending_schema(&mut self, walk: &mut Walk) -> Result<()> {
+        let Some(Since { value: schema, since: moment }) = self.source.pending.clone() else {
+            return Ok(());
         };
+        let columns = types::columns(&schema).unwrap_or_default();
+        self.migrate(walk, &columns, &Arrival { moment, ..Arrival::default() }, Some(&schema))
+    }
+
+    /// Takes the steps for an event with these `columns`. `schema` is given unless the event is from
+    /// before the current one.
+    fn migrate(
+        &mut self,
+        walk: &mut Walk,
+        columns: &[Typed],
+        arrival: &Arrival,
+        schema: Option<&str>,
+    ) -> Result<()> {
         loop {
             let migration = Migration {
                 rules: &self.target.rules,
                 style: self.decoder.style(),
                 table: self.target.fields(),
-                columns: &columns,
-                arrival: &arrival,
-                is_empty: self.is_empty_at(&arrival),
+                columns,
+                arrival,
+                is_empty: self.is_empty_at(arrival),
             };
-            let stage = match &schema {
+            let stage = match schema {
                 Some(schema) => migration.next_stage(schema, &self.source),
                 None => Ok(migration.look_back(&self.source)),
             };
+            let may_stop =
+                stage.as_ref().map_or(true, |stage| stage.as_ref().is_some_and(Stage::may_stop));
+            if let Some(schema) = schema.filter(|_| may_stop && self.source.pending.is_none()) {
+                self.source.pending =
+                    Some(Since { value: schema.to_owned(), since: arrival.moment });
+                self.take_step(walk, None, None)?;
+            }
             let Some(Stage { steps, fields, source, is_last }) =
                 stage.map_err(|problem| walk.halt(problem))?
             else {
@@ -232,9 +266,6 @@ impl<'a> Sequencer<'a> {
             if is_last {
                 break;
             }
-        }
-        if !is_earlier {
-            self.current_schema = Some(hash);
         }
         Ok(())
     }
@@ -266,7 +297,7 @@ impl<'a> Sequencer<'a> {
         let (arrival, rules) = (walk.arrival(), &self.target.rules);
         let has_changed = match self.source.snapshots.membership(&arrival.moment, is_first) {
             Membership::Past => return Ok(()),
-            Membership::Current => self.source.snapshots.go_on(),
+            Membership::Current => self.source.snapshots.go_on(arrival.moment),
             Membership::New => {
                 // A table that has no record of its events may hold this very snapshot's start.
                 let is_continued = arrival.is_first && !is_first && !is_last;
@@ -358,4 +389,14 @@ impl<'a> Sequencer<'a> {
         self.target.rules.mirror.publish(&self.source);
         Ok(())
     }
+}
+
+/// Returns whether a keyed table skips an event because it has had it. Applying it again would do no
+/// harm if events were whole, but a repeated delete can remove a large value that no event has. MySQL's
+/// events are whole.
+fn is_needless(arrival: &Arrival, rules: &Rules) -> bool {
+    arrival.delivery == Delivery::Repeated
+        && !arrival.is_reread
+        && !rules.debezium.events_win
+        && arrival.moment.source.row().is_none()
 }

@@ -3,7 +3,7 @@
 use weir_storage::message;
 use weir_writer::{Message, column_name};
 
-use crate::cdc::delivery::{Arrival, Delivery};
+use crate::cdc::delivery::Arrival;
 use crate::cdc::header::EventKind;
 use crate::cdc::mirror::POSITION;
 use crate::cdc::source_table::{Since, SourceTable};
@@ -54,12 +54,7 @@ impl KeyCheck {
         let Some(names) = self.fields.names().filter(|_| !self.is_settled) else {
             return Ok(false);
         };
-        let is_earlier = |key: &Since<_>| {
-            arrival.overtaken_by.is_some()
-                || arrival.delivery == Delivery::Repeated
-                || arrival.moment.happened_before(&key.since)
-        };
-        if source.key.as_ref().is_some_and(is_earlier) {
+        if source.key.as_ref().is_some_and(|key| arrival.is_earlier_than(key.since)) {
             return Ok(false);
         }
         let fields: Vec<_> = names.iter().map(|name| column_name(name).into_owned()).collect();

@@ -65,7 +65,9 @@ impl Stamper {
         let mut stream = self.stream.lock();
         if is_new_log {
             stream.order.begin_epoch();
+            stream.deliveries.note_gap();
         }
+        stream.deliveries.meet(partitions.len());
         stream.order.meet(&messages.location(0).input, partitions.iter().copied());
         Stamped { is_spread: partitions.len() > 1, ..self.stamp(messages, headers, &mut stream) }
     }

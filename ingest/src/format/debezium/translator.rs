@@ -86,7 +86,15 @@ impl<'a> Translator<'a> {
             None => None,
         };
         let old = self.left_behind(event.op, before.as_ref(), new.as_ref(), &event)?;
-        let delete = old.map(|old| self.delete_of(old, &event)).transpose()?;
+        let mut delete = old.map(|old| self.delete_of(old, &event)).transpose()?;
+        if let Some(new) = new.as_ref().filter(|_| context.is_some_and(|it| it.replaces)) {
+            // A delete without an ordering value clears the way for any row.
+            let places_row = |(index, ..): &&(Option<usize>, _, _)| {
+                index.is_some_and(|index| self.binding.columns[index].places_row)
+            };
+            delete =
+                Some(self.delete_of(&new.iter().filter(places_row).cloned().collect(), &event)?);
+        }
         let mut unchanged = Vec::new();
         let mut upsert = new.map(|new| self.upsert_of(new, &mut unchanged)).transpose()?;
         upsert.iter_mut().for_each(|row| self.backfill(row, &mut unchanged, &moment));
@@ -416,7 +424,8 @@ fn unplaced(is_key: bool) -> RecordError {
                  Have the source send whole old rows (PostgreSQL: ALTER TABLE ... REPLICA \
                  IDENTITY FULL), or ",
         other_way,
-        ". If it sends them, and this value is true, pass ",
+        ". Old rows do not reach the events that are already sent, so then load a new snapshot into a \
+         new table. If the source sends them, and this value is true, pass ",
         setting::WHOLE_OLD_ROWS,
         "."
     ))

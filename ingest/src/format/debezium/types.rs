@@ -10,7 +10,7 @@ use crate::format::debezium::encoding::Encoding;
 use crate::record::record_error::RecordError;
 
 /// The type for a `VariableScaleDecimal`, which has its own scale in each row.
-const ANY_SCALE: DataType = DataType::Decimal128(DECIMAL128_MAX_PRECISION, 18);
+pub(crate) const ANY_SCALE: DataType = DataType::Decimal128(DECIMAL128_MAX_PRECISION, 18);
 
 pub(crate) struct Typed {
     pub(crate) field: Field,

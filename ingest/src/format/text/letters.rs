@@ -8,6 +8,7 @@ use crate::cdc::header::EventContext;
 use crate::format::csv::header::{Header, Line};
 use crate::format::csv::rows::check_header;
 use crate::format::debezium::json::DebeziumJson;
+use crate::format::debezium::key_change::insert_after;
 use crate::format::debezium::stamper::context_of_letter;
 use crate::format::decoder::Decoder;
 use crate::format::hive;
@@ -69,6 +70,10 @@ pub(crate) fn submit(
             submit(&current, std::mem::replace(&mut letters, begin(index)))?;
         }
         current = context;
+        if let (Some(Some(event)), Some(last)) = (letters.events.last_mut(), letters.records.last())
+        {
+            event.other_half = insert_after(last, &record);
+        }
         letters.events.push(stamp.map(|stamp| context_of_letter(stamp, &record)));
         letters.records.push(record);
     }

@@ -83,12 +83,14 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Makes the fetcher hold back the change events that concern all partitions. Unless the table
-    /// `is_ordered_by_stamps`, it delivers all others in the order of their emit times too.
+    /// `is_ordered_by_stamps`, it delivers all others in the order of their emit times too. Even with
+    /// stamps it does so at first, because an event may take a large value from one that its key had in
+    /// another partition before the topic grew.
     pub(crate) fn gated(self, is_ordered_by_stamps: bool, bytes: usize) -> Self {
         let mut interleaver = Interleaver::new(bytes);
         interleaver.horizon = (!self.is_finite()).then(|| self.ends.clone());
         (interleaver.gate, interleaver.holds_all) = (Some(Gate::default()), !is_ordered_by_stamps);
-        let merging = if is_ordered_by_stamps { Merging::Never } else { Merging::Always };
+        let merging = if is_ordered_by_stamps { Merging::AtFirst(None) } else { Merging::Always };
         Self { interleaver: Some(interleaver), merging, has_events: true, ..self }
     }
 

@@ -244,6 +244,9 @@ impl Source for KafkaSource {
         if is_new_log {
             positions.extend(rules.mirror.begin_epoch());
         }
+        if self.has_events && (is_moved || is_new_log) {
+            positions.extend([rules.mirror.note_gap()]);
+        }
         if is_rewound_unevenly
             && !rules.key.is_empty()
             && !rules.debezium.events_win

@@ -1,0 +1,258 @@
+//! Decides which columns of a new schema continue those of the previous one, and stops where only
+//! the user can know.
+//!
+//! The user answers such a stop by altering the table. The next run finds the same change, and sees
+//! the answer in the table's columns.
+
+use arrow::datatypes::DataType;
+use weir_storage::message;
+use weir_table::type_name;
+use weir_writer::{Message, column_name};
+
+use super::Migration;
+use crate::cdc::log_position::LogPosition;
+use crate::cdc::source_table::SourceTable;
+use crate::format::debezium::encoding::Encoding;
+use crate::format::debezium::types::{ANY_SCALE, Typed};
+use crate::names::{self, quoted};
+use crate::retype::{self, RetypeRules, keeps_values};
+
+const REFILL: &str = "and take an incremental snapshot once the run goes on";
+
+impl Migration<'_> {
+    /// Notes in `source` which columns have been renamed, or replaced by others of their names.
+    /// `previous` has the columns of the previous schema, if the table knows it.
+    pub(super) fn match_columns(
+        &self,
+        source: &mut SourceTable,
+        previous: &[Typed],
+    ) -> Result<(), Message> {
+        let mut moved = self.moved(source, previous);
+        // A column that has moved is another one, so the old one may live on under a new name.
+        let mut pairs = self.pair(&moved, source, previous);
+        moved
+            .retain(|name| self.is_live(name, source) && !pairs.iter().any(|(old, _)| old == name));
+        for name in &moved {
+            source.columns.entry(name.clone()).or_default().dropped = Some(self.moment());
+        }
+        let mut gone = self.gone(source);
+        gone.sort_by_key(|name| self.index_in(previous, name));
+        let taken = pairs.clone();
+        let is_free = |(_, new): &(String, String)| !taken.iter().any(|(_, it)| it == new);
+        pairs.extend(self.pair(&gone, source, previous).into_iter().filter(is_free));
+        if !pairs.is_empty() {
+            return Err(self.maybe_renamed(&pairs));
+        }
+        if let Some(name) =
+            moved.iter().find(|it| !self.is_live(it, source) && self.stored(it).is_some())
+        {
+            return Err(message!(
+                format!("the source's column {} has moved behind others, so it was ", quoted(name)),
+                "probably dropped and added again. Drop its old values, and if the source's old \
+                 rows have values in it, take an incremental snapshot once the run goes on:",
+                self.command([("drop", name.clone())])
+            ));
+        }
+        for typed in self.columns.iter().filter(|it| !is_control(it)) {
+            let name = self.name_of(typed);
+            if !self.is_new(typed, source) {
+                let old = self.index_in(previous, &name).map(|index| &previous[index]);
+                self.check_column(typed, old, source)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_live(&self, name: &str, source: &SourceTable) -> bool {
+        source.columns.get(name).is_some_and(|column| column.dropped.is_none())
+    }
+
+    fn index_in(&self, columns: &[Typed], name: &str) -> Option<usize> {
+        columns.iter().position(|it| self.name_of(it).eq_ignore_ascii_case(name))
+    }
+
+    /// PostgreSQL adds each column at the end, and never moves one.
+    fn keeps_order(&self, source: &SourceTable) -> bool {
+        let moments = [Some(self.moment()), source.schema.as_ref().map(|it| it.since)];
+        let mut positions = moments.into_iter().filter_map(|moment| moment?.source.position);
+        positions.any(|position| matches!(position, LogPosition::Lsn(_)))
+    }
+
+    /// Returns the columns that both schemas have, but in places that one column cannot have had.
+    fn moved(&self, source: &SourceTable, previous: &[Typed]) -> Vec<String> {
+        if !self.keeps_order(source) {
+            return Vec::new();
+        }
+        let places: Vec<_> =
+            self.columns.iter().map(|it| self.index_in(previous, &self.name_of(it))).collect();
+        // The old columns come first and in their order. Each new name among them must have the place
+        // of one that is not there.
+        let (mut next, mut new_names, mut kept) = (0, 0, 0);
+        for (index, place) in places.iter().enumerate() {
+            match place {
+                None => new_names += 1,
+                Some(place) if *place >= next + new_names => {
+                    (next, new_names, kept) = (place + 1, 0, index + 1)
+                }
+                Some(_) => break,
+            }
+        }
+        let later = self.columns.iter().zip(&places).skip(kept);
+        let mut moved: Vec<_> =
+            later.filter_map(|(it, place)| place.map(|_| self.name_of(it))).collect();
+        moved.retain(|name| self.is_live(name, source) && !self.rules.defines(name));
+        moved
+    }
+
+    /// Returns the columns that the source had until now, and that the event lacks.
+    fn gone(&self, source: &SourceTable) -> Vec<String> {
+        let live = source.columns.keys().filter(|name| self.is_live(name, source));
+        let mut names: Vec<_> = match source.schema {
+            Some(_) => live.cloned().collect(),
+            None => self.table.iter().map(|field| field.name().clone()).collect(),
+        };
+        names.retain(|name| self.typed(name).is_none() && !self.rules.fills_itself(name));
+        names
+    }
+
+    /// Finds a new column that could continue each of the `old` ones. It notes those that the user
+    /// has renamed in the table, and returns the other pairs.
+    fn pair(
+        &self,
+        old: &[String],
+        source: &mut SourceTable,
+        previous: &[Typed],
+    ) -> Vec<(String, String)> {
+        let is_new = |(_, it): &(usize, &Typed)| self.is_new(it, source);
+        let mut new: Vec<_> = self.columns.iter().enumerate().filter(is_new).collect();
+        // Only a renamed column can come before one that stays.
+        let last_kept = self.columns.iter().rposition(|it| !self.is_new(it, source));
+        let last_kept = last_kept.filter(|_| self.keeps_order(source));
+        let mut pairs = Vec::new();
+        for name in old {
+            let declared = self.index_in(previous, name).map(|it| previous[it].field.data_type());
+            let old_type = declared.or(self.stored(name).map(|field| field.data_type()));
+            let is_lost = self.stored(name).is_none();
+            let successor = new.iter().position(|(index, typed)| {
+                let its_name = self.name_of(typed);
+                let is_prepared = self.stored(&its_name).is_some()
+                    && (is_lost || !source.columns.contains_key(&its_name));
+                is_prepared == is_lost
+                    && (old_type.is_some_and(|old| is_alike(old, typed.field.data_type()))
+                        || last_kept.is_some_and(|kept| *index < kept))
+            });
+            match successor.map(|index| self.name_of(new.remove(index).1)) {
+                Some(new_name) if is_lost => {
+                    let mut column = source.columns.remove(name).unwrap_or_default();
+                    column.former_names.push(name.clone());
+                    source.removed.remove(&new_name);
+                    source.columns.insert(new_name, column);
+                }
+                Some(new_name) => pairs.push((name.clone(), new_name)),
+                None => {}
+            }
+        }
+        pairs
+    }
+
+    fn maybe_renamed(&self, pairs: &[(String, String)]) -> Message {
+        let stale = pairs.iter().filter(|(_, new)| self.stored(new).is_some());
+        let stale: Vec<_> = stale.map(|(_, new)| ("drop", new.clone())).collect();
+        let renames = pairs.iter().map(|(old, new)| ("rename", format!("{old}={new}")));
+        let drops = pairs.iter().map(|(old, _)| ("drop", old.clone()));
+        let list = pairs.iter().map(|(old, new)| format!("{} by {}", quoted(old), quoted(new)));
+        let is_named =
+            |(old, _): &(String, _)| self.rules.defines(old) || self.rules.origins.is_stated(old);
+        let settings = match pairs.iter().any(is_named) {
+            true => "change the name in this run's settings too, and ",
+            false => "",
+        };
+        message!(
+            format!("the source has replaced {}. ", Vec::from_iter(list).join(" and ")),
+            "The events cannot tell a new name from a new column. If it was renamed, {settings}run:",
+            self.command(stale.iter().cloned().chain(renames)),
+            "\nIf it was dropped, and the other one is new, run:",
+            self.command(stale.iter().cloned().chain(drops))
+        )
+    }
+
+    /// Checks a column that the source has kept. It stops if the table has lost the column, if the
+    /// source may have changed the old rows' values, or if a column that defines the table cannot
+    /// take its new type.
+    fn check_column(
+        &self,
+        typed: &Typed,
+        old: Option<&Typed>,
+        source: &mut SourceTable,
+    ) -> Result<(), Message> {
+        let (name, new) = (self.name_of(typed), typed.field.data_type());
+        let changes_values = old.is_some_and(|old| may_change_values(old, typed));
+        let Some(stored) = self.stored(&name).map(|field| field.data_type()) else {
+            if changes_values {
+                source.columns.entry(name).or_default().dropped = Some(self.moment());
+                return Ok(());
+            }
+            return Err(message!(
+                format!("the source still has the column {}, which the table has ", quoted(&name)),
+                "lost. If it was renamed there, rename it back. Otherwise add it again, {REFILL}:",
+                self.command([self.addition(typed)])
+            ));
+        };
+        let Some(old) = old.map(|old| old.field.data_type()) else { return Ok(()) };
+        let is_defining = self.rules.defines(&name);
+        let (column, from, to) = (quoted(&name), type_name(old), type_name(new));
+        let (retype, drop) =
+            (self.command([self.type_change(typed)]), self.command([("drop", name.clone())]));
+        // No type of the table's would make its values equal the source's.
+        let needs_refill = old == new || *old == ANY_SCALE && *new == DataType::Utf8;
+        if changes_values && needs_refill && !is_defining {
+            Err(message!(
+                "the source has given {column} a type in which the old rows' values may differ, \
+                 without any event. Drop the column, {REFILL}:",
+                drop
+            ))
+        } else if old == new || stored == new {
+            Ok(())
+        } else if changes_values {
+            Err(message!(
+                "the source has changed {column} from {from} to {to}, and may have changed the old \
+                 rows' values without any event. Run:",
+                retype,
+                "\nIf that finds values that would change, drop the column instead, {REFILL}:",
+                drop
+            ))
+        } else if is_defining
+            && !retype::is_spelt_alike(stored, new)
+            && !self.rules.origins.is_stated(&name)
+        {
+            Err(message!(
+                "the source has changed {column} from {from} to {to}. It is a key, ordering or \
+                 partition column, which is never retyped unaided. Run:",
+                retype
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn may_change_values(old: &Typed, new: &Typed) -> bool {
+    let unit = |typed: &Typed| match &typed.encoding {
+        Encoding::Time(unit) => Some(unit.nanos()),
+        Encoding::Timestamp(timestamp) => timestamp.unit.map(|unit| unit.nanos().max(1000)),
+        _ => None,
+    };
+    let is_coarser = unit(old).zip(unit(new)).is_some_and(|(old, new)| new > old.max(1000));
+    let (old, new) = (old.field.data_type(), new.field.data_type());
+    // The source spells each such number with its own decimal places, which the table lacks.
+    is_coarser || !keeps_values(old, new) || *old == ANY_SCALE && *new == DataType::Utf8
+}
+
+fn is_control(typed: &Typed) -> bool {
+    names::is_reserved(&column_name(typed.field.name()))
+}
+
+/// Returns whether a new column could be one of the type `old` under another name.
+fn is_alike(old: &DataType, new: &DataType) -> bool {
+    old == new || old.is_numeric() && new.is_numeric() && keeps_values(old, new)
+}
