@@ -109,6 +109,28 @@ def test_a_later_snapshot_that_lacks_rows_stops_until_it_is_known_why(any_mirror
     any_mirror.expect(source)
 
 
+def test_changes_that_a_snapshot_already_shows_may_follow_it(mirror):
+    source = source_of(body="string")
+    source.update(0, body=BIG)
+    source.update(1, body=f"{BIG} too")
+    mirror.expect(source)
+    source.update(0, name="changed")
+    source.delete(0)
+    source.update(1, id=11)
+    source.insert(id=1, body=f"{BIG} of another row")
+    source.snapshot()
+    messages = source.take()
+    signal = messages[0].value["payload"]["source"]["lsn"] - 1
+    for message in (it.value["payload"] for it in messages if it.value):
+        if message["op"] == "r":
+            message["source"]["lsn"] = signal
+        else:
+            message["ts_ns"] += 10**9
+    snapshot = [it for it in messages if it.value and it.value["payload"]["op"] == "r"]
+    mirror.send([*snapshot, *(it for it in messages if it not in snapshot)])
+    mirror.expect(source, "--on-snapshot", "replace")
+
+
 def test_an_interrupted_or_incremental_snapshot_removes_no_row(mirror):
     source = source_of()
     source.snapshot(stop_after=3)
@@ -361,9 +383,9 @@ def test_old_rows_get_the_default_of_a_required_column(any_mirror):
     source = source_of()
     source.update(0, name="before")
     source.add("note", "string")
-    source.add("active", "boolean", False, optional=False, default=False)
+    source.add("active", "boolean", True, optional=False, default=True)
     source.add("tier", "string", "it's basic", optional=False, default="it's basic")
-    source.update(1, active=True)
+    source.update(1, active=False)
     any_mirror.expect(source)
     source.rewind(2)
     any_mirror.expect(source)

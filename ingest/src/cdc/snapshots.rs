@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cdc::header::Moment;
+use crate::cdc::log_position::SourceMark;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Snapshots {
@@ -21,6 +22,15 @@ pub(crate) struct Snapshot {
     /// Whether the table may have had rows from before the snapshot.
     pub(crate) is_later: bool,
     progress: Progress,
+}
+
+impl Snapshot {
+    /// Returns whether the snapshot's rows may already show this change from the log. One that a signal
+    /// starts has the signal's position, but reads the table later, so only the times can tell.
+    pub(crate) fn may_include(&self, change: &SourceMark) -> bool {
+        let is_older = change.compare_times(&self.start.source).is_some_and(|it| it.is_lt());
+        change.precedes(&self.start.source) || self.is_later && !change.is_snapshot && is_older
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

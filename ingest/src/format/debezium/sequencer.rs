@@ -150,7 +150,7 @@ impl<'a> Sequencer<'a> {
         let snapshot = self.source.snapshots.latest();
         let is_outdated = matches!(arrival.delivery, Delivery::Repeated | Delivery::Behind)
             || arrival.is_reread
-            || snapshot.is_some_and(|it| header.source.precedes(&it.start.source));
+            || snapshot.is_some_and(|it| it.may_include(&header.source));
         context.is_outdated = is_outdated && header.kind == EventKind::Update;
         if header.schema.is_some() && header.schema != self.current_schema {
             self.follow_schema(walk)?;

@@ -214,6 +214,11 @@ impl TimestampEncoding {
         Ok(if is_fixed { Value::Instant(micros) } else { Value::LocalTimestamp(micros) })
     }
 
+    /// Returns whether `raw` is a timestamp that only a string can hold.
+    pub(crate) fn is_too_fine(self, raw: &str) -> bool {
+        matches!(self.read(raw), Ok(Some(Timestamp::Finite { nanos, .. })) if nanos % 1000 != 0)
+    }
+
     fn read(self, raw: &str) -> Result<Option<Timestamp>, RecordError> {
         if raw == "null" {
             return Ok(None);

@@ -13,7 +13,7 @@ use crate::cdc::header::{EventContext, Moment, OtherHalf};
 use crate::cdc::mirror::MirrorState;
 use crate::cdc::source_table::{Backfill, SourceTable};
 use crate::format::debezium::binding::{Binding, Column};
-use crate::format::debezium::encoding;
+use crate::format::debezium::encoding::{self, Encoding};
 use crate::format::debezium::envelope::{Envelope, Op};
 use crate::format::debezium::key::MessageKey;
 use crate::format::debezium::keyless::needs_key;
@@ -236,6 +236,21 @@ impl<'a> Translator<'a> {
         .halting())
     }
 
+    /// Returns the stop for a timestamp with digits beyond the microsecond, if `raw` is one.
+    #[cold]
+    fn too_fine(&self, index: usize, raw: &str) -> Option<RecordError> {
+        let Encoding::Timestamp(encoding) = self.binding.columns[index].encoding else {
+            return None;
+        };
+        let change = ("type", format!("{}=string", self.table[index].name()));
+        let problem = message!(
+            "{raw} is finer than a microsecond, which Hudi's timestamps cannot hold. A string \
+             keeps every digit:",
+            setting::alter_command(&self.rules.location, &[change])
+        );
+        encoding.is_too_fine(raw).then(|| RecordError::new(problem).halting())
+    }
+
     /// Returns the old row if it must be deleted, because the event deletes it or changes its key
     /// or partition.
     fn left_behind<'r, 'e>(
@@ -329,14 +344,16 @@ impl<'a> Translator<'a> {
         let mut members = Members::with_capacity(new.len() + 1);
         for (index, name, raw) in new {
             let value = match index.map(|index| (index, &self.binding.columns[index])) {
-                Some((index, column)) if !encoding::is_placeholder(raw) => {
-                    column.encoding.decode(raw).and_then(|value| match &value {
+                Some((index, column)) if !encoding::is_placeholder(raw) => column
+                    .encoding
+                    .decode(raw)
+                    .map_err(|fault| self.too_fine(index, raw).unwrap_or(fault))
+                    .and_then(|value| match &value {
                         Value::Decimal(decimal) => {
                             self.check_decimal(index, decimal).map(|()| value)
                         }
                         _ => Ok(value),
-                    })
-                }
+                    }),
                 Some((_, column)) if column.is_partition => Err(unplaced(false)),
                 // This leaves a null in the column, so the row is rejected later.
                 Some((_, column)) if column.is_key || column.is_ordering => continue,

@@ -74,8 +74,7 @@ impl Migration<'_> {
     pub(super) fn old_rows(&self, typed: &Typed) -> OldRows {
         let raw = typed.default.as_deref().filter(|raw| *raw != "null");
         let value = raw.and_then(|raw| self.decoded(typed, raw));
-        // Debezium cannot evaluate a function, and sends the type's zero in its place.
-        let may_be_function = raw.is_some_and(|raw| raw != "false" && encoding::is_zero(raw));
+        let may_be_function = raw.is_some_and(may_be_function);
         match (value, raw) {
             (_, None) if !typed.is_required => OldRows::Null,
             (Some(value), _) if typed.is_required && !may_be_function => OldRows::Default(value),
@@ -120,6 +119,21 @@ impl Migration<'_> {
             ),
         }
     }
+}
+
+/// Debezium cannot evaluate a function. It sends the type's zero in its place, or the name of a function
+/// that has no parentheses.
+fn may_be_function(default: &str) -> bool {
+    const NAMES: [&str; 7] = [
+        "CURRENT_CATALOG",
+        "CURRENT_ROLE",
+        "CURRENT_SCHEMA",
+        "CURRENT_USER",
+        "SESSION_USER",
+        "SYSTEM_USER",
+        "USER",
+    ];
+    encoding::is_zero(default) || NAMES.contains(&default.trim_matches('"'))
 }
 
 pub(super) fn added_again(name: &str) -> String {
