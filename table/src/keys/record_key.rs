@@ -284,19 +284,19 @@ mod tests {
 
         let names = ["a", "b", "c"].map(str::to_owned);
         let pieces = ["", "x", ",", ":", ",b", ",c", "b:", "c:", ",a:", ",b:", ",c:", "__null__"];
-        let mut accepted = 0;
         for n in 0..pieces.len().pow(4) {
             let [a, b, c, d] = [0, 1, 2, 3].map(|at| pieces[n / pieces.len().pow(at) % 12]);
             let values = [a.to_owned(), format!("{b}{c}"), d.to_owned()];
             let Ok(key) = key_without_buckets(&values.each_ref().map(|it| text(it))) else {
+                let is_awkward =
+                    |it: &String| it.contains(",b:") || it.contains(",c:") || it == "__null__";
+                assert!(values.concat().is_empty() || values.iter().any(is_awkward), "{values:?}");
                 continue;
             };
-            accepted += 1;
             for (at, value) in values.iter().enumerate() {
                 assert_eq!(key_part(&key, &names, at, true), Some(&value[..]), "{key}");
             }
         }
-        assert!(accepted > 10_000, "{accepted}");
     }
 
     #[test]
