@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness import table_files
+from harness.events import events
 from harness.rows import DELETE_FLAG, canonical, from_arrow
 from harness.spark import QUERY_TYPE
+from harness.spark_tables import MOR, bucket_index
 from harness.weir import options
 
 STORED = Path(__file__).parent / "stored"
@@ -170,6 +172,31 @@ def test_a_change_without_new_files_shows_to_all_readers(weir, readers, table):
     readers.expect(table, [{"id": 1, "n": 0.5}])
 
 
+def test_a_table_that_spark_wrote_is_altered(weir, spark, readers, table):
+    spark.write(table, events(("a", 1, "x", "1"), ("b", 1, "x", "2")), MOR | bucket_index(2))
+    spark.write(table, events(("a", 2, "x", "3")), MOR | bucket_index(2))
+    weir.run("adopt", table, "--buckets", "2")
+
+    weir.run("alter", table, "--rename", "id=no", "--type", "v=int", "--buckets", "3")
+
+    def row(key, ts, value):
+        return {"no": key, "ts": ts, "p": "x", "v": value}
+
+    spark.upsert(table, rows(weir.schema(table), row("b", 2, 4)))
+    readers.expect(table, [row("a", 2, 3), row("b", 2, 4)])
+
+
+def test_an_alteration_that_leaves_no_file_gives_an_empty_table(weir, readers, table):
+    weir.run("write", table, weir.lines([{"id": 1, "n": 1}]), "--key", "id", "--type", "mor")
+    weir.run("write", table, weir.lines([{"id": 1, DELETE_FLAG: True}]))
+
+    weir.run("alter", table, "--rename", "n=m")
+
+    readers.expect(table, [])
+    weir.run("write", table, weir.lines([{"id": 1, "m": 2}]))
+    readers.expect(table, [{"id": 1, "m": 2}])
+
+
 def test_a_rewrite_upgrades_the_files_of_format_1(weir, readers, tmp_path):
     shutil.unpack_archive(STORED / "row-groups-of-format-1.tar.xz", tmp_path / "released")
     [table] = [it.parent for it in (tmp_path / "released").rglob(".hoodie")]
@@ -206,7 +233,8 @@ def test_dry_runs_and_refusals_change_nothing(weir, table):
     state = table_files.visible_state(table)
 
     dry_run = weir.run("alter", table, "--rename", "version=seen", "--dry-run").stdout
-    assert "`version` is renamed to `seen`" in dry_run and "with 2 rows" in dry_run
+    assert "`version` is renamed to `seen`" in dry_run
+    assert "with 2 rows" in dry_run
     assert "Nothing to alter" in weir.run("alter", table, "--key", "id").stderr
     for flags, status, named in [
         ("--type version=int", 1, "key `2`, column `version` holds `1099511627776`"),

@@ -7,10 +7,11 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringAr
 use arrow::compute::{cast, filter, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
-use weir_storage::{Error, Result};
+use weir_storage::{Error, ErrorKind, Result};
 
 use super::columns::Column;
 use super::mapping::{RowMapping, at_key};
+use crate::keys::parse::key_bytes;
 use crate::retype::{convert_or_null, parse_or_null};
 use crate::{
     GROUP, KEY, KeyBuilder, Kind, PAYLOAD, Partitioner, Partitions, key_part, partition_value,
@@ -105,7 +106,24 @@ impl Placement {
         if rows.num_rows() < mapped.num_rows() {
             let deletes = Kind::filter(mapped, |kind| kind.is(Kind::DELETE))?;
             let (deletes, columns) = self.restore(&deletes, partition).map_err(Error::internal)?;
-            placed.push(self.build(&self.of_deletes, &deletes, &columns, partition, targets)?);
+            let mut place = |start: usize, rows: usize| {
+                let columns: Vec<_> = columns.iter().map(|it| it.slice(start, rows)).collect();
+                self.build(
+                    &self.of_deletes,
+                    &deletes.slice(start, rows),
+                    &columns,
+                    partition,
+                    targets,
+                )
+            };
+            match place(0, deletes.num_rows()) {
+                Ok(all) => placed.push(all),
+                // No row can come for a key that the altered table refuses, so its delete goes.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                    placed.extend((0..deletes.num_rows()).filter_map(|row| place(row, 1).ok()));
+                }
+                Err(error) => return Err(error),
+            }
         }
         Ok(placed)
     }
@@ -168,6 +186,7 @@ impl Placement {
             let stored = match source.data_type() {
                 // A timestamp is spelt as its stored number.
                 time @ DataType::Timestamp(..) => cast(&cast(&texts, &DataType::Int64)?, time)?,
+                DataType::Binary => Arc::new(key_bytes(&texts)),
                 other => parse_or_null(&texts, other, old.zone)?,
             };
             let conversion = self.mapping.conversion(column);

@@ -144,3 +144,21 @@ async fn an_append_only_table_gets_a_key() {
         assert_eq!(dump(&lake).await[1..], ["a|10|5|x", "a|9|6|new"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_delete_goes_only_if_no_row_can_have_its_key() {
+    let lake = Lake::with_state_index(Kind::Cow);
+    let lines = ["a|1|1", "!a|2|7", "!a|x,y:z|7", "!a|3000000000|7"];
+    create(&lake, &[(PARTITION, "")], "part:string|id:bytes|version:long", &lines).await;
+    let kept = async || lake.status().await.kept_deletes.keys;
+
+    alter(&lake, request().retype("id", typed("string"))).await.unwrap();
+    assert_eq!(kept().await, 3);
+    alter(&lake, request().buckets(2)).await.unwrap();
+    assert_eq!(kept().await, 2);
+    alter(&lake, request().retype("id", typed("int"))).await.unwrap();
+    assert_eq!(kept().await, 1);
+
+    write(&lake, "part:string|id:int|version:long", &["a|1|2", "a|2|6"]).await;
+    assert_eq!(dump(&lake).await[1..], ["a|1|2"]);
+}
