@@ -301,5 +301,7 @@ def test_a_mirror_guesses_neither_a_unit_nor_the_format(weir, table, mirror):
 def test_a_whole_old_row_is_deleted_from_the_null_partition(weir, table):
     rows = [{"id": key, "p": None, "v": "a", "w": "b"} for key in (1, 2)]
     events = [*(event("c", 1, row) for row in rows), event("d", 2, before=rows[0])]
-    weir.run("write", table, weir.lines(events), *FLAGS, "--partition-by=p", "--column-type=p=string")
+    weir.run(
+        "write", table, weir.lines(events), *FLAGS, "--partition-by=p", "--column-type=p=string"
+    )
     assert weir.values(table, "id") == [2]

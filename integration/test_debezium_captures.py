@@ -225,6 +225,7 @@ CASES = {
             "alter_scale",
             "alter_to_text",
             "no_pk",
+            "url_key",
         ]
     ),
     "resnapshot": "--on-snapshot replace",
@@ -232,7 +233,6 @@ CASES = {
     "rename_toast": "--rename body=content",
     "alter_pk": "--key tenant,id",
     "numeric_division": "--type 'share=decimal(38,20)'",
-    "url_key": "--dead-letters",
 }
 
 
@@ -265,13 +265,15 @@ def test_an_awkward_case(weir, spark, broker, table, tmp_path, case, kind):
         inputs += () if (FOLDER / capture / "keys.jsonl.gz").exists() else key
     command = ("write", table, *inputs, "--format", "debezium-json", "--type", kind)
 
+    if case == "url_key":
+        command += ("--dead-letters", tmp_path / "letters")
     if remedy:
         stop = weir.start(*command).ends_with(1)
         assert remedy in stop.stderr
         if alters := commands(stop):
             weir.run(*alters[0])
         else:
-            command += (*remedy.split(), *([tmp_path / "letters"] if case == "url_key" else []))
+            command += (*remedy.split(),)
     weir.run(*command)
     assert_equals_database(spark.read(table), capture)
 

@@ -562,7 +562,9 @@ def change(source, rng, step):
     elif kind == "large":
         source.update(rng.choice(ids), body=large)
     elif kind == "key":
-        source.update(rng.choice(ids), id=rng.choice([it for it in range(step + 1) if it not in ids]))
+        source.update(
+            rng.choice(ids), id=rng.choice([it for it in range(step + 1) if it not in ids])
+        )
     elif kind == "delete":
         source.delete(rng.choice(ids))
     elif kind == "truncate":

@@ -126,7 +126,9 @@ class SourceTable:
 
     def differences(self, rows: list[Row]) -> tuple[list[Row], list[Row]] | None:
         """A table's rows in the source's columns, and the source's own, unless they are equal."""
-        theirs = canonical({name: row.get(name, "missing") for name in self.columns} for row in rows)
+        theirs = canonical(
+            {name: row.get(name, "missing") for name in self.columns} for row in rows
+        )
         own = canonical(self.rows)
         is_equal = len(theirs) == len(own) and all(
             theirs.count(row) == own.count(row) for row in own
