@@ -42,7 +42,7 @@ impl Alterer {
                 let mapping = RowMapping::for_checking(&plan)?;
                 let source =
                     Source::new(self.storage().clone(), &plan, mapping, scratch.clone(), halt)?;
-                let of_groups = self.count_rows(&source, &groups).await?;
+                let of_groups = self.count_rows(&source, groups.clone()).await?;
                 if plan.may_merge_rows {
                     let check = check_keys(
                         plan.clone(),
@@ -63,8 +63,8 @@ impl Alterer {
         Ok(Checked { plan, groups, counts })
     }
 
-    async fn count_rows(&self, source: &Source, groups: &[Group]) -> Result<Vec<RowCounts>> {
-        (self.show)(AlterProgress::CheckingRows(Group::total_bytes(groups)));
+    async fn count_rows(&self, source: &Source, groups: Vec<Group>) -> Result<Vec<RowCounts>> {
+        (self.show)(AlterProgress::CheckingRows(Group::total_bytes(&groups)));
         let (source, show) = (source.clone(), self.show.clone());
         let count = move |group: Group| {
             let (tally, bytes) = (Arc::default(), group.slice.bytes());
@@ -76,7 +76,7 @@ impl Alterer {
             }
         };
         let (tasks, lent) = (self.settings.compaction.tasks, self.settings.runtime.clone());
-        workers::run_all(groups.to_vec().into_iter().map(count), tasks, lent).await
+        workers::run_all(groups.into_iter().map(count), tasks, lent).await
     }
 }
 
