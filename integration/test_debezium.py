@@ -288,7 +288,8 @@ def test_a_type_that_would_be_misread_is_refused(mirror, old, new, value):
     mirror([with_schema(event("c", 1, {"id": 1, "x": None}), id="int64", x=old)])
     changed = with_schema(event("c", 2, {"id": 2, "x": value}), id="int64", x=new)
     stop = mirror([changed], status=1)
-    assert "the source has changed `x`" in stop and "--type x=" in stop
+    assert "the source has changed `x`" in stop
+    assert "--type x=" in stop
 
 
 def test_a_mirror_guesses_neither_a_unit_nor_the_format(weir, table, mirror):

@@ -99,7 +99,7 @@ def test_a_later_snapshot_that_lacks_rows_stops_until_it_is_known_why(any_mirror
     source.snapshot()
     for _ in range(2):
         assert "lacks 2 of the table's rows" in (stderr := any_mirror.stop(source).stderr)
-        assert "--on-snapshot replace" in stderr and "--on-snapshot merge" in stderr
+        assert all(f"--on-snapshot {it}" in stderr for it in ("replace", "merge"))
     any_mirror.expect(source, "--on-snapshot", "replace")
 
     source.snapshot([0, 3])
@@ -305,7 +305,7 @@ def test_a_large_value_that_no_row_has_stops_the_run(mirror):
     source.is_connected = True
     source.update(77, name="changed")
     stderr = mirror.stop(source).stderr
-    assert "77" in stderr and "`body`" in stderr and "--on-unfilled null" in stderr
+    assert all(it in stderr for it in ("77", "`body`", "--on-unfilled null"))
 
     source.rows[-1]["body"] = None
     mirror.expect(source, "--on-unfilled", "null")

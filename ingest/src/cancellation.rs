@@ -49,14 +49,3 @@ impl Read for CancellablePipe {
         }
     }
 }
-
-/// Awaits `work`, unless the run is cancelled first.
-pub(crate) async fn unless_cancelled<T>(
-    cancellation: &CancellationToken,
-    work: impl Future<Output = anyhow::Result<T>>,
-) -> anyhow::Result<T> {
-    match cancellation.run_until_cancelled(work).await {
-        Some(outcome) => outcome,
-        None => Err(check_cancelled(cancellation).expect_err("it is cancelled").into()),
-    }
-}

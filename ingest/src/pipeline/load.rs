@@ -11,10 +11,10 @@ use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use metrics::{Counter, Histogram, counter, histogram};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 use weir_storage::Stall;
 use weir_writer::{DryRun, ErrorKind, Positions, Sink, SinkBuilder, Stats};
 
-use crate::cancellation::unless_cancelled;
 use crate::cdc::step::TableStep;
 use crate::error::{Halt, bail_input};
 use crate::pipeline::dead_letters::DeadLetters;
@@ -351,12 +351,13 @@ impl Load<'_> {
                 tracing::info!("{origin}: {reason}. The input waits while the table is rewritten");
                 let sink = self.sink.take().expect("a failed rewrite ends the run");
                 self.earlier_stats += sink.stats();
-                let rewrite = steps::rewrite(sink, &self.builder, *request, columns, positions);
                 // What a pipe has delivered cannot be read again, so it is written after all.
-                let sink = match self.kind {
-                    SourceKind::Pipe => rewrite.await,
-                    _ => unless_cancelled(&self.settings.cancellation, rewrite).await,
+                let stop = match self.kind {
+                    SourceKind::Pipe => CancellationToken::new(),
+                    _ => self.settings.cancellation.clone(),
                 };
+                let sink =
+                    steps::rewrite(sink, &self.builder, *request, columns, positions, &stop).await;
                 self.sink = Some(sink.with_context(|| format!("{origin}: {reason}"))?);
                 self.is_reopened = true;
             }

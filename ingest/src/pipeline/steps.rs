@@ -5,10 +5,12 @@ use arrow::array::Array;
 use arrow::datatypes::{DataType, Field, Schema};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 use weir_storage::{error, message};
 use weir_writer::maintenance::AlterRequest;
 use weir_writer::{Positions, Sink, SinkBuilder};
 
+use crate::cancellation::check_cancelled;
 use crate::cdc::mirror::POSITION;
 use crate::cdc::order::Stamp;
 use crate::cdc::step::TableStep;
@@ -45,7 +47,7 @@ pub(crate) async fn prepare(
     rules: &Rules,
 ) -> Result<Outcome> {
     match step {
-        TableStep::Alter { request, reason } => Ok(Outcome::Alter(request.into(), reason)),
+        TableStep::Alter { request, reason } => Ok(Outcome::Alter(request, reason)),
         TableStep::RequireValues { column, refusal } => match has_nulls(builder, &column).await? {
             true => Err(Halt(message!("{origin}: ", refusal)).into()),
             false => Ok(Outcome::Store(Positions::new())),
@@ -66,7 +68,7 @@ pub(crate) fn retyping(columns: Vec<(String, DataType)>) -> Option<TableStep> {
     let reasons = columns.iter().map(|(name, to)| retype::reason(name, to));
     let reason = reasons.reduce(|all, reason| format!("{all}, and {reason}"))?;
     let retype = |request: AlterRequest, (name, to)| request.retype(name, to);
-    Some(TableStep::Alter { request: columns.into_iter().fold(Default::default(), retype), reason })
+    Some(TableStep::alter(columns.into_iter().fold(AlterRequest::default(), retype), reason))
 }
 
 /// Closes a sink whose rows are all committed, alters the table, and opens a sink again. The same
@@ -77,6 +79,7 @@ pub(crate) async fn rewrite(
     request: AlterRequest,
     columns: &Schema,
     positions: Positions,
+    stop: &CancellationToken,
 ) -> Result<Sink> {
     let stored = sink.schema();
     let mut expected = builder.table().open().await?.positions().clone();
@@ -84,7 +87,11 @@ pub(crate) async fn rewrite(
     sink.abort().await?;
     let new = columns.fields().iter().filter(|field| stored.fields().find(field.name()).is_none());
     let request = new.fold(request, |request, field| request.add_column(Field::clone(field)));
-    builder.maintenance().alter(&request.positions(positions.clone())).await?;
+    let request = request.positions(positions.clone());
+    if let Err(error) = builder.maintenance().alter_until(&request, stop.cancelled()).await {
+        check_cancelled(stop)?;
+        return Err(error.into());
+    }
     // The builder's own schema may have columns that are gone now.
     let schema = builder.table().open().await?.schema();
     let sink = builder.clone().schema(schema).open().await?;

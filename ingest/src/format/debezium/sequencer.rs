@@ -289,8 +289,8 @@ impl<'a> Sequencer<'a> {
             }
         };
         self.source.empty_at(moment);
-        let reason = "the source table was truncated".to_owned();
-        self.take_step(walk, Some(TableStep::Alter { request, reason }), None)
+        let reason = "the source table was truncated";
+        self.take_step(walk, Some(TableStep::alter(request, reason)), None)
     }
 
     fn follow_snapshot(&mut self, walk: &mut Walk, is_first: bool, is_last: bool) -> Result<()> {
@@ -304,9 +304,9 @@ impl<'a> Sequencer<'a> {
                 let mut is_later = !self.is_empty_at(&arrival) && !is_continued;
                 if is_later && rules.key.is_empty() && self.source.snapshots.is_first_unfinished() {
                     let request = AlterRequest::default().remove_all_rows();
-                    let reason = "the source has begun its first snapshot again".to_owned();
+                    let reason = "the source has begun its first snapshot again";
                     self.source.empty_at(arrival.moment);
-                    self.take_step(walk, Some(TableStep::Alter { request, reason }), None)?;
+                    self.take_step(walk, Some(TableStep::alter(request, reason)), None)?;
                     is_later = false;
                 } else if is_later
                     && rules.key.is_empty()

@@ -64,7 +64,7 @@ impl Changes {
 
     fn step(self) -> Option<TableStep> {
         let Self { request, reasons } = self;
-        (!reasons.is_empty()).then(|| TableStep::Alter { request, reason: reasons.join(", and ") })
+        (!reasons.is_empty()).then(|| TableStep::alter(request, reasons.join(", and ")))
     }
 }
 
