@@ -67,6 +67,7 @@ class Mirror:
                 if cause.flag in self._remedy_flags or cause.flag not in run.stderr:
                     continue
                 self._remedy_flags += (cause.flag, cause.value)
+                self.needs_snapshot |= cause.needs_snapshot
             elif command := next(filter(None, (chosen(it, cause) for it in commands)), None):
                 self._weir.run(*command)
                 if cause.needs_snapshot:

@@ -295,9 +295,14 @@ class Shop:
             self._allow_snapshot_stop("visits")
 
     def _take_busy_blocking_snapshot(self) -> None:
-        """It lacks rows whose deletes are yet to be sent."""
+        """It lacks rows whose deletes are yet to be sent.
+
+        Those deletes can also remove a row that it has, before a key change brings that row back
+        without its large values.
+        """
         with self._connector.snapshot("blocking", "orders"):
             self._allow_snapshot_stop("orders")
+            self.ambiguities.append(Ambiguity("orders", "--on-unfilled", "null", True))
             self._change(15)
 
     def _lose_slot(self) -> None:
