@@ -205,8 +205,8 @@ def send(topic: Topic, partitions: int, messages: list[Message]) -> None:
     for message in sorted(messages, key=lambda it: -it.partition(partitions)):
         producer.produce(
             topic.name,
-            message.value and _json(message.value),
-            message.key and _json(message.key),
+            _json(message.value) if message.value else None,
+            _json(message.key) if message.key else None,
             message.partition(partitions),
             headers=[(name, _json(key)) for name, key in message.headers.items()],
         )
