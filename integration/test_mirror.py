@@ -183,6 +183,46 @@ def test_a_rewind_over_a_key_change_keeps_the_row(mirror):
     mirror.expect(source)
 
 
+def test_a_topic_that_is_dumped_by_partition_loses_no_event(request):
+    mirror, source = mirror_of(request, 0, "--key", "id"), source_of(0)
+    for id in range(20):
+        source.insert(id=id)
+    mirror.send(sorted(source.take(), key=lambda it: it.partition(4)))
+    mirror.expect(source)
+
+
+def test_a_rewind_brings_the_events_of_a_lost_file(request):
+    mirror, source = mirror_of(request, 0, "--key", "id"), source_of(0)
+    for id in range(3):
+        source.insert(id=id)
+        mirror.send(source.take() * (id != 1))
+    source.rewind(2)
+    mirror.expect(source)
+
+
+def test_a_former_name_does_not_capture_a_later_column(mirror):
+    source = source_of(a="string")
+    source.rename("a", "a_old")
+    source.add("a", "string")
+    source.update(0, a="new")
+    mirror.weir.run(*commands(mirror.stop(source))[0])
+    source.drop("a_old")
+    source.update(1, a="newer")
+    mirror.expect(source)
+    mirror.weir.run("alter", mirror.table, "--drop", "a_old")
+    source.update(2, a="newest")
+    mirror.expect(source)
+
+
+def test_a_column_that_the_connector_begins_to_send_can_be_added(mirror):
+    source = source_of()
+    source.add("flag", "boolean", True)
+    source.columns = {name: source.columns[name] for name in ("id", "flag", "name")}
+    source.incremental_snapshot()
+    mirror.weir.run(*commands(mirror.stop(source))[-1])
+    mirror.expect(source)
+
+
 def test_a_rewind_over_a_filled_column_keeps_the_rows(mirror):
     source = source_of()
     source.update(2, name="first")
@@ -214,14 +254,16 @@ def test_a_name_that_goes_to_another_column_stops_the_run(mirror, migration):
         mirror.expect(source, "--move-to", "earliest")
 
 
-@pytest.mark.parametrize("migration", ["rename", "fill"])
+@pytest.mark.parametrize("migration", ["rename", "fill", "drop-and-fill"])
 def test_a_pipe_may_send_the_events_again_after_a_remedy(weir, table, migration):
     source = source_of(colour="string")
     source.update(1, name="before")
     if migration == "rename":
         source.rename("colour", "shade")
     else:
-        source.add("stock", "int32", 0, optional=False, default=0)
+        source.add("stock", "string", "", optional=False, default="")
+    if migration == "drop-and-fill":
+        source.drop("colour")
     source.update(0, name="after")
 
     def pipe():
@@ -230,6 +272,8 @@ def test_a_pipe_may_send_the_events_again_after_a_remedy(weir, table, migration)
         run.process.stdin.close()
         return run
 
+    if migration == "drop-and-fill":
+        weir.run(*commands(pipe().ends_with(1))[1])
     weir.run(*commands(pipe().ends_with(1))[0])
     pipe().ends_with(0)
     assert source.differences(weir.read(table)) is None

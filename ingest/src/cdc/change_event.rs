@@ -18,6 +18,8 @@ pub(crate) struct ChangeEvent<'a> {
     pub(crate) upsert: Option<Members<'a>>,
     /// The indices of the columns whose stored values the upsert keeps.
     pub(crate) unchanged: Vec<usize>,
+    /// Whether the event is an insert that leaves out a large value.
+    pub(crate) is_partial_insert: bool,
     /// The event's value for the [`POSITION`](super::mirror::POSITION) column, if the table has
     /// one.
     pub(crate) position: Option<String>,

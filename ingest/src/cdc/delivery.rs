@@ -88,6 +88,8 @@ struct Furthest {
     stamp: Stamp,
     /// The change from which on the table has had all of this stream's, in their order.
     unbroken_since: Option<SourceMark>,
+    /// Whether changes may be missing between this one and the next, as between two files.
+    may_skip_ahead: bool,
     /// The number of events at that position.
     events: u64,
     /// The content and the emit time of the first of them.
@@ -117,6 +119,11 @@ impl Deliveries {
     /// Notes that the table may lack some of the changes so far, so that none counts as repeated.
     pub(crate) fn note_gap(&mut self) {
         self.streams.values_mut().for_each(Furthest::note_gap);
+    }
+
+    /// Notes that the next events come from another file, so that some may be missing in between.
+    pub(crate) fn begin_file(&mut self) {
+        self.streams.values_mut().for_each(|furthest| furthest.may_skip_ahead = true);
     }
 
     /// Notes the number of the topic's partitions. If that grows, keys move between them.
@@ -196,6 +203,7 @@ impl Furthest {
             source: event.source,
             stamp,
             unbroken_since: Some(event.source),
+            may_skip_ahead: false,
             events: 1,
             first: (event.content, emitted),
             last_emitted: emitted,
@@ -215,8 +223,13 @@ impl Furthest {
             return Delivery::Doubtful;
         }
         if source.precedes(furthest) {
+            // The input may also have several partitions one after the other.
+            let is_later =
+                event.emitted.time().zip(self.last_emitted).is_some_and(|(now, last)| now > last);
             // Once an earlier change applies again, all later ones must apply after it.
-            self.unbroken_since.take_if(|since| source.precedes(since));
+            self.unbroken_since.take_if(|since| {
+                !is_later || source.precedes(since) || source.may_overlap(furthest)
+            });
             let delivery = self.certainty();
             self.again = Some((0, delivery));
             return delivery;
@@ -230,7 +243,7 @@ impl Furthest {
                 Delivery::Doubtful
             }
             (by_place, _) => {
-                let is_unbroken = by_place == Some(Ordering::Greater);
+                let is_unbroken = by_place == Some(Ordering::Greater) && !self.may_skip_ahead;
                 let since = self.unbroken_since.filter(|_| is_unbroken).or(Some(*source));
                 let source = SourceMark { micros: furthest.micros.max(source.micros), ..*source };
                 *self = Self { source, unbroken_since: since, ..Self::at(event, stamp) };

@@ -30,7 +30,7 @@ impl LogPosition {
                     pos: other_pos,
                     row: other_row,
                 },
-            ) => (server == other_server)
+            ) => (server == other_server || server.and(*other_server).is_none())
                 .then(|| (file, pos, row).cmp(&(other_file, other_pos, other_row))),
             (
                 Self::Committed { commit, change },
@@ -78,6 +78,19 @@ impl SourceMark {
             false => self.previous_commit.cmp(&other.previous_commit),
         };
         (self.origin == other.origin).then_some(by_commit.then(by_position))
+    }
+
+    /// Returns whether the two changes may be from overlapping transactions, whose positions do not say
+    /// which was sent first.
+    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+        use LogPosition::{Committed, Lsn};
+        match (self.position, other.position) {
+            (Some(Lsn(_)), _) => self.previous_commit == 0 && other.previous_commit == 0,
+            (Some(Committed { commit, .. }), Some(Committed { commit: same, .. })) => {
+                commit == same
+            }
+            _ => false,
+        }
     }
 
     /// Returns the row's number within its statement, which only MySQL tells.

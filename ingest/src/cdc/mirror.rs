@@ -83,6 +83,9 @@ pub(crate) struct MirrorState {
     pub(crate) is_ordered_by_field: bool,
     /// Whether the table had any commit when the run began.
     pub(crate) had_commits: bool,
+    /// The columns that the user has added since a migration stopped the last run, each with the one
+    /// value that they gave all rows, as text.
+    pub(crate) filled: BTreeMap<String, Option<String>>,
 }
 
 impl MirrorState {
@@ -120,6 +123,7 @@ impl MirrorState {
             stores_stamps,
             is_ordered_by_field: !stores_stamps && !table.ordering().is_empty(),
             had_commits,
+            filled: BTreeMap::new(),
         };
         Ok((state, updates))
     }

@@ -4,7 +4,7 @@
 //! Each fact has the moment from which it holds. So an event that comes late, or again, or from the
 //! dead letters is read as the table was at its time, and is never taken for a change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -29,8 +29,9 @@ pub(crate) struct SourceTable {
     pub(crate) pending: Option<Since<String>>,
     /// The columns that the source has or had, under their names in the table.
     pub(crate) columns: BTreeMap<String, ColumnHistory>,
-    /// The columns that are gone from both the source and the table.
-    pub(crate) removed: BTreeSet<String>,
+    /// The columns that are gone from both the source and the table, each with the first event that
+    /// lacked it.
+    pub(crate) removed: BTreeMap<String, Moment>,
     /// The fields of the messages' key.
     pub(crate) key: Option<Since<Vec<String>>>,
     /// The latest truncation, or the start of the latest snapshot that replaced all rows.
@@ -60,8 +61,18 @@ pub(crate) struct ColumnHistory {
     /// The moment at which an earlier column of this name was dropped. Its values must not return.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cleared: Option<Moment>,
+    /// Its earlier names, oldest first, each with the first event that no longer had it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) former_names: Vec<String>,
+    pub(crate) former_names: Vec<(String, Moment)>,
+}
+
+/// What has happened to the source's columns since some event.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct ColumnChanges<'a> {
+    /// The columns whose values in that event must not return.
+    pub(crate) cleared: Vec<&'a str>,
+    /// The name that a column had then, and its name now.
+    pub(crate) renamed: Vec<(&'a str, &'a str)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,19 +122,27 @@ impl SourceTable {
             let (source, start) = (&event.source, &emptied.source);
             let is_of_that_snapshot =
                 source.is_snapshot && start.is_snapshot && source.position == start.position;
-            event.happened_before(&emptied) && !is_of_that_snapshot
+            // A change from before a snapshot's position may still have been committed after it.
+            let is_earlier = match start.is_snapshot {
+                true => event.was_emitted_before(&emptied),
+                false => event.happened_before(&emptied),
+            };
+            is_earlier && !is_of_that_snapshot
         })
     }
 
-    /// Returns the columns whose values in an event of this moment must not return.
-    pub(crate) fn cleared_after(&self, event: &Moment) -> Vec<&str> {
-        let is_cleared =
-            |it: &ColumnHistory| it.cleared.is_some_and(|it| event.happened_before(&it));
-        self.columns
-            .iter()
-            .filter(|(_, it)| is_cleared(it))
-            .map(|(name, _)| name.as_str())
-            .collect()
+    pub(crate) fn changes_since(&self, event: &Moment) -> ColumnChanges<'_> {
+        let mut changes = ColumnChanges::default();
+        for (name, column) in &self.columns {
+            if column.cleared.is_some_and(|cleared| event.happened_before(&cleared)) {
+                changes.cleared.push(name);
+            }
+            let former = column.former_names.iter().find(|(_, until)| event.happened_before(until));
+            changes.renamed.extend(former.map(|(former, _)| (former.as_str(), name.as_str())));
+        }
+        let removed = self.removed.iter().filter(|(_, until)| event.happened_before(until));
+        changes.cleared.extend(removed.map(|(name, _)| name.as_str()));
+        changes
     }
 
     /// Returns the step that a later snapshot needs once it has ended, and notes its outcome.

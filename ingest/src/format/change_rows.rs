@@ -27,9 +27,22 @@ pub(crate) fn read_changes<'a>(
     let batch =
         reader.read(with_delete_marks(table, false), table.len(), |record, builder, context| {
             let Some(event) = decode(record)? else { return Ok(0) };
-            let ChangeEvent { key, mut delete, upsert, unchanged, position, key_change } = event;
+            let ChangeEvent {
+                key,
+                mut delete,
+                upsert,
+                unchanged,
+                is_partial_insert,
+                position,
+                key_change,
+            } = event;
             let stamp = || position.as_deref().map(|it| (POSITION.into(), Value::Text(it.into())));
-            let mut event = EventFacts { key, is_partial: !unchanged.is_empty(), copy: None };
+            let mut event = EventFacts {
+                key,
+                is_partial: !unchanged.is_empty(),
+                is_partial_insert,
+                copy: None,
+            };
             if let Some([(from, old_key), (to, mut new_key)]) = key_change {
                 new_key.extend(stamp());
                 let copies = match &mut copies {

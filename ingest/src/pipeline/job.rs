@@ -24,6 +24,7 @@ use crate::names::DELETED;
 use crate::pipeline::dead_letters::letters_folder;
 use crate::pipeline::error_tolerance::ErrorTolerance;
 use crate::pipeline::settings::{PipelineSettings, SourceConfig};
+use crate::pipeline::steps::filled_columns;
 use crate::read_options::ReadOptions;
 use crate::retype::TypeOrigins;
 use crate::setting;
@@ -260,7 +261,7 @@ impl<'a> Job<'a> {
         // An overwrite leaves no row that its events could undo.
         debezium.events_win |= table.overwrites();
         debezium.on_repeat = debezium.on_repeat.or(table.overwrites().then_some(OnRepeat::Keep));
-        let (mirror, updates) = MirrorState::load(
+        let (mut mirror, updates) = MirrorState::load(
             table,
             stored,
             &self.units,
@@ -273,6 +274,9 @@ impl<'a> Job<'a> {
         self.with_first_rows =
             origins.position().filter(|_| origins != stored_origins).into_iter().collect();
         let mut source_table = SourceTable::clone(&mirror.source_table());
+        if source_table.pending.is_some() {
+            mirror.filled = filled_columns(&self.builder, &source_table).await?;
+        }
         self.due_step = (source_table.end_snapshot(debezium.on_snapshot))
             .map(|step| (step, [source_table.position()].into()));
         mirror.publish(&source_table);

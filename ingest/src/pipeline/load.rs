@@ -17,6 +17,7 @@ use weir_writer::{DryRun, ErrorKind, Positions, Sink, SinkBuilder, Stats};
 
 use crate::cdc::step::TableStep;
 use crate::error::{Halt, bail_input};
+use crate::pipeline::changed_keys::ChangedKeys;
 use crate::pipeline::dead_letters::DeadLetters;
 use crate::pipeline::error_tolerance::ErrorTolerance;
 use crate::pipeline::event::{Event, Summary};
@@ -68,6 +69,7 @@ struct Load<'a> {
     /// Whether the input must be committed completely or not at all, as for an overwrite.
     is_all_or_nothing: bool,
     rejected_keys: RejectedKeys,
+    changed_keys: ChangedKeys,
     tolerance: ErrorTolerance,
     letters: Option<DeadLetters>,
     records: Counter,
@@ -114,6 +116,11 @@ pub(crate) async fn load(
         builder,
         rules: rules.clone(),
         rejected_keys: RejectedKeys::of_table(sink.positions())?,
+        // An overwrite keeps none of the rows that earlier events have made.
+        changed_keys: match table.overwrites() {
+            true => ChangedKeys::default(),
+            false => ChangedKeys::of_table(sink.positions())?,
+        },
         sink: Some(sink),
         is_reopened: false,
         earlier_stats: Stats::default(),
@@ -274,7 +281,12 @@ impl Load<'_> {
             return self.checkpoint().await;
         }
         let rows = self.part_rows.min(self.commit_rows.saturating_sub(self.rows));
-        let rows = rows.min(write::independent_rows(&chunk));
+        let before_skipped = self.changed_keys.rows_to_write(&chunk);
+        if before_skipped == 0 {
+            self.tolerance.hold(chunk.split_off(1));
+            return self.pass(&chunk);
+        }
+        let rows = rows.min(before_skipped).min(write::independent_rows(&chunk));
         if chunk.batch.num_rows() > rows {
             self.tolerance.hold(chunk.split_off(rows));
         }
@@ -290,6 +302,7 @@ impl Load<'_> {
             return self.tolerance.isolate(chunk, error);
         }
         self.rejected_keys.pass(&chunk);
+        self.changed_keys.pass(&chunk);
         if chunk.batch.num_rows() > 0 {
             self.positions.append(&mut self.with_first_rows);
         }
@@ -400,6 +413,7 @@ impl Load<'_> {
         self.sink().settle_moves().await?;
         let mut positions = std::mem::take(&mut self.positions);
         positions.extend(self.rejected_keys.take_position());
+        positions.extend(self.changed_keys.take_position());
         if let Some(listener) = &mut self.resumed.listener {
             listener.before_checkpoint(&mut positions).await?;
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod bookkeeping;
 pub(crate) mod builder;
+mod changed_keys;
 mod dead_letters;
 mod dry_run;
 mod error_tolerance;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use weir_storage::error;
 use weir_writer::Positions;
 
+use crate::cdc::header::Moment;
 use crate::cdc::order::Stamp;
 use crate::format::debezium::translator::key_of_rejected;
 use crate::record::chunk::Chunk;
@@ -92,7 +93,7 @@ impl RejectedKeys {
             return None;
         }
         let (mut any_key, mut changed) = (self.any_key, BTreeMap::new());
-        for (record, facts, stamp) in chunk.events() {
+        for (record, facts, Moment { stamp, .. }) in chunk.events() {
             let of = |key| changed.get(&key).copied().unwrap_or_else(|| self.stamp_of(key));
             let rejected = of(facts.key).max(facts.copy.and_then(|copy| of(copy.from)));
             let takes_values = facts.is_partial || facts.copy.is_some();
@@ -112,7 +113,7 @@ impl RejectedKeys {
         if self.is_empty() {
             return;
         }
-        for (_, EventFacts { key, .. }, stamp) in chunk.events() {
+        for (_, EventFacts { key, .. }, Moment { stamp, .. }) in chunk.events() {
             if self.stamp_of(key).is_some_and(|rejected| rejected <= stamp) {
                 self.has_changed |= self.keys.remove(&key).is_some();
             }

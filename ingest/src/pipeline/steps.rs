@@ -1,7 +1,10 @@
 //! Takes the steps that concern the whole table, between two commits.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use arrow::array::Array;
+use arrow::array::{Array, ArrayRef, make_comparator};
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -13,9 +16,11 @@ use weir_writer::{Positions, Sink, SinkBuilder};
 use crate::cancellation::check_cancelled;
 use crate::cdc::mirror::POSITION;
 use crate::cdc::order::Stamp;
+use crate::cdc::source_table::SourceTable;
 use crate::cdc::step::TableStep;
 use crate::config::debezium::OnSnapshot;
 use crate::error::{Halt, bail_input};
+use crate::record::value_text::text_of;
 use crate::target::Rules;
 use crate::{retype, setting, stored};
 
@@ -135,6 +140,31 @@ async fn end_snapshot(start: Stamp, builder: &SinkBuilder, rules: &Rules) -> Res
         ))
         .into()),
     }
+}
+
+/// Returns the table's columns that the source has not had so far and in which all rows have one
+/// value, with that value as text.
+pub(crate) async fn filled_columns(
+    builder: &SinkBuilder,
+    source: &SourceTable,
+) -> Result<BTreeMap<String, Option<String>>> {
+    let (table, mut filled) = (builder.table().open().await?, BTreeMap::new());
+    let is_new = |name: &&String| {
+        *name != POSITION && source.columns.get(*name).is_none_or(|it| it.dropped.is_some())
+    };
+    'columns: for name in table.schema().fields().iter().map(|field| field.name()).filter(is_new) {
+        let (mut rows, mut first) = (table.scan().columns([name]).rows()?, None);
+        while let Some(batch) = rows.try_next().await? {
+            let Some(values) = Some(batch.column(0)).filter(|it| !it.is_empty()) else { continue };
+            let first: &ArrayRef = first.get_or_insert_with(|| values.slice(0, 1));
+            let compare = make_comparator(values, first, SortOptions::default())?;
+            if (0..values.len()).any(|row| compare(row, 0).is_ne()) {
+                continue 'columns;
+            }
+        }
+        filled.extend(first.map(|it| (name.clone(), text_of(&it).filter(|_| it.is_valid(0)))));
+    }
+    Ok(filled)
 }
 
 /// Returns whether any row is null in `column`, as all are if the table lacks it.

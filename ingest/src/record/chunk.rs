@@ -7,6 +7,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::Schema;
 use weir_writer::{Message, Spelling};
 
+use crate::cdc::header::Moment;
 use crate::cdc::order::Stamp;
 use crate::cdc::step::TableStep;
 use crate::record::dead_letter::{DeadLetter, FolderValues, RecordFormat};
@@ -125,14 +126,14 @@ impl Chunk {
         Some((raw, self.provenance.message_key(self.first_record as usize)))
     }
 
-    /// Returns the record, the facts and the stamp of each change event that has made rows.
-    pub(crate) fn events(&self) -> impl Iterator<Item = (u64, EventFacts, Stamp)> {
+    /// Returns the record, the facts and the moment of each change event that has made rows.
+    pub(crate) fn events(&self) -> impl Iterator<Item = (u64, EventFacts, Moment)> {
         let all = self.events.as_ref().map_or(&[][..], |events| &events.facts);
         let [start, end] = [self.first_record, self.end_record]
             .map(|bound| all.partition_point(|(record, _)| *record < bound));
         all[start..end].iter().map(|(record, facts)| {
-            let stamp = self.provenance.event(*record).map(|event| event.moment.stamp);
-            (*record, *facts, stamp.unwrap_or_default())
+            let moment = self.provenance.event(*record).map(|event| event.moment);
+            (*record, *facts, moment.unwrap_or_default())
         })
     }
 

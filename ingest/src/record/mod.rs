@@ -7,3 +7,4 @@ pub(crate) mod location;
 pub(crate) mod record_error;
 pub(crate) mod records;
 pub(crate) mod rows;
+pub(crate) mod value_text;

@@ -36,6 +36,8 @@ pub(crate) struct EventFacts {
     pub(crate) key: u64,
     /// Whether the event leaves out a large value.
     pub(crate) is_partial: bool,
+    /// Whether it is an insert that does so, which is the second half of a key change.
+    pub(crate) is_partial_insert: bool,
     pub(crate) copy: Option<KeyCopy>,
 }
 

@@ -9,7 +9,7 @@ use weir_table::{type_name, widen};
 use weir_writer::column_name;
 
 use crate::cdc::header::Moment;
-use crate::cdc::source_table::{Backfill, ColumnHistory, SourceTable};
+use crate::cdc::source_table::{Backfill, ColumnChanges, ColumnHistory, SourceTable};
 use crate::format::debezium::encoding::Encoding;
 use crate::format::debezium::types;
 use crate::names::Names;
@@ -34,8 +34,8 @@ pub(super) struct Binding<'a> {
     pub(super) schema: String,
     /// The table's columns.
     pub(super) columns: Vec<Column>,
-    /// The columns whose values in the event are from before they were dropped and added again.
-    pub(super) cleared: Vec<&'a str>,
+    /// What has happened to the columns since the event.
+    pub(super) changes: ColumnChanges<'a>,
     /// The event's columns that do not go to their namesakes, each with its name in the table, or
     /// with `None` if it is left out.
     pub(super) aliases: Vec<(String, Option<&'a str>)>,
@@ -58,12 +58,12 @@ impl<'a> Binding<'a> {
             ),
             default: None,
         };
-        let (schema, cleared, aliases, backfilled) = Default::default();
-        Self { schema, columns: table.iter().map(column).collect(), cleared, aliases, backfilled }
+        let (schema, changes, aliases, backfilled) = Default::default();
+        Self { schema, columns: table.iter().map(column).collect(), changes, aliases, backfilled }
     }
 
     pub(super) fn new(
-        (schema, cleared): (&str, Vec<&'a str>),
+        (schema, changes): (&str, ColumnChanges<'a>),
         rules: &Rules,
         table: &Fields,
         source: &'a SourceTable,
@@ -72,7 +72,7 @@ impl<'a> Binding<'a> {
         let mut typed = if schema.is_empty() { Vec::new() } else { types::columns(schema)? };
         let sent: Vec<_> =
             typed.iter().map(|it| column_name(it.field.name()).to_string()).collect();
-        typed.retain_mut(|typed| match alias(typed.field.name(), &sent, &cleared, source) {
+        typed.retain_mut(|typed| match alias(typed.field.name(), &sent, &changes, source) {
             None => true,
             Some(alias) => {
                 binding.aliases.push((typed.field.name().clone(), alias));
@@ -107,7 +107,7 @@ impl<'a> Binding<'a> {
                 binding.backfilled.push((index, *added, backfill));
             }
         }
-        Ok(Self { schema: schema.to_owned(), cleared, ..binding })
+        Ok(Self { schema: schema.to_owned(), changes, ..binding })
     }
 }
 
@@ -116,26 +116,20 @@ impl<'a> Binding<'a> {
 fn alias<'a>(
     given: &str,
     sent: &[String],
-    cleared: &[&str],
-    source: &'a SourceTable,
+    changes: &ColumnChanges<'a>,
+    source: &SourceTable,
 ) -> Option<Option<&'a str>> {
     let name = column_name(given);
     let is_it = |other: &str| other.eq_ignore_ascii_case(&name);
     let is_sent = |other: &str| sent.iter().any(|it| it.eq_ignore_ascii_case(other));
-    // A former name may belong to a later column too. Only the events before the rename lack the new
-    // name then.
-    let stands_for = |own: &str, former: &String| {
-        is_sent(former) && (!is_sent(own) || !source.columns.contains_key(former))
+    // An event from a delayed partition may have the new name already, and a later column the old one.
+    let applies = |(former, own): &&(&str, &str)| {
+        is_sent(former) && (!is_sent(own) || !source.columns.contains_key(*former))
     };
-    let renamed = source.columns.iter().find(|(own, column)| {
-        column.former_names.iter().any(|former| is_it(former) && stands_for(own, former))
-    });
-    let is_superseded = source.columns.iter().any(|(own, column)| {
-        is_it(own) && column.former_names.iter().any(|former| stands_for(own, former))
-    });
-    match renamed {
-        Some((own, _)) => Some(Some(own.as_str()).filter(|own| !cleared.contains(own))),
-        None if is_superseded || cleared.iter().any(|it| is_it(it)) => Some(None),
-        None => source.removed.iter().any(|it| is_it(it)).then_some(None),
+    let renames = || changes.renamed.iter().filter(applies);
+    if let Some((_, own)) = renames().find(|(former, _)| is_it(former)) {
+        return Some(Some(*own).filter(|own| !changes.cleared.contains(own)));
     }
+    let mut gone = changes.cleared.iter().chain(renames().map(|(_, own)| own));
+    gone.any(|it| is_it(it)).then_some(None)
 }

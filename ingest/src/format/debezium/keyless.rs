@@ -6,6 +6,7 @@ use weir_writer::Message;
 
 use crate::cdc::delivery::{Arrival, Delivery};
 use crate::cdc::header::{EventHeader, EventKind};
+use crate::cdc::mirror::POSITION;
 use crate::cdc::snapshots::Membership;
 use crate::cdc::source_table::SourceTable;
 use crate::config::debezium::OnRepeat;
@@ -22,7 +23,7 @@ pub(super) fn applies(
     rules: &Rules,
 ) -> Result<bool, Message> {
     match header.kind {
-        EventKind::Update | EventKind::Delete => return Err(needs_key()),
+        EventKind::Update | EventKind::Delete => return Err(needs_key(rules)),
         EventKind::Read { is_incremental: true } => {
             return Err(message!(
                 "the rows of an incremental snapshot replace stored rows by their key, which this \
@@ -67,13 +68,19 @@ pub(super) fn check_interruption(source: &SourceTable, rules: &Rules) -> Result<
     ))
 }
 
-pub(crate) fn needs_key() -> Message {
+pub(crate) fn needs_key(rules: &Rules) -> Message {
     message!(
-        "this event changes a row, and a table without a key takes only inserts. Write to a new \
-         table whose ",
-        setting::KEY,
-        " is the source's primary key, or other columns that are unique and never change."
+        "this event changes a row, and a table without a key takes only inserts. Give the table the \
+         source's primary key, or other columns that are unique and never change:",
+        setting::alter_command(&rules.location, &key_changes("COLUMNS", rules))
     )
+}
+
+/// Returns the alteration that gives the table this key.
+pub(super) fn key_changes(key: &str, rules: &Rules) -> Vec<(&'static str, String)> {
+    let needs_order = rules.key.is_empty() && rules.mirror.stores_stamps;
+    let order = needs_order.then(|| ("order-by", POSITION.to_owned()));
+    [("key", key.to_owned())].into_iter().chain(order).collect()
 }
 
 fn delivery(
@@ -92,15 +99,14 @@ fn delivery(
         // Its partition was delayed.
         return Delivery::First;
     }
-    let snapshot = source.snapshots.latest().filter(|it| it.is_later && header.kind.is_streamed());
-    match (snapshot.map(|it| it.start.source), arrival.delivery) {
-        (Some(start), _) if header.source.precedes(&start) => Delivery::Repeated,
-        (Some(start), _) if header.source.compare_times(&start).is_some_and(|it| it.is_lt()) => {
+    let snapshot = source.snapshots.latest().filter(|it| it.is_later);
+    match arrival.delivery {
+        Delivery::First if snapshot.is_some_and(|it| it.may_include(&header.source)) => {
             Delivery::Doubtful
         }
         // A connector that crashes may have sent an event to one partition, and not yet an earlier
         // one to another.
-        (_, Delivery::Repeated) if is_spread => Delivery::Doubtful,
-        (_, delivery) => delivery,
+        Delivery::Repeated if is_spread => Delivery::Doubtful,
+        delivery => delivery,
     }
 }

@@ -34,7 +34,7 @@ use crate::record::dead_letter::RecordFormat;
 use crate::record::records::Records;
 use crate::record::rows::Rows;
 use crate::setting;
-use crate::target::{Rules, Target};
+use crate::target::Target;
 use crate::workers::Jobs;
 
 pub(crate) struct Sequencer<'a> {
@@ -138,7 +138,15 @@ impl<'a> Sequencer<'a> {
         let is_skipped = match is_keyless.then(applies) {
             Some(Err(problem)) if walk.envelope().is_some() => return Err(walk.halt(problem)),
             Some(applies) => applies == Ok(false),
-            None => is_needless(&arrival, rules),
+            // A delete from before the key changed does not have the new key's fields.
+            None => {
+                arrival.delivery == Delivery::Repeated
+                    && self
+                        .source
+                        .key
+                        .as_ref()
+                        .is_some_and(|it| header.source.precedes(&it.since.source))
+            }
         };
         if is_skipped || header.kind == EventKind::Truncate && walk.envelope().is_some() {
             if !is_skipped {
@@ -389,14 +397,4 @@ impl<'a> Sequencer<'a> {
         self.target.rules.mirror.publish(&self.source);
         Ok(())
     }
-}
-
-/// Returns whether a keyed table skips an event because it has had it. Applying it again would do no
-/// harm if events were whole, but a repeated delete can remove a large value that no event has. MySQL's
-/// events are whole.
-fn is_needless(arrival: &Arrival, rules: &Rules) -> bool {
-    arrival.delivery == Delivery::Repeated
-        && !arrival.is_reread
-        && !rules.debezium.events_win
-        && arrival.moment.source.row().is_none()
 }

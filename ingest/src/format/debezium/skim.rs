@@ -165,7 +165,8 @@ impl<'a> Source<'a> {
     fn position(&self) -> Option<LogPosition> {
         let mysql = || {
             Some(LogPosition::Binlog {
-                server: number(self.server_id),
+                // The rows of a snapshot have the server 0.
+                server: number(self.server_id).filter(|id| *id != 0),
                 file: number(self.file.rsplit(|byte| *byte == b'.').next()?)?,
                 pos: number(self.pos)?,
                 row: number(self.row).unwrap_or(0),

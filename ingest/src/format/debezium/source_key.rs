@@ -5,9 +5,9 @@ use weir_writer::{Message, column_name};
 
 use crate::cdc::delivery::Arrival;
 use crate::cdc::header::EventKind;
-use crate::cdc::mirror::POSITION;
 use crate::cdc::source_table::{Since, SourceTable};
 use crate::format::debezium::key::KeyFields;
+use crate::format::debezium::keyless::key_changes;
 use crate::format::debezium::skim::Skimmer;
 use crate::names::quoted;
 use crate::record::record_error::RecordError;
@@ -79,11 +79,7 @@ fn disagreement(fields: &[String], rules: &Rules) -> Message {
         setting::TRUST_KEY,
         "."
     );
-    let mut changes = vec![("key", theirs.clone())];
-    if rules.key.is_empty() && rules.mirror.stores_stamps {
-        changes.push(("order-by", POSITION.to_owned()));
-    }
-    let command = setting::alter_command(&rules.location, &changes);
+    let command = setting::alter_command(&rules.location, &key_changes(&theirs, rules));
     match (quoted(&theirs), quoted(&ours)) {
         (_, ours) if fields.is_empty() => message!(
             "the messages no longer have a key, so the source may now have several rows with one \

@@ -78,6 +78,9 @@ impl Stamper {
         let first = headers.iter().position(|header| header.emitted != Emitted::NoEvent);
         if let Some(first) = first.filter(|_| !self.has_begun) {
             self.has_begun = true;
+            if self.loaded.is_none() {
+                stream.deliveries.begin_file();
+            }
             let (order, time) = (&mut stream.order, headers[first].emitted.time());
             match self.loaded.take() {
                 None => order.begin_file(time, headers[first].source.position.as_ref()),

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::cdc::change_event::{ChangeEvent, Decimal, Members, Value};
 use crate::cdc::header::{EventContext, Moment, OtherHalf};
 use crate::cdc::mirror::MirrorState;
-use crate::cdc::source_table::{Backfill, SourceTable};
+use crate::cdc::source_table::{Backfill, ColumnChanges, SourceTable};
 use crate::format::debezium::binding::{Binding, Column};
 use crate::format::debezium::encoding::{self, Encoding};
 use crate::format::debezium::envelope::{Envelope, Op};
@@ -30,8 +30,8 @@ pub(crate) struct Translator<'a> {
     rules: &'a Rules,
     table: &'a Fields,
     source: &'a SourceTable,
-    /// Whether the source has dropped any column and added it again.
-    has_cleared: bool,
+    /// Whether any column's name has meant another column before.
+    has_history: bool,
     names: Names,
     /// The binding of the last event's schema.
     binding: Binding<'a>,
@@ -43,9 +43,9 @@ type Row<'a> = Vec<(Option<usize>, Cow<'a, str>, &'a str)>;
 
 impl<'a> Translator<'a> {
     pub(crate) fn new(rules: &'a Rules, table: &'a Fields, source: &'a SourceTable) -> Self {
-        let has_cleared = source.columns.values().any(|column| column.cleared.is_some());
+        let has_history = source.changes_since(&Moment::default()) != ColumnChanges::default();
         let (names, binding) = (Names::of(table), Binding::untyped(rules, table));
-        Self { rules, table, source, has_cleared, names, binding }
+        Self { rules, table, source, has_history, names, binding }
     }
 
     /// Returns the change that an event makes, or `None` if it makes none, as for a tombstone.
@@ -64,7 +64,7 @@ impl<'a> Translator<'a> {
             // Only a dead letter gets here, since the sequencer takes all others.
             Op::Truncate => return Err(late_truncation()),
             Op::Update | Op::Delete if self.rules.key.is_empty() => {
-                return Err(RecordError::new(needs_key()).halting());
+                return Err(RecordError::new(needs_key(self.rules)).halting());
             }
             _ => self.bind(event.new_schema, &moment)?,
         }
@@ -97,15 +97,25 @@ impl<'a> Translator<'a> {
         }
         let mut unchanged = Vec::new();
         let mut upsert = new.map(|new| self.upsert_of(new, &mut unchanged)).transpose()?;
+        let is_partial_insert = event.op == Op::Insert && !unchanged.is_empty();
         upsert.iter_mut().for_each(|row| self.backfill(row, &mut unchanged, &moment));
-        Ok(Some(ChangeEvent { key, key_change, delete, upsert, unchanged, position }))
+        Ok(Some(ChangeEvent {
+            key,
+            key_change,
+            delete,
+            upsert,
+            unchanged,
+            is_partial_insert,
+            position,
+        }))
     }
 
     fn bind(&mut self, new_schema: Option<&str>, moment: &Moment) -> Result<(), RecordError> {
-        let cleared = if self.has_cleared { self.source.cleared_after(moment) } else { Vec::new() };
-        if new_schema.is_some() || cleared != self.binding.cleared {
+        let changes =
+            self.has_history.then(|| self.source.changes_since(moment)).unwrap_or_default();
+        if new_schema.is_some() || changes != self.binding.changes {
             let schema = new_schema.unwrap_or(&self.binding.schema);
-            self.binding = Binding::new((schema, cleared), self.rules, self.table, self.source)?;
+            self.binding = Binding::new((schema, changes), self.rules, self.table, self.source)?;
         }
         Ok(())
     }

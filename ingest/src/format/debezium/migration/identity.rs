@@ -11,7 +11,7 @@ use weir_writer::{Message, column_name};
 
 use super::Migration;
 use crate::cdc::log_position::LogPosition;
-use crate::cdc::source_table::SourceTable;
+use crate::cdc::source_table::{Backfill, ColumnHistory, SourceTable};
 use crate::format::debezium::encoding::Encoding;
 use crate::format::debezium::types::{ANY_SCALE, Typed};
 use crate::names::{self, quoted};
@@ -56,7 +56,9 @@ impl Migration<'_> {
         for typed in self.columns.iter().filter(|it| !is_control(it)) {
             let name = self.name_of(typed);
             if !self.is_new(typed, source) {
-                let old = self.index_in(previous, &name).map(|index| &previous[index]);
+                let old = self
+                    .index_in(previous, self.previous_name(&name, source))
+                    .map(|index| &previous[index]);
                 self.check_column(typed, old, source)?;
             }
         }
@@ -65,6 +67,12 @@ impl Migration<'_> {
 
     fn is_live(&self, name: &str, source: &SourceTable) -> bool {
         source.columns.get(name).is_some_and(|column| column.dropped.is_none())
+    }
+
+    /// Returns the name that a column has in the previous schema.
+    fn previous_name<'n>(&self, name: &'n str, source: &'n SourceTable) -> &'n str {
+        let last = source.columns.get(name).and_then(|column| column.former_names.last());
+        last.filter(|(_, until)| *until == self.moment()).map_or(name, |(former, _)| former)
     }
 
     fn index_in(&self, columns: &[Typed], name: &str) -> Option<usize> {
@@ -83,8 +91,16 @@ impl Migration<'_> {
         if !self.keeps_order(source) {
             return Vec::new();
         }
+        // A column that the user has added to the table may be an old one that the connector has
+        // only now begun to send.
+        let has_all = previous.iter().all(|it| self.stored(&self.name_of(it)).is_some());
+        let is_added = |it: &Typed| {
+            let name = self.name_of(it);
+            has_all && self.stored(&name).is_some() && !source.columns.contains_key(&name)
+        };
+        let columns: Vec<_> = self.columns.iter().filter(|it| !is_added(it)).collect();
         let places: Vec<_> =
-            self.columns.iter().map(|it| self.index_in(previous, &self.name_of(it))).collect();
+            columns.iter().map(|it| self.index_in(previous, &self.name_of(it))).collect();
         // The old columns come first and in their order. Each new name among them must have the place
         // of one that is not there.
         let (mut next, mut new_names, mut kept) = (0, 0, 0);
@@ -97,10 +113,17 @@ impl Migration<'_> {
                 Some(_) => break,
             }
         }
-        let later = self.columns.iter().zip(&places).skip(kept);
+        let later = columns.iter().zip(&places).skip(kept);
         let mut moved: Vec<_> =
             later.filter_map(|(it, place)| place.map(|_| self.name_of(it))).collect();
-        moved.retain(|name| self.is_live(name, source) && !self.rules.defines(name));
+        moved.retain(|name| {
+            let is_settled = |column: &ColumnHistory| {
+                column.added == Some(self.moment()) || self.previous_name(name, source) != name
+            };
+            self.is_live(name, source)
+                && !self.rules.defines(name)
+                && !source.columns.get(name).is_some_and(is_settled)
+        });
         moved
     }
 
@@ -128,6 +151,9 @@ impl Migration<'_> {
         // Only a renamed column can come before one that stays.
         let last_kept = self.columns.iter().rposition(|it| !self.is_new(it, source));
         let last_kept = last_kept.filter(|_| self.keeps_order(source));
+        let lost = old.iter().filter(|name| self.stored(name).is_none()).count();
+        let prepared =
+            new.iter().filter(|(_, it)| self.stored(&self.name_of(it)).is_some()).count();
         let mut pairs = Vec::new();
         for name in old {
             let declared = self.index_in(previous, name).map(|it| previous[it].field.data_type());
@@ -138,17 +164,27 @@ impl Migration<'_> {
                 let is_prepared = self.stored(&its_name).is_some()
                     && (is_lost || !source.columns.contains_key(&its_name));
                 is_prepared == is_lost
-                    && (old_type.is_some_and(|old| is_alike(old, typed.field.data_type()))
+                    && (old_type.is_some_and(|old| keeps_values(old, typed.field.data_type()))
                         || last_kept.is_some_and(|kept| *index < kept))
             });
             match successor.map(|index| self.name_of(new.remove(index).1)) {
                 Some(new_name) if is_lost => {
                     let mut column = source.columns.remove(name).unwrap_or_default();
-                    column.former_names.push(name.clone());
+                    if lost > prepared {
+                        // The user has also dropped a column, which may be this one.
+                        source.removed.insert(name.clone(), self.moment());
+                        (column.added, column.backfill) =
+                            (Some(self.moment()), Some(Backfill::Stored));
+                    } else {
+                        column.former_names.push((name.clone(), self.moment()));
+                    }
                     source.removed.remove(&new_name);
                     source.columns.insert(new_name, column);
                 }
                 Some(new_name) => pairs.push((name.clone(), new_name)),
+                None if is_lost => {
+                    source.columns.entry(name.clone()).or_default().dropped = Some(self.moment())
+                }
                 None => {}
             }
         }
@@ -160,20 +196,32 @@ impl Migration<'_> {
         let stale: Vec<_> = stale.map(|(_, new)| ("drop", new.clone())).collect();
         let renames = pairs.iter().map(|(old, new)| ("rename", format!("{old}={new}")));
         let drops = pairs.iter().map(|(old, _)| ("drop", old.clone()));
-        let list = pairs.iter().map(|(old, new)| format!("{} by {}", quoted(old), quoted(new)));
+        let list = pairs.iter().map(|(old, new)| format!("{} to {}", quoted(old), quoted(new)));
         let is_named =
             |(old, _): &(String, _)| self.rules.defines(old) || self.rules.origins.is_stated(old);
         let settings = match pairs.iter().any(is_named) {
             true => "change the name in this run's settings too, and ",
             false => "",
         };
-        message!(
-            format!("the source has replaced {}. ", Vec::from_iter(list).join(" and ")),
-            "The events cannot tell a new name from a new column. If it was renamed, {settings}run:",
-            self.command(stale.iter().cloned().chain(renames)),
-            "\nIf it was dropped, and the other one is new, run:",
-            self.command(stale.iter().cloned().chain(drops))
-        )
+        let mut remedies = message!(
+            format!("the source may have renamed {}. ", Vec::from_iter(list).join(" and ")),
+            "The events cannot tell a new name from a new column. If it has, {settings}run this, \
+             with other pairs of names if these are wrong:",
+            self.command(stale.iter().cloned().chain(renames))
+        );
+        if !pairs.iter().any(|(old, _)| self.rules.defines(old)) {
+            let command = self.command(stale.iter().cloned().chain(drops));
+            remedies =
+                message!(remedies, "\nIf it was dropped, and the other one is new, run:", command);
+        }
+        let in_between = pairs.iter().filter(|(old, _)| self.typed(old).is_some());
+        let added: Vec<_> =
+            in_between.filter_map(|(_, new)| Some(self.addition(self.typed(new)?))).collect();
+        if !added.is_empty() {
+            let problem = "\nIf the connector has only begun to send a column, add it, ";
+            remedies = message!(remedies, problem, "{REFILL}:", self.command(added));
+        }
+        remedies
     }
 
     /// Checks a column that the source has kept. It stops if the table has lost the column, if the
@@ -250,9 +298,4 @@ fn may_change_values(old: &Typed, new: &Typed) -> bool {
 
 fn is_control(typed: &Typed) -> bool {
     names::is_reserved(&column_name(typed.field.name()))
-}
-
-/// Returns whether a new column could be one of the type `old` under another name.
-fn is_alike(old: &DataType, new: &DataType) -> bool {
-    old == new || old.is_numeric() && new.is_numeric() && keeps_values(old, new)
 }

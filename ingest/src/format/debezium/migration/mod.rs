@@ -11,7 +11,7 @@ use weir_table::{type_name, widen};
 use weir_writer::maintenance::AlterRequest;
 use weir_writer::{Message, column_name};
 
-use self::old_rows::{OldRows, added_again, text_of};
+use self::old_rows::{OldRows, added_again};
 use crate::cdc::delivery::{Arrival, Delivery};
 use crate::cdc::header::Moment;
 use crate::cdc::source_table::{Backfill, ColumnHistory, Since, SourceTable};
@@ -19,6 +19,7 @@ use crate::cdc::step::TableStep;
 use crate::format::debezium::types::{self, Typed};
 use crate::format::value::scalar::TextStyle;
 use crate::names::{self, quoted};
+use crate::record::value_text::text_of;
 use crate::target::Rules;
 use crate::{retype, setting};
 
@@ -80,6 +81,10 @@ impl Migration<'_> {
         if self.rules.evolves && !self.is_empty {
             let previous = before.schema.as_ref().and_then(|it| types::columns(&it.value).ok());
             self.match_columns(&mut source, &previous.unwrap_or_default())?;
+            // This is stored at once, since the answer to a later stop changes the table again.
+            if source != *before {
+                return Ok(Some(Stage { steps, fields, source, is_last: false }));
+            }
             if let Some(stage) = self.drop_former_columns(&source) {
                 return Ok(Some(stage));
             }
@@ -135,9 +140,9 @@ impl Migration<'_> {
         let is_gone = |typed: &&Typed| {
             let name = self.name_of(typed);
             let is_it = |(own, column): (&String, &ColumnHistory)| {
-                *own == name || column.former_names.contains(&name)
+                *own == name || column.former_names.iter().any(|(former, _)| *former == name)
             };
-            !before.removed.contains(&name) && !before.columns.iter().any(is_it)
+            !before.removed.contains_key(&name) && !before.columns.iter().any(is_it)
         };
         for typed in self.columns.iter().filter(is_gone) {
             let column = ColumnHistory { dropped: Some(latest), ..ColumnHistory::default() };
@@ -167,7 +172,8 @@ impl Migration<'_> {
     }
 
     fn sends(&self, name: &str, column: &ColumnHistory) -> bool {
-        self.typed(name).is_some() || column.former_names.iter().any(|it| self.typed(it).is_some())
+        self.typed(name).is_some()
+            || column.former_names.iter().any(|(it, _)| self.typed(it).is_some())
     }
 
     /// Returns whether the source's previous schema lacks this column. A table that has stored no
@@ -218,7 +224,6 @@ impl Migration<'_> {
         }
         for typed in self.columns {
             let name = self.name_of(typed);
-            source.removed.remove(&name);
             let column = source.columns.entry(name).or_default();
             (column.added, column.dropped) = (column.added.or(Some(self.moment())), None);
         }
@@ -236,7 +241,8 @@ impl Migration<'_> {
             }
             let is_stored = self.stored(name).is_some();
             if !is_stored {
-                removed.extend(column.former_names.drain(..).chain([name.clone()]));
+                let own = column.dropped.map(|dropped| (name.clone(), dropped));
+                removed.extend(column.former_names.drain(..).chain(own));
             }
             is_stored
         });

@@ -1,9 +1,8 @@
 //! Gives the old rows their values in a column that the source has added. Debezium sends no events for
 //! them, and only the schema's default tells what they got.
 
-use arrow::array::{ArrayRef, RecordBatch, make_array};
-use arrow::datatypes::{DataType, Field};
-use arrow::util::display::array_value_to_string;
+use arrow::array::{ArrayRef, make_array};
+use arrow::datatypes::Field;
 use weir_storage::message;
 use weir_writer::Message;
 use weir_writer::maintenance::AlterRequest;
@@ -18,7 +17,7 @@ use crate::format::debezium::types::Typed;
 use crate::format::value::column::StructBuilder;
 use crate::format::value::values::ParseContext;
 use crate::names::quoted;
-use crate::record::json_lines::json_lines;
+use crate::record::value_text::text_of;
 
 /// What the rows from before a column was added have in it.
 pub(super) enum OldRows {
@@ -54,7 +53,10 @@ impl Migration<'_> {
                 None
             }
             OldRows::Unknown(default) => {
-                column.backfill = Some(Backfill::Stored);
+                column.backfill = match self.rules.mirror.filled.get(&name) {
+                    Some(value) => value.clone().map(Backfill::Value),
+                    None => Some(Backfill::Stored),
+                };
                 let refusal = self.unknown_old_rows(typed, default.as_ref());
                 // A nullable column that the user has added may keep its nulls.
                 (typed.is_required || !is_stored)
@@ -138,16 +140,4 @@ fn may_be_function(default: &str) -> bool {
 
 pub(super) fn added_again(name: &str) -> String {
     format!("the source has dropped {} and added it again", quoted(name))
-}
-
-/// Returns a single value as the text that a column of its type parses.
-pub(super) fn text_of(value: &ArrayRef) -> Option<String> {
-    match value.data_type() {
-        DataType::List(_) | DataType::Map(..) | DataType::Struct(_) => {
-            let batch = RecordBatch::try_from_iter([("v", value.clone())]).ok()?;
-            let row = json_lines(&batch).ok()?;
-            Some(serde_json::from_slice::<serde_json::Value>(&row).ok()?["v"].to_string())
-        }
-        _ => array_value_to_string(value, 0).ok(),
-    }
 }
