@@ -355,6 +355,18 @@ def test_a_large_value_that_no_row_has_stops_the_run(mirror):
     mirror.expect(source, "--on-unfilled", "null")
 
 
+def test_a_file_from_before_an_update_without_its_large_value_stops_the_run(request):
+    mirror, source = mirror_of(request, 0, "--key", "id"), source_of(body="string")
+    source.update(0, body=f"old {BIG}")
+    mirror.expect(source)
+    source.update(0, body=f"new {BIG}")
+    older = source.take()
+    source.update(0, name="changed")
+    mirror.send(source.take())
+    mirror.send(older)
+    assert "left out large values" in mirror.start().ends_with(1).stderr
+
+
 def test_a_rejected_event_leaves_no_stale_large_value(mirror, tmp_path):
     source, letters = source_of(body="string", count="int32"), tmp_path / "letters"
     source.update(0, body=f"old {BIG}")

@@ -77,6 +77,8 @@ pub(crate) struct Deliveries {
     truncation: Option<SourceMark>,
     /// How many partitions the topic had at the last event.
     partitions: usize,
+    /// The latest emit time of an update that has taken a large value from its stored row.
+    latest_partial: Option<Nanos>,
 }
 
 /// The furthest change that a stream has delivered. Several rows can share its position, as those of
@@ -102,8 +104,9 @@ struct Furthest {
 
 impl Default for Deliveries {
     fn default() -> Self {
-        let (streams, latest, lone_halves, truncation, partitions) = Default::default();
-        Self { v: VERSION, streams, latest, lone_halves, truncation, partitions }
+        let (streams, latest, lone_halves, truncation, partitions, latest_partial) =
+            Default::default();
+        Self { v: VERSION, streams, latest, lone_halves, truncation, partitions, latest_partial }
     }
 }
 
@@ -126,6 +129,11 @@ impl Deliveries {
         self.streams.values_mut().for_each(|furthest| furthest.may_skip_ahead = true);
     }
 
+    /// Returns whether an update that was emitted after `time` has taken a large value from its row.
+    pub(crate) fn has_partial_after(&self, time: Nanos) -> bool {
+        self.latest_partial > Some(time)
+    }
+
     /// Notes the number of the topic's partitions. If that grows, keys move between them.
     pub(crate) fn meet(&mut self, partitions: usize) {
         if std::mem::replace(&mut self.partitions, partitions) != partitions {
@@ -145,6 +153,9 @@ impl Deliveries {
         let mut arrival = Arrival { moment, is_first: self.latest.is_none(), ..Arrival::default() };
         if event.kind == EventKind::Other {
             return arrival;
+        }
+        if event.is_partial {
+            self.latest_partial = self.latest_partial.max(event.emitted.time());
         }
         arrival.overtaken_by = self.latest.filter(|latest| moment.was_emitted_before(latest));
         if arrival.overtaken_by.is_none() {
@@ -308,7 +319,7 @@ mod tests {
                 ..SourceMark::default()
             };
             let (emitted, kind) = (Emitted::At(emitted), EventKind::Insert);
-            let event = EventHeader { emitted, kind, source, schema: None, content };
+            let event = EventHeader { emitted, kind, source, content, ..EventHeader::default() };
             state = serde_json::from_str(&state.position().1).unwrap();
             state.observe(ONE_STREAM, &event, Stamp::default(), false).delivery
         };

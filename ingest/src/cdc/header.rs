@@ -14,6 +14,8 @@ pub(crate) struct EventHeader {
     pub(crate) schema: Option<u64>,
     /// A hash of the operation and the new row.
     pub(crate) content: u64,
+    /// Whether the event is an update that seems to leave out a large value.
+    pub(crate) is_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,8 +5,10 @@
 //! them.
 
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use memchr::memchr2;
+use memchr::memmem::Finder;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::cdc::header::{EventHeader, EventKind};
@@ -50,7 +52,8 @@ impl Skimmer {
         }
         let (op, emitted) = (op?, times.nanos().map_or(Emitted::Unknown, Emitted::At));
         let (kind, content) = (kind(op, source.snapshot), xxh3_64_with_seed(row, xxh3_64(op)));
-        Some(EventHeader { emitted, kind, source: source.mark(kind), schema, content })
+        let is_partial = kind == EventKind::Update && has_placeholder(row);
+        Some(EventHeader { emitted, kind, source: source.mark(kind), schema, content, is_partial })
     }
 
     /// Consumes a schema, and returns its hash unless it is null.
@@ -81,6 +84,14 @@ fn kind(op: &[u8], snapshot: &[u8]) -> EventKind {
         (b"t", _) => EventKind::Truncate,
         _ => EventKind::Other,
     }
+}
+
+/// Looks for the start of Debezium's placeholder as text, as base64 and as an array of numbers.
+fn has_placeholder(row: &[u8]) -> bool {
+    static STARTS: LazyLock<[Finder<'_>; 3]> = LazyLock::new(|| {
+        ["\"__debezium_unavail", "\"X19kZWJleml1bV91", "[95,95,100,101,98,101,"].map(Finder::new)
+    });
+    STARTS.iter().any(|start| start.find(row).is_some())
 }
 
 /// One time in each of the units that Debezium sends.

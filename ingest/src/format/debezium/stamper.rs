@@ -81,6 +81,23 @@ impl Stamper {
             if self.loaded.is_none() {
                 stream.deliveries.begin_file();
             }
+            let is_older = |time| stream.deliveries.has_partial_after(time);
+            if self.guards_rows
+                && !self.is_replayed
+                && headers[first].emitted.time().is_some_and(is_older)
+            {
+                bail_input!(
+                    format!(
+                        "{}: the table has later updates that left out large values, and so kept \
+                         those that this input may change. Load the inputs in their order into a new \
+                         table. If these events have been loaded before, or are of other keys than the \
+                         later ones, pass ",
+                        records.location(first)
+                    ),
+                    setting::EVENTS_WIN,
+                    "."
+                );
+            }
             let (order, time) = (&mut stream.order, headers[first].emitted.time());
             match self.loaded.take() {
                 None => order.begin_file(time, headers[first].source.position.as_ref()),
