@@ -112,7 +112,7 @@ impl<'a> Translator<'a> {
 
     fn bind(&mut self, new_schema: Option<&str>, moment: &Moment) -> Result<(), RecordError> {
         let changes =
-            self.has_history.then(|| self.source.changes_since(moment)).unwrap_or_default();
+            if self.has_history { self.source.changes_since(moment) } else { Default::default() };
         if new_schema.is_some() || changes != self.binding.changes {
             let schema = new_schema.unwrap_or(&self.binding.schema);
             self.binding = Binding::new((schema, changes), self.rules, self.table, self.source)?;
