@@ -69,7 +69,7 @@ def test_a_misfit_in_a_stream_names_the_schema_flag(weir, table):
     stream.feed('{"n": 1}\n')
     stream.wait_for(lambda: table_files.commits(table), "the commit of an idle stream")
 
-    stream.feed('{"n": 1.5}\n')
+    stream.feed('{"n": "many"}\n')
 
     assert re.search(r"line 2.*\bn\b.*--schema", stream.ends_with(1).stderr)
     assert hudi_rs.read(table) == [{"n": 1}]

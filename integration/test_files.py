@@ -47,7 +47,7 @@ def test_a_file_that_is_renamed_compressed_and_moved_loads_once(weir, table, fol
 
     assert weir.values(table, "n") == [1, 2, 3]
     positions = json.loads(weir.run("status", table, "--json").stdout)["positions"]
-    assert list(positions) == [f"file:{folder.with_name('moved')}/b.csv.gz"]
+    assert list(positions) == ["column-types", f"file:{folder.with_name('moved')}/b.csv.gz"]
 
 
 def test_a_copy_waits_for_a_move_and_stops_the_run_if_both_stay(weir, table, folder):

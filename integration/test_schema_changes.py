@@ -108,7 +108,7 @@ def test_old_files_read_under_the_wider_schema(weir, spark, table, kind, block):
         expect(rows)
 
 
-def test_a_number_inside_a_record_list_or_map_keeps_its_type(weir, spark, table):
+def test_a_number_inside_a_record_list_or_map_widens_only_by_a_declared_type(weir, spark, table):
     def column(nesting, number, value):
         nested_type, nested_value = NESTINGS[nesting]
         return pa.array([nested_value(value)], nested_type(number))
@@ -117,17 +117,13 @@ def test_a_number_inside_a_record_list_or_map_keeps_its_type(weir, spark, table)
     narrower = {f"{at}_{kind}": column(at, type_, small) for at, kind, type_, _, small, _ in cases}
     wider = {f"{at}_{kind}": column(at, type_, small) for at, kind, _, type_, small, _ in cases}
     weir.write(table, pa.table(narrower))
-    weir.write(table, pa.table(wider))
-
-    for at, kind, _, type_, _, large in cases:
-        rows = pa.table(wider | {f"{at}_{kind}": column(at, type_, large)})
-        message = weir.refusal(table, rows)
-        assert f"`{at}_{kind}" in message
-        assert "does not fit" in message
     line = weir.lines([{"record_whole": {"a": 2**40}}])
     assert "`record_whole.a`" in weir.start("write", table, line).ends_with(1).stderr
 
-    expected = from_arrow(pa.table(narrower)) * 2
+    largest = {f"{at}_{kind}": column(at, type_, large) for at, kind, _, type_, _, large in cases}
+    weir.write(table, pa.table(largest))
+
+    expected = from_arrow(pa.concat_tables([pa.table(wider), pa.table(largest)]))
     assert spark.read_vectorized(table) == expected
     assert weir.read(table) == expected
 
@@ -157,7 +153,9 @@ def test_a_new_column_of_a_file_takes_its_type_from_all_of_it(weir, table, tmp_p
 def test_an_incompatible_change_is_refused_by_name(weir, table):
     weir.write(table, pa.table({"id": [1], "qty": [1]}))
     for values in ([{"a": 1}], [1.5], ["many"]):
-        assert "`qty`" in weir.refusal(table, pa.table({"id": [2], "qty": values, "more": [1]}))
+        # Text is a declared type that holds every number.
+        if values != ["many"]:
+            assert "`qty`" in weir.refusal(table, pa.table({"id": [2], "qty": values, "more": [1]}))
         record = weir.lines([{"id": 2, "more": 1, "qty": values[0]}])
         assert "`qty`" in weir.start("write", table, record).ends_with(1).stderr
     assert weir.read(table) == [{"id": 1, "qty": 1}]

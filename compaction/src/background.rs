@@ -48,6 +48,13 @@ impl Background {
         self.last_pass.take().map(|last_pass| last_pass.send(()));
         (&mut self.task).await.map_err(Error::internal)?
     }
+
+    /// Ends the loop at once, and waits until it has ended. A loop that is only dropped may go on for a
+    /// moment, and report the end of its runtime as a failure.
+    pub async fn stop(mut self) {
+        self.task.abort();
+        let _ = (&mut self.task).await;
+    }
 }
 
 impl Drop for Background {

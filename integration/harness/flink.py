@@ -147,7 +147,9 @@ class Cluster:
             for thread in Path(f"/proc/{self._processes[name].pid}/task").iterdir():
                 with suppress(OSError):
                     found.append((thread / "comm").read_text().strip())
-        return [name for name in found if re.match("weir-(io|task|index|service$|leader)", name)]
+        return [
+            name for name in found if re.match("weir-(io|task|index|service$|checkpoint)", name)
+        ]
 
     def ask(self, path: str, method: str = "GET", body: object = None) -> Any:
         connection = HTTPConnection("127.0.0.1", self._port, timeout=60)

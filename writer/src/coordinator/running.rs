@@ -195,7 +195,9 @@ impl RunningCoordinator {
     /// Rolls back the rows that are not prepared, and releases the table. The tasks must have
     /// stopped.
     pub(crate) async fn abort(mut self) -> Result<Stats> {
-        self.services = None;
+        if let Some(services) = self.services.take() {
+            services.stop().await;
+        }
         self.failure().stop();
         // This returns the error that `stop` has just set.
         let _ = self.settle().await;
