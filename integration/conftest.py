@@ -12,8 +12,10 @@ from harness.iceberg import Iceberg, running_iceberg
 from harness.kafka import Broker, Topic, running_broker
 from harness.loopback import Monitor
 from harness.minio import BUCKET, Minio, running_minio
+from harness.mirrors import SETUPS, mirror_of
 from harness.postgres import Database, running_postgres
 from harness.readers import Readers
+from harness.source_table import Mirror
 from harness.spark import Spark
 from harness.trino import Trino, running_trino
 from harness.weir import Weir
@@ -125,3 +127,20 @@ def trino(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Trino]:
 def iceberg(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Iceberg]:
     with running_iceberg(tmp_path_factory.mktemp("iceberg")) as engine:
         yield engine
+
+
+@pytest.fixture(params=["cow-files", "mor-topic"])
+def mirror(request: pytest.FixtureRequest) -> Mirror:
+    partitions, flags = SETUPS[request.param]
+    return mirror_of(request, partitions, *flags)
+
+
+@pytest.fixture(params=SETUPS)
+def any_mirror(request: pytest.FixtureRequest) -> Mirror:
+    partitions, flags = SETUPS[request.param]
+    return mirror_of(request, partitions, *flags)
+
+
+@pytest.fixture
+def on_topic(request: pytest.FixtureRequest) -> Mirror:
+    return mirror_of(request, 3, "--type", "mor")
