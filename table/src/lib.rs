@@ -62,7 +62,6 @@ pub use parquet_file::row_group::{EncodedRows, RowGroup};
 pub use parquet_file::writer::ParquetWriter;
 pub use read::history::KeyHistory;
 pub use read::{KeyRange, SliceReader};
-pub use retype::is_lossless;
 pub use scan::follow::{Change, Changes};
 pub use scan::rows::{Rows, Scan};
 pub use scan::table::{Table, TableBuilder};

@@ -17,7 +17,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use crate::schema::{map_value, stored_type_of};
+use crate::schema::map_value;
 use crate::{TimeZone, type_name};
 
 pub(crate) use literal::literal;
@@ -30,13 +30,6 @@ const SHOWN_CHARS: usize = 60;
 ///
 /// That holds for a wider number, for a number as text and for a date as a timestamp. It also holds
 /// for records, lists and maps of those, and for a record with more fields. Nullability is ignored.
-pub fn is_lossless(from: &DataType, to: &DataType) -> bool {
-    match (stored_type_of("", from), stored_type_of("", to)) {
-        (Ok(from), Ok(to)) => holds(&from, &to),
-        _ => from == to,
-    }
-}
-
 fn holds(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     let whole_digits = |digits: &u8, scale: &i8| i16::from(*digits) - i16::from(*scale);

@@ -84,7 +84,7 @@ fn a_date_begins_at_midnight_in_the_tables_zone() {
 
 #[test]
 fn a_change_is_lossless_only_if_no_value_can_fail() {
-    let holds = |from, to| is_lossless(&parse_type(from).unwrap(), &parse_type(to).unwrap());
+    let holds = |from, to| super::holds(&parse_type(from).unwrap(), &parse_type(to).unwrap());
     for (from, to) in [
         ("int", "long"),
         ("int", "double"),
