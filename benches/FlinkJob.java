@@ -65,7 +65,7 @@ public final class FlinkJob {
     }
   }
 
-  private static Configuration flinkSettings() {
+  static Configuration flinkSettings() {
     var settings = new Configuration();
     settings.setString("parallelism.default", Integer.toString(TASKS));
     settings.setString("pipeline.object-reuse", "true");

@@ -4,10 +4,12 @@
   <groupId>weir</groupId>
   <artifactId>weir-flink</artifactId>
   <version>0.1.0</version>
-  <description>A Flink sink for Apache Hudi tables, with a native writer</description>
+  <description>A Flink sink and source for Apache Hudi tables, with a native writer and reader</description>
 
   <properties>
     <flink.version>1.20.4</flink.version>
+    <jar.name>weir-flink</jar.name>
+    <classes.name>classes</classes.name>
     <arrow.version>18.3.0</arrow.version>
     <maven.compiler.release>11</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
@@ -47,6 +49,12 @@
       <scope>provided</scope>
     </dependency>
     <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-table-runtime</artifactId>
+      <version>${flink.version}</version>
+      <scope>provided</scope>
+    </dependency>
+    <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-api</artifactId>
       <version>1.7.36</version>
@@ -56,7 +64,8 @@
 
   <build>
     <directory>${output.folder}</directory>
-    <finalName>weir-flink</finalName>
+    <outputDirectory>${output.folder}/${classes.name}</outputDirectory>
+    <finalName>${jar.name}</finalName>
     <resources>
       <resource>
         <directory>src/main/resources</directory>
@@ -162,6 +171,14 @@
   </build>
 
   <profiles>
+    <profile>
+      <id>flink2</id>
+      <properties>
+        <flink.version>2.2.1</flink.version>
+        <jar.name>weir-flink2</jar.name>
+        <classes.name>classes-flink2</classes.name>
+      </properties>
+    </profile>
     <profile>
       <id>cargo-target-dir</id>
       <activation>

@@ -6,19 +6,35 @@ from pathlib import Path
 
 import pytest
 
+from harness import tools
+from harness.catalog import Catalog
 from harness.connector import Connector, compile_worker
 from harness.flink import Cluster, running_cluster
+from harness.glue import Glue, running_glue
 from harness.iceberg import Iceberg, running_iceberg
 from harness.kafka import Broker, Topic, running_broker
 from harness.loopback import Monitor
+from harness.metastore import Metastore, running_metastore
 from harness.minio import BUCKET, Minio, running_minio
 from harness.mirrors import SETUPS, mirror_of
+from harness.old_spark import OldSpark, running_old_spark
 from harness.postgres import Database, running_postgres
 from harness.readers import Readers
+from harness.registry import Registry, running_registry
 from harness.source_table import Mirror
 from harness.spark import Spark
 from harness.trino import Trino, running_trino
 from harness.weir import Weir
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--wide", action="store_true", help="also run the cases that CI leaves out")
+    parser.addoption("--flink", type=int, choices=(1, 2), default=1, help="Flink's major version")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("wide") and not item.config.getoption("--wide"):
+        pytest.skip("only --wide runs this case")
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +42,12 @@ def spark(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Spark]:
     engine = Spark(tmp_path_factory.mktemp("spark"))
     yield engine
     engine.stop()
+
+
+@pytest.fixture(scope="module")
+def old_spark(tmp_path_factory: pytest.TempPathFactory) -> Iterator[OldSpark]:
+    with running_old_spark(tmp_path_factory.mktemp("old-spark"), *tools.old_hudi()) as engine:
+        yield engine
 
 
 @pytest.fixture(scope="session")
@@ -71,6 +93,12 @@ def topic(broker: Broker) -> Topic:
     return Topic(broker)
 
 
+@pytest.fixture
+def registry() -> Iterator[Registry]:
+    with running_registry() as server:
+        yield server
+
+
 @pytest.fixture(scope="session")
 def postgres_port() -> Iterator[int]:
     with running_postgres() as port:
@@ -104,8 +132,11 @@ def monitor() -> Monitor:
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
-    with running_cluster(tmp_path_factory.mktemp("flink")) as started:
+def cluster(
+    tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config
+) -> Iterator[Cluster]:
+    major = pytestconfig.getoption("--flink")
+    with running_cluster(tmp_path_factory.mktemp("flink"), major) as started:
         yield started
 
 
@@ -121,6 +152,37 @@ def flink(cluster: Cluster) -> Iterator[Cluster]:
 def trino(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Trino]:
     with running_trino(tmp_path_factory.mktemp("trino")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def metastore(tmp_path_factory: pytest.TempPathFactory, minio: Minio) -> Iterator[Metastore]:
+    with running_metastore(tmp_path_factory.mktemp("metastore"), minio.port) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def glue_server(minio: Minio) -> Iterator[Glue]:
+    with running_glue(minio.port) as server:
+        yield server
+
+
+@pytest.fixture
+def glue(glue_server: Glue, monkeypatch: pytest.MonkeyPatch) -> Glue:
+    monkeypatch.setenv("AWS_ENDPOINT_URL_GLUE", glue_server.url)
+    glue_server.calls, glue_server.refusal = [], None
+    return glue_server
+
+
+@pytest.fixture(params=["metastore", "glue"])
+def catalog(request: pytest.FixtureRequest) -> Catalog:
+    either: Catalog = request.getfixturevalue(request.param)
+    return either
+
+
+@pytest.fixture
+def name() -> str:
+    """A name for a table, in a database that no catalog has yet."""
+    return f"db_{uuid.uuid4().hex}.events"
 
 
 @pytest.fixture(scope="module")

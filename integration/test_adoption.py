@@ -108,7 +108,6 @@ def test_a_living_writer_is_left_alone(weir, spark, table):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"hoodie.write.table.version": "6"}, "upgrade_table"),
         ({"hoodie.table.cdc.enabled": "true"}, "CDC"),
         (CUSTOM_MERGER, "a custom merger (hoodie.record.merge.mode=CUSTOM)"),
     ],

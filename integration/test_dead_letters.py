@@ -1,7 +1,6 @@
 """Bad records: they stop a run, or are kept once and loaded again."""
 
 import base64
-import json
 import random
 import time
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from harness import table_files
+from harness.letters import letters
 
 FLAGS = ("--key", "id", "--order-by", "ts", "--buckets", "2", "--type", "mor")
 MIXED = [
@@ -23,14 +23,6 @@ MIXED = [
 @pytest.fixture
 def folder(tmp_path):
     return tmp_path / "dead"
-
-
-def letters(folder):
-    return [
-        json.loads(line)
-        for file in sorted(folder.glob("*.jsonl"))
-        for line in file.read_text().splitlines()
-    ]
 
 
 @pytest.mark.parametrize(("bad", "named"), [(1, ""), (2, "`id`"), (3, "`ts`")])

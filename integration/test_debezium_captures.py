@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.connect_avro import as_avro
 from harness.kafka import Topic
+from harness.matrix import usually
 from harness.source_table import commands
 
 FOLDER = Path(os.environ.get("DEBEZIUM_CAPTURES", ""))
@@ -101,7 +103,8 @@ def flags_for(capture, kind, folder):
 
 each_capture = pytest.mark.parametrize("capture", ["postgres-default", "postgres-full", "mysql"])
 each_kind = pytest.mark.parametrize(
-    "kind", ["cow-buckets", "mor-buckets", "cow-state", "mor-state"]
+    "kind",
+    usually(["cow-buckets", "mor-buckets", "cow-state", "mor-state"], "cow-buckets", "mor-state"),
 )
 
 
@@ -141,7 +144,7 @@ def test_through_a_broker_with_a_rewind(weir, spark, broker, table, tmp_path, ca
 
 
 @each_capture
-@pytest.mark.parametrize("kind", ["cow-state", "mor-state"])
+@pytest.mark.parametrize("kind", usually(["cow-state", "mor-state"], "mor-state"))
 def test_through_kafka_into_s3(weir, spark, topic, minio, s3_table, table, tmp_path, capture, kind):
     """The topic gains partitions under a run, the run is killed, and the connector rewinds."""
     messages = messages_of(capture)
@@ -160,6 +163,18 @@ def test_through_kafka_into_s3(weir, spark, topic, minio, s3_table, table, tmp_p
     weir.run(*command, "--until-caught-up")
 
     assert comparable(spark.read(minio.download(s3_table, table))) == expected(capture)
+
+
+@pytest.mark.parametrize("capture", ["postgres-default", "mysql"])
+def test_through_avro(weir, spark, broker, registry, table, capture):
+    """The schemas tell the format, and the message keys the table's key."""
+    topic = Topic(broker, 3)
+    messages = [tuple(as_avro(registry, it) for it in pair) for pair in messages_of(capture)]
+    command = ("write", table, topic.url, *registry.flags, "--type", "mor", "--until-caught-up")
+    for part in (messages[:80], messages[80:], messages[150:]):
+        topic.send(part)
+        weir.run(*command, "--commit-rows", "37")
+    assert comparable(spark.read(table)) == expected(capture)
 
 
 def emitted_later(message):

@@ -310,6 +310,21 @@ def test_a_mirror_of_format_1_takes_no_old_file_again(weir):
         assert weir.read(table) == rows
 
 
+def test_a_mirror_without_emit_times_takes_them_from_its_loaded_files(weir, table, load, values):
+    """Like one of format 1, this table has a `_source_position` and no record of its events."""
+    row = {"id": 1, "v": "new", "_source_position": "00000-1"}
+    loaded = weir.lines([{**row, "op": "u", "ts_ms": 2000}])
+    flags = ("--order-by", "_source_position", "--column-type", "_source_position=string")
+    weir.run("write", table, loaded, "--key", "id", "--buckets", "2", "--format", "jsonl", *flags)
+    load(loaded)
+    loaded.unlink()
+    older = weir.start("write", table, weir.lines([change(1, "old", 1000)]), *FLAGS)
+    assert "--events-win" in older.ends_with(1).stderr
+    assert values() == {1: "new"}
+    load(weir.lines([change(1, "newer", 3000)]))
+    assert values() == {1: "newer"}
+
+
 def test_one_partition_is_not_read_again_where_its_events_would_win(weir, table, broker, values):
     weir.run("write", table, weir.lines([{"id": 1, "v": "backfill"}]), "--key", "id")
     topic = Topic(broker, 2)

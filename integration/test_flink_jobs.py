@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from harness import table_files
-from harness.flink import TASK_MANAGERS, RefusedError
+from harness.flink import TASK_MANAGERS, RefusedError, with_clause
 from harness.flink_sql import (
     BATCH,
     BUCKETS,
@@ -15,6 +15,8 @@ from harness.flink_sql import (
     MOR,
     ORDERED,
     ORDERS,
+    SMALL,
+    in_one_job,
     latest,
     numbers,
     orders,
@@ -23,23 +25,17 @@ from harness.flink_sql import (
     source,
 )
 from harness.minio import PASSWORD
-from harness.rows import canonical
+from harness.rows import canonical, from_arrow
 from harness.waiting import wait_until
 
 NO_MATERIALIZER = {"table.exec.sink.upsert-materialize": "NONE"}
 FROM_NUMBERS = "INSERT INTO sink SELECT n % {}, n, 'r' || CAST(n % 7 % 3 AS STRING) FROM numbers"
 COPY = "INSERT INTO sink SELECT * FROM source"
-# Several sinks in one slot would need more managed memory than a stock task manager has.
-SMALL = {"write.buffer.memory.type": "ON_HEAP", "write.task.max.size": 64}
 KINDS = {"cow": {}, "mor": MOR, "cow_buckets": BUCKETS, "mor_buckets": MOR | BUCKETS}
 
 
-def in_one_job(*inserts):
-    return f"EXECUTE STATEMENT SET BEGIN {'; '.join(inserts)}; END"
-
-
 def test_an_append_job_on_minio_with_hadoops_options(flink, minio, s3_table, readers, tmp_path):
-    options = s3a(minio) | {"hadoop.fs.s3a.connection.maximum": 50, "hive_sync.enable": "true"}
+    options = s3a(minio) | {"hadoop.fs.s3a.connection.maximum": 50, "hive_sync.username": "hive"}
     options |= {"read.streaming.enabled": "true", "changelog.enabled": "false"}
     ddl = sink(s3_table.replace("s3:", "s3a:"), ORDERS, options)
 
@@ -49,35 +45,137 @@ def test_an_append_job_on_minio_with_hadoops_options(flink, minio, s3_table, rea
     readers.expect(copy, canonical(orders(range(6000))))
     assert len(table_files.commits(copy)) > 1
     assert not table_files.pending(copy)
-    for ignored in ("hive_sync.enable", "read.streaming.enabled", "fs.s3a.connection.maximum"):
+    for ignored in ("hive_sync.username", "fs.s3a.connection.maximum"):
         assert f"{ignored} has no effect" in flink.log("client")
     assert PASSWORD not in flink.log()
     assert not [f for f in copy.rglob("*") if f.is_file() and PASSWORD.encode() in f.read_bytes()]
 
 
-@pytest.mark.parametrize("kind", ["cow", "mor_buckets"])
-def test_a_keyed_aggregation(flink, readers, spark, weir, table, kind):
+@pytest.mark.parametrize("has_services", ["true", "false"])
+def test_a_job_syncs_its_catalog_and_iceberg(flink, minio, metastore, s3_table, name, has_services):
+    database, table = name.split(".")
+    options = {"hive_sync.enable": "true", "hive_sync.metastore.uris": metastore.address}
+    options |= {"hive_sync.mode": "hms", "hive_sync.db": database, "hive_sync.table": table}
+    options |= {"iceberg.enabled": "true", "hoodie.table.services.enabled": has_services}
+    ddl = sink(s3_table, ORDERS, options | s3a(minio))
+
+    flink.submit(numbers(3000, 1500), ddl, FROM_NUMBERS.format(10**9)).ends_as("FINISHED")
+
+    def published():
+        scan = metastore.for_pyiceberg().load_table(f"{name}_iceberg").scan()
+        return from_arrow(scan.select("id", "version", "region").to_arrow())
+
+    # The job manager's last sync may come just after it has shown the job as finished.
+    wait_until(lambda: published() == canonical(orders(range(3000))), "all rows")
+    assert set(metastore.partitions(name)) == {("r0",), ("r1",), ("r2",)}
+
+
+@pytest.mark.parametrize(("kind", "version"), [("cow", 9), ("mor_buckets", 9), ("mor", 6)])
+def test_a_keyed_aggregation(flink, readers, weir, table, kind, version):
     columns = "word STRING, total BIGINT, PRIMARY KEY (word) NOT ENFORCED"
     query = "SELECT 'w' || CAST(n % 100 AS STRING), COUNT(*) FROM numbers GROUP BY n % 100"
 
-    ddl = sink(table, columns, KINDS[kind], by=None)
+    options = {"write.table.version": version, "compaction.delta_commits": 2}
+    ddl = sink(table, columns, KINDS[kind] | options, by=None)
     flink.submit(numbers(5000, 2000), ddl, f"INSERT INTO sink {query}").ends_as("FINISHED")
 
     readers.expect(table, canonical({"word": f"w{n}", "total": 50} for n in range(100)))
+    assert table_files.stored_version(table) == version
     weir.run("verify", table)
 
 
-def test_the_datastream_example(flink, readers, table):
+def test_the_datastream_examples(flink, readers, weir, table):
     flink.run_class("OrdersJob", table)
 
     last = [{"id": n % 1000, "version": 9, "region": f"r{n % 3}"} for n in range(9000, 10_000)]
     readers.expect(table, canonical(last))
+
+    copy = table.with_name("copy")
+    flink.run_class("CopyJob", table, copy)
+    readers.expect(copy, weir.read(table))
 
 
 def test_a_union_keeps_the_order_of_an_input_with_fewer_tasks(flink, weir, table):
     flink.run_class("UnionJob", table)
 
     assert weir.values(table, "version") == [-1, *range(9000, 10_000)]
+
+
+def test_a_union_in_sql_keeps_that_order_too(flink, weir, topic, table):
+    topic.send(orders(range(10_000), 1000))
+    narrow = source(topic, ORDERS, {"scan.bounded.mode": "latest-offset"})
+    first = "SELECT -1 - n, n, 'r0' FROM numbers"
+    # A limit runs in one task.
+    insert = f"INSERT INTO sink {first} UNION ALL (SELECT * FROM source LIMIT 20000)"
+
+    job = flink.submit(numbers(1), narrow, sink(table, KEYED_ORDERS, by=None), insert)
+
+    job.ends_as("FINISHED")
+    assert weir.values(table, "version") == [0, *range(9000, 10_000)]
+
+
+def test_a_batch_union_of_inputs_that_start_at_different_times(flink, weir, table):
+    sums = "SELECT 100 + n % 2, SUM(n), 'r1' FROM numbers GROUP BY n % 2"
+    insert = f"INSERT INTO sink SELECT n, n, 'r0' FROM numbers UNION ALL {sums}"
+
+    flink.submit(numbers(5), sink(table), insert, settings=BATCH).ends_as("FINISHED")
+
+    found = {row["id"]: row["version"] for row in weir.read(table)}
+    assert found == {0: 0, 1: 1, 2: 2, 3: 3, 4: 4, 100: 6, 101: 4}
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        (KEYED_ORDERS, BUCKETS),
+        (KEYED_ORDERS, {"index.global.enabled": "false"}),
+        (ORDERS, {"hoodie.datasource.write.recordkey.field": "id"}),
+    ],
+    ids=["buckets", "local-keys", "undeclared-key"],
+)
+def test_shuffled_changes_that_need_their_retractions_are_refused(
+    flink, topic, table, columns, options
+):
+    changes = source(topic, ORDERS, {"format": "debezium-json"})
+
+    join = (
+        "SELECT id, version, name FROM source JOIN (VALUES ('a', 'b'), ('c', 'd')) t (code, name)"
+    )
+    insert = f"INSERT INTO sink {join} ON region = code"
+
+    with pytest.raises(RefusedError, match="upsert-materialize=none and give the table ordering"):
+        flink.submit(changes, sink(table, columns, options), insert)
+
+
+def test_a_tombstone_that_flink_fills_in_blocks_older_rows(flink, weir, topic, table):
+    row = {"id": 1, "version": 5, "region": "r0"}
+    key, last = b'{"id":1}', {"id": 2, "version": 1, "region": "r0"}
+    topic.send([(key, row), (key, None), (key, row | {"version": 3}), (b'{"id":2}', last)])
+    settings = {"connector": "upsert-kafka", "topic": topic.name}
+    settings |= {"properties.bootstrap.servers": topic.broker.address}
+    settings |= {"key.format": "json", "value.format": "json", "scan.bounded.mode": "latest-offset"}
+    changes = f"CREATE TABLE source ({KEYED_ORDERS}) {with_clause(settings)}"
+
+    ddl = sink(table, KEYED_ORDERS, MOR | ORDERED)
+    filled = {"table.exec.source.cdc-events-duplicate": "true"}
+
+    flink.submit(changes, ddl, COPY, settings=filled).ends_as("FINISHED")
+
+    assert weir.read(table) == [last]
+
+
+def test_a_retraction_of_version_0_spares_a_later_version(flink, spark, topic, table):
+    old, new = ({"id": 1, "version": n, "region": "r0"} for n in (0, 1))
+    topic.send([change(None, old), change(None, new), change(old, None)])
+    columns = "id BIGINT, version INT, region STRING"
+    changes = source(
+        topic, columns, {"format": "debezium-json", "scan.bounded.mode": "latest-offset"}
+    )
+    ddl = sink(table, f"{columns}, PRIMARY KEY (id) NOT ENFORCED", MOR | ORDERED)
+
+    flink.submit(changes, ddl, COPY, settings=NO_MATERIALIZER).ends_as("FINISHED")
+
+    assert spark.read(table) == [new]
 
 
 def test_batch_jobs_upsert_and_overwrite(flink, readers, table):
@@ -147,6 +245,11 @@ def test_every_type_and_its_null(flink, readers, table):
         return {"n": n, "bag": {str(n): 1}, **values}
 
     readers.expect(table, canonical(map(row, range(9000))))
+
+    copy = table.with_name("copy")
+    tables = sink(table, columns, by=None, name="source"), sink(copy, columns, by=None)
+    flink.submit(*tables, COPY, settings=settings).ends_as("FINISHED")
+    readers.expect(copy, canonical(map(row, range(9000))))
 
 
 @pytest.mark.parametrize(

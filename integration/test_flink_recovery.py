@@ -1,14 +1,13 @@
 """Exactly once on Flink's checkpoints, through real kills, pauses and restores."""
 
 import json
-import threading
-from contextlib import contextmanager
 
 import pyarrow as pa
 import pytest
 
 from harness import table_files
 from harness.flink import TASK_MANAGERS, with_clause
+from harness.flink_pipeline import Pipeline
 from harness.flink_sql import (
     BATCH,
     BUCKETS,
@@ -28,71 +27,10 @@ from harness.kafka import Topic
 from harness.rows import canonical
 from harness.waiting import wait_until
 
-KEYS = 2000
-
 
 @pytest.fixture
 def topic(broker):
     return Topic(broker, partitions=3)
-
-
-class Pipeline:
-    """Copies a topic into an append-only table, which shows any row twice, and into a keyed one."""
-
-    def __init__(self, flink, weir, topic, folder):
-        self._flink, self._weir, self._topic = flink, weir, topic
-        self.appended, self.keyed, self.sent = folder / "appended", folder / "keyed", []
-
-    def start(self, settings=None, options=None, *, restore=None):
-        settings = (settings or {}) | ({"execution.savepoint.path": restore} if restore else {})
-        options = options or {}
-        return self._flink.submit(
-            source(self._topic),
-            sink(self.appended, ORDERS, options, name="appended"),
-            sink(self.keyed, KEYED_ORDERS, MOR | ORDERED | options, name="keyed"),
-            "EXECUTE STATEMENT SET BEGIN INSERT INTO appended SELECT * FROM source; "
-            "INSERT INTO keyed SELECT * FROM source; END",
-            settings=settings,
-        )
-
-    def send(self, count=500, producer=None):
-        more = orders(range(len(self.sent), len(self.sent) + count), KEYS)
-        self._topic.send(((str(row["version"]).encode(), row) for row in more), producer)
-        self.sent += more
-
-    @contextmanager
-    def flowing(self):
-        stop, producer = threading.Event(), self._topic.producer()
-
-        def feed():
-            while not stop.wait(0.05):
-                self.send(20, producer)
-
-        feeder = threading.Thread(target=feed)
-        feeder.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            feeder.join()
-
-    def wait_for_commit(self, job):
-        """Until all that is sent by now is in both tables."""
-        count, read = len(self.sent), self._weir.values
-        job.wait_for(lambda: set(range(count)) <= set(read(self.appended, "version")), "a commit")
-        wanted = min(count, KEYS)
-        job.wait_for(
-            lambda: sum(it >= count - KEYS for it in read(self.keyed, "version")) >= wanted,
-            "a keyed commit",
-        )
-
-    def finish(self, job, readers):
-        self.wait_for_commit(job)
-        job.stop_with_savepoint(drain=True)
-        readers.expect(self.appended, canonical(self.sent))
-        readers.expect(self.keyed, latest(self.sent), with_hudi_rs=False)
-        for table in (self.appended, self.keyed):
-            self._weir.run("verify", table)
 
 
 @pytest.fixture
@@ -149,6 +87,7 @@ def test_a_batch_job_that_loses_a_write_task_starts_again(flink, weir, table):
     assert weir.read(table) == canonical(orders(range(900)))
 
 
+@pytest.mark.wide
 def test_the_job_manager_is_killed(flink, readers, pipeline):
     job = pipeline.start()
     with pipeline.flowing():
@@ -194,6 +133,25 @@ def test_savepoints_restore_with_any_parallelism_but_an_old_one_does_not(readers
     allowed.wait_for(
         lambda: len(weir.values(pipeline.appended, "id")) > len(pipeline.sent), "replayed rows"
     )
+
+
+def test_without_checkpoints_only_a_stop_takes_a_savepoint(flink, weir, topic, table):
+    feed, settings = (
+        Pipeline(flink, weir, topic, table),
+        {"execution.checkpointing.interval": ""},
+    )
+    statements = (source(topic), sink(table), "INSERT INTO sink SELECT * FROM source")
+    with feed.flowing():
+        job = flink.submit(*statements, settings=settings)
+        job.wait_for(lambda: job.metric("weir-route", "numRecordsIn"), "rows")
+        job.wait_for(lambda: "would repeat rows" in str(job.savepoint()), "a declined savepoint")
+        savepoint = job.stop_with_savepoint(has_checkpoints=False)
+
+    job = flink.submit(*statements, settings={"execution.state-recovery.path": savepoint})
+
+    job.wait_for(lambda: len(weir.values(table, "id")) >= len(feed.sent), "all rows")
+    job.stop_with_savepoint(drain=True)
+    assert weir.read(table) == canonical(feed.sent)
 
 
 def test_a_job_without_final_checkpoints_is_drained(readers, pipeline):
@@ -303,7 +261,7 @@ def test_hand_over_from_another_sink(flink, readers, spark, weir, topic, tmp_pat
     weir.run("adopt", table)
 
     restore = {"path": savepoint, "ignore-unclaimed-state": "true"}
-    restore = {f"execution.savepoint.{name}": value for name, value in restore.items()}
+    restore = {f"execution.state-recovery.{name}": value for name, value in restore.items()}
     job = flink.submit(source(topic), sink(table), copy, settings=restore)
 
     job.wait_for(lambda: len(weir.values(table, "id")) >= len(feed.sent), "all rows")

@@ -1,9 +1,8 @@
-"""Iceberg 1.7.1 reads base files. Its vectorized reader knows only plain and dictionary pages."""
+"""Iceberg 1.7.1 reads weir's metadata. Its vectorized reader needs plain or dictionary pages."""
 
 import pyarrow as pa
 import pytest
 
-from harness import table_files
 from harness.every_type import every_type, in_microseconds
 from harness.model import Model
 from harness.rows import canonical
@@ -14,24 +13,18 @@ KINDS = {"cow": ["--type", "cow", "--key", "id", "--buckets", "1"], "append-only
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
 
-def live_base_files(weir, table):
-    names = {row["_hoodie_file_name"] for row in weir.read(table, "--meta")}
-    return [file for file in table_files.base_files(table) if file.name in names]
-
-
 def write_and_compare(weir, iceberg, table, kind, commits, *flags):
     model = Model(["id"] if kind == "cow" else [])
     for rows in commits:
-        weir.write(table, rows, *KINDS[kind], *flags)
+        weir.write(table, rows, "--iceberg", *KINDS[kind], *flags)
         model.write(in_microseconds(rows))
     schema, expected = weir.schema(table), model.rows()
-    registered = iceberg.register(schema, live_base_files(weir, table))
 
     # With one nested column in a query, Iceberg reads all columns row by row.
     flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
     flat_rows = canonical({name: row[name] for name in flat} for row in expected)
-    assert iceberg.read(registered, flat, vectorized=True) == flat_rows
-    assert iceberg.read(registered, schema.names, vectorized=False) == expected
+    assert iceberg.read(table, flat, vectorized=True) == flat_rows
+    assert iceberg.read(table, schema.names, vectorized=False) == expected
 
 
 @every_kind

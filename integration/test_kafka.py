@@ -298,10 +298,10 @@ def test_wrong_calls_are_refused_by_name(weir, table, broker, topic):
         (("-o", "properties.topic.auto.offset.reset=latest"), "--accept-loss"),
         (("-o", "properties.isolation.level=read_uncommitted"), "committed"),
         (("-o", "properties.no.such.thing=1"), "no.such.thing"),
-        (("--format", "csv"), "jsonl or debezium-json"),
+        (("--format", "csv"), "a topic is read with --format jsonl"),
         (("--replay",), "--move-to"),
         (("--move-to", "latest"), "--start"),
-        (("--decimal-handling", "string"), "debezium-json"),
+        (("--decimal-handling", "precise"), "debezium-json"),
     ]:
         assert named in catch_up(weir, table, topic, *flags, status=2)
     with_secret = weir.start("write", table, f"kafka://me:hush@{broker.address}/{topic.name}")

@@ -238,16 +238,40 @@ def test_one_partition_of_plain_messages_is_not_read_again_unasked(weir, table, 
     ("prices", "field"),
     [
         (["Aknw", "Bdw="], "price"),
+        ([None, "Aknw"], "price"),
         (["Aknw", "AYag"], "price"),
         ([[], ["Bdw="]], "price"),
         ([None, {"scale": 2, "value": "Bdw="}], "price.value"),
     ],
 )
 def test_flattened_decimals_in_base64_are_not_stored_as_text(weir, table, prices, field):
-    pairs = zip(["Anna", "PAID"], prices, strict=True)
+    pairs = zip(["Ann", "PAID"], prices, strict=True)
     rows = weir.lines({"id": name, "price": price, "__deleted": "false"} for name, price in pairs)
     refusal = weir.start("write", table, rows, "--key", "id").ends_with(1).stderr
     assert f"line 2, field `{field}`" in refusal
     assert "decimal.handling.mode=string" in refusal
     weir.run("write", table, rows, "--key", "id", "--column-type", f"{field}=string")
     assert {it["id"]: it["price"] for it in weir.read(table)}["PAID"] == prices[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "flags"),
+    [
+        (["paid", "open"], ()),
+        ([f"{1000 + it}" for it in range(10)], ()),
+        (["Anna"], ("--decimal-handling", "string")),
+    ],
+)
+def test_flattened_words_that_are_valid_base64_are_text(weir, table, words, flags):
+    rows = ({"id": id, "v": word, "__deleted": "false"} for id, word in enumerate(words))
+    weir.run("write", table, weir.lines(rows), "--key", "id", *flags)
+    assert weir.values(table, "v") == sorted(words)
+
+
+def test_flattened_rows_need_no_second_word_on_decimals(weir, table):
+    added = {"__deleted": "true", "__table": "customer"}
+    weir.run("write", table, weir.lines([{"id": 1, **added}]), "--key", "id")
+    kept = {"id": 2, "name": "Anna", "__deleted": "false"}
+    weir.run("write", table, weir.lines([kept]), "--decimal-handling", "string")
+    weir.run("write", table, weir.lines([{**kept, "city": "Oslo"}]))
+    assert weir.values(table, "city") == ["Oslo"]

@@ -1,5 +1,7 @@
 """A mirror's keys, snapshots, truncations and repeated events."""
 
+import shutil
+
 import pytest
 
 from harness.mirrors import BIG, mirror_of, of_partition, source_of
@@ -33,6 +35,26 @@ def test_a_partition_that_comes_after_a_truncation_is_cut_at_it(on_topic, late):
     on_topic.send(of_partition(messages, late))
     on_topic.expect(source)
     on_topic.expect(source, "--move-to", "earliest")
+
+
+@pytest.mark.parametrize("steps_back", ["before", "after"])
+def test_a_truncation_that_the_clock_misplaces_stops_the_run(on_topic, steps_back):
+    source = source_of(9)
+    source.step_clock_back(60 * (steps_back == "before"))
+    source.truncate()
+    source.step_clock_back(60 * (steps_back == "after"))
+    for id in range(5, 14):
+        source.insert(id=id, name="after")
+    messages = source.take()
+    late = next(it for it in messages if it.key is None).partition(3)
+    on_topic.send(of_partition(messages, late, False))
+    on_topic.start().ends_with(0)
+    on_topic.send(of_partition(messages, late))
+    assert "--events-win" in on_topic.stop(source).stderr
+    on_topic.start("--events-win").ends_with(0)
+    source.step_clock_back(-120)
+    source.incremental_snapshot()
+    on_topic.expect(source)
 
 
 def test_a_later_snapshot_that_lacks_rows_stops_until_it_is_known_why(any_mirror):
@@ -86,6 +108,74 @@ def test_an_interrupted_or_incremental_snapshot_removes_no_row(mirror):
     source.update(5, name="streaming again")
     source.incremental_snapshot()
     mirror.expect(source, "--on-snapshot", "replace")
+
+
+@pytest.mark.parametrize(("rows", "answer"), [(6, "merge"), (1, "force")])
+def test_a_snapshot_of_one_unmarked_row_replaces_nothing_unasked(mirror, rows, answer):
+    source = source_of()
+    mirror.expect(source)
+    del source.rows[rows:]
+    source.snapshot(stop_after=1)
+    source.messages[-1].value["payload"]["source"]["snapshot"] = "first"
+    source.update(0, name="streaming again")
+    for _ in range(2):
+        assert "interrupted" in mirror.stop(source, "--on-snapshot", "replace").stderr
+    mirror.expect(source, "--on-snapshot", answer)
+
+
+@pytest.mark.parametrize("is_in_one_file", [True, False])
+def test_a_file_that_rewinds_across_a_new_key_brings_no_row_back(request, is_in_one_file):
+    mirror = mirror_of(request, 0, "--key", "id")
+    source = SourceTable(id="int64", tenant={"type": "string", "optional": False})
+    for id in range(3):
+        source.insert(id=id, tenant="first")
+    if not is_in_one_file:
+        mirror.expect(source)
+    source.delete(2)
+    mirror.expect(source)
+    mirror.weir.run("alter", mirror.table, "--key", "tenant,id")
+    source.rewind(3)
+    if is_in_one_file:
+        mirror.expect(source)
+    else:
+        assert "--on-repeat skip" in mirror.stop(source).stderr
+        mirror.expect(source, "--on-repeat", "skip")
+
+
+@pytest.mark.parametrize("partitions", [0, 1])
+def test_a_delete_with_a_made_up_part_of_the_key_stops_the_run(request, partitions):
+    mirror = mirror_of(request, partitions, "--key", "tenant,id")
+    source = SourceTable(id="int64", tenant={"type": "string", "optional": False}, name="string")
+    for id in (1, 2):
+        source.insert(id=id, tenant="first", name="some")
+    mirror.expect(source)
+    source.delete(2)
+    assert "--key id" in mirror.stop(source).stderr
+
+
+def test_a_zero_in_the_sources_own_key_is_trusted(request):
+    columns = {"id": "int64", "line": {"type": "int32", "optional": False}, "name": "string"}
+    for partitions, flags in [(1, ()), (0, ("--trust-key",))]:
+        mirror = mirror_of(request, partitions, "--key", "id,line")
+        source = SourceTable(key=("id", "line"), **columns)
+        source.insert(id=1, line=0, name="some")
+        source.insert(id=2, line=1, name="other")
+        source.delete(1)
+        mirror.expect(source, *flags)
+        shutil.rmtree(mirror.table)
+
+
+def test_a_cut_snapshot_is_not_merged_into_a_table_without_a_key(request):
+    mirror, source = mirror_of(request, 0), SourceTable(key=(), id="int64")
+    for id in range(3):
+        source.insert(id=id)
+    mirror.expect(source)
+    source.snapshot(stop_after=1)
+    source.insert(id=9)
+    for answer in ("replace", "merge"):
+        assert "take a new snapshot" in mirror.stop(source, "--on-snapshot", answer).stderr
+    source.snapshot()
+    mirror.expect(source, "--on-repeat", "skip", "--on-snapshot", "replace")
 
 
 def test_the_key_comes_from_the_messages_and_a_new_one_stops_the_run(on_topic):

@@ -119,6 +119,53 @@ def test_lossless_changes_of_type_land_unaided(mirror, spark):
     assert source.differences(spark.read(mirror.table)) is None
 
 
+def test_a_float_that_becomes_a_double_is_widened_as_in_the_database(mirror, spark):
+    widened = 0.10000000149011612
+    floats = {"type": "array", "items": {"type": "float"}}
+    source = source_of(ratio="float", ratios=floats)
+    source.update(1, ratio=0.1, ratios=[0.1])
+    source.retype("ratio", "double", lambda _: widened)
+    source.retype("ratios", {**floats, "items": {"type": "double"}}, lambda _: [widened])
+    source.update(2, ratio=0.1)
+    mirror.expect(source)
+    source.rewind(2)
+    mirror.expect(source)
+    assert source.differences(spark.read(mirror.table)) is None
+
+
+def test_floats_keep_their_digits_until_the_database_widens_them(mirror):
+    source = source_of()
+    source.add("ratio", "float")
+    source.update(1, ratio=0.1)
+    mirror.send(source.take())
+    mirror.start().ends_with(0)
+    mirror.weir.run("alter", mirror.table, "--type", "ratio=double")
+    source.update(2, ratio=0.1)
+    mirror.expect(source)
+    source.retype("ratio", "double", lambda _: 0.10000000149011612)
+    source.update(0, ratio=0.5)
+    mirror.expect(source)
+    source.rewind(2)
+    mirror.expect(source)
+
+
+def test_a_renamed_column_keeps_its_stated_type_and_unit(weir, table, tmp_path):
+    def load(id, *flags, **row):
+        events = weir.lines([{"op": "c", "after": {"id": id, **row}}])
+        weir.run("write", table, events, "--format", "debezium-json", "--key", "id", *flags)
+
+    time = {"type": "int", "logicalType": "time-millis"}
+    fields = [{"name": "id", "type": "long"}, {"name": "opens", "type": time}]
+    schema = tmp_path / "shop.avsc"
+    schema.write_text(json.dumps({"type": "record", "name": "shop", "fields": fields}))
+    load(1, "--schema", schema, opens=3_600_000)
+    weir.run("alter", table, "--rename", "opens=opens_at")
+    load(2, opens_at=3_600_000)
+    assert weir.values(table, "opens_at") == ["01:00:00.000000"] * 2
+    positions = json.loads(weir.run("status", table, "--json").stdout)["positions"]
+    assert "opens_at" in json.loads(positions["column-types"])["stated"]
+
+
 @pytest.mark.parametrize(
     ("column", "of", "convert"),
     [("id", "string", str), ("price", decimal(12, 1), lambda it: it)],

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from harness.matrix import usually
 from harness.mirrors import BIG, mirror_of, source_of
 
 
@@ -60,7 +61,7 @@ def change(source, rng, step):
         source.update(ids[0], name="migrated")
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", usually([1, 2], 2))
 def test_a_seeded_workload_with_rewinds_and_kills(request, seed):
     rng, source = random.Random(seed), source_of(body="string")
     flags = ("--type", ["cow", "mor"][seed % 2], *(("--buckets", "2") if seed % 3 == 0 else ()))

@@ -22,8 +22,6 @@ FEATURES = {
         },
         "merge",
     ),
-    "version-6": ({"hoodie.write.table.version": "6"}, "version"),
-    "version-8": ({"hoodie.write.table.version": "8"}, "version"),
     "no-bucket-index": ({"hoodie.index.type": "SIMPLE"}, "bucket"),
 }
 

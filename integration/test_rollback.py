@@ -37,11 +37,21 @@ def kill_among_data_files(run, table, committed):
     return left
 
 
+def marked(table, instant):
+    """The names and contents of a write's markers, as one text."""
+    markers = [it for it in (table / ".hoodie" / ".temp" / instant).rglob("*") if it.is_file()]
+    return " ".join(it.name + it.read_text() for it in markers)
+
+
 @pytest.fixture
 def failed_write(weir, table, table_type, markers):
+    return fail_a_write(weir, table, markers, "--type", table_type)
+
+
+def fail_a_write(weir, table, markers, *flags):
     """Loads the table and kills a second write. Gives that write's instant."""
     settings = options({"hoodie.write.markers.type": markers, "write.tasks": 1})
-    weir.write(table, LOAD, "--type", table_type, *FLAGS, *settings)
+    weir.write(table, LOAD, *flags, *FLAGS, *settings)
     committed = set(table_files.data_files(table))
 
     run = weir.start("write", table, weir.input(DOOMED), *settings)
@@ -50,13 +60,20 @@ def failed_write(weir, table, table_type, markers):
     [instant] = {
         entry.instant
         for entry in table_files.pending(table)
-        if any(entry.instant in file.name for file in left)
+        if any(file.name in marked(table, entry.instant) for file in left)
     }
     batched = (table / ".hoodie" / ".temp" / instant / "MARKERS.type").exists()
     # Java Hudi fails on an unfinished file among the markers or the logs.
     assert not list(table.rglob("*#*"))
     assert batched == (markers == "TIMELINE_SERVER_BASED")
     return instant
+
+
+def age_heartbeats(table):
+    """Spark leaves a write alone until its heartbeat is two minutes old."""
+    long_ago = time.time() - 3600
+    for heartbeat in (table / ".hoodie" / ".heartbeat").glob("*"):
+        os.utime(heartbeat, (long_ago, long_ago))
 
 
 def rows_after(*writes):
@@ -86,10 +103,7 @@ def test_weir_rolls_it_back(weir, readers, table, failed_write):
 
 
 def test_spark_rolls_it_back_and_weir_goes_on(weir, spark, readers, table, failed_write):
-    # Spark leaves a write alone until its heartbeat is two minutes old.
-    long_ago = time.time() - 3600
-    for heartbeat in (table / ".hoodie" / ".heartbeat").glob("*"):
-        os.utime(heartbeat, (long_ago, long_ago))
+    age_heartbeats(table)
 
     spark.upsert(table, LATER)
 

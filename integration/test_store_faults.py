@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from harness import hudi_rs
-from harness.minio import PASSWORD, USER
+from harness.minio import PASSWORD, REGION, USER
 from harness.proxy import counting_proxy
 from harness.token_service import LIFETIME_SECONDS, token_service
 from harness.weir import options
@@ -144,6 +144,17 @@ def test_the_stores_answer_gives_the_remedy(weir, s3_table, proxy, answer, named
 
     assert named in message
     assert "credentials" not in message
+
+
+def test_a_bucket_is_followed_to_its_region(weir, s3_table, proxy, monkeypatch):
+    moved = (301, {"x-amz-bucket-region": REGION}, refusal("PermanentRedirect", "Moved."))
+    proxy.answer = lambda request: None if f"/{REGION}/s3/" in request.signature else moved
+    monkeypatch.setenv("AWS_REGION", "eu-north-1")
+
+    weir.run("write", s3_table, weir.lines([{"n": 1}]))
+
+    assert sum("eu-north-1" in it.signature for it in proxy.requests) < len(proxy.requests) / 4
+    assert weir.values(s3_table, "n") == [1]
 
 
 @pytest.mark.parametrize(

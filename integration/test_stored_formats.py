@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from pyiceberg.table import StaticTable
 
 from harness import stored
+from harness.rows import META_COLUMNS, from_arrow
 from harness.stored import HOME
 
 ARCHIVES = [Path(__file__).parent / "stored" / f"format-{number}.tar.xz" for number in [1, 2]]
@@ -35,6 +37,13 @@ def test_a_command_goes_on(weir, spark, broker, command):
     assert sorted(without_position(found), key=str) == sorted(rows, key=str)
     assert len(list((HOME / "letters").glob("*.jsonl"))) == 1
     weir.run("verify", table)
+
+    # The files of format 1 have no field ids, so Iceberg's readers need the name mapping.
+    if command is stored.indexed:
+        weir.run("compact", table, "--schedule")
+    weir.run("sync", table, "--iceberg")
+    published = StaticTable.from_metadata(str(table)).scan().to_arrow()
+    assert from_arrow(published.drop_columns(META_COLUMNS)) == found
 
 
 def test_a_flink_job_goes_on_from_its_savepoint(weir, readers, broker, flink):

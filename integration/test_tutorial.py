@@ -19,7 +19,7 @@ VARYING = {
     r"\b[\d,]+ rows?/s": "RATE",
     r"\b\d+ \w+ ago\b": "AGE",
     r"\b[\d.]+ times the mean": "SKEW",
-    r"\bfile:/.*/": "file:FOLDER/",
+    r"(?<=[: ])/.*/": "FOLDER/",
 }
 
 

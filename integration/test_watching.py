@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from harness import tools
+from harness.kafka import Topic
 from harness.loopback import Monitor
 from harness.upkeep import write_logs
 from harness.weir import options
@@ -30,11 +31,12 @@ def changes(run):
 def test_promtool_accepts_the_metrics_and_the_rules_and_the_docs_list_them(
     weir, topic, s3_table, tmp_path
 ):
-    writing, following, compacting = Monitor(), Monitor(), Monitor()
+    writing, following, compacting, running = (Monitor() for _ in range(4))
     topic.send([*({"id": n % 5} for n in range(20)), b"broken"])
     flags = (
         "--type",
         "mor",
+        "--iceberg",
         "--commit-rows",
         "5",
         "--commit-every",
@@ -61,6 +63,11 @@ def test_promtool_accepts_the_metrics_and_the_rules_and_the_docs_list_them(
     weir.start("compact", s3_table, "--service", *compacting.flags).wait_for(
         lambda: compacting.value("weir_log_bytes") is not None, "the compactor"
     )
+    jobs = tmp_path / "jobs.toml"
+    jobs.write_text(f'[[job]]\ntable = "{tmp_path}/t"\ninputs = ["{Topic(topic.broker).url}"]')
+    weir.start("run", jobs, *running.flags).wait_for(
+        lambda: running.value("weir_job_failed") == 0, "the runner"
+    )
 
     counts = ["source_records", "task_rows", "committed_rows", "rejected_records"]
     assert [writing.value(f"weir_{name}_total") for name in counts] == [21, 20, 20, 1]
@@ -70,7 +77,7 @@ def test_promtool_accepts_the_metrics_and_the_rules_and_the_docs_list_them(
         < writing.value("weir_memory_ceiling_bytes")
     )
     served = set()
-    for monitor in (writing, following, compacting):
+    for monitor in (writing, following, compacting, running):
         page = monitor.page("/metrics")[1]
         check = subprocess.run(
             [tools.promtool(), "check", "metrics"], input=page, text=True, capture_output=True
@@ -80,6 +87,12 @@ def test_promtool_accepts_the_metrics_and_the_rules_and_the_docs_list_them(
     subprocess.run([tools.promtool(), "check", "rules", "--lint-fatal", RULES], check=True)
     assert names_in(RULES.read_text()) <= served
     assert names_in((tools.ROOT / "docs" / "monitoring.md").read_text()) == served
+
+
+def test_the_runbook_has_every_alert():
+    runbook = (tools.ROOT / "docs" / "runbook.md").read_text()
+    listed = re.findall(r"^\| `(Weir\w+)`", runbook, re.MULTILINE)
+    assert sorted(listed) == sorted(re.findall(r"alert: (\w+)", RULES.read_text()))
 
 
 def test_a_compactor_whose_rounds_fail_is_unhealthy(weir, table, monitor):
@@ -144,3 +157,23 @@ def test_a_stuck_follower_shows_it_and_fails_once_the_cleaner_overtakes_it(
             run.wait_for(lambda series=series, later=later: monitor.value(series) > later, "a rise")
         reader.read()
     assert re.search(r"overtaken.* \d{17}", run.ends_with(1).stderr)
+
+
+def test_a_follower_sees_a_late_partial_update_of_sparks(weir, spark, table):
+    settings = "type = 'mor', primaryKey = 'id', preCombineField = 'ts'"
+    spark.sql(
+        "CREATE TABLE partly_updated (id BIGINT, ts BIGINT, a STRING, b STRING) USING hudi "
+        f"LOCATION '{table}' TBLPROPERTIES ({settings}, 'hoodie.metadata.enable' = 'false')"
+    )
+    spark.sql("INSERT INTO partly_updated VALUES (1, 5, 'a', 'b'), (2, 5, 'a', 'b')")
+    for column, ts in [("a", 9), ("b", 7)]:
+        spark.sql(
+            f"MERGE INTO partly_updated t USING (SELECT 1L id, {ts}L ts) s ON t.id = s.id "
+            f"WHEN MATCHED THEN UPDATE SET t.{column} = 'new', t.ts = s.ts"
+        )
+
+    since = weir.timeline(table)[0].instant
+    run = weir.run("read", table, "--follow", "--since", since, "--format", "jsonl", "--limit", "2")
+
+    assert changes(run) == [(1, 9, "new", "b", False), (1, 9, "new", "new", False)]
+    assert spark.read_where(table, "id = 1") == [{"id": 1, "ts": 9, "a": "new", "b": "new"}]

@@ -30,7 +30,7 @@ class FromText(Weir):
         texts = {file: _text_of(file, self.kind) for file in job.files}
         command = [texts.get(Path(part), part) for part in super().command(job, table, timing)]
         schema = table.with_name("lineitem.avsc")
-        schema.write_text(_avro_schema(job.files[0]))
+        schema.write_text(avro_schema(job.files[0]))
         return [*command, "--format", self.kind, "--schema", schema]
 
 
@@ -91,7 +91,7 @@ def _as_sent(file: Path) -> str:
     )
 
 
-def _avro_schema(file: Path) -> str:
+def avro_schema(file: Path) -> str:
     types = {
         "int32": "int",
         "int64": "long",

@@ -1,4 +1,4 @@
-"""An hour of changes from Kafka into MinIO, with kills, two compactors and a follower."""
+"""An hour of changes from Kafka into 20 tables on MinIO, with kills, a compactor and a follower."""
 
 import json
 import random
@@ -12,25 +12,39 @@ from harness.kafka import Topic, running_broker
 from harness.loopback import Monitor
 from harness.minio import BUCKET, Minio, running_minio
 from harness.rows import DELETE_FLAG, Row, canonical
-from harness.weir import Run, Weir, options
+from harness.weir import Run, Weir
 from weir_bench.measure import MIB, emptied
 from weir_bench.report import Table, verdict
 
-_TABLE = f"s3://{BUCKET}/soak"
+_LAKE = f"s3://{BUCKET}/soak"
+# The busy table, which also has the compactor and the follower.
+_TABLE = f"{_LAKE}/t0"
+_TABLES = 20
 _SECONDS = 3600
 _RATE = 1000
 _KEYS = 50_000
 _SECONDS_A_KILL = 60
 _PERIODS = 6
 _GROWTH_MAX = 1.5
-_WRITE = ("--type", "mor", "--key", "id", "--order-by", "version", "--partition-by", "region")
+# By default, files would pile up for the first 15 minutes, and look like a leak.
+_JOBS = """memory = "512MiB"
+[[job]]
+table = "{lake}/{{1}}"
+inputs = ["kafka://{broker}/soak.*"]
+type = "mor"
+key = "id"
+order-by = "version"
+partition-by = "region"
+commit-every = "2s"
+options = {{ "state.local-dir" = "{folder}", "clean.retain_commits" = 30 }}
+"""
 
 
 class _Source:
     """Sends changes, and knows what the table must then hold."""
 
     def __init__(self, topic: Topic) -> None:
-        self._topic, self._producer, self._dice = topic, topic.producer(), random.Random(1)
+        self._topic, self._producer, self._dice = topic, topic.producer(), random.Random(topic.name)
         self._version = 0
         self.rows: dict[int, Row] = {}
 
@@ -52,12 +66,11 @@ def run(work: Path, scale: float) -> None:
     folder, monitor = emptied(work / "soak"), Monitor()
     weir, dice = Weir(folder), random.Random(2)
     with running_minio(folder) as minio, running_broker(folder) as broker:
-        source = _Source(topic := Topic(broker))
-        # By default, files would pile up for the first 15 minutes, and look like a leak.
-        settings: dict[str, object] = {"state.local-dir": folder, "clean.retain_commits": 30}
-        flags = (*_WRITE, "--commit-every", "2s", *options(settings))
+        sources = [_Source(Topic(broker, name=f"soak.t{number}")) for number in range(_TABLES)]
+        jobs = folder / "jobs.toml"
+        jobs.write_text(_JOBS.format(lake=_LAKE, broker=broker.address, folder=folder))
         commands = {
-            "writer": ("write", _TABLE, topic.url, *flags, *monitor.flags),
+            "writer": ("run", str(jobs), *monitor.flags),
             "compactor": (
                 *("compact", _TABLE, "--service", "--schedule"),
                 *("--min-compaction-interval-seconds", "20"),
@@ -65,14 +78,16 @@ def run(work: Path, scale: float) -> None:
         }
         follow = ("read", _TABLE, "--follow", "--format", "jsonl")
         try:
-            source.send(_RATE)
+            for source in sources:
+                source.send(_RATE)
             runs = {"writer": weir.start(*commands["writer"])}
             runs["writer"].wait_for(lambda: weir.values(_TABLE, "id"), "the table")
             runs["compactor"] = weir.start(*commands["compactor"])
             follower = weir.start(*follow, "-o", "read.start-commit=earliest")
             samples, kills, end = [], 0, time.monotonic() + _SECONDS * scale
             while (now := time.monotonic()) < end:
-                source.send(_RATE)
+                sources[0].send(_RATE)
+                dice.choice(sources[1:]).send(_RATE // 100)
                 for process in (*runs.values(), follower):
                     if not process.is_running:
                         raise SystemExit(f"a process has ended by itself: {process}")
@@ -81,10 +96,10 @@ def run(work: Path, scale: float) -> None:
                 if dice.random() < 1 / _SECONDS_A_KILL:
                     runs[name := dice.choice(list(runs))].kill()
                     runs[name], kills = weir.start(*commands[name]), kills + 1
-            _check(weir, minio, canonical(source.rows.values()), runs, follower, folder)
+            _check(weir, minio, sources, runs, follower, folder)
         finally:
             weir.kill_all()
-    print(f"After {kills} kills, the table and the follower have the {len(source.rows):,} rows.")
+    print(f"After {kills} kills, the {_TABLES} tables and the follower have the right rows.")
     _report([sample for sample in samples if sample])
 
 
@@ -113,16 +128,26 @@ def _followed(follower: Run) -> list[Row]:
 
 
 def _check(
-    weir: Weir, minio: Minio, rows: list[Row], runs: dict[str, Run], follower: Run, folder: Path
+    weir: Weir,
+    minio: Minio,
+    sources: list[_Source],
+    runs: dict[str, Run],
+    follower: Run,
+    folder: Path,
 ) -> None:
-    runs["writer"].wait_for(lambda: weir.read(_TABLE) == rows, "the model's rows in the table")
-    follower.wait_for(lambda: _followed(follower) == rows, "the model's rows in the follower")
+    tables = {f"{_LAKE}/t{n}": canonical(it.rows.values()) for n, it in enumerate(sources)}
+    runs["writer"].wait_for(
+        lambda: all(weir.read(table) == rows for table, rows in tables.items()), "the model's rows"
+    )
+    follower.wait_for(lambda: _followed(follower) == tables[_TABLE], "the rows in the follower")
     for process in runs.values():
         process.process.terminate()
         process.ends_with(0)
-    weir.run("verify", _TABLE)
-    if hudi_rs.read(minio.download(_TABLE, folder / "copy")) != rows:
-        raise SystemExit(f"hudi-rs reads other rows from {folder / 'copy'}")
+    for table, rows in tables.items():
+        weir.run("verify", table)
+        copy = minio.download(table, folder / "copies" / table.rpartition("/")[2])
+        if hudi_rs.read(copy) != rows:
+            raise SystemExit(f"hudi-rs reads other rows from {copy}")
 
 
 def _report(samples: list[tuple[float, float, float]]) -> None:

@@ -136,26 +136,30 @@ class WeirOnFlink(HudiFormat):
 def _flink_job(
     job: Job, table: Path, timing: Path, heap_mib: int, *, is_weir: bool = False
 ) -> list[str | Path]:
-    jars = ("flink-job", "flink-1.20.5/pyflink/lib/*", "paimon-1.3.1/*", str(tools.connector_jar()))
-    packages = ("java.lang", "java.util", "java.nio", "sun.nio.ch")
     schema = pq.read_schema(job.files[0])
-    settings = {
+    settings: dict[str, object] = {
         "weir": is_weir,
         "table": table,
         "timing": timing,
         "tasks": TASKS,
         "commit.rows": job.rows_per_commit,
-        "columns": ";".join(f"{column.name} {_sql_type(column.type)}" for column in schema),
+        "columns": ";".join(f"{column.name} {sql_type(column.type)}" for column in schema),
     }
     if job.is_keyed:
         settings |= {"key": ",".join(KEY), "ordering": ORDERING, "buckets": BUCKETS}
+    return flink_program("FlinkJob", heap_mib, settings)
+
+
+def flink_program(name: str, heap_mib: int, settings: dict[str, object]) -> list[str | Path]:
+    jars = ("flink-job", "flink-1.20.5/pyflink/lib/*", "paimon-1.3.1/*", str(tools.connector_jar()))
+    packages = ("java.lang", "java.util", "java.nio", "sun.nio.ch")
     return [
         tools.jdk_program("java"),
         *[f"-Xms{heap_mib}m", f"-Xmx{heap_mib}m", "-XX:+UseParallelGC"],
         *[f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in packages],
         *[f"-Dbench.{name}={value}" for name, value in settings.items()],
         *["--class-path", os.pathsep.join(str(tools.TOOLS / jar) for jar in jars)],
-        "FlinkJob",
+        name,
     ]
 
 
@@ -164,7 +168,7 @@ def _python_peer(peer: str, job: Job, table: Path, timing: Path) -> list[str | P
     return [sys.executable, "-m", module, job.name, table, timing, *job.files]
 
 
-def _sql_type(type_: pa.DataType) -> str:
+def sql_type(type_: pa.DataType) -> str:
     if pa.types.is_decimal(type_):
         return f"DECIMAL({type_.precision},{type_.scale})"
     return {pa.int32(): "INT", pa.int64(): "BIGINT", pa.date32(): "DATE", pa.string(): "STRING"}[

@@ -6,6 +6,7 @@ mod monitor;
 mod options;
 mod read;
 mod report;
+mod run;
 mod signal;
 mod timeline;
 mod usage;
@@ -18,7 +19,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use weir_writer::ErrorKind;
 
-use maintain::{adopt, alter, clean, cluster, compact, repair, status, verify};
+use maintain::{
+    adopt, alter, clean, cluster, compact, delete, repair, restore, savepoint, status, sync, verify,
+};
 use usage::UsageError;
 
 /// The most threads for blocking file I/O. Each has an allocator cache, which counts as memory.
@@ -31,8 +34,8 @@ Examples:
   weir read ./lake/readings --limit 10
   weir status ./lake/readings
 
-TABLE is a local path, or an s3://, s3a://, gs:// or az:// URL. Credentials and endpoints come from
-the environment: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL, \
+TABLE is a local path, or an s3://, s3a://, gs://, az:// or abfss:// URL. Credentials and endpoints
+come from the environment: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL,
 AWS_ALLOW_HTTP.";
 
 /// Writes Apache Hudi tables from Kafka, files and streams, exactly once
@@ -45,18 +48,36 @@ struct Cli {
     /// Also log each commit
     #[arg(long, short, global = true)]
     verbose: bool,
+
+    /// Print each line on standard error as text, or as a JSON object
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        value_name = "text|json",
+        default_value = "text",
+        ignore_case = true,
+        hide_possible_values = true
+    )]
+    log_format: report::LogFormat,
 }
 
 #[derive(Subcommand)]
 enum Command {
     Write(Box<write::WriteArgs>),
+    Run(run::RunArgs),
     Read(read::ReadArgs),
+    Files(read::files::FilesArgs),
     Status(status::StatusArgs),
     Timeline(timeline::TimelineArgs),
     Alter(Box<alter::AlterArgs>),
+    Delete(delete::DeleteArgs),
+    Savepoint(savepoint::SavepointArgs),
+    Restore(restore::RestoreArgs),
     Compact(Box<compact::CompactArgs>),
     Cluster(cluster::ClusterArgs),
     Clean(clean::CleanArgs),
+    Sync(sync::SyncArgs),
     Verify(verify::VerifyArgs),
     Repair(repair::RepairArgs),
     Adopt(adopt::AdoptArgs),
@@ -78,12 +99,12 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    report::start_logging(cli.verbose);
+    report::start_logging(cli.verbose, cli.log_format);
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            report::say(format_args!("error: {}", report::describe(&error)));
+            report::say_error(&error);
             ExitCode::from(if is_usage_error(&error) { 2 } else { 1 })
         }
     }
@@ -98,13 +119,19 @@ fn run(command: Command) -> Result<()> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Write(args) => write::run(*args).await,
+            Command::Run(args) => run::run(args).await,
             Command::Read(args) => read::run(args).await,
+            Command::Files(args) => read::files::run(args).await,
             Command::Timeline(args) => timeline::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Alter(args) => alter::run(*args).await,
+            Command::Delete(args) => delete::run(args).await,
+            Command::Savepoint(args) => savepoint::run(args).await,
+            Command::Restore(args) => restore::run(args).await,
             Command::Compact(args) => compact::run(*args).await,
             Command::Cluster(args) => cluster::run(args).await,
             Command::Clean(args) => clean::run(args).await,
+            Command::Sync(args) => sync::run(args).await,
             Command::Verify(args) => verify::run(args).await,
             Command::Repair(args) => repair::run(args).await,
             Command::Adopt(args) => adopt::run(args).await,

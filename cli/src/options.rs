@@ -12,6 +12,9 @@ use crate::usage::UsageError;
 
 pub(crate) type Options = BTreeMap<String, String>;
 
+/// A flag, the option that it sets, and its value if it is given.
+pub(crate) type Shorthand = (&'static str, &'static str, Option<String>);
+
 #[derive(clap::Args)]
 pub(crate) struct OptionFlags {
     /// Set an option, under its name in Hudi's Flink writer; `weir options` lists them
@@ -32,7 +35,7 @@ pub(crate) struct OptionFlags {
 impl OptionFlags {
     /// Returns the options from the `--config` file, overridden by `-o` and by the `shorthands`
     /// flags.
-    pub(crate) fn gather(&self, shorthands: &[(&str, &str, Option<String>)]) -> Result<Options> {
+    pub(crate) fn gather(&self, shorthands: &[Shorthand]) -> Result<Options> {
         let mut given = Given::default();
         for (number, option) in (1..).zip(&self.options) {
             // The text is not repeated, since it may be a secret.

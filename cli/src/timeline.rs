@@ -3,12 +3,15 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use indicatif::HumanCount;
+use weir_ingest::Inputs;
+use weir_writer::maintenance::CommitSummary;
 
 use crate::maintain::builder;
 use crate::options::OptionFlags;
 use crate::report::stdout;
 
-/// List the instants of a table's active timeline, oldest first
+/// List the instants of a table's active timeline, oldest first, with each commit's rows and inputs
 #[derive(clap::Args)]
 pub(crate) struct TimelineArgs {
     /// The table's path or URL
@@ -28,15 +31,38 @@ pub(crate) async fn run(args: TimelineArgs) -> Result<()> {
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&timeline)?)?;
     } else {
-        writeln!(out, "{:17}  {:13}  {:9}  completed", "instant", "action", "state")?;
+        let mut line = |[instant, action, state, completed, rows, deletes, inputs]: [&str; 7]| {
+            let line = format!(
+                "{instant:17}  {action:13}  {state:9}  {completed:17}  {rows:>11}  {deletes:>9}  {inputs}"
+            );
+            writeln!(out, "{}", line.trim_end())
+        };
+        line(["instant", "action", "state", "completed", "rows", "deletes", "read up to"])?;
         for entry in timeline {
             let completed = entry.completed.map_or("-".to_owned(), String::from);
-            writeln!(
-                out,
-                "{}  {:13}  {:9}  {completed}",
-                entry.instant, entry.action, entry.state
-            )?;
+            let [rows, deletes, inputs] = entry.commit.as_ref().map(columns).unwrap_or_default();
+            line([
+                &entry.instant.to_string(),
+                entry.action,
+                entry.state,
+                &completed,
+                &rows,
+                &deletes,
+                &inputs,
+            ])?;
         }
     }
     Ok(out.flush()?)
+}
+
+/// A commit's rows, its deletes and its inputs.
+fn columns(commit: &CommitSummary) -> [String; 3] {
+    let Inputs { topics, files, .. } = Inputs::of(&commit.positions);
+    let topics = topics.iter().map(|(topic, offsets)| format!("{topic} {offsets}"));
+    let files = files.first().map(|first| match files.len() - 1 {
+        0 => first.clone(),
+        more => format!("{first} and {more} more"),
+    });
+    let inputs = Vec::from_iter(topics.chain(files)).join(", ").replace(char::is_control, " ");
+    [HumanCount(commit.rows).to_string(), HumanCount(commit.deletes).to_string(), inputs]
 }

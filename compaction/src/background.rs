@@ -71,16 +71,19 @@ async fn run_loop(
     mut last_pass: oneshot::Receiver<()>,
 ) -> Result<()> {
     let (mut services, mut retries) = (None, StepRetries { fence, ..StepRetries::default() });
+    let mut rows_before = None;
     loop {
         if services.is_none() && retries.may(Step::Refresh) {
             match Services::open_with(context.clone(), settings.clone(), signals.clone()).await {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => rows_before = Some(0),
                 opened => services = retries.note(Step::Refresh, opened).await,
             }
         }
         let mut pause = QUIET_PAUSE;
         if let Some(services) = &mut services {
-            pause = pause.min(pass(services, &mut retries).await.unwrap_or(pause));
+            let rows_before =
+                *rows_before.get_or_insert(services.meta_client.view().totals().rows_changed);
+            pause = pause.min(pass(services, &mut retries, rows_before).await.unwrap_or(pause));
         }
         if retries.is_last || retries.is_fenced {
             return retries.permanent_error.map_or(Ok(()), Err);
@@ -96,19 +99,21 @@ async fn run_loop(
 }
 
 /// Plans what is due, runs the pending plans, cleans and archives. Returns the time until the next
-/// compaction is due.
-async fn pass(services: &mut Services, retries: &mut StepRetries) -> Option<Duration> {
+/// compaction is due. `rows_before` is how many rows the table had changed when the run began.
+async fn pass(
+    services: &mut Services,
+    retries: &mut StepRetries,
+    rows_before: u64,
+) -> Option<Duration> {
     retries.step(Step::Refresh, services.refresh()).await?;
     let (settings, table) = (services.settings.clone(), services.table().ok()??);
-    if table.config.has_logs() && settings.compaction.is_planned {
-        retries.step(Step::PlanCompaction, services.plan_compaction(When::Due)).await;
-    }
-    if settings.compaction.is_run {
-        for plan in services.pending(Action::Compaction) {
-            run(services, retries, &plan).await;
-        }
-    }
+    compact(services, retries, When::Due).await;
     if retries.is_last {
+        let view = services.meta_client.view();
+        let rows = view.totals().rows_changed.saturating_sub(rows_before);
+        if compaction::ends_large_load(view, &settings.compaction, rows) {
+            compact(services, retries, When::Now).await;
+        }
         retries.step(Step::LiftGuard, services.lift_upsert_guard()).await;
     }
     if !table.config.is_keyed() {
@@ -129,6 +134,19 @@ async fn pass(services: &mut Services, retries: &mut StepRetries) -> Option<Dura
         settings.compaction.is_planned
             && (!wait.is_zero() || services.pending(Action::Compaction).is_empty())
     })
+}
+
+async fn compact(services: &mut Services, retries: &mut StepRetries, when: When) {
+    let settings = services.settings.clone();
+    let has_logs = services.table().is_ok_and(|table| table.is_some_and(|it| it.config.has_logs()));
+    if has_logs && settings.compaction.is_planned {
+        retries.step(Step::PlanCompaction, services.plan_compaction(when)).await;
+    }
+    if settings.compaction.is_run {
+        for plan in services.pending(Action::Compaction) {
+            run(services, retries, &plan).await;
+        }
+    }
 }
 
 async fn cluster(services: &mut Services, retries: &mut StepRetries) {

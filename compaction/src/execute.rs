@@ -64,6 +64,7 @@ impl Services {
         };
         self.signals.set_backlog(self.meta_client.view().totals().log_bytes);
         drop(running);
+        self.signals.wake_sync();
         self.report();
         let labels =
             self.meta_client.storage().labels(Some(("action", plan.action.name().to_owned())));
@@ -196,8 +197,12 @@ impl Services {
         };
         // A damaged file group fails the plan until the timeout. After that it is left out, so that
         // it does not block the other groups and archival forever.
+        let may_skip =
+            plan.action != Action::Compaction || self.meta_client.plans_may_skip_groups();
         match damage {
-            Some(damage) if self.meta_client.age(plan.time) < self.settings.timeout => {
+            Some(damage)
+                if self.meta_client.age(plan.time) < self.settings.timeout || !may_skip =>
+            {
                 return Err(damage);
             }
             damage => *left_out = damage,
@@ -211,7 +216,7 @@ impl Services {
                 fail!(Unavailable, "another engine has rolled back this attempt at {}", plan.time);
             }
             let metadata = self.commit_of(plan, content, &files)?;
-            if self.meta_client.complete(plan, metadata.to_file()).await? {
+            if self.meta_client.complete(plan, self.meta_client.commit_file(&metadata)).await? {
                 tracing::debug!("completed {} {}", plan.action.name(), plan.time);
                 let sizes =
                     metadata.files().map(|file| Size { files: 1, bytes: file.file_size_in_bytes });
@@ -299,8 +304,8 @@ fn current_inputs(
     let current = |planned: &PlannedSlice| {
         let slice = view.slice(&planned.partition, &planned.file_id)?;
         let (logs, later): (Vec<_>, Vec<_>) =
-            slice.logs.iter().cloned().partition(|log| log.completed < plan.time);
-        let is_rewritten = slice.base.as_ref().is_some_and(|base| base.completed > plan.time);
+            slice.logs.iter().cloned().partition(|log| log.slice_time() < plan.time);
+        let is_rewritten = slice.base.as_ref().is_some_and(|base| base.slice_time() > plan.time);
         // Later logs still apply on top of a compacted file, but would be lost when clustering
         // replaces the group.
         let is_current = !is_rewritten && (later.is_empty() || plan.action == Action::Compaction);

@@ -1,11 +1,15 @@
-//! The services of an Apache Hudi table: compaction, clustering, cleaning, archival and
-//! alteration, and the reports on its health. A job and an offline command run the same code.
+//! The services of an Apache Hudi table: compaction, clustering, cleaning, archival, alteration and
+//! the sync with catalogs and Iceberg, and the reports on its health. A job and an offline command run
+//! the same code.
 //!
 //! This crate is an internal part of `weir-writer`, and changes without notice. Depend on that one.
 
 mod alter;
 mod background;
+mod catalog;
 mod execute;
+mod iceberg;
+mod purge;
 mod removal;
 mod rewrite;
 mod services;
@@ -14,6 +18,9 @@ mod sharing;
 mod signals;
 mod status;
 mod strategy;
+mod sync;
+mod sync_record;
+mod sync_status;
 mod threads;
 mod verify;
 mod workers;
@@ -21,11 +28,13 @@ mod workers;
 pub use alter::{AlterProgress, AlterReport, Alterer, ShowProgress};
 pub use background::Background;
 pub use execute::Outcome;
+pub use purge::PurgeReport;
 pub use services::{Services, When};
 pub use settings::{Clustering, Compaction, Settings};
 pub use signals::{FlushGuard, Signals};
 pub use status::{PendingInstant, Skew, Status};
 pub use strategy::Size;
-pub use threads::Threads;
+pub use sync::{Syncing, not_synced};
+pub use sync_status::SyncStatus;
+pub use threads::{SharedThreads, Threads, lower_priority};
 pub use verify::{CheckedFiles, check_files, check_rows};
-pub use workers::lower_priority;

@@ -3,18 +3,24 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use metrics::gauge;
 use weir_storage::{Age, Result, fail};
 use weir_table::StoredTable;
 use weir_timeline::{
     Action, Attempt, CleanPlan, Instant, InstantTime, MetaClient, Retention, RewritePlan,
-    TableContext,
+    SyncSettings, TableContext,
 };
 
+use crate::catalog::Registrar;
+use crate::iceberg::Publisher;
 use crate::rewrite::sort_columns;
 use crate::strategy::{PlannedFiles, cleaning, clustering, compaction};
+use crate::sync::{require_snapshot, sync_iceberg};
 use crate::{Settings, Signals, Size};
+
+const DEFERRED_POLL: Duration = Duration::from_millis(250);
 
 /// When to plan a service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +42,7 @@ pub struct Services {
     /// The attempt whose lease this process holds.
     pub(crate) attempt: Option<Attempt>,
     oldest_plan: Age,
+    registrar: Registrar,
 }
 
 impl Services {
@@ -53,13 +60,26 @@ impl Services {
         let age = gauge!("weir_pending_plan_age_seconds", context.storage.labels(None));
         let (oldest_plan, plans) = (Age::new(context.storage.io(), age), BTreeMap::new());
         let meta_client = MetaClient::open(context).await?;
-        let services = Self { meta_client, settings, signals, plans, attempt: None, oldest_plan };
+        let services = Self {
+            meta_client,
+            settings,
+            signals,
+            plans,
+            attempt: None,
+            oldest_plan,
+            registrar: Registrar::default(),
+        };
         services.table().map(|_| services)
     }
 
     /// The table's metadata, as of the last refresh.
     pub fn meta_client(&self) -> &MetaClient {
         &self.meta_client
+    }
+
+    /// The table's metadata, for steps that need no more than that.
+    pub fn meta_client_mut(&mut self) -> &mut MetaClient {
+        &mut self.meta_client
     }
 
     /// The signals that report progress and backlog.
@@ -76,6 +96,7 @@ impl Services {
     /// Refreshes the table's metadata. Call it before any step that writes.
     pub async fn refresh(&mut self) -> Result<()> {
         self.meta_client.catch_up().await?;
+        self.meta_client.publish_deferred_plan().await?;
         self.report();
         self.table().map(drop)
     }
@@ -86,6 +107,8 @@ impl Services {
         let labels = || self.meta_client.storage().labels(None);
         gauge!("weir_pending_plans", labels()).set(plans.len() as f64);
         gauge!("weir_log_bytes", labels()).set(self.meta_client.view().totals().log_bytes as f64);
+        self.signals.set_staleness(&self.meta_client);
+        self.signals.set_sync_settings(self.meta_client.sync_settings());
         self.oldest_plan.set(plans.iter().map(|plan| self.meta_client.age(plan.time)).max());
     }
 
@@ -95,6 +118,32 @@ impl Services {
             fail!(InvalidOptions, "{reason}");
         }
         self.meta_client.retain(given).await
+    }
+
+    /// Stores the sync settings that are set in `given`, and keeps the others.
+    pub async fn set_sync_settings(&mut self, given: &SyncSettings) -> Result<()> {
+        self.meta_client.set_sync_settings(given).await
+    }
+
+    /// Brings the table's Iceberg metadata and its catalog up to date, and returns each change in words.
+    /// If the first fails, the second is still tried.
+    pub async fn sync(&mut self) -> Result<Vec<String>> {
+        let published =
+            sync_iceberg(&mut self.meta_client, &self.signals).await.and_then(require_snapshot);
+        let registered = self.registrar.sync(&mut self.meta_client).await;
+        Ok(published?.into_iter().chain(registered?).collect())
+    }
+
+    /// What [`Self::sync`] would change once the `given` settings are stored.
+    pub async fn sync_dry_run(&mut self, given: &SyncSettings) -> Result<Vec<String>> {
+        let settings = given.over(self.meta_client.sync_settings())?;
+        let published = match settings.has_iceberg {
+            Some(true) => require_snapshot(Some(Publisher::dry_run(&self.meta_client).await?))?,
+            Some(false) => Publisher::withdraw(self.meta_client.storage(), true).await?,
+            None => None,
+        };
+        let registered = Registrar::dry_run(&mut self.meta_client, &settings).await?;
+        Ok(published.into_iter().chain(registered).collect())
     }
 
     /// The pending plans of one kind, oldest first.
@@ -130,7 +179,9 @@ impl Services {
     /// last refresh, because its file may then have been archived.
     async fn unless_completed<T>(&self, plan: &Instant, read: Result<T>) -> Result<T> {
         let storage = self.meta_client.storage();
-        if read.is_err() && !weir_timeline::Timeline::load(storage).await?.is_pending(plan.time) {
+        if read.is_err()
+            && !weir_timeline::Timeline::load(storage, plan.version).await?.is_pending(plan.time)
+        {
             fail!(Unavailable, "another process has finished plan {}. Run again", plan.time);
         }
         read
@@ -141,7 +192,7 @@ impl Services {
         let (content, view) = (self.read_plan(plan).await?, self.meta_client.view());
         let slices = content.outputs.iter().flatten();
         let slices = slices.filter_map(|planned| view.slice(&planned.partition, &planned.file_id));
-        Ok(slices.flat_map(|it| it.files()).filter(|file| file.completed < plan.time).collect())
+        Ok(slices.flat_map(|it| it.files()).filter(|file| file.slice_time() < plan.time).collect())
     }
 
     pub(crate) async fn busy(&mut self) -> Result<PlannedFiles> {
@@ -154,25 +205,32 @@ impl Services {
     }
 
     fn is_compaction_due(&self, when: When) -> bool {
+        // A plan beside a pending one would leave that one's groups out, and give Iceberg no snapshot.
+        let must_wait = self.meta_client.sync_settings().has_iceberg()
+            && !self.pending(Action::Compaction).is_empty();
         when == When::Now
-            || compaction::due_in(&self.meta_client, &self.settings.compaction)
-                .is_some_and(|it| it.is_zero())
+            || !must_wait
+                && compaction::due_in(&self.meta_client, &self.settings.compaction)
+                    .is_some_and(|it| it.is_zero())
     }
 
     /// What [`Self::plan_compaction`] would plan.
     pub async fn compaction_dry_run(&mut self, when: When) -> Result<Size> {
-        let io_bytes =
-            self.settings.compaction.target_io_bytes * u64::from(self.is_compaction_due(when));
+        let io_bytes = compaction::io_bytes_max(&self.meta_client, &self.settings.compaction)
+            * u64::from(self.is_compaction_due(when));
         let busy = self.busy().await?;
         let slices = compaction::slices(self.meta_client.view(), &busy, io_bytes, None);
         Ok(slices.iter().flat_map(|(_, _, slice)| slice.files()).collect())
     }
 
     /// Plans to compact the groups that have logs and are not in a pending plan. A large table gets
-    /// several plans.
+    /// several plans, unless it has Iceberg metadata, for which no commit may come between them.
     pub async fn plan_compaction(&mut self, when: When) -> Result<Vec<Instant>> {
-        let (mut plans, mut io_bytes) = (Vec::new(), self.settings.compaction.target_io_bytes);
-        while !plans.is_empty() || self.is_compaction_due(when) {
+        let (mut plans, mut io_bytes) =
+            (Vec::new(), compaction::io_bytes_max(&self.meta_client, &self.settings.compaction));
+        while self.meta_client.deferred_plan().is_none()
+            && (!plans.is_empty() || self.is_compaction_due(when))
+        {
             let mut busy = self.busy().await?;
             let reserved = self.meta_client.reserved_time();
             let usable = reserved.filter(|time| {
@@ -188,7 +246,11 @@ impl Services {
             let reserved = usable;
             busy.extend(self.meta_client.marked_base_files(reserved).await?);
             let slices = compaction::slices(self.meta_client.view(), &busy, io_bytes, reserved);
-            let (planned, left) = slices.split_at(compaction::plan_length(&slices));
+            let (planned, left) =
+                slices.split_at(match self.meta_client.sync_settings().has_iceberg() {
+                    true => slices.len(),
+                    false => compaction::plan_length(&slices),
+                });
             if planned.is_empty() {
                 break;
             }
@@ -204,6 +266,28 @@ impl Services {
             }
         }
         Ok(plans)
+    }
+
+    /// Waits until a deferred compaction is on the timeline, which takes until the job beside this process
+    /// has committed the writes that it had begun.
+    pub async fn wait_for_deferred_plan(&mut self) -> Result<()> {
+        if let Some(plan) = self.meta_client.deferred_plan() {
+            tracing::info!(
+                "compaction {plan} waits until the table's job has committed what it is writing"
+            );
+        }
+        while let Some(plan) = self.meta_client.deferred_plan() {
+            if !self.meta_client.has_live_owner().await? {
+                fail!(
+                    Unavailable,
+                    "compaction {plan} waits for an earlier write, whose job has stopped. Start that job \
+                     again, which commits the write or rolls it back"
+                );
+            }
+            tokio::time::sleep(DEFERRED_POLL).await;
+            self.refresh().await?;
+        }
+        Ok(())
     }
 
     /// What clustering all small files would read, and how many files it would write.
@@ -265,7 +349,8 @@ impl Services {
         retention: Retention,
     ) -> Result<Vec<weir_timeline::LiveFile>> {
         let busy = self.busy().await?;
-        Ok(cleaning::files(&self.meta_client, retention, &busy).0.into_iter().cloned().collect())
+        let (files, _) = cleaning::outdated(&self.meta_client, retention, &busy);
+        Ok(files.into_iter().map(|old| old.file.clone()).collect())
     }
 
     /// Finishes the pending cleans, and deletes the files that retention no longer keeps.
@@ -279,9 +364,14 @@ impl Services {
             if is_all_planned || self.meta_client.view().old_files().next().is_none() {
                 return Ok(cleaned);
             }
+            let oldest_snapshot = self.expire_snapshots().await?;
             let busy = self.busy().await?;
-            let (files, retained) =
-                cleaning::files(&self.meta_client, self.meta_client.retention(), &busy);
+            let mut outdated =
+                cleaning::outdated(&self.meta_client, self.meta_client.retention(), &busy);
+            if self.meta_client.sync_settings().has_iceberg() {
+                outdated = cleaning::superseded_by(oldest_snapshot, outdated);
+            }
+            let (files, retained) = outdated;
             if files.is_empty() {
                 return Ok(cleaned);
             }
@@ -292,14 +382,26 @@ impl Services {
         }
     }
 
-    async fn run_clean(&mut self, instant: &Instant) -> Result<Size> {
+    /// Expires the Iceberg snapshots whose files are due for cleaning, and returns the time of the oldest
+    /// that is left.
+    async fn expire_snapshots(&mut self) -> Result<Option<InstantTime>> {
+        let client = &mut self.meta_client;
+        if !client.sync_settings().has_iceberg()
+            || cleaning::outdated(client, client.retention(), &PlannedFiles::new()).0.is_empty()
+        {
+            return Ok(None);
+        }
+        Ok(self.signals.publish(client).await?.oldest)
+    }
+
+    pub(crate) async fn run_clean(&mut self, instant: &Instant) -> Result<Size> {
         let storage = self.meta_client.storage().clone();
         let plan = self.unless_completed(instant, CleanPlan::read(&storage, instant).await).await?;
         let (paths, view): (PlannedFiles, _) = (plan.paths().collect(), self.meta_client.view());
         if let Some(live) = plan.paths().find(|path| view.is_live(path)) {
             fail!(
                 Corrupt,
-                "clean {} would delete {}, which holds current rows. Remove its files from .hoodie/timeline",
+                "clean {} would delete {}, which holds current rows. Remove its files from the timeline's folder",
                 instant.time,
                 storage.absolute(&live)
             );

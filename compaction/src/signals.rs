@@ -8,7 +8,10 @@ use async_trait::async_trait;
 use metrics::{Gauge, Histogram, gauge};
 use tokio::sync::Notify;
 use weir_storage::rate::RateLimit;
-use weir_storage::{Meter, Stall, Storage};
+use weir_storage::{Age, Meter, Result, Stall, Storage};
+use weir_timeline::{MetaClient, SyncSettings};
+
+use crate::iceberg::{Publication, Publisher};
 
 /// The rate limit for services while a checkpoint is being flushed.
 const YIELDING_BYTES_PER_SECOND: u64 = 64 << 20;
@@ -33,7 +36,13 @@ impl Throttle {
 pub struct Signals {
     /// The gauge of the log backlog, and the histogram of the stalls that it causes.
     metrics: Option<(Gauge, Histogram)>,
+    staleness: Option<Age>,
     pub(crate) woken: Notify,
+    pub(crate) iceberg_woken: Notify,
+    pub(crate) catalog_woken: Notify,
+    sync_settings: parking_lot::Mutex<SyncSettings>,
+    /// The sync loop and the cleaner both publish, and share what they know of the metadata.
+    publisher: tokio::sync::Mutex<Publisher>,
     throttle: Option<Throttle>,
     /// Applies in place of `throttle` while a checkpoint is being flushed.
     yielding_throttle: Option<Throttle>,
@@ -53,7 +62,9 @@ impl Signals {
     pub fn new(settings: Option<&crate::Settings>, storage: &Storage) -> Arc<Self> {
         let log_bytes = gauge!("weir_log_bytes", storage.labels(None));
         let rate = settings.map(|settings| settings.bytes_per_second).filter(|rate| *rate > 0);
+        let staleness = gauge!("weir_base_file_staleness_seconds", storage.labels(None));
         Arc::new(Self {
+            staleness: Some(Age::new(storage.io(), staleness)),
             metrics: Some((log_bytes, Stall::of(storage, "compaction"))),
             throttle: rate.and_then(Throttle::new),
             yielding_throttle: Throttle::new(
@@ -68,6 +79,36 @@ impl Signals {
     pub fn committed(&self, log_bytes: u64) {
         self.set_backlog(log_bytes);
         self.woken.notify_one();
+        self.wake_sync();
+    }
+
+    pub(crate) fn wake_sync(&self) {
+        self.iceberg_woken.notify_one();
+        self.catalog_woken.notify_one();
+    }
+
+    /// Reports the table's sync settings, which another process may have changed.
+    pub fn set_sync_settings(&self, settings: &SyncSettings) {
+        if std::mem::replace(&mut *self.sync_settings.lock(), settings.clone()) != *settings {
+            self.wake_sync();
+        }
+    }
+
+    pub(crate) fn sync_settings(&self) -> SyncSettings {
+        self.sync_settings.lock().clone()
+    }
+
+    /// Publishes the table's Iceberg metadata, and has the catalog follow.
+    pub(crate) async fn publish(&self, client: &mut MetaClient) -> Result<Publication> {
+        let publication = self.publisher.lock().await.publish(client).await?;
+        publication.change.iter().for_each(|_| self.catalog_woken.notify_one());
+        Ok(publication)
+    }
+
+    /// Reports how long the table's oldest log has waited for compaction.
+    pub fn set_staleness(&self, client: &MetaClient) {
+        let age = client.view().oldest_log().map(|completed| client.age(completed));
+        self.staleness.iter().for_each(|staleness| staleness.set(age));
     }
 
     pub(crate) fn set_backlog(&self, log_bytes: u64) {

@@ -1,6 +1,7 @@
 //! A table's health, from its timeline alone, with advice.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 use weir_storage::{Message, Result, Term, message};
@@ -12,9 +13,10 @@ use weir_timeline::{
 };
 
 use crate::strategy::{PlannedFiles, cleaning, clustering, compaction};
-use crate::{Services, Settings, Size};
+use crate::{Services, Settings, Size, SyncStatus, catalog, iceberg};
 
 const OLD_PLAN_SECONDS: u64 = 600;
+const LONG_SYNC_SECONDS: u64 = 60;
 const MANY_LOGS: u64 = 20;
 const MANY_SMALL_FILES: usize = 50;
 const LARGE_GROUP_BYTES: u64 = 4 << 30;
@@ -48,6 +50,12 @@ pub struct Status {
     pub log_files: Size,
     /// The most logs that a read of one file group merges.
     pub most_logs_in_a_group: u64,
+    /// How long the oldest of those logs has waited. Readers of base files alone are behind by that much.
+    pub base_file_staleness_seconds: u64,
+    /// The table's catalog entries, if it has any.
+    pub catalog: Option<SyncStatus>,
+    /// The table's Iceberg metadata, if it has any.
+    pub iceberg: Option<SyncStatus>,
     /// The replaced files that have not been cleaned yet.
     pub old_files: Size,
     /// The instants that are not archived.
@@ -164,6 +172,11 @@ impl Status {
             },
             log_files: slices().flat_map(|slice| &slice.logs).collect(),
             most_logs_in_a_group: slices().map(|slice| slice.logs.len() as u64).max().unwrap_or(0),
+            base_file_staleness_seconds: view
+                .oldest_log()
+                .map_or(0, |it| meta_client.age(it).as_secs()),
+            catalog: catalog::status(meta_client).await?,
+            iceberg: iceberg::status(meta_client).await?,
             old_files: view.all_old_files().map(|old| &old.file).collect(),
             active_instants: timeline.instants().count(),
             last_commit: last_commit.map(|(_, time)| time),
@@ -179,6 +192,23 @@ impl Status {
                 .then(|| totals.rows_stored as f64 / totals.rows_changed as f64),
             advice: Vec::new(),
         };
+        let mut synced = status.catalog.iter().chain(&status.iceberg);
+        if synced.any(|it| it.error.is_some() || it.delay_seconds >= Some(LONG_SYNC_SECONDS)) {
+            status.advice.push(message![
+                "other engines are behind the table. ",
+                Term::Sync,
+                " catches up, or says why it cannot"
+            ]);
+        }
+        let is_read_by_others = status.catalog.is_some() || status.iceberg.is_some();
+        let waited = Duration::from_secs(status.base_file_staleness_seconds);
+        if is_read_by_others && waited > settings.compaction.delta_time && status.pending.is_empty()
+        {
+            status.advice.push(message![
+                "Trino and Iceberg's readers lack the changes in the logs. Run ",
+                Term::ScheduleCompaction
+            ]);
+        }
         let busy = status.advise_on_plans(meta_client, settings).await?;
         status.advise_on_cleaning(meta_client, settings, &busy);
         if let Some(table) = table {
@@ -225,7 +255,7 @@ impl Status {
         settings: &Settings,
         busy: &PlannedFiles,
     ) {
-        let cleanable = cleaning::files(meta_client, meta_client.retention(), busy).0.len();
+        let cleanable = cleaning::outdated(meta_client, meta_client.retention(), busy).0.len();
         let is_compacted = compaction::is_expected(meta_client, &settings.compaction);
         let (archivable, hold) = meta_client.archivable(meta_client.retention(), is_compacted);
         // These blockers are normal in a table with frequent commits, and need no advice.
@@ -260,7 +290,8 @@ impl Status {
                 format!("{} {} holds archival back", plan.action.name(), plan.time).into()
             }
             ArchivalBlocker::Savepoint(time) => message![
-                "savepoint {time} holds archival back. Delete it with Hudi once it is no longer needed"
+                "savepoint {time} holds archival back. Once it is no longer needed, remove it with ",
+                Term::DeleteSavepoint
             ],
             ArchivalBlocker::Uncleaned(time) | ArchivalBlocker::Log(time) => message![
                 "the files that {time} replaced hold archival back until they are cleaned. Lower \

@@ -16,17 +16,16 @@ pub struct Threads {
 impl Threads {
     /// Uses the `lent` runtime if there is one, and otherwise starts up to `count` threads.
     pub fn start(lent: Option<Handle>, count: usize, name: &str) -> Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self::start_with(lent, count.min(cores), name, || ())
+        Self::start_with(lent, count.min(cores()), name, || ())
+    }
+
+    /// Like [`Self::start`], but with exactly `count` threads of a lower priority.
+    pub(crate) fn for_services(lent: Option<Handle>, count: usize) -> Result<Self> {
+        Self::start_with(lent, count, "weir-service", lower_priority)
     }
 
     /// Like [`Self::start`], but with exactly `count` threads, each of which first calls `prepare`.
-    pub(crate) fn start_with(
-        lent: Option<Handle>,
-        count: usize,
-        name: &str,
-        prepare: fn(),
-    ) -> Result<Self> {
+    fn start_with(lent: Option<Handle>, count: usize, name: &str, prepare: fn()) -> Result<Self> {
         if let Some(handle) = lent {
             return Ok(Self { handle, own: None });
         }
@@ -55,4 +54,42 @@ impl Drop for Threads {
             runtime.shutdown_background();
         }
     }
+}
+
+/// Threads for the write tasks and the service workers of all sinks in a process.
+#[derive(Debug)]
+pub struct SharedThreads {
+    tasks: Threads,
+    services: Threads,
+}
+
+impl SharedThreads {
+    /// Starts two threads of each kind for each core. A sort keeps its thread for long, and with fewer
+    /// threads a small table would have to wait for a large one.
+    pub fn start() -> Result<Self> {
+        let tasks = Threads::start_with(None, 2 * cores(), "weir-task", || ())?;
+        Ok(Self { tasks, services: Threads::for_services(None, 2 * cores())? })
+    }
+
+    /// Where write tasks run.
+    pub fn tasks(&self) -> &Handle {
+        self.tasks.handle()
+    }
+
+    /// Where compactions and clusterings run, at a lower priority.
+    pub fn services(&self) -> &Handle {
+        self.services.handle()
+    }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Lowers the calling thread's priority, so that write tasks get the cores first. Only Linux has
+/// priorities for single threads.
+pub fn lower_priority() {
+    // If this fails, the threads share the cores equally.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(10);
 }

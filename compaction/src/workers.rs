@@ -56,7 +56,7 @@ pub(crate) async fn run_all<T: Send + 'static>(
     lent: Option<Handle>,
 ) -> Result<Vec<T>> {
     let count = tasks.min(jobs.len()).max(1);
-    let threads = Threads::start_with(lent, count, "weir-service", lower_priority)?;
+    let threads = Threads::for_services(lent, count)?;
     let (mut jobs, mut running) = (jobs.enumerate(), JoinSet::new());
     let (mut results, mut outcome) = (BTreeMap::new(), Ok(()));
     loop {
@@ -71,12 +71,4 @@ pub(crate) async fn run_all<T: Send + 'static>(
         }
     }
     outcome.map(|()| results.into_values().collect())
-}
-
-/// Lowers the calling thread's priority, so that write tasks get the cores first. Only Linux has
-/// priorities for single threads.
-pub fn lower_priority() {
-    // If this fails, the threads share the cores equally.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(10);
 }

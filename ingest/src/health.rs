@@ -12,15 +12,39 @@ use parking_lot::Mutex;
 pub struct Health {
     /// For each check with a problem, the time from which it counts as failed, and the reason.
     troubles: Arc<Mutex<BTreeMap<&'static str, (Instant, String)>>>,
+    /// The checks of each table of a runner, by its location.
+    tables: Arc<Mutex<BTreeMap<String, Health>>>,
 }
 
 impl Health {
     /// Returns one line for each check that fails, with its reason. A healthy pipeline has none.
     pub fn failures(&self) -> Vec<String> {
+        let mut all = self.own_failures();
+        for (table, health) in self.tables.lock().iter() {
+            all.extend(health.own_failures().iter().map(|failure| format!("{table}: {failure}")));
+        }
+        all.extend(weir_storage::store_outage().map(|reason| format!("store: {reason}")));
+        all
+    }
+
+    fn own_failures(&self) -> Vec<String> {
         let (troubles, now) = (self.troubles.lock(), Instant::now());
         let failed = troubles.iter().filter(|(_, (from, _))| *from <= now);
-        let store = weir_storage::store_outage().map(|reason| format!("store: {reason}"));
-        failed.map(|(check, (_, reason))| format!("{check}: {reason}")).chain(store).collect()
+        failed.map(|(check, (_, reason))| format!("{check}: {reason}")).collect()
+    }
+
+    /// Returns the checks of one table, whose failures are listed here under its name.
+    pub(crate) fn of_table(&self, location: &str) -> Self {
+        self.tables.lock().entry(location.to_owned()).or_default().clone()
+    }
+
+    pub(crate) fn remove_table(&self, location: &str) {
+        self.tables.lock().remove(location);
+    }
+
+    /// Clears the problems of all checks but one.
+    pub(crate) fn pass_all_but(&self, check: &str) {
+        self.troubles.lock().retain(|name, _| *name == check);
     }
 
     /// Reports a problem with `check`, which fails unless it passes within `grace` of the first

@@ -15,47 +15,61 @@
 //! ```
 //!
 //! Start at [`Pipeline`]. It reads a source, which is a [`FileConfig`] or a [`KafkaConfig`], parses
-//! its records as a [`FormatConfig`] says, and writes them to a [`Sink`](weir_writer::Sink). Errors
-//! are those of `weir-writer`.
+//! its records as a [`FormatConfig`] says, and writes them to a [`Sink`](weir_writer::Sink). A
+//! [`Runner`] runs many pipelines in one process. Errors are those of `weir-writer`.
 //!
 //! A Parquet or Arrow decoder can panic on damaged data, and weir turns that into an error. To keep
 //! such panics from being printed, the first run wraps the process's panic hook. All other panics
 //! still reach the hook.
 
+mod blocking;
 mod cancellation;
 mod cdc;
+mod column_ids;
 mod config;
 mod error;
 mod format;
 mod health;
+mod http;
 mod limits;
 mod names;
 mod panics;
 mod pipeline;
 mod read_options;
 mod record;
+mod registry;
 mod retype;
+mod runner;
 mod setting;
 mod source;
 mod stored;
+mod stored_state;
 mod stream;
+mod syntax;
 mod target;
 #[cfg(test)]
 mod tests;
+mod transform;
+mod unpacker;
 mod workers;
 
 pub use tokio_util::sync::CancellationToken;
 pub use weir_writer;
 
 pub use cdc::source_table::dropped_columns;
+pub use config::columns::ColumnConfig;
 pub use config::debezium::{DebeziumConfig, DecimalMode, OnRepeat, OnSnapshot};
 pub use config::files::{FileConfig, SameContent, Subfolders};
 pub use config::format::{ColumnType, DateOrder, FormatConfig, FormatKind};
-pub use config::kafka::{KafkaConfig, OnTombstone, PartitionOffsets, StartingOffsets};
-pub use format::value::scalar::needs_quotes;
+pub use config::kafka::{KafkaColumn, KafkaConfig, OnTombstone, PartitionOffsets, StartingOffsets};
+pub use config::registry::RegistryConfig;
 pub use health::Health;
 pub use pipeline::bookkeeping::is_bookkeeping;
 pub use pipeline::builder::Pipeline;
 pub use pipeline::event::{Event, Summary};
 pub use pipeline::settings::SourceConfig;
 pub use record::json_lines::{json_lines, json_options};
+pub use runner::job::Job;
+pub use runner::supervisor::{Runner, TableOutcome};
+pub use stored_state::{Inputs, stored_text};
+pub use syntax::scalar::needs_quotes;

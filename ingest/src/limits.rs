@@ -1,6 +1,8 @@
 //! Limits on inputs, and the division of the memory for reading.
 
 pub(crate) const RECORD_BYTES_MAX: usize = 16 << 20;
+/// The most memory that the arrays of one record may take. Nulls take much more there than in the input.
+pub(crate) const DECODED_BYTES_MAX: usize = 16 * RECORD_BYTES_MAX;
 /// The deepest nesting allowed. The record itself is the first level.
 pub(crate) const NESTING_MAX: usize = 30;
 /// The most columns allowed, including nested fields.

@@ -15,6 +15,9 @@ pub(crate) const IS_DELETED: &str = weir_writer::DELETE_FLAG;
 /// The column that marks a flattened change event as a delete.
 pub(crate) const DELETED: &str = "__deleted";
 
+/// The prefix of the fields that flattening adds, such as `__source_ts_ms`.
+pub(crate) const ADDED_PREFIX: &str = "__";
+
 /// Returns whether this is one of the columns that Hudi fills in itself, and that inputs cannot
 /// set.
 pub(crate) fn is_meta(name: &str) -> bool {

@@ -11,8 +11,9 @@ use arrow::datatypes::{
 };
 use serde::{Deserialize, Serialize};
 use weir_table::type_name;
-use weir_writer::{Positions, column_name};
+use weir_writer::{DryRun, Positions, column_name};
 
+use crate::column_ids::ColumnIds;
 use crate::names::quoted;
 use crate::stored;
 
@@ -28,16 +29,27 @@ pub(crate) struct TypeOrigins {
     stated: BTreeSet<String>,
     /// The columns whose types the input gave. All others are inferred from text.
     declared: BTreeSet<String>,
+    #[serde(default)]
+    ids: ColumnIds,
 }
 
 impl TypeOrigins {
     pub(crate) fn of_new_table(declared: impl IntoIterator<Item = String>) -> Self {
         let declared = declared.into_iter().map(|name| folded(&name)).collect();
-        Self { v: VERSION, stated: BTreeSet::new(), declared }
+        Self { v: VERSION, declared, ..Self::default() }
     }
 
     pub(crate) fn of_table(positions: &Positions) -> Result<Self> {
         Ok(stored::get(positions, STORED, VERSION)?.unwrap_or_default())
+    }
+
+    /// Follows the columns that have been renamed or dropped since the record was stored.
+    pub(crate) fn follow_renames(&mut self, table: &DryRun) {
+        let before = self.ids.update(table);
+        for names in [&mut self.stated, &mut self.declared] {
+            let renamed = names.iter().filter_map(|name| before.name_in(&self.ids, name));
+            *names = renamed.map(|name| folded(&name)).collect();
+        }
     }
 
     pub(crate) fn state(&mut self, columns: impl IntoIterator<Item = String>) {
@@ -68,11 +80,30 @@ pub(crate) trait RetypeRules {
 
     /// Returns whether this is a key, ordering or partition column.
     fn defines(&self, column: &str) -> bool;
+
+    /// Returns whether even a wider number needs a rewrite.
+    fn rewrites_to_widen(&self) -> bool;
 }
 
 /// Returns the columns of `table` that need a rewrite to hold the `given` ones, with their new types.
 /// A whole number becomes a double only if `gets_fractions` says so for its column.
 pub(crate) fn wanted(
+    table: &Fields,
+    given: &Fields,
+    rules: &impl RetypeRules,
+    gets_fractions: impl Fn(&Field) -> bool,
+) -> Vec<(String, DataType)> {
+    let mut changes = wanted_by_migration(table, given, rules, gets_fractions);
+    changes.retain(|(name, to)| {
+        rules.rewrites_to_widen()
+            || !table.find(name).is_some_and(|(_, stored)| is_wider_float(stored.data_type(), to))
+    });
+    changes
+}
+
+/// Like [`wanted`], for a migration in a database. That widens a float exactly, where Hudi's readers
+/// widen it through its digits, so it needs a rewrite too.
+pub(crate) fn wanted_by_migration(
     table: &Fields,
     given: &Fields,
     rules: &impl RetypeRules,
@@ -86,10 +117,8 @@ pub(crate) fn wanted(
             return None;
         }
         let to = joined(from, given.data_type(), &|| gets_fractions(given));
-        let needs_rewrite = match rules.defines(name) {
-            true => is_spelt_alike(from, &to),
-            false => !is_spelt_alike(from, &to) && !is_wider_float(from, &to),
-        };
+        let needs_rewrite = rules.defines(name) == is_spelt_alike(from, &to)
+            || !rules.defines(name) && rules.rewrites_to_widen();
         (to != *from && needs_rewrite).then(|| (name.clone(), to))
     };
     given.iter().enumerate().filter_map(change).collect()
@@ -231,6 +260,10 @@ mod tests {
     struct Table(TypeOrigins);
 
     impl RetypeRules for Table {
+        fn rewrites_to_widen(&self) -> bool {
+            false
+        }
+
         fn origins(&self) -> &TypeOrigins {
             &self.0
         }

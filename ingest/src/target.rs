@@ -1,17 +1,24 @@
 //! The table that records are parsed for, whose schema evolves as they are read.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use arrow::datatypes::{Field, Fields, Schema};
 use parking_lot::Mutex;
+use weir_table::type_name;
 use weir_table::{TimeZone, widen};
 
 use crate::cdc::mirror::{MirrorState, POSITION};
 use crate::config::debezium::DebeziumConfig;
+use crate::config::kafka::KafkaColumn;
 use crate::limits::COLUMNS_MAX;
 use crate::names;
+use crate::names::Names;
 use crate::names::quoted;
+use crate::record::record_error::RecordError;
 use crate::retype::{self, RetypeRules, TypeOrigins};
+use crate::unpacker::Unpacker;
 
 /// What a run's options and its table say about parsing.
 #[derive(Clone, Default)]
@@ -30,8 +37,10 @@ pub(crate) struct Rules {
     /// The partition columns that weir derives from others.
     pub(crate) derived: Vec<String>,
     pub(crate) origins: TypeOrigins,
+    pub(crate) rewrites_to_widen: bool,
     pub(crate) debezium: DebeziumConfig,
     pub(crate) mirror: MirrorState,
+    pub(crate) unpacker: Arc<Unpacker>,
 }
 
 impl Rules {
@@ -40,10 +49,16 @@ impl Rules {
         !self.key.is_empty() && !self.debezium.soft_deletes
     }
 
+    /// Returns whether this column holds a message's key, headers or place.
+    pub(crate) fn is_part_of_message(&self, column: &str) -> bool {
+        KafkaColumn::ALL.into_iter().any(|it| self.unpacker.transforms().name_of(it) == column)
+    }
+
     /// Returns whether weir fills this column, and not the source.
     pub(crate) fn fills_itself(&self, column: &str) -> bool {
         column == POSITION
             || names::is_reserved(column)
+            || self.is_part_of_message(column)
             || self.derived.iter().any(|it| it == column)
     }
 }
@@ -51,6 +66,10 @@ impl Rules {
 impl RetypeRules for Rules {
     fn origins(&self) -> &TypeOrigins {
         &self.origins
+    }
+
+    fn rewrites_to_widen(&self) -> bool {
+        self.rewrites_to_widen
     }
 
     fn defines(&self, column: &str) -> bool {
@@ -96,6 +115,14 @@ impl Target {
         }
     }
 
+    /// Widens the columns for records that have a schema with these `columns`. Fails if it has bytes where
+    /// the table has text, or the reverse, since bytes come as hex and would be taken for text.
+    pub(crate) fn take_declared(&self, columns: &Fields) -> Result<(), RecordError> {
+        check_bytes(&DataType::Struct(self.fields()), &DataType::Struct(columns.clone()))?;
+        self.evolve_schema(columns, |_| false);
+        Ok(())
+    }
+
     /// Logs once for each new field that it is null so far, and will be added with its first value.
     pub(crate) fn announce(&self, only_null: Vec<String>) {
         for name in only_null {
@@ -108,5 +135,29 @@ impl Target {
                 );
             }
         }
+    }
+}
+
+fn check_bytes(stored: &DataType, given: &DataType) -> Result<(), RecordError> {
+    use DataType::{Binary, List, Map, Struct, Utf8};
+    match (stored, given) {
+        (Struct(stored), Struct(given)) => {
+            let mut names = Names::of(stored);
+            given.iter().try_for_each(|field| match names.find(field.name(), 0) {
+                Some(index) => check_bytes(stored[index].data_type(), field.data_type())
+                    .map_err(|fault| fault.within(field.name())),
+                None => Ok(()),
+            })
+        }
+        (List(stored) | Map(stored, _), List(given) | Map(given, _)) => {
+            check_bytes(stored.data_type(), given.data_type())
+        }
+        (Utf8, Binary) | (Binary, Utf8) => Err(RecordError::new(format!(
+            "a schema here or in the next messages makes it {}, but the table has {}. Write to a new table.",
+            type_name(given),
+            type_name(stored)
+        ))
+        .fatal()),
+        _ => Ok(()),
     }
 }

@@ -63,14 +63,14 @@ pub(crate) struct Jobs {
     pool: ThreadPool,
     memory: Arc<Semaphore>,
     memory_bytes: usize,
-    of_input: RefCell<Option<Transform>>,
+    of_input: RefCell<Vec<Transform>>,
     of_run: Option<Transform>,
 }
 
 impl Jobs {
-    /// Sets the transform for the following jobs, which runs before the transform of the whole run.
-    pub(crate) fn set_transform(&self, transform: Option<Transform>) {
-        self.of_input.replace(transform);
+    /// Sets the transforms for the following jobs, which run before the transform of the whole run.
+    pub(crate) fn set_transforms(&self, transforms: impl IntoIterator<Item = Transform>) {
+        self.of_input.replace(Vec::from_iter(transforms));
     }
 
     /// Returns the memory that a job can take without keeping another worker idle.

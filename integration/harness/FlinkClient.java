@@ -39,7 +39,11 @@ public final class FlinkClient {
     int next = 0;
     for (; statements[next].startsWith("SET "); next++) {
       String[] setting = statements[next].substring("SET ".length()).split("=", 2);
-      settings.setString(setting[0], setting[1]);
+      if (setting[1].isEmpty()) {
+        settings.removeKey(setting[0]);
+      } else {
+        settings.setString(setting[0], setting[1]);
+      }
     }
     if (statements[next].equals("PANIC")) {
       // No input makes the sink panic, but using a part that is not open does.

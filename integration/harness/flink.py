@@ -15,6 +15,7 @@ from typing import Any
 
 from harness import tools
 from harness.loopback import free_port
+from harness.push_gateway import PushGateway
 from harness.waiting import wait_until
 
 TASK_MANAGERS = ("first", "second")
@@ -40,16 +41,19 @@ class RefusedError(Exception):
 
 
 class Cluster:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._port = folder, free_port()
+    def __init__(self, folder: Path, major: int, more: Mapping[str, object]) -> None:
+        """Takes Flink's major version, and more settings for all its processes."""
+        self.folder, self._major, self._port = folder, major, free_port()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._scripts = (folder / f"script-{number}" for number in itertools.count())
-        home = tools.flink_home()
+        home = tools.flink_home(major)
         for name in ("conf", "lib", "log", "plugins", "tmp"):
             (folder / name).mkdir()
-        jars = (*(home / "lib").iterdir(), *tools.flink_kafka_jars().iterdir())
-        for jar in (*jars, tools.connector_jar()):
+        jars = (*(home / "lib").iterdir(), *tools.flink_kafka_jars(major).iterdir())
+        for jar in (*jars, tools.connector_jar(major)):
             (folder / "lib" / jar.name).symlink_to(jar)
+        (folder / "plugins" / "prometheus").symlink_to(home / "plugins" / "metrics-prometheus")
+        self.prometheus = PushGateway()
         stock = (home / "conf" / "config.yaml").read_text()
         [self._java_flags] = re.findall(r"all: (--add.*)", stock)
         hosts = ["jobmanager.rpc.address", "jobmanager.bind-host", "taskmanager.bind-host"]
@@ -74,7 +78,8 @@ class Cluster:
             "metrics.fetcher.update-interval": 200,
             "web.refresh-interval": 100,
         }
-        lines = "".join(f"{name}: {value}\n" for name, value in settings.items())
+        settings |= self.prometheus.settings
+        lines = "".join(f"{name}: {value}\n" for name, value in {**settings, **more}.items())
         (folder / "conf" / "config.yaml").write_text(lines)
         for name in ("log4j-console.properties", "log4j-cli.properties"):
             (folder / "conf" / name).write_text(_LOG_SETTINGS)
@@ -87,8 +92,9 @@ class Cluster:
 
     def start(self) -> None:
         """Starts the processes that are not running, and waits until all slots are free."""
-        bin_, logs = tools.flink_home() / "bin", self.folder / "conf" / "log4j-cli.properties"
-        classes = f"{tools.flink_client_classes()}:{self.folder}/lib/*"
+        bin_ = tools.flink_home(self._major) / "bin"
+        logs = self.folder / "conf" / "log4j-cli.properties"
+        classes = f"{tools.flink_client_classes(self._major)}:{self.folder}/lib/*"
         flags = f"{self._java_flags} {_QUICK_JVM} -Dlog4j.configurationFile={logs}".split()
         commands: dict[str, list[object]] = {
             "client": [tools.jdk_program("java"), *flags, "-cp", classes, "weir.flink.FlinkClient"],
@@ -148,7 +154,9 @@ class Cluster:
                 with suppress(OSError):
                     found.append((thread / "comm").read_text().strip())
         return [
-            name for name in found if re.match("weir-(io|task|index|service$|checkpoint)", name)
+            name
+            for name in found
+            if re.match("weir-(io|task|index|read|service$|checkpoint)", name)
         ]
 
     def ask(self, path: str, method: str = "GET", body: object = None) -> Any:
@@ -160,6 +168,7 @@ class Cluster:
             connection.close()
 
     def submit(self, *statements: str, settings: Mapping[str, object] | None = None) -> "Job":
+        """An empty setting takes the cluster's value away."""
         script, client = next(self._scripts), self._processes["client"]
         sets = [f"SET {name}={value}" for name, value in (settings or {}).items()]
         script.write_text(";\n".join((*sets, *statements)))
@@ -174,14 +183,16 @@ class Cluster:
 
     def run_class(self, name: str, *arguments: object) -> None:
         """As a user does it: with `flink run`, to the job's end."""
-        jar = shutil.make_archive(str(self.folder / name), "zip", tools.flink_client_classes())
-        command = (tools.flink_home() / "bin" / "flink", "run", "--class", name, jar, *arguments)
+        classes, home = tools.flink_client_classes(self._major), tools.flink_home(self._major)
+        jar = shutil.make_archive(str(self.folder / name), "zip", classes)
+        command = (home / "bin" / "flink", "run", "--class", name, jar, *arguments)
         subprocess.run(list(map(str, command)), env=self._environment, check=True, timeout=300)
 
 
 class Job:
     def __init__(self, cluster: Cluster, id_: str) -> None:
         self._cluster, self._id = cluster, id_
+        self._savepoints = (cluster.folder / "savepoints").as_uri()
 
     def _ask(self, path: str = "", method: str = "GET", body: object = None) -> Any:
         return self._cluster.ask(f"/jobs/{self._id}{path}", method, body)
@@ -217,6 +228,11 @@ class Job:
         found = self._ask(f"/vertices/{vertex}/subtasks/metrics?get={operator}.{name}&agg=sum")
         return sum(metric["sum"] for metric in found)
 
+    def pushed(self, name: str) -> float:
+        """A metric's highest value according to the Prometheus reporter, or -1."""
+        value = self._cluster.prometheus.highest(name, self._id)
+        return -1 if value is None else value
+
     def coordinator_metrics(self) -> dict[str, float]:
         [vertex] = [it["id"] for it in self._ask()["vertices"] if "weir-commit" in it["name"]]
         path = f"/vertices/{vertex}/jm-operator-metrics"
@@ -241,12 +257,27 @@ class Job:
         self._ask("?mode=cancel", "PATCH")
         wait_until(lambda: self.state in _ENDED, "the job's cancellation")
 
-    def stop_with_savepoint(self, *, drain: bool = False) -> str:
-        self.wait_for_checkpoints(1)
-        body = {"targetDirectory": (self._cluster.folder / "savepoints").as_uri(), "drain": drain}
-        request = f"/savepoints/{self._ask('/stop', 'POST', body)['request-id']}"
+    def rescale(self, most: Mapping[str, int]) -> None:
+        """Sets the parallelism of each vertex whose name has one of the texts."""
+        wanted = self._ask("/resource-requirements")
+        for vertex in self._ask()["vertices"]:
+            for tasks in [tasks for name, tasks in most.items() if name in vertex["name"]]:
+                wanted[vertex["id"]]["parallelism"] = {"lowerBound": 1, "upperBound": tasks}
+        assert self._ask("/resource-requirements", "PUT", wanted) == {}
+
+    def _outcome(self, path: str, body: object) -> Any:
+        request = f"/savepoints/{self._ask(path, 'POST', body)['request-id']}"
         wait_until(lambda: self._ask(request)["status"]["id"] == "COMPLETED", "the savepoint")
-        outcome = self._ask(request)["operation"]
+        return self._ask(request)["operation"]
+
+    def savepoint(self) -> Any:
+        """Its `location`, or its `failure-cause`."""
+        return self._outcome("/savepoints", {"target-directory": self._savepoints})
+
+    def stop_with_savepoint(self, *, drain: bool = False, has_checkpoints: bool = True) -> str:
+        if has_checkpoints:
+            self.wait_for_checkpoints(1)
+        outcome = self._outcome("/stop", {"targetDirectory": self._savepoints, "drain": drain})
         assert "location" in outcome, outcome
         self.ends_as("FINISHED")
         return str(outcome["location"])
@@ -258,10 +289,41 @@ class Job:
 
 
 @contextmanager
-def running_cluster(folder: Path) -> Iterator[Cluster]:
-    cluster = Cluster(folder)
+def running_zookeeper(folder: Path) -> Iterator[dict[str, object]]:
+    """Starts the ZooKeeper that comes with Flink, and yields the settings for high availability."""
+    port, settings = free_port(), folder / "zoo.cfg"
+    lines = (
+        f"dataDir={folder}",
+        f"clientPort={port}",
+        "clientPortAddress=127.0.0.1",
+        "tickTime=500",
+    )
+    settings.write_text("\n".join(lines))
+    server = "org.apache.flink.shaded.zookeeper3.org.apache.zookeeper.server.ZooKeeperServerMain"
+    flags = [*_QUICK_JVM.split(), "-Dzookeeper.admin.enableServer=false"]
+    command = [tools.jdk_program("java"), *flags, "-cp", f"{tools.flink_home()}/lib/*", server]
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen([*map(str, command), str(settings)], stdout=log, stderr=log)
+    try:
+        yield {
+            "high-availability.type": "zookeeper",
+            "high-availability.storageDir": (folder / "storage").as_uri(),
+            "high-availability.zookeeper.quorum": f"127.0.0.1:{port}",
+            "high-availability.zookeeper.client.session-timeout": 10_000,
+        }
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def running_cluster(
+    folder: Path, major: int = 1, more: Mapping[str, object] | None = None
+) -> Iterator[Cluster]:
+    cluster = Cluster(folder, major, more or {})
     try:
         cluster.start()
         yield cluster
     finally:
         cluster.kill_all()
+        cluster.prometheus.stop()

@@ -14,6 +14,10 @@ MOR = {"table.type": "MERGE_ON_READ"}
 BUCKETS = {"index.type": "BUCKET"}
 ORDERED = {"ordering.fields": "version"}
 BATCH = {"execution.runtime-mode": "BATCH"}
+# Several sinks in one slot would need more managed memory than a stock task manager has.
+SMALL = {"write.buffer.memory.type": "ON_HEAP", "write.task.max.size": 64}
+FOLLOWING = {"read.streaming.enabled": "true", "read.streaming.check-interval": 0.1}
+FROM_START = FOLLOWING | {"read.start-commit": "earliest"}
 RESTARTS = {
     "restart-strategy.type": "fixed-delay",
     "restart-strategy.fixed-delay.attempts": 100,
@@ -61,6 +65,10 @@ def s3a(minio: Minio) -> dict[str, object]:
     return {f"hadoop.fs.s3a.{name}": value for name, value in settings.items()} | {
         "hadoop.fs.s3a.path.style.access": "true"
     }
+
+
+def in_one_job(*inserts: str) -> str:
+    return f"EXECUTE STATEMENT SET BEGIN {'; '.join(inserts)}; END"
 
 
 def orders(numbers_: Iterable[int], keys: int = 10**9) -> list[Row]:

@@ -21,10 +21,16 @@ from harness.waiting import wait_until
 
 USER = "weir-tests"
 PASSWORD = "only-on-loopback"
+# The broker takes only OAuth tokens that have this scope.
+SCOPE = "read-topics"
 _FETCH = b"\x00\x01"
 _SASL = "org.apache.kafka.common.security"
 _PLAIN_LOGIN = f'{_SASL}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
 _SCRAM_LOGIN = f"{_SASL}.scram.ScramLoginModule required;"
+_OAUTH_LOGIN = (
+    f"{_SASL}.oauthbearer.OAuthBearerLoginModule required "
+    f'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="{SCOPE}";'
+)
 _PROTOCOLS = "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,GATED:PLAINTEXT,CONTROLLER:PLAINTEXT"
 
 
@@ -65,7 +71,10 @@ class Broker:
             "ssl.keystore.location": folder / "keys.p12",
             "ssl.keystore.type": "PKCS12",
             "ssl.keystore.password": PASSWORD,
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+            # The broker then ends a session when its token expires.
+            "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": _OAUTH_LOGIN,
             "listener.name.sasl_ssl.plain.sasl.jaas.config": _PLAIN_LOGIN,
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": _SCRAM_LOGIN,
         }

@@ -1,10 +1,8 @@
 """A real S3 server on loopback, and the settings that keep every client on it."""
 
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -12,7 +10,8 @@ from pyarrow import fs
 
 from harness import tools
 from harness.loopback import free_port
-from harness.waiting import wait_until
+from harness.object_store import ObjectStore, path_of
+from harness.server import serving
 
 BUCKET = "lake"
 USER = "weir-tests"
@@ -33,31 +32,12 @@ def client_environment(port: int) -> dict[str, str]:
     }
 
 
-@dataclass(frozen=True)
-class Minio:
-    port: int
-    files: fs.S3FileSystem
-
-    def names(self, url: str) -> list[str]:
-        """The objects under a URL, relative to it."""
-        found = self.files.get_file_info(
-            fs.FileSelector(_path(url), recursive=True, allow_not_found=True)
-        )
-        return sorted(info.path.removeprefix(f"{_path(url)}/") for info in found if info.is_file)
-
+class Minio(ObjectStore):
     def upload_parts(self, url: str) -> int:
         """S3 ends a multipart upload's entity tag with the number of its parts."""
-        with self.files.open_input_file(_path(url)) as file:
+        with self.files.open_input_file(path_of(url)) as file:
             _, _, parts = file.metadata()["ETag"].decode().strip('"').partition("-")
         return int(parts or 1)
-
-    def download(self, url: str, folder: Path) -> Path:
-        """Copies a table to where Spark can read it."""
-        for name in self.names(url):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with self.files.open_input_file(f"{_path(url)}/{name}") as file:
-                (folder / name).write_bytes(file.read())
-        return folder
 
 
 @contextmanager
@@ -76,15 +56,7 @@ def running_minio(folder: Path) -> Iterator[Minio]:
         "MINIO_CALLHOME_ENABLE": "off",
     }
     command = [tools.minio_server(), "server", folder / "data", "--address", f"127.0.0.1:{port}"]
-    log = folder / "minio.log"
-    with log.open("w") as output:
-        server = subprocess.Popen(
-            list(map(str, command)), env=settings, stdout=output, stderr=output
-        )
-    try:
-        wait_until(lambda: server.poll() is not None or _is_ready(port), "MinIO to start")
-        if server.poll() is not None:
-            raise RuntimeError(f"MinIO did not start:\n{log.read_text()}")
+    with serving("MinIO", command, folder, settings, lambda: _is_ready(port)):
         files = fs.S3FileSystem(
             access_key=USER,
             secret_key=PASSWORD,
@@ -95,13 +67,6 @@ def running_minio(folder: Path) -> Iterator[Minio]:
         )
         files.create_dir(BUCKET)
         yield Minio(port, files)
-    finally:
-        server.kill()
-        server.wait()
-
-
-def _path(url: str) -> str:
-    return url.removeprefix("s3://")
 
 
 def _is_ready(port: int) -> bool:

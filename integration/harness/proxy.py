@@ -19,6 +19,7 @@ class Request(NamedTuple):
     target: str
     session_token: str | None
     arrived: float
+    signature: str
 
 
 class CountingProxy(ThreadingHTTPServer):
@@ -54,7 +55,8 @@ class _Forwarder(BaseHTTPRequestHandler):
 
     def _forward(self) -> None:
         token = self.headers.get("X-Amz-Security-Token")
-        request = Request(self._kind(), unquote(self.path), token, time.time())
+        signature = self.headers.get("Authorization", "")
+        request = Request(self._kind(), unquote(self.path), token, time.time(), signature)
         self.server.requests.append(request)
         self.server.hold(request)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

@@ -46,7 +46,7 @@ class SourceTable:
         self.rows: list[Row] = []
         self.messages: list[Message] = []
         self.is_connected = True
-        self._taken = 0
+        self._taken = self._skew = 0
         self._lsn = self._commit = 100
         self._now = 1_900_000_000_000 * MILLISECOND + 1
 
@@ -119,6 +119,10 @@ class SourceTable:
                 value["payload"]["ts_ns"] = self._tick()
             self.messages.append(replace(message, value=value))
 
+    def step_clock_back(self, seconds: int) -> None:
+        """The connector's clock steps back, and the database's does not."""
+        self._skew += seconds * 1000 * MILLISECOND
+
     def take(self) -> list[Message]:
         """The messages since the last call."""
         start, self._taken = self._taken, len(self.messages)
@@ -164,7 +168,11 @@ class SourceTable:
         return {"schema": schema, "payload": {name: row[name] for name in self.key}}
 
     def _emit_delete(self, row: Row, source: Row, headers: Row) -> None:
-        before = {name: it if name in self.key else None for name, it in row.items()}
+        def stand_in(name: str) -> Any:
+            is_required = not self.columns[name]["optional"]
+            return "" if is_required and self.columns[name]["type"] == "string" else None
+
+        before = {name: it if name in self.key else stand_in(name) for name, it in row.items()}
         self._emit("d", source, row, before=before, headers=headers)
         if self.is_connected:
             self.messages.append(Message(self._key(row), None, headers))
@@ -176,7 +184,7 @@ class SourceTable:
         fields = self._fields(self.columns)
         schema = {"fields": [{"type": "struct", "fields": fields, "field": it} for it in sides]}
         payload: Row = {it: self._encoded(images[it]) if it in images else None for it in sides}
-        payload |= {"source": source, "op": op, "ts_ns": self._tick()}
+        payload |= {"source": source, "op": op, "ts_ns": self._tick() - self._skew}
         if self.is_connected:
             value = {"schema": schema, "payload": payload}
             self.messages.append(Message(self._key(row), value, headers or {}))

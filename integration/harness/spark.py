@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
 from harness import tools
@@ -55,7 +56,9 @@ _TEST_SETTINGS = {
 _TEST_JVM_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m", "-XX:+UseSerialGC")
 
 
-def start_session(scratch: Path, settings: Options, jvm_flags: Sequence[str]) -> SparkSession:
+def start_session(
+    scratch: Path, settings: Options, jvm_flags: Sequence[str], bundle: Path | None = None
+) -> SparkSession:
     """Also moves this process to UTC, the zone in which PySpark then returns timestamps."""
     os.environ.update(TZ="UTC", SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     # Under an ASCII locale, Java cannot name a partition such as `São Paulo`.
@@ -63,21 +66,27 @@ def start_session(scratch: Path, settings: Options, jvm_flags: Sequence[str]) ->
     os.environ.pop("SPARK_HOME", None)
     time.tzset()
     paths_and_flags = {
-        "spark.driver.extraClassPath": str(tools.hudi_bundle()),
+        "spark.driver.extraClassPath": str(bundle or tools.hudi_bundle()),
         "spark.driver.extraJavaOptions": " ".join((*_JVM_FLAGS, *jvm_flags)),
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
         "spark.local.dir": str(scratch / "local"),
     }
     builder = SparkSession.Builder()
-    return builder.config(map={**_HUDI_ON_LOOPBACK, **paths_and_flags, **settings}).getOrCreate()
+    for key, value in {**_HUDI_ON_LOOPBACK, **paths_and_flags, **settings}.items():
+        builder.config(key, value)
+    return builder.getOrCreate()
 
 
 class Spark:
     """One local Spark. Rows go in as Parquet files, which needs no Python workers."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, bundle: Path | None = None) -> None:
         self._inputs = (scratch / f"input-{n}.parquet" for n in itertools.count())
-        self._session = start_session(scratch, _TEST_SETTINGS, _TEST_JVM_FLAGS)
+        self._session = start_session(scratch, _TEST_SETTINGS, _TEST_JVM_FLAGS, bundle)
+
+    @property
+    def context(self) -> SparkContext:
+        return self._session.sparkContext
 
     def stop(self) -> None:
         self._session.stop()
@@ -100,6 +109,9 @@ class Spark:
     def read(self, table: Path, options: Options | None = None, *, meta: bool = False) -> list[Row]:
         frame = self.load(table, options)
         return _collect(frame if meta else frame.drop(*META_COLUMNS))
+
+    def read_columns(self, table: Path, *names: str) -> list[Row]:
+        return _collect(self.load(table).select(*names))
 
     def read_where(self, table: Path, condition: str) -> list[Row]:
         return _collect(self.load(table).where(condition).drop(*META_COLUMNS))

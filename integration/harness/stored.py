@@ -101,7 +101,7 @@ def on_flink(weir: Weir, broker: Broker, flink: Cluster, rounds: int) -> list[Ro
             source(topic),
             sink(table),
             "INSERT INTO sink SELECT * FROM source",
-            settings={"execution.savepoint.path": savepoint.as_uri()} if rounds > 1 else {},
+            settings={"execution.state-recovery.path": savepoint.as_uri()} if rounds > 1 else {},
         )
         job.wait_for(lambda: len(weir.values(table, "id")) >= len(_orders(rounds)), "the rows")
         taken = job.stop_with_savepoint()

@@ -9,7 +9,7 @@ _TIMELINE_FILE = re.compile(r"(\d{17})(?:_(\d{17}))?(?:\.(\w+?))??(?:\.(requeste
 _BASE_FILE = re.compile(r"[^.]+_[\d-]+_\d{17}\.parquet")
 _LOG_FILE = re.compile(r"\.[^.]+_\d{17}\.log\.\d+_[\d-]+")
 _STATES = ("requested", "inflight", "completed")
-_LOG_BLOCK_TYPES = {1: "delete", 3: "avro", 5: "parquet"}
+_LOG_BLOCK_TYPES = {0: "command", 1: "delete", 3: "avro", 5: "parquet"}
 
 
 class Instant(NamedTuple):
@@ -22,10 +22,16 @@ class Instant(NamedTuple):
 def timeline(table: Path) -> list[Instant]:
     """The active timeline, oldest first, with each instant in its furthest state."""
     found = [
-        # A COW commit's inflight file names no action.
-        Instant(name[1], name[2], name[3] or "commit", name[4] or "completed")
-        for file in (table / ".hoodie" / "timeline").glob("*")
-        if (name := _TIMELINE_FILE.fullmatch(file.name))
+        # A COW commit's inflight file names no action. Version 6 has no completion times.
+        Instant(
+            name[1],
+            name[2] or (None if name[4] else name[1]),
+            name[3] or "commit",
+            name[4] or "completed",
+        )
+        for folder in (".hoodie", ".hoodie/timeline")
+        for file in (table / folder).glob("*")
+        if (name := _TIMELINE_FILE.fullmatch(file.name)) and name[3] != "weir"
     ]
     found.sort(key=lambda entry: (entry.instant, _STATES.index(entry.state)))
     return list({entry.instant: entry for entry in found}.values())
@@ -80,6 +86,12 @@ def visible_state(table: Path) -> tuple[list[Instant], dict[Path, bytes]]:
     """Equal before and after a command that changed nothing for any reader."""
     files = [*data_files(table), table / ".hoodie" / "hoodie.properties"]
     return timeline(table), {file: file.read_bytes() for file in files}
+
+
+def stored_version(table: Path) -> int:
+    properties = (table / ".hoodie" / "hoodie.properties").read_text()
+    [number] = re.findall(r"^hoodie\.table\.version=(\d+)$", properties, re.MULTILINE)
+    return int(number)
 
 
 def add_properties(table: Path, properties: dict[str, str]) -> None:

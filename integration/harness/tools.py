@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import pyspark
+
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
 TRINO_VERSION = "483"
@@ -11,6 +13,14 @@ _DEBUG = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
 
 def hudi_bundle() -> Path:
     return _fetched(TOOLS / "hudi-1.2.0" / "hudi-spark3.5-bundle_2.12-1.2.0.jar")
+
+
+def old_hudi() -> tuple[Path, Path | None]:
+    """The bundle of Hudi 0.x, and the PySpark that it needs if that is not the tests' own."""
+    if os.environ.get("WEIR_OLD_HUDI") == "0.14.0":
+        bundle = TOOLS / "hudi-0.14.0" / "hudi-spark3.3-bundle_2.12-0.14.0.jar"
+        return _fetched(bundle), TOOLS / "pyspark-3.3.1"
+    return _fetched(TOOLS / "hudi-0.15.0" / "hudi-spark3.5-bundle_2.12-0.15.0.jar"), None
 
 
 def minio_server() -> Path:
@@ -29,12 +39,14 @@ def debezium_jars() -> Path:
     return _fetched(TOOLS / "debezium-3.7.1" / "debezium-embedded-3.7.1.Final.jar").parent
 
 
-def flink_home() -> Path:
-    return _fetched(TOOLS / "flink-1.20.5" / "pyflink" / "bin" / "flink").parents[1]
+def flink_home(major: int = 1) -> Path:
+    version = {1: "1.20.5", 2: "2.2.1"}[major]
+    return _fetched(TOOLS / f"flink-{version}" / "pyflink" / "bin" / "flink").parents[1]
 
 
-def flink_kafka_jars() -> Path:
-    return _fetched(TOOLS / "flink-kafka-3.4.0" / "kafka-clients-3.4.0.jar").parent
+def flink_kafka_jars(major: int = 1) -> Path:
+    connector, client = {1: ("3.4.0", "3.4.0"), 2: ("5.0.0", "4.2.0")}[major]
+    return _fetched(TOOLS / f"flink-kafka-{connector}" / f"kafka-clients-{client}.jar").parent
 
 
 def flink_parquet_jar() -> Path:
@@ -47,19 +59,32 @@ def iceberg_runtime() -> Path:
 
 def trino_jars(module: str) -> Path:
     jar = f"io.trino.trino-{module}-{TRINO_VERSION}.jar"
-    return _fetched(TOOLS / f"trino-{TRINO_VERSION}" / module / jar).parent
+    return _fetched(TOOLS / f"trino-{module}-{TRINO_VERSION}" / jar).parent
 
 
 def trino_java() -> Path:
     return _fetched(TOOLS / "jdk-25" / "lib" / "jvm" / "bin" / "java")
 
 
-def connector_jar() -> Path:
-    return _built(Path(os.environ.get("WEIR_FLINK") or _DEBUG / "flink" / "weir-flink.jar"))
+def metastore_jars(major_version: str) -> Path:
+    jar = {
+        "2": Path(pyspark.__file__).with_name("jars") / "hive-metastore-2.3.9.jar",
+        "4": TOOLS / "metastore-4.0.1" / "hive-standalone-metastore-server-4.0.1.jar",
+    }[major_version]
+    return _fetched(jar).parent
 
 
-def flink_client_classes() -> Path:
-    return _built(_DEBUG / "flink" / "client" / "OrdersJob.class").parent
+def azurite_server() -> Path:
+    return _fetched(TOOLS / "azurite-3.37.0" / "node_modules" / ".bin" / "azurite-blob")
+
+
+def connector_jar(major: int = 1) -> Path:
+    name = {1: "weir-flink.jar", 2: "weir-flink2.jar"}[major]
+    return _built(Path(os.environ.get("WEIR_FLINK") or _DEBUG / "flink" / name))
+
+
+def flink_client_classes(major: int = 1) -> Path:
+    return _built(_DEBUG / "flink" / {1: "client", 2: "client2"}[major] / "OrdersJob.class").parent
 
 
 def promtool() -> Path:

@@ -9,8 +9,7 @@ use async_trait::async_trait;
 use metrics::counter;
 use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
-    ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -70,26 +69,18 @@ impl HttpService for MonitoredClient {
             Ok(status) if is_transient(status.as_u16()) => record_failure(status.to_string()),
             Ok(_) => record_success(),
         }
-        match response {
-            // `object_store` would drop the header that says where the bucket is.
-            Ok(moved) if moved.status() == 301 => {
-                let region = moved.headers().get("x-amz-bucket-region");
-                let region = region.and_then(|region| region.to_str().ok()).map(str::to_owned);
-                Err(HttpError::new(HttpErrorKind::Unknown, WrongRegion(region)))
-            }
-            other => other,
-        }
+        response
     }
 }
 
 /// Whether a status means that the store is down or busy, rather than that the request is wrong.
-fn is_transient(status: u16) -> bool {
+pub(crate) fn is_transient(status: u16) -> bool {
     matches!(status, 408 | 429 | 500 | 502..)
 }
 
 /// S3's reply to a request that was sent to the wrong region. It may name the bucket's region.
 #[derive(Debug)]
-struct WrongRegion(Option<String>);
+pub(crate) struct WrongRegion(pub(crate) Option<String>);
 
 impl fmt::Display for WrongRegion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -151,7 +142,8 @@ impl ErrorBody {
 
 /// Whether the bucket is missing. A store replies 404 both for that and for a missing file.
 pub(crate) fn lacks_bucket(error: &object_store::Error) -> bool {
-    ErrorBody::within(&error.to_string()).is_some_and(|refusal| refusal.code == "NoSuchBucket")
+    ErrorBody::within(&error.to_string())
+        .is_some_and(|refusal| ["NoSuchBucket", "ContainerNotFound"].contains(&&*refusal.code))
 }
 
 /// The store's own error message if there is one, and otherwise the error with its root cause.

@@ -54,6 +54,20 @@ pub enum Term {
     Adopt,
     /// Changing a table's columns, key or bucket count.
     Alter,
+    /// Returning the table to an earlier commit.
+    Restore,
+    /// Removing a savepoint.
+    DeleteSavepoint,
+    /// Removing the partitions of old dates.
+    DropPartitions,
+    /// Bringing the catalog and the Iceberg metadata up to date.
+    Sync,
+    /// The choice of a catalog.
+    Catalog,
+    /// The name of the table's entry in its catalog.
+    CatalogTable,
+    /// The choice to see a MOR table's base files without its logs.
+    ReadOptimized,
     /// Listing the timeline.
     Timeline,
     /// An alteration that the user can run as it is.
@@ -102,6 +116,13 @@ impl fmt::Display for Term {
             Self::RepairDryRun(_) => "`MaintenanceBuilder::repair_dry_run`",
             Self::Adopt => "`MaintenanceBuilder::adopt`",
             Self::Alter => "`MaintenanceBuilder::alter`",
+            Self::Restore => "`MaintenanceBuilder::restore`",
+            Self::DeleteSavepoint => "`Maintenance::delete_savepoint`",
+            Self::DropPartitions => "`AlterRequest::remove_partitions_older_than`",
+            Self::Sync => "`MaintenanceBuilder::sync`",
+            Self::Catalog => "hive_sync.metastore.uris or hive_sync.mode=glue",
+            Self::CatalogTable => "hive_sync.db and hive_sync.table",
+            Self::ReadOptimized => "`Table::base_files`",
             Self::Timeline => "`MaintenanceBuilder::timeline`",
             Self::AlterCommand { changes, .. } => {
                 f.write_str("`MaintenanceBuilder::alter` with")?;

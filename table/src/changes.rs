@@ -104,12 +104,6 @@ impl Kind {
         batch.column(KIND).as_primitive::<UInt16Type>().values().iter().copied().map(Self)
     }
 
-    /// Sets the kind of every row in the batch to this one.
-    pub(crate) fn given_to(self, batch: RecordBatch) -> Result<RecordBatch> {
-        let kinds = UInt16Array::from_value(self.0, batch.num_rows());
-        with_column(batch, KIND, kinds)
-    }
-
     /// The rows of a batch that are not deletes.
     pub fn upserts(batch: &RecordBatch) -> Result<RecordBatch> {
         Self::filter(batch, |kind| !kind.is(Self::DELETE))

@@ -29,6 +29,15 @@ pub enum Origin {
     Input(TimeZone),
     /// From one of the table's files: a column that is not asked for is left out.
     Stored,
+    /// From a table in this zone, for a reader that declares its own columns. One that it does not
+    /// declare is left out.
+    Table(TimeZone),
+}
+
+impl Origin {
+    fn is_input(self) -> bool {
+        matches!(self, Self::Input(_))
+    }
 }
 
 struct ConversionError {
@@ -63,8 +72,7 @@ pub fn conform_columns(
     origin: Origin,
 ) -> Result<Vec<ArrayRef>> {
     let given = batch.schema_ref().fields().iter().zip(batch.columns());
-    let is_control =
-        |name: &str| origin != Origin::Stored && (is_meta(name) || name == DELETE_FLAG);
+    let is_control = |name: &str| origin.is_input() && (is_meta(name) || name == DELETE_FLAG);
     let given =
         given.filter(|(field, _)| !is_control(field.name()) || fields.find(field.name()).is_some());
     children(
@@ -103,7 +111,7 @@ fn children<'a>(
                 columns[at] = Some(conformed.map_err(|error| error.inside(name))?);
                 continue;
             }
-            None if origin == Origin::Stored || !has_known_type(column) => continue,
+            None if !origin.is_input() || !has_known_type(column) => continue,
             Some(_) => "is given twice. Remove one",
             None => {
                 "is not in the table's schema, which is frozen. Remove it, or add it with a wider schema"
@@ -238,6 +246,11 @@ fn family(data_type: &DataType) -> Family {
     }
 }
 
+/// Whether the values of one type without children may fit another.
+pub(crate) fn may_fit(from: &DataType, to: &DataType) -> bool {
+    from == to || family(from) == family(to) && family(to) != Family::Other
+}
+
 fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, ConversionError> {
     let from = array.data_type();
     let converted = match (from, to) {
@@ -264,7 +277,7 @@ fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Con
                 array.to_data().into_builder().data_type(DataType::Timestamp(*unit, zone.clone()));
             let counts = cast_exactly(&make_array(relabelled.build()?), to)?;
             match origin {
-                Origin::Input(table_zone)
+                Origin::Input(table_zone) | Origin::Table(table_zone)
                     if !table_zone.is_utc() && from_zone.is_some() != zone.is_some() =>
                 {
                     shift_times(array, &counts, table_zone)?
@@ -282,7 +295,8 @@ fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Con
         }
     };
     // Arrow does not enforce a decimal's precision, and Parquet would truncate the excess bytes.
-    if let (DataType::Decimal128(precision, _), Origin::Input(_)) = (to, origin) {
+    if let (DataType::Decimal128(precision, _), Origin::Input(_) | Origin::Table(_)) = (to, origin)
+    {
         let limit = 10u128.pow((*precision).into());
         let mut values = converted.as_primitive::<Decimal128Type>().values().iter().enumerate();
         if let Some((row, _)) =

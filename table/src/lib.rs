@@ -22,6 +22,7 @@ mod retype;
 mod scan;
 mod schema;
 mod size;
+pub mod source;
 mod stamp;
 mod stored_keys;
 pub mod terms;
@@ -32,13 +33,17 @@ pub use alter::mapping::{RowCounts, RowMapping};
 pub use alter::placement::{Placement, Target, Targets};
 pub use alter::plan::{AlterPlan, Extent, Shuffle};
 pub use alter::request::AlterRequest;
+pub use alter::selection::Selection;
+pub use base_file::stats::{ColumnStats, FileStats};
 pub use base_file::{BaseFileSize, BaseFileWriter};
 pub use budget::{Account, FixedPool, MemoryPool, Reservation};
 pub use changes::{GROUP, IfUnfilled, KEY, KIND, Kind, Layout, PAYLOAD, Run, with_column};
 pub use config::columns::find_columns;
 pub use config::features::{Access, check_features};
 pub use config::partitioning::with_derived_columns;
-pub use config::properties::{fixed_columns, recorded_index, set_recorded_index};
+pub use config::properties::{
+    fixed_columns, has_plain_generator, record_choices, recorded_index, set_recorded_index,
+};
 pub use config::stored::{StoredTable, stored_schema};
 pub use config::table_config::{TableConfig, table_name};
 pub use conform::{Origin, conform_columns};
@@ -66,10 +71,10 @@ pub use scan::follow::{Change, Changes};
 pub use scan::rows::{Rows, Scan};
 pub use scan::table::{Table, TableBuilder};
 pub use schema::{
-    COMMIT_TIME, DELETE_FLAG, META_COLUMNS, RECORD_KEY, SEQNO, TableSchema, Widened,
-    first_incompatible, parse_type, type_name, typed_part, widen,
+    COMMIT_TIME, DELETE_FLAG, META_COLUMNS, RECORD_KEY, SEQNO, TableSchema, Widened, field_id,
+    first_incompatible, map_value, parse_type, type_name, typed_part, widen,
 };
 pub use size::{batch_bytes, compact};
 pub use stamp::{Stamp, repeat_text};
-pub use stored_keys::check_stored_keys;
+pub use stored_keys::StoredKeys;
 pub use time_zone::TimeZone;

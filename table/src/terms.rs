@@ -16,3 +16,5 @@ pub const TABLE_TYPE: Term = Term::option("table.type");
 pub const TIME_ZONE: Term = Term::option("hoodie.keygen.timebased.timezone");
 /// The key fields that pick the bucket.
 pub const HASHED: Term = Term::option("hoodie.bucket.index.hash.field");
+/// The table version.
+pub const TABLE_VERSION: Term = Term::option("hoodie.write.table.version");

@@ -76,6 +76,8 @@ impl fmt::Display for TimeZone {
     }
 }
 
+impl Eq for TimeZone {}
+
 impl PartialEq for TimeZone {
     fn eq(&self, other: &Self) -> bool {
         self.to_string() == other.to_string()

@@ -147,7 +147,8 @@ mod tests {
 
     #[test]
     fn properties_of_any_age_are_aligned_with_any_number_of_alterations() {
-        let (mut stages, mut sums) = (vec![Properties::new_table("t", None)], Vec::new());
+        let (mut stages, mut sums) =
+            (vec![Properties::new_table("t", None, Default::default())], Vec::new());
         let mut made = Vec::new();
         for (second, key) in [(1, "a"), (2, "b"), (3, "")] {
             let instant: InstantTime = format!("2031030405060{second}000").parse().unwrap();

@@ -6,9 +6,8 @@
 
 use weir_storage::Result;
 
-use crate::history::{History, Row};
+use crate::layout::ArchivedInstant;
 use crate::rollback::Rollback;
-
 use crate::{
     Action, FileSystemView, Instant, InstantTime, MetaClient, Retention, State, attempt, markers,
 };
@@ -87,7 +86,7 @@ impl MetaClient {
         let (due, _) = self.archivable(self.retention(), is_compacted);
         if let Some(last) = due.last() {
             self.sweep_before_archival(last.time).await?;
-            FileSystemView::store_snapshot(self.storage(), last.time).await?;
+            FileSystemView::store_snapshot(self.storage(), self.version(), last.time).await?;
         }
         let through = due.last().map(|last| last.time).or(self.view.archived_through());
         let files: Vec<_> =
@@ -103,6 +102,8 @@ impl MetaClient {
         for (_, path) in completed {
             storage.delete(std::slice::from_ref(path)).await?;
         }
+        let companions = self.timeline.companions.iter().filter(|(time, _)| Some(*time) <= through);
+        storage.delete(&companions.map(|(_, path)| path.clone()).collect::<Vec<_>>()).await?;
         self.refresh().await.map(|()| due.len())
     }
 
@@ -122,9 +123,16 @@ impl MetaClient {
         });
         let plans: std::collections::HashMap<_, _> =
             plans.map(|(instant, path)| (instant.time, path)).collect();
+        let mut seen = Vec::new();
         loop {
-            let history = History::load(storage).await?;
-            let (mut rows, mut bytes, newest) = (Vec::new(), 0, history.newest());
+            let history = self.version().history(storage).await?;
+            let (mut rows, mut bytes, newest) = (Vec::new(), 0, history.newest().await?);
+            // Another archiver can win one round without adding these instants, but not two.
+            if seen.ends_with(&[newest, newest]) {
+                let folder = storage.absolute(".hoodie");
+                weir_storage::fail!(Unavailable, "the history in {folder} does not grow");
+            }
+            seen.push(newest);
             for (instant, path) in completed.iter().filter(|it| Some(it.0.time) > newest) {
                 let plan = match plans.get(&instant.time) {
                     Some(plan) => storage.get(plan).await?,
@@ -138,17 +146,16 @@ impl MetaClient {
                         storage.absolute(path)
                     );
                 };
-                let row = Row::new(instant, metadata, plan);
-                bytes += row.bytes();
-                rows.push(row);
+                bytes += metadata.len() + plan.as_ref().map_or(0, |plan| plan.len());
+                rows.push(ArchivedInstant { instant: *instant, metadata, plan });
                 if bytes >= BATCH_BYTES {
                     break;
                 }
             }
             if rows.is_empty() {
-                return history.publish(storage).await;
+                return history.publish().await;
             }
-            history.append(storage, rows).await?;
+            history.append(rows).await?;
         }
     }
 

@@ -11,7 +11,7 @@ use weir_storage::{Result, Storage, fail, new_uuid};
 use crate::meta_client::TableContext;
 use crate::{
     DataFileName, FileId, Instant, InstantTime, Marker, MarkerStore, MarkerType, MetaClient, State,
-    Timeline, file_path, heartbeat, markers,
+    TableVersion, Timeline, file_path, heartbeat, markers,
 };
 
 const FOLDER: &str = ".hoodie/.weir/plans";
@@ -25,7 +25,7 @@ const LEASE_LIFETIME: Duration = Duration::from_secs(15);
 /// How often an attempt renews its lease.
 pub const LEASE_RENEWAL: Duration = Duration::from_secs(3);
 
-fn folder(plan: InstantTime) -> String {
+pub(crate) fn folder(plan: InstantTime) -> String {
     format!("{FOLDER}/{plan}")
 }
 
@@ -54,6 +54,7 @@ pub enum Runner {
 pub struct Attempt {
     context: TableContext,
     plan: InstantTime,
+    version: TableVersion,
 }
 
 impl Attempt {
@@ -67,7 +68,13 @@ impl Attempt {
         let (file_id, write_token) = (file_id.clone(), WRITE_TOKEN.to_owned());
         file_path(
             partition,
-            DataFileName { file_id, instant: self.plan, log_version: None, write_token },
+            DataFileName {
+                file_id,
+                instant: self.plan,
+                slice: None,
+                log_version: None,
+                write_token,
+            },
         )
     }
 
@@ -85,7 +92,7 @@ impl Attempt {
     /// Deletes a damaged output file. Fails if the plan has completed, since the file then belongs
     /// to a commit.
     pub async fn discard(&self, path: String) -> Result<()> {
-        if !Timeline::load(&self.context.storage).await?.is_pending(self.plan) {
+        if !Timeline::load(&self.context.storage, self.version).await?.is_pending(self.plan) {
             fail!(Unavailable, "another process has finished plan {}. Run again", self.plan);
         }
         self.context.storage.delete(&[path]).await
@@ -128,7 +135,7 @@ impl MetaClient {
 
     /// Takes part in an attempt that another process has begun.
     pub fn join(&self, plan: &Instant) -> Attempt {
-        Attempt { context: self.context.clone(), plan: plan.time }
+        Attempt { context: self.context.clone(), plan: plan.time, version: plan.version }
     }
 
     /// Begins an attempt, and deletes the files of another engine's abandoned attempt.
@@ -147,7 +154,7 @@ impl MetaClient {
 
     /// Makes a plan inflight.
     pub async fn begin(&self, plan: &Instant) -> Result<()> {
-        self.storage().create(&plan.path(State::Inflight), "").await.map(drop)
+        plan.create(self.storage(), State::Inflight, Vec::new()).await
     }
 
     async fn foreign_files(&self, plan: InstantTime) -> Result<Vec<String>> {

@@ -29,8 +29,7 @@ pub(crate) fn to_avro(schema: &Schema, record: &impl Serialize) -> Vec<u8> {
     encode().expect("the timeline's records fit their schemas")
 }
 
-/// Decodes a timeline file, which is an Avro container, or JSON in a table that was upgraded from
-/// an older version.
+/// Decodes a timeline file, which is an Avro container, or JSON if it is from table version 6.
 pub(crate) fn from_avro<T: DeserializeOwned>(file: &str, content: &[u8]) -> Result<T> {
     let decode = || -> Result<T, AvroError> {
         let record = match content.first() {

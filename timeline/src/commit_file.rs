@@ -13,7 +13,7 @@ use serde_json::Value;
 use weir_storage::{Error, Result};
 
 use crate::avro::{AvroError, from_avro, from_json, to_value};
-use crate::{CommitMetadata, WriteStat, record_schemas};
+use crate::{Action, CommitMetadata, WriteStat, record_schemas};
 
 const STATS_FIELD: &str = "partitionToWriteStats";
 
@@ -23,15 +23,20 @@ const MARKER_BYTES: usize = 16;
 type Stats = BTreeMap<String, Vec<WriteStat>>;
 
 impl CommitMetadata {
-    /// The content of the completed file.
-    pub fn to_file(&self) -> Vec<u8> {
-        try_encode(self).expect("a commit fits its schema")
+    /// The commit as an Avro container.
+    pub(crate) fn to_avro(&self) -> Vec<u8> {
+        self.to_avro_as(if self.is_replace() { Action::ReplaceCommit } else { Action::Commit })
+    }
+
+    /// The same, with the schema that Hudi has for this `action`.
+    pub(crate) fn to_avro_as(&self, action: Action) -> Vec<u8> {
+        let is_replace = action == Action::ReplaceCommit;
+        let schema = if is_replace { &*record_schemas::REPLACE } else { &*record_schemas::COMMIT };
+        try_encode(self, schema).expect("a commit fits its schema")
     }
 }
 
-fn try_encode(metadata: &CommitMetadata) -> Result<Vec<u8>, AvroError> {
-    let schema =
-        if metadata.is_replace() { &*record_schemas::REPLACE } else { &*record_schemas::COMMIT };
+fn try_encode(metadata: &CommitMetadata, schema: &Schema) -> Result<Vec<u8>, AvroError> {
     let Schema::Record(record) = schema else { return Err("it is not a record".into()) };
     let stat_schema = stat_schema(&record.fields[0].schema).ok_or("it has no write stats")?;
     let writer = |schema| GenericDatumWriter::builder(schema).build();
@@ -132,7 +137,7 @@ fn read(schema: &Schema, input: &mut &[u8]) -> Result<Avro, AvroError> {
     Ok(GenericDatumReader::builder(schema).build()?.read_value(input)?)
 }
 
-fn long(input: &mut &[u8]) -> Result<i64, AvroError> {
+pub(crate) fn long(input: &mut &[u8]) -> Result<i64, AvroError> {
     match read(&Schema::Long, input)? {
         Avro::Long(number) => Ok(number),
         _ => Err("it is cut short".into()),
@@ -170,7 +175,7 @@ mod tests {
         };
         let commit =
             CommitMetadata::new("UPSERT", "{}", &note, vec![file("p"), file("p"), file("q")]);
-        let ours = commit.to_file();
+        let ours = commit.to_avro();
 
         assert_eq!(from_avro::<CommitMetadata>("f", &ours).unwrap(), commit);
         assert_eq!(decode("f", &to_avro(&record_schemas::COMMIT, &commit)).unwrap(), commit);

@@ -10,6 +10,11 @@ use crate::{Alteration, FileId, InstantTime, from_versioned, to_versioned};
 const NOTE_KEY: &str = "weir";
 const SCHEMA_KEY: &str = "schema";
 const FIELD_IDS_KEY: &str = "weir.field.ids";
+/// The keys of Hudi Streamer's checkpoint, the preferred one first.
+const STREAMER_KEYS: [&str; 2] = ["streamer.checkpoint.key.v2", "deltastreamer.checkpoint.key"];
+
+/// The position that holds the last checkpoint of Hudi Streamer, as Streamer has stored it.
+pub const STREAMER_POSITION: &str = "hudi-streamer";
 
 /// The position of each source, such as a Kafka offset. The host chooses the keys and the values.
 pub type Positions = BTreeMap<String, String>;
@@ -169,7 +174,7 @@ impl CommitMetadata {
     }
 
     pub(crate) fn is_compaction(&self) -> bool {
-        self.operation_type == "COMPACT"
+        self.compacted || self.operation_type == "COMPACT"
     }
 
     pub(crate) fn alters_schema(&self) -> bool {
@@ -177,12 +182,19 @@ impl CommitMetadata {
     }
 
     pub(crate) fn is_service(&self) -> bool {
-        matches!(self.operation_type.as_str(), "COMPACT" | "LOG_COMPACT" | "CLUSTER")
+        self.is_compaction() || matches!(self.operation_type.as_str(), "LOG_COMPACT" | "CLUSTER")
     }
 
     /// Whether the writer tracked columns by id, which lets it rename and drop them.
     pub(crate) fn has_column_ids(&self) -> bool {
         self.extra_metadata.contains_key("latest_schema")
+    }
+
+    /// Where Hudi Streamer had got to in its source, if it made this commit.
+    pub(crate) fn streamer_checkpoint(&self) -> Option<&String> {
+        STREAMER_KEYS
+            .iter()
+            .find_map(|key| self.extra_metadata.get(*key).filter(|it| !it.is_empty()))
     }
 
     pub(crate) fn note(&self, file: &str) -> Result<Option<CommitNote>> {

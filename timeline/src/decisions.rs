@@ -16,7 +16,7 @@ use uuid::Uuid;
 use weir_storage::{Created, Error, ErrorKind, Result, Storage, error};
 
 use crate::versioned::{from_versioned, to_versioned};
-use crate::{CommitMetadata, Instant, InstantTime, Retention};
+use crate::{CommitMetadata, Instant, InstantTime, Retention, SyncSettings, TableVersion};
 
 const FOLDER: &str = ".hoodie/.weir/log";
 
@@ -73,6 +73,18 @@ pub(crate) struct LogState {
     pub(crate) owner_entry: Uuid,
     #[serde(default)]
     pub(crate) retention: Retention,
+    #[serde(default)]
+    pub(crate) sync: SyncSettings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deferred: Option<DeferredPlan>,
+}
+
+/// A compaction that has its instant time and its file groups, and is not on the timeline yet.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct DeferredPlan {
+    pub(crate) time: InstantTime,
+    /// The name of the file that lists its groups.
+    pub(crate) file: Uuid,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,6 +125,17 @@ pub(crate) enum Decision {
     Retain {
         retention: Retention,
     },
+    Sync {
+        settings: SyncSettings,
+    },
+    /// Defers a compaction, or gives the deferred one up.
+    Defer {
+        plan: Option<DeferredPlan>,
+    },
+    /// Gives up the commits after this one.
+    Restore {
+        to: InstantTime,
+    },
 }
 
 mod as_base64 {
@@ -135,7 +158,13 @@ impl LogState {
 
     fn after(&self, id: Uuid, decision: &Decision) -> Self {
         let mut next = Self { table: self.table.or(Some(id)), ..self.clone() };
-        if !matches!(decision, Decision::Publish { .. } | Decision::Retain { .. }) {
+        if !matches!(
+            decision,
+            Decision::Publish { .. }
+                | Decision::Retain { .. }
+                | Decision::Sync { .. }
+                | Decision::Defer { .. }
+        ) {
             next.owner_entry = id;
         }
         match decision {
@@ -169,10 +198,21 @@ impl LogState {
             Decision::RollBack { instant } => next.latest_time = *instant,
             Decision::Release => next.is_released = true,
             Decision::Publish { name, .. } => {
-                let time = Instant::parse(name).map(|it| it.completed().unwrap_or(it.time));
+                let instant = Instant::parse(name, TableVersion::default());
+                let time = instant.map(|it| it.completed().unwrap_or(it.time));
+                next.deferred.take_if(|plan| Some(plan.time) == time);
                 next.latest_time = self.latest_time.max(time.unwrap_or_default());
             }
+            Decision::Defer { plan } => {
+                next.deferred = *plan;
+                next.latest_time = self.latest_time.max(plan.map(|it| it.time).unwrap_or_default());
+            }
+            Decision::Restore { to } => {
+                next.committed.retain(|time| time <= to);
+                next.deferred = None;
+            }
             Decision::Retain { retention } => next.retention = *retention,
+            Decision::Sync { settings } => next.sync = settings.clone(),
         }
         next
     }

@@ -1,20 +1,16 @@
 //! A table's commits in the order of their completion, for a reader that follows it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
-use weir_storage::{Error, Result, Storage, Term, error, fail};
+use weir_storage::{Result, Storage, Term, fail};
 
-use crate::history::History;
-use crate::{
-    Action, CommitMetadata, DataFileName, FileId, FileSlice, FileSystemView, Instant, InstantTime,
-    LiveFile, RowEffect, Scope, State, Timeline, commit_file, file_path,
-};
+use crate::{Action, FileSystemView, Instant, InstantTime, State, TableVersion, Timeline};
 
 /// Finds the commits that have completed since the last poll.
 #[derive(Debug)]
 pub struct CommitFeed {
     storage: Storage,
+    version: TableVersion,
     /// The completion time of the last commit that was found.
     cursor: InstantTime,
     /// Every instant before this one has been handled. As long as it is on the active timeline, no
@@ -22,27 +18,53 @@ pub struct CommitFeed {
     oldest_open: Option<InstantTime>,
     /// A commit that was seen earlier. If it disappears, the table was replaced or restored.
     known_commit: Option<InstantTime>,
+    /// The instants up to the cursor that were pending at the last poll. Without stored completion
+    /// times, a compaction among them counts as completed before the cursor once it is done.
+    overdue: BTreeSet<InstantTime>,
 }
 
 impl CommitFeed {
-    /// Starts with the commits completed after `cursor`. `view` must be up to date. Fails
-    /// if one of them has altered the columns or the key.
-    pub fn new(storage: Storage, cursor: InstantTime, view: &FileSystemView) -> Result<Self> {
-        if let Some(completed) = view.last_reshaping().filter(|completed| *completed > cursor) {
-            return Err(reshaped(&storage, completed));
-        }
+    /// Starts with the commits completed after `cursor`. Fails unless `timeline` belongs to the table
+    /// that had the `known_commit`.
+    pub async fn open(
+        storage: Storage,
+        timeline: &Timeline,
+        cursor: InstantTime,
+        known_commit: Option<InstantTime>,
+    ) -> Result<Self> {
+        let (version, overdue) = (timeline.version, overdue(timeline, cursor));
+        let mut feed = Self { storage, version, cursor, oldest_open: None, known_commit, overdue };
+        feed.check_same_table(timeline).await?;
+        Ok(feed)
+    }
+
+    /// The completion time of the newest commit that no pending write can still come before.
+    pub fn newest(timeline: &Timeline) -> Option<InstantTime> {
+        // Without a stored completion time, a pending write would later count as completed when it began.
+        let first_write = timeline.pending().find(|it| it.action.is_commit()).map(|it| it.time);
+        let limit = first_write.filter(|_| !timeline.version.layout().has_completion_times());
+        let settled = timeline.commits().filter(|it| limit.is_none_or(|limit| it.time < limit));
+        settled.filter_map(Instant::completed).max()
+    }
+
+    /// Spares the first poll a look at the history. `view` must have all commits up to the cursor.
+    pub fn skip_history(&mut self, view: &FileSystemView) {
         let first_active = view.commits().keys().next().copied();
-        let oldest_open = first_active.filter(|_| !view.has_archived_after(cursor));
-        let known_commit = view.commits().keys().next_back().copied();
-        Ok(Self { storage, cursor, oldest_open, known_commit })
+        let first_active = first_active.min(self.overdue.first().copied().or(first_active));
+        self.oldest_open = first_active.filter(|_| !view.has_archived_after(self.cursor));
     }
 
     /// Fails unless `timeline` belongs to the same table as the previous one.
     async fn check_same_table(&mut self, timeline: &Timeline) -> Result<()> {
         if let Some(time) = self.known_commit.filter(|time| timeline.get(*time).is_none())
-            && !FileSystemView::archived_commits(&self.storage, Some(time), Some(time))
-                .await?
-                .contains_key(&time)
+            && !FileSystemView::archived_commits(
+                &self.storage,
+                self.version,
+                Some(time),
+                Some(time),
+            )
+            .await?
+            .contains_key(&time)
         {
             fail!(
                 Fenced,
@@ -58,26 +80,38 @@ impl CommitFeed {
 
     /// The new commits, oldest first.
     pub async fn poll(&mut self) -> Result<Vec<Instant>> {
-        let timeline = Timeline::load(&self.storage).await?;
+        let timeline = Timeline::load(&self.storage, self.version).await?;
         self.check_same_table(&timeline).await?;
-        let newest = timeline.commits().filter_map(Instant::completed).max();
-        let Some(newest) = newest.filter(|newest| *newest > self.cursor) else {
+        let Some(newest) = Self::newest(&timeline).filter(|newest| *newest > self.cursor) else {
             return Ok(Vec::new());
         };
         // A listing can miss a file that appears while it runs, and yet show a later one. A second
         // listing has every commit up to `newest`.
-        let timeline = Timeline::load(&self.storage).await?;
+        let timeline = Timeline::load(&self.storage, self.version).await?;
         let mut commits: BTreeMap<_, _> =
             timeline.commits().filter_map(|it| Some((it.completed()?, *it))).collect();
         if self.oldest_open.is_none_or(|time| timeline.get(time).is_none()) {
-            for (time, completed) in
-                FileSystemView::archived_commits(&self.storage, self.oldest_open, None).await?
+            for (time, completed) in FileSystemView::archived_commits(
+                &self.storage,
+                self.version,
+                self.oldest_open,
+                None,
+            )
+            .await?
             {
                 let state = State::Completed(completed);
-                commits.entry(completed).or_insert(Instant { time, action: Action::Commit, state });
+                commits.entry(completed).or_insert(Instant {
+                    time,
+                    action: Action::Commit,
+                    state,
+                    version: self.version,
+                });
             }
         }
-        commits.retain(|completed, _| self.cursor < *completed && *completed <= newest);
+        let is_new =
+            |it: &Instant| it.completed() > Some(self.cursor) || self.overdue.contains(&it.time);
+        commits.retain(|completed, commit| is_new(commit) && *completed <= newest);
+        self.overdue = overdue(&timeline, newest);
         let is_open = |it: &&Instant| it.completed().is_none_or(|completed| completed >= newest);
         self.oldest_open = timeline.instants().find(is_open).map(|it| it.time).or(self.oldest_open);
         self.cursor = newest;
@@ -85,9 +119,21 @@ impl CommitFeed {
     }
 }
 
-fn reshaped(storage: &Storage, completed: InstantTime) -> Error {
+fn overdue(timeline: &Timeline, cursor: InstantTime) -> BTreeSet<InstantTime> {
+    timeline.pending().map(|it| it.time).filter(|time| *time <= cursor).collect()
+}
+
+/// Fails if a commit of `view` that completed after `cursor` has altered the columns or the key.
+pub fn check_not_reshaped(
+    storage: &Storage,
+    view: &FileSystemView,
+    cursor: InstantTime,
+) -> Result<()> {
+    let Some(completed) = view.last_reshaping().filter(|completed| *completed > cursor) else {
+        return Ok(());
+    };
     let table = storage.location();
-    error!(
+    fail!(
         Conflict,
         [
             "the columns or the key of {table} were altered by the commit completed at {completed}, \
@@ -96,145 +142,4 @@ fn reshaped(storage: &Storage, completed: InstantTime) -> Error {
             Term::Since
         ]
     )
-}
-
-/// What a commit has done to one file group.
-#[derive(Clone, Debug, Default)]
-pub struct GroupChange {
-    /// The group's partition.
-    pub partition: String,
-    /// The files that the commit has replaced. Their rows are deleted, unless the written files
-    /// have them too.
-    pub replaced: FileSlice,
-    /// The files that the commit has written.
-    pub written: FileSlice,
-}
-
-/// Reads what a feed's commits have done.
-#[derive(Debug)]
-pub struct CommitReader {
-    storage: Storage,
-    /// The commits of the history file that was read last.
-    archived: BTreeMap<InstantTime, Bytes>,
-    /// The base files that are known to be sorted, so that they need no sort when they are compared
-    /// with their successors.
-    sorted: HashSet<String>,
-}
-
-impl CommitReader {
-    /// Creates a reader. `view` must be up to date.
-    pub fn new(storage: Storage, view: &FileSystemView) -> Self {
-        let bases = view.slices().filter_map(|(_, _, slice)| slice.base.as_ref());
-        let sorted = bases.filter(|base| base.is_sorted).map(|base| base.path.clone()).collect();
-        Self { storage, archived: BTreeMap::new(), sorted }
-    }
-
-    /// Returns a commit's schema and its changes, with the replaced groups first. A table service
-    /// changes nothing. Fails if the commit has altered the columns or the key.
-    pub async fn read(&mut self, commit: &Instant) -> Result<(Option<String>, Vec<GroupChange>)> {
-        let metadata = self.metadata(commit).await?;
-        if metadata.is_service() {
-            return Ok((None, Vec::new()));
-        }
-        let (instant, completed) = (commit.time, commit.completed().unwrap_or(commit.time));
-        let (note, schema) = (metadata.note("a commit")?, metadata.schema().map(str::to_owned));
-        match note.as_ref().and_then(|note| Some(note.alteration.as_ref()?.rows)) {
-            Some(RowEffect::Kept) => return Ok((schema, Vec::new())),
-            Some(RowEffect::Reshaped) => return Err(reshaped(&self.storage, completed)),
-            Some(RowEffect::Changed) | None => {}
-        }
-        let is_sorted = note.is_some_and(|note| note.says_sorted());
-        let mut groups = BTreeMap::<_, GroupChange>::new();
-        for stat in metadata.files() {
-            let Some(name) = DataFileName::parse(&stat.path) else {
-                fail!(Unsupported, "{} is not a Parquet base file or log file", stat.path);
-            };
-            let file = LiveFile { is_sorted, ..LiveFile::of(stat, instant, completed) };
-            let group = groups.entry((&stat.partition_path, name.file_id)).or_default();
-            group.partition.clone_from(&stat.partition_path);
-            if name.log_version.is_none() {
-                if let Some(previous) = stat.prev_base_file.as_ref().filter(|it| !it.is_empty()) {
-                    let path = file_path(&stat.partition_path, previous);
-                    let is_sorted = self.sorted.remove(&path);
-                    group.replaced.base =
-                        Some(LiveFile { path, size: 0, is_sorted, ..file.clone() });
-                }
-                let is_rewritten_next = is_sorted && commit.action == Action::Commit;
-                self.sorted.extend(is_rewritten_next.then(|| file.path.clone()));
-            }
-            group.written.add(file, name.log_version.is_some());
-        }
-        // If weir writes both logs and a new base file for a group, the base file only repeats the
-        // logs' changes.
-        for group in groups.values_mut().filter(|it| is_sorted && !it.written.logs.is_empty()) {
-            if group.replaced.base.take().is_some() {
-                group.written.base = None;
-            }
-        }
-        let mut changes = self.replaced_groups(commit, &metadata).await?;
-        changes.extend(groups.into_values());
-        Ok((schema, changes))
-    }
-
-    async fn replaced_groups(
-        &self,
-        commit: &Instant,
-        metadata: &CommitMetadata,
-    ) -> Result<Vec<GroupChange>> {
-        let replaced = &metadata.partition_to_replace_file_ids;
-        if replaced.values().all(Vec::is_empty) {
-            return Ok(Vec::new());
-        }
-        let scope = Scope { as_of: commit.time.previous(), has_old_files: false };
-        let before =
-            FileSystemView::load(&self.storage, &mut Timeline::load(&self.storage).await?, scope)
-                .await?;
-        let groups =
-            replaced.iter().flat_map(|(partition, ids)| ids.iter().map(move |id| (partition, id)));
-        let change = |(partition, id): (&String, &String)| {
-            let replaced = before.slice(partition, &FileId::from(id.as_str()))?.clone();
-            Some(GroupChange {
-                partition: partition.clone(),
-                replaced,
-                written: FileSlice::default(),
-            })
-        };
-        Ok(groups.filter_map(change).collect())
-    }
-
-    async fn metadata(&mut self, commit: &Instant) -> Result<CommitMetadata> {
-        let (time, path) = (commit.time, commit.path(commit.state));
-        let mut content = match self.archived.remove(&time) {
-            None => self.storage.get(&path).await?,
-            cached => cached,
-        };
-        // Try twice, since an archiver may move or merge a file in the meantime.
-        for _ in 0..2 {
-            if content.is_none() {
-                content = self.read_archived(time).await?;
-            }
-        }
-        match content {
-            Some(content) if content.is_empty() => Ok(CommitMetadata::default()),
-            Some(content) => commit_file::decode(&self.storage.absolute(&path), &content),
-            None => fail!(
-                Conflict,
-                "commit {time} was undone while the table was followed. Read it again from the start"
-            ),
-        }
-    }
-
-    async fn read_archived(&mut self, time: InstantTime) -> Result<Option<Bytes>> {
-        self.archived.clear();
-        for file in History::load(&self.storage).await?.files_between(time.previous(), Some(time)) {
-            let keep = |instant: Instant, content: &[u8]| {
-                if instant.action.is_commit() && instant.time >= time {
-                    self.archived.insert(instant.time, Bytes::copy_from_slice(content));
-                }
-                Ok(())
-            };
-            History::visit(&self.storage, &file, keep).await?;
-        }
-        Ok(self.archived.remove(&time))
-    }
 }

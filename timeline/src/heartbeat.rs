@@ -52,7 +52,7 @@ fn owner_path(owner: &Owner) -> String {
     format!("{ALIVE_FOLDER}/{}.json", owner.run)
 }
 
-fn unix_seconds(clock: &dyn Clock) -> u64 {
+pub(crate) fn unix_seconds(clock: &dyn Clock) -> u64 {
     clock.now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 

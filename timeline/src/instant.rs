@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use weir_storage::{Result, Storage};
-
-use crate::InstantTime;
-
-const FOLDER: &str = ".hoodie/timeline";
+use crate::{InstantTime, TableVersion};
 
 /// What an instant does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,10 +83,13 @@ pub struct Instant {
     pub action: Action,
     /// Its state.
     pub state: State,
+    /// The version of its table.
+    pub version: TableVersion,
 }
 
 impl Instant {
-    pub(crate) fn parse(file_name: &str) -> Option<Self> {
+    /// Parses a [`Self::name`]. One without a completion time is completed at its requested time.
+    pub(crate) fn parse(file_name: &str, version: TableVersion) -> Option<Self> {
         let (times, ending) = file_name.split_once('.')?;
         let (time, completed) = times.split_once('_').unwrap_or((times, times));
         let (action, state) = match ending.split_once('.') {
@@ -100,7 +99,7 @@ impl Instant {
             Some((action, "inflight")) => (action, State::Inflight),
             Some(_) => return None,
         };
-        Some(Self { time: time.parse().ok()?, action: Action::named(action)?, state })
+        Some(Self { time: time.parse().ok()?, action: Action::named(action)?, state, version })
     }
 
     /// When it completed, if it has.
@@ -111,11 +110,7 @@ impl Instant {
         }
     }
 
-    /// The file of this instant in the given state.
-    pub(crate) fn path(&self, state: State) -> String {
-        format!("{FOLDER}/{}", self.name(state))
-    }
-
+    /// The name of a state's file in layout 2, by which the decision log knows it in any layout.
     pub(crate) fn name(&self, state: State) -> String {
         let (time, action) = (self.time, self.action.name());
         match state {
@@ -127,9 +122,21 @@ impl Instant {
     }
 }
 
-/// One listing of the active timeline.
+/// The files in a timeline's folder.
 #[derive(Debug, Default)]
+pub(crate) struct Listing {
+    /// The path of each state of each instant, oldest first.
+    pub(crate) files: Vec<(Instant, String)>,
+    /// The paths of weir's own files, which are deleted when their instants are archived.
+    pub(crate) companions: Vec<(InstantTime, String)>,
+}
+
+/// One listing of the active timeline.
+#[derive(Debug)]
 pub struct Timeline {
+    pub(crate) version: TableVersion,
+    /// The files that weir keeps beside those of an instant.
+    pub(crate) companions: Vec<(InstantTime, String)>,
     /// Every file, oldest first.
     files: Vec<(Instant, String)>,
     /// The index in `files` of each instant's latest state. The flag in the key marks a savepoint,
@@ -138,18 +145,15 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Lists the timeline. Files with unknown names are ignored, as in Hudi.
-    pub async fn load(storage: &Storage) -> Result<Self> {
-        let (mut files, mut latest) = (Vec::<(Instant, String)>::new(), BTreeMap::new());
-        for name in storage.names(FOLDER).await? {
-            let Some(instant) = Instant::parse(&name) else { continue };
+    pub(crate) fn of(Listing { files, companions }: Listing, version: TableVersion) -> Self {
+        let mut latest = BTreeMap::new();
+        for (index, (instant, _)) in files.iter().enumerate() {
             let key = (instant.time, instant.action == Action::Savepoint);
             if latest.get(&key).is_none_or(|known: &usize| files[*known].0.state < instant.state) {
-                latest.insert(key, files.len());
+                latest.insert(key, index);
             }
-            files.push((instant, format!("{FOLDER}/{name}")));
         }
-        Ok(Self { files, latest })
+        Self { version, companions, files, latest }
     }
 
     /// Hides archived instants whose files are not deleted yet, or were written again by a paused
@@ -218,11 +222,11 @@ mod tests {
             "20240101000000001.deltacommit.inflight",
             "20240101000000001_20240101000000002.deltacommit",
         ] {
-            let instant = Instant::parse(name).unwrap();
-            assert_eq!(instant.path(instant.state), format!("{FOLDER}/{name}"));
+            let instant = Instant::parse(name, TableVersion::Nine).unwrap();
+            assert_eq!(instant.path(instant.state), format!(".hoodie/timeline/{name}"));
         }
         for name in ["20240101000000001.weir", "20240101000000001.commit#1", ".x.commit.crc"] {
-            assert_eq!(Instant::parse(name), None);
+            assert_eq!(Instant::parse(name, TableVersion::Nine), None);
         }
     }
 }

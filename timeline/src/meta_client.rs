@@ -4,7 +4,7 @@
 //! that succeeds, nothing was decided in between, so what it read was current. Otherwise it
 //! refreshes and decides again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -14,11 +14,11 @@ use weir_storage::{Clock, Ids, Message, Result, Storage, Term, fail, message, ne
 
 use crate::data_file::{PARTITION_FILE, file_path};
 use crate::decisions::{Decision, DecisionLog, LogState, table_replaced};
-
+use crate::instant::Listing;
 use crate::rollback::Rollback;
 use crate::{
-    Action, FileSystemView, Instant, InstantTime, Properties, Retention, Scope, State, Timeline,
-    misdated, plans,
+    Action, CommitMetadata, FileId, FileSystemView, Instant, InstantTime, Properties, Retention,
+    Scope, State, SyncSettings, TableVersion, Timeline, misdated, plans, restore,
 };
 
 /// An append fails with an error after losing this many races in a row.
@@ -48,6 +48,8 @@ pub struct MetaClient {
     pub(crate) is_created: bool,
     pub(crate) timeline: Timeline,
     pub(crate) view: FileSystemView,
+    /// The file groups of each pending or deferred compaction, if logs are named after their slices.
+    pub(crate) planned_groups: BTreeMap<InstantTime, HashSet<(String, FileId)>>,
     /// The commits that are known not to be misdated.
     dated: BTreeSet<InstantTime>,
     latest_time: InstantTime,
@@ -58,7 +60,7 @@ impl MetaClient {
     /// Reads a table with its old files. Nothing is written, and nothing rolled back.
     pub async fn open(context: TableContext) -> Result<Self> {
         let properties = Properties::require(&context.storage).await?;
-        let view = FileSystemView::empty(Scope { as_of: None, has_old_files: true });
+        let view = FileSystemView::empty(Scope { has_old_files: true, ..Scope::default() });
         let mut meta_client = Self::resume(context, properties, Some(view)).await?;
         meta_client.refresh().await?;
         Ok(meta_client)
@@ -73,10 +75,11 @@ impl MetaClient {
         Ok(Self {
             log: DecisionLog::load(&context.storage).await?,
             context,
+            timeline: Timeline::of(Listing::default(), properties.version()),
             properties,
+            planned_groups: BTreeMap::new(),
             has_stale_properties: false,
             is_created: view.is_some(),
-            timeline: Timeline::default(),
             view: view.unwrap_or_default(),
             dated: BTreeSet::new(),
             latest_time: InstantTime::default(),
@@ -94,6 +97,11 @@ impl MetaClient {
         &self.properties
     }
 
+    /// The table's version.
+    pub fn version(&self) -> TableVersion {
+        self.timeline.version
+    }
+
     /// The active timeline, as of the last refresh.
     pub fn timeline(&self) -> &Timeline {
         &self.timeline
@@ -107,6 +115,21 @@ impl MetaClient {
     /// The table's stored retention.
     pub fn retention(&self) -> Retention {
         self.log_state().retention
+    }
+
+    /// The table's stored sync settings.
+    pub fn sync_settings(&self) -> &SyncSettings {
+        &self.log_state().sync
+    }
+
+    /// Reads a table's sync settings, and nothing else of it.
+    pub async fn load_sync_settings(storage: &Storage) -> Result<SyncSettings> {
+        Ok(DecisionLog::load(storage).await?.log_state().sync.clone())
+    }
+
+    /// The table's folder, the clock and the ids.
+    pub fn context(&self) -> &TableContext {
+        &self.context
     }
 
     pub(crate) fn log_state(&self) -> &LogState {
@@ -126,10 +149,14 @@ impl MetaClient {
 
     /// Reads the properties and the timeline again.
     pub(crate) async fn refresh(&mut self) -> Result<()> {
-        let storage = &self.context.storage;
+        let (storage, version) = (&self.context.storage, self.version());
         let properties = OptionFuture::from(self.is_created.then(|| Properties::load(storage)));
-        let (properties, timeline) = join(properties, Timeline::load(storage)).await;
+        let (properties, timeline) = join(properties, Timeline::load(storage, version)).await;
         let stored = properties.map(|it| it?.ok_or_else(|| table_replaced(storage))).transpose()?;
+        if let Some(other) = stored.as_ref().map(Properties::version).filter(|it| *it != version) {
+            let table = storage.location();
+            fail!(Conflict, "another writer has given {table} table version {other}. Run again");
+        }
         self.timeline = timeline?;
         self.view.update(storage, &mut self.timeline).await?;
         if let Some(stored) = stored {
@@ -207,7 +234,7 @@ impl MetaClient {
                 let state = State::Completed(*completed);
                 Some(self.write_instant(*instant, metadata.is_overwrite(), state))
             }
-            Decision::Publish { name, .. } => Instant::parse(name),
+            Decision::Publish { name, .. } => Instant::parse(name, self.version()),
             _ => None,
         }
     }
@@ -215,6 +242,10 @@ impl MetaClient {
     /// Whether the last decision can still be carried out. It cannot if Java Hudi has since rolled
     /// its instant back, or has completed a later commit.
     async fn can_finish(&self, instant: &Instant) -> Result<bool> {
+        if instant.action == Action::Savepoint {
+            let is_missing = self.savepoint(instant.time).is_none_or(|it| it.completed().is_none());
+            return Ok(is_missing && self.timeline.get(instant.time).is_some());
+        }
         let decided = instant.completed().unwrap_or(self.log_state().latest_time);
         if self.view.commits().values().any(|other| *other > decided) {
             return Ok(false);
@@ -244,12 +275,15 @@ impl MetaClient {
     async fn finish(&mut self) -> Result<()> {
         if let Some(instant) = self.unfinished_instant() {
             let content = match &self.log.unfinished {
-                Some(Decision::Commit { metadata, .. }) => metadata.to_file(),
+                Some(Decision::Commit { metadata, .. }) => self.commit_file(metadata),
                 Some(Decision::Publish { content, .. }) => content.clone(),
                 _ if instant.action == Action::ReplaceCommit => plans::overwrite(),
                 _ => Vec::new(),
             };
-            self.storage().create(&instant.path(instant.state), content).await?;
+            if instant.action == Action::Savepoint {
+                instant.create(self.storage(), State::Inflight, Vec::new()).await?;
+            }
+            instant.create(self.storage(), instant.state, content).await?;
             if let Some(Decision::Commit { metadata, .. }) = &self.log.unfinished {
                 self.view.apply(&instant, metadata, "the new commit")?;
             }
@@ -263,6 +297,18 @@ impl MetaClient {
     pub(crate) async fn append(&mut self, id: Uuid, decision: Decision) -> Result<bool> {
         if self.unfinished_instant().is_some() {
             fail!(Unavailable, "the last commit is unfinished. Run again, which finishes it");
+        }
+        let adds_instant = match &decision {
+            Decision::Publish { name, .. } => {
+                Instant::parse(name, self.version()).is_none_or(|it| it.action != Action::Restore)
+            }
+            other => matches!(
+                other,
+                Decision::Open { .. } | Decision::Commit { .. } | Decision::Defer { .. }
+            ),
+        };
+        if adds_instant {
+            restore::check_none_pending(self.storage(), &self.timeline).await?;
         }
         if self.log.append(id, decision).await? {
             self.losses = 0;
@@ -284,7 +330,8 @@ impl MetaClient {
     }
 
     /// Puts a service's plan on the timeline, under a new instant time or one that a write has
-    /// `reserved`. Returns `None` if another decision came after the last refresh.
+    /// `reserved`. Returns `None` if another decision came after the last refresh. A compaction may be
+    /// [deferred](Self::deferred_plan) instead.
     pub async fn request(
         &mut self,
         action: Action,
@@ -295,7 +342,10 @@ impl MetaClient {
             Some(time) => time,
             None => self.next_time().await,
         };
-        let instant = Instant { time, action, state: State::Requested };
+        let instant = Instant { time, action, state: State::Requested, version: self.version() };
+        if action == Action::Compaction && self.must_defer_plans().await? {
+            return Ok(self.defer(time, plan).await?.then_some(instant));
+        }
         Ok(self.publish(&instant, plan).await?.then_some(instant))
     }
 
@@ -307,10 +357,15 @@ impl MetaClient {
             other => other,
         };
         let state = State::Completed(self.next_time().await);
-        self.publish(&Instant { time: plan.time, action, state }, content).await
+        self.publish(&Instant { action, state, ..*plan }, content).await
     }
 
-    async fn publish(&mut self, instant: &Instant, content: Vec<u8>) -> Result<bool> {
+    /// The content of a completed commit's file.
+    pub fn commit_file(&self, metadata: &CommitMetadata) -> Vec<u8> {
+        self.version().layout().commit_file(metadata)
+    }
+
+    pub(crate) async fn publish(&mut self, instant: &Instant, content: Vec<u8>) -> Result<bool> {
         self.decide(Decision::Publish { name: instant.name(instant.state), content }).await
     }
 
@@ -318,6 +373,14 @@ impl MetaClient {
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
         while given.or(self.retention()) != self.retention() {
             self.decide(Decision::Retain { retention: given.or(self.retention()) }).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores the sync settings that are set in `given`, and keeps the others.
+    pub async fn set_sync_settings(&mut self, given: &SyncSettings) -> Result<()> {
+        while given.over(self.sync_settings())? != *self.sync_settings() {
+            self.decide(Decision::Sync { settings: given.over(self.sync_settings())? }).await?;
         }
         Ok(())
     }
@@ -339,7 +402,7 @@ impl MetaClient {
             Some("MERGE_ON_READ") => Action::DeltaCommit,
             _ => Action::Commit,
         };
-        Instant { time, action, state }
+        Instant { time, action, state, version: self.version() }
     }
 }
 

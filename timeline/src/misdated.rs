@@ -10,7 +10,6 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use weir_storage::{Result, Storage, fail};
 
-use crate::history::History;
 use crate::{CommitMetadata, FileSystemView, Instant, InstantTime, Timeline, commit_file};
 
 /// Fails if a commit is misdated. Skips the commits in `checked`, and returns those that the next
@@ -50,18 +49,19 @@ async fn first_unarchived<'a>(
     commits: &[&'a Instant],
 ) -> Result<Option<&'a Instant>> {
     let (Some(first), Some(last)) = (commits.first(), commits.last()) else { return Ok(None) };
-    let (history, mut archived) = (History::load(storage).await?, BTreeSet::new());
-    for file in history.files_between(first.time.previous(), Some(last.time)) {
-        let note = |instant: Instant, _: &[u8]| {
+    let (history, mut archived) = (first.version.history(storage).await?, BTreeSet::new());
+    for file in history.files_between(first.time.previous(), Some(last.time)).await? {
+        let mut note = |instant: Instant, _: &[u8]| {
             archived.insert(instant.time);
             Ok(())
         };
         // An archiver has merged the file in the meantime, and it runs this check itself.
-        if !History::visit(storage, &file, note).await? {
+        if !history.visit(&file, &mut note).await? {
             return Ok(None);
         }
     }
-    let is_lost = |it: &&Instant| Some(it.time) <= history.newest() && !archived.contains(&it.time);
+    let newest = history.newest().await?;
+    let is_lost = |it: &&Instant| Some(it.time) <= newest && !archived.contains(&it.time);
     Ok(commits.iter().copied().find(is_lost))
 }
 
@@ -109,6 +109,6 @@ fn refuse<T>(storage: &Storage, commit: &Instant, columns: &[String]) -> Result<
          {loss}. Spark's ALTER TABLE does that in a JVM whose time zone is behind UTC. Delete the \
          files {}*, and make the change again in a JVM that has -Duser.timezone=UTC",
         commit.time,
-        storage.absolute(&format!(".hoodie/timeline/{}", commit.time))
+        storage.absolute(&format!("{}/{}", commit.version.layout().folder(), commit.time))
     )
 }

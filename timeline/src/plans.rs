@@ -9,7 +9,8 @@ use weir_storage::{Error, Result, Storage, Term, error};
 use crate::avro::{from_avro, to_avro};
 use crate::data_file::name_of;
 use crate::{
-    Action, CleanPolicy, FileId, FileSlice, Instant, InstantTime, State, file_path, record_schemas,
+    Action, CleanPolicy, FileId, FileSlice, Instant, InstantTime, LogPlace, State, file_path,
+    record_schemas,
 };
 
 const CLUSTERING_STRATEGY: &str =
@@ -99,8 +100,13 @@ pub(crate) fn unreadable(storage: &Storage, plan: &Instant) -> Error {
 impl RewritePlan {
     /// Reads the plan of a pending compaction or clustering.
     pub async fn read(storage: &Storage, plan: &Instant) -> Result<Self> {
-        match read_plan(storage, plan).await? {
-            StoredRewrite { operations: Some(slices), .. } => Ok(Self {
+        let content = storage.get(&plan.path(State::Requested)).await?.unwrap_or_default();
+        Self::parse(&content).ok_or_else(|| unreadable(storage, plan))
+    }
+
+    pub(crate) fn parse(content: &[u8]) -> Option<Self> {
+        match from_avro("", content).ok()? {
+            StoredRewrite { operations: Some(slices), .. } => Some(Self {
                 outputs: slices.into_iter().map(|slice| vec![slice]).collect(),
                 ..Self::default()
             }),
@@ -108,13 +114,13 @@ impl RewritePlan {
                 let parameter = |name| clustering.strategy["strategyParams"][name].as_str();
                 let sort_by = parameter(SORT_COLUMNS).unwrap_or_default().split(',').map(str::trim);
                 let groups = clustering.input_groups.into_iter().map(|group| group.slices);
-                Ok(Self {
+                Some(Self {
                     outputs: groups.filter(|slices| !slices.is_empty()).collect(),
                     sort_by: sort_by.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
                     omitted_key: parameter(OMITTED_KEY).map(str::to_owned),
                 })
             }
-            _ => Err(unreadable(storage, plan)),
+            _ => None,
         }
     }
 
@@ -122,7 +128,7 @@ impl RewritePlan {
     pub fn compaction(slices: &[Slice<'_>]) -> Vec<u8> {
         let operation = |(partition, id, slice): &Slice<'_>| {
             json!({
-                "baseInstantTime": slice.files().next().map(|file| file.instant),
+                "baseInstantTime": slice.files().next().and_then(|file| LogPlace::of(&file.path)).map(|it| it.slice),
                 "deltaFilePaths": slice.logs.iter().map(|log| log.name()).collect::<Vec<_>>(),
                 "dataFilePath": slice.base.as_ref().map(|base| base.name()),
                 "fileId": id,
@@ -245,7 +251,7 @@ impl CleanPlan {
         let retained = |instant: Value| {
             let time = instant["timestamp"].as_str()?.parse().ok()?;
             let action = Action::named(instant["action"].as_str()?)?;
-            Some(Instant { time, action, state: State::Completed(time) })
+            Some(Instant { time, action, state: State::Completed(time), version: plan.version })
         };
         let names = |files: Vec<Value>| {
             files

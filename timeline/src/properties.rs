@@ -6,21 +6,14 @@ use std::fmt::Write;
 use java_properties::{LineContent, PropertiesIter};
 use weir_storage::{Created, Error, Result, Storage, Term, error, fail};
 
-use crate::Zone;
+use crate::{TableVersion, Zone};
 
 const PATH: &str = ".hoodie/hoodie.properties";
 
 /// Java Hudi deletes the file before it rewrites it, and keeps this backup in the meantime.
 const BACKUP_PATH: &str = ".hoodie/hoodie.properties.backup";
 
-/// The properties that define the one table layout that weir reads and writes.
-const LAYOUT: [(&str, &str); 5] = [
-    ("hoodie.table.version", "9"),
-    ("hoodie.timeline.layout.version", "2"),
-    ("hoodie.timeline.path", "timeline"),
-    ("hoodie.timeline.history.path", "history"),
-    ("hoodie.table.format", "native"),
-];
+const VERSION: &str = "hoodie.table.version";
 
 /// The keys and values of a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,25 +21,21 @@ pub struct Properties(BTreeMap<String, String>);
 
 impl Properties {
     /// The properties that every table created by weir has.
-    pub fn new_table(name: &str, database: Option<&str>) -> Self {
+    pub fn new_table(name: &str, database: Option<&str>, version: TableVersion) -> Self {
         let checksum = crc32fast::hash(format!("{}.{name}", database.unwrap_or("")).as_bytes());
         let mut properties = Self::default();
-        for (key, value) in LAYOUT {
-            properties.set(key, value);
-        }
+        version.initialise(&mut properties);
         properties.set("hoodie.table.name", name);
         if let Some(database) = database {
             properties.set("hoodie.database.name", database);
         }
         properties.set("hoodie.table.checksum", checksum);
-        properties.set("hoodie.table.initial.version", 9);
-        properties.set("hoodie.archivelog.folder", "history");
         properties.set("hoodie.table.timeline.timezone", "UTC");
         properties
     }
 
-    /// Reads the table's properties, or returns `None` if there is no table. Fails for another
-    /// table version.
+    /// Reads the table's properties, or returns `None` if there is no table. Fails for a table
+    /// version that weir does not know.
     pub async fn load(storage: &Storage) -> Result<Option<Self>> {
         for path in [PATH, BACKUP_PATH, PATH] {
             if let Some(content) = storage.get(path).await? {
@@ -59,7 +48,7 @@ impl Properties {
                     return Err(damaged("it has no hoodie.table.name".to_owned()));
                 }
                 properties.check_layout(storage)?;
-                return Ok(Some(properties));
+                return Ok(Some(properties.version().read_properties(properties)));
             }
         }
         Ok(None)
@@ -77,21 +66,19 @@ impl Properties {
 
     fn check_layout(&self, storage: &Storage) -> Result<()> {
         let table = storage.location();
-        let version = self.get("hoodie.table.version").unwrap_or("0");
-        if version != "9" {
+        let version = self.get(VERSION).unwrap_or("0");
+        if TableVersion::parse(version).is_none() {
             fail!(
                 Unsupported,
                 [
-                    "{table} has table version {version}, and weir knows only version 9. To \
-                 upgrade an older one: stop its writers, run its pending compactions, and in \
-                 Spark with Hudi 1.1 or later `call upgrade_table(table => 'NAME', \
-                 to_version => 'NINE')`; then run ",
+                    "{table} has table version {version}, and weir knows only 6, 8 and 9. A write \
+                     with Hudi 0.14 or later upgrades an older table; then run ",
                     Term::Adopt,
-                    ". Pin Java writers with hoodie.write.table.version=9"
+                    ". Give a newer Hudi hoodie.write.table.version=9"
                 ]
             );
         }
-        for (key, known) in LAYOUT {
+        for (key, known) in self.version().layout_properties() {
             if let Some(value) = self.get(key).filter(|value| !value.eq_ignore_ascii_case(known)) {
                 fail!(
                     Unsupported,
@@ -151,6 +138,22 @@ impl Properties {
         self.0.remove(key);
     }
 
+    /// The table's version.
+    pub fn version(&self) -> TableVersion {
+        self.get(VERSION).and_then(TableVersion::parse).unwrap_or_default()
+    }
+
+    /// These properties under the keys that the table's version stores.
+    pub fn as_stored(&self) -> Self {
+        self.version().stored_properties(self)
+    }
+
+    /// Keeps Java Hudi from upgrading the table when it writes. Spark takes its options from here.
+    pub fn pin_version(&mut self) {
+        self.set("hoodie.write.table.version", self.version());
+        self.set("hoodie.write.auto.upgrade", false);
+    }
+
     /// The zone of the table's instant times.
     pub fn zone(&self) -> Zone {
         match self.get("hoodie.table.timeline.timezone") {
@@ -163,7 +166,7 @@ impl Properties {
     // then misreads.
     fn to_text(&self) -> String {
         let mut text = String::new();
-        for (key, value) in &self.0 {
+        for (key, value) in &self.as_stored().0 {
             text.push_str(key);
             text.push('=');
             for (at, unit) in value.encode_utf16().enumerate() {
@@ -234,8 +237,10 @@ mod tests {
 
     #[test]
     fn the_checksum_is_javas() {
-        let checksum =
-            |database| Properties::new_table("trips", database).0["hoodie.table.checksum"].clone();
+        let checksum = |database| {
+            Properties::new_table("trips", database, TableVersion::Nine).0["hoodie.table.checksum"]
+                .clone()
+        };
         assert_eq!(checksum(Some("default")), "2200697520");
         assert_eq!(checksum(None), "3761586722");
     }
@@ -243,7 +248,7 @@ mod tests {
     #[test]
     fn any_name_reads_back() {
         for name in ["𠮷田", "😀😀", "\\uD842\\uDFB7", "\\𠮷", "é\u{80}"] {
-            let text = Properties::new_table(name, None).to_text();
+            let text = Properties::new_table(name, None, TableVersion::Nine).to_text();
             let entries = read_properties(&text).unwrap();
             assert_eq!(
                 entries.iter().find(|it| it.key == "hoodie.table.name").unwrap().value,

@@ -164,7 +164,48 @@ pub(crate) static ROLLBACK_PLAN: LazyLock<Schema> = LazyLock::new(|| {
     ))
 });
 
-pub(crate) static ROLLBACK: LazyLock<Schema> = LazyLock::new(|| {
+pub(crate) static SAVEPOINT: LazyLock<Schema> = LazyLock::new(|| {
+    let partition =
+        [required("partitionPath", json!("string")), required("savepointDataFile", strings())];
+    parse(record(
+        "HoodieSavepointMetadata",
+        [
+            required("savepointedBy", json!("string")),
+            required("savepointedAt", json!("long")),
+            required("comments", json!("string")),
+            required(
+                "partitionMetadata",
+                map(record("HoodieSavepointPartitionMetadata", partition)),
+            ),
+            version(),
+        ],
+    ))
+});
+
+pub(crate) static RESTORE_PLAN: LazyLock<Schema> = LazyLock::new(|| {
+    let version = json!({"name": "version", "type": ["int", "null"], "default": 2});
+    let fields =
+        [list("instantsToRollback", instant_info()), version, text("savepointToRestoreTimestamp")];
+    parse(record("HoodieRestorePlan", fields))
+});
+
+pub(crate) static RESTORE: LazyLock<Schema> = LazyLock::new(|| {
+    parse(record(
+        "HoodieRestoreMetadata",
+        [
+            required("startRestoreTime", json!("string")),
+            required("timeTakenInMillis", json!("long")),
+            required("instantsToRollback", strings()),
+            required("hoodieRestoreMetadata", map(array(json!(["null", rollback()])))),
+            version(),
+            list("restoreInstantInfo", json!("HoodieInstantInfo")),
+        ],
+    ))
+});
+
+pub(crate) static ROLLBACK: LazyLock<Schema> = LazyLock::new(|| parse(rollback()));
+
+fn rollback() -> Value {
     let partition = record(
         "HoodieRollbackPartitionMetadata",
         [
@@ -175,7 +216,7 @@ pub(crate) static ROLLBACK: LazyLock<Schema> = LazyLock::new(|| {
             optional("logFilesFromFailedCommit", map(json!("long"))),
         ],
     );
-    parse(record(
+    record(
         "HoodieRollbackMetadata",
         [
             required("startRollbackTime", json!("string")),
@@ -186,8 +227,8 @@ pub(crate) static ROLLBACK: LazyLock<Schema> = LazyLock::new(|| {
             version(),
             list("instantsRollback", instant_info()),
         ],
-    ))
-});
+    )
+}
 
 fn write_stat() -> Value {
     let all = |names: &str, kind: Value| -> Vec<Value> {

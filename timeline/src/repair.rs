@@ -9,8 +9,8 @@ use weir_storage::{ErrorKind, Message, Result, Storage, fail, message};
 use crate::avro::from_avro;
 use crate::data_file::PARTITION_FILE;
 use crate::folder::own_files;
-use crate::history::History;
 use crate::meta_client::lost_commit_message;
+use crate::rollback::Rollback;
 use crate::{
     Action, CleanPlan, DataFileName, FileSystemView, Instant, InstantTime, MetaClient, RewritePlan,
     Runner, State, TableContext, Timeline, create_partition, file_path, misdated, plans,
@@ -26,19 +26,47 @@ pub async fn check_timeline(
     view: &FileSystemView,
 ) -> Result<()> {
     misdated::check(storage, (timeline, view), &BTreeSet::new()).await?;
-    for instant in timeline.pending() {
-        match instant.action {
-            Action::Rollback if !is_readable(storage, instant).await? => {
-                return Err(plans::unreadable(storage, instant));
-            }
-            Action::Restore => fail!(
-                Unsupported,
-                "{} is in the middle of restore {}. Finish it with Hudi",
-                storage.location(),
-                instant.time
-            ),
-            _ => {}
+    check_history(storage, timeline, view).await?;
+    crate::restore::check_none_pending(storage, timeline).await?;
+    for instant in timeline.pending().filter(|it| it.action == Action::Rollback) {
+        if !is_readable(storage, instant).await? {
+            return Err(plans::unreadable(storage, instant));
         }
+    }
+    Ok(())
+}
+
+/// Fails if a table that only other engines have written has data files from before its first known
+/// commit. Hudi reads those without the history, which people sometimes delete.
+pub async fn check_history(
+    storage: &Storage,
+    timeline: &Timeline,
+    view: &FileSystemView,
+) -> Result<()> {
+    timeline.version.layout().check_not_moved(storage).await?;
+    let Some(first) = view.first_commit().filter(|_| !view.has_own_commits()) else {
+        return Ok(());
+    };
+    // Hudi 0.x leaves the logs of a write that it has rolled back. That rollback may be archived by now.
+    let mut undone = Vec::new();
+    for rollback in timeline.instants().filter(|it| it.action == Action::Rollback) {
+        undone.extend(Rollback::load(storage, rollback).await?.and_then(|it| it.target_write()));
+    }
+    let has_history = timeline.version.history(storage).await?.newest().await?.is_some();
+    let is_older = |it: DataFileName| {
+        let is_undone = it.log_version.is_some()
+            && (has_history || undone.iter().any(|write| write.time == it.instant));
+        it.instant < first && timeline.get(it.instant).is_none() && !is_undone
+    };
+    let mut files = own_files(storage).await?.into_iter();
+    if let Some(file) = files.find(|file| DataFileName::parse(&file.path).is_some_and(is_older)) {
+        fail!(
+            Corrupt,
+            "{} is older than any commit on the timeline or in {}, so its rows would be missing. Restore \
+             that folder from a backup, or copy the rows to a new table with Java Hudi",
+            storage.absolute(&file.path),
+            storage.absolute(timeline.version.layout().history_folder())
+        );
     }
     Ok(())
 }
@@ -135,7 +163,8 @@ impl MetaClient {
     /// Opens a table, and compares the files in its folder with its commits. It is safe to run
     /// beside a writer.
     pub async fn inspect(context: TableContext) -> Result<(Self, Vec<Fault>)> {
-        crate::Properties::require(&context.storage).await?;
+        let version = crate::Properties::require(&context.storage).await?.version();
+        version.layout().check_not_moved(&context.storage).await?;
         // List the files first, so that the timeline that is read afterwards has the instant of
         // each one.
         let sizes: BTreeMap<_, _> = own_files(&context.storage)
@@ -164,7 +193,7 @@ impl MetaClient {
             }
         }
         let lost = meta_client.lost_commit().await?.map(|path| (path, Kind::LostCommit));
-        let damaged = History::damaged_files(meta_client.storage()).await?;
+        let damaged = meta_client.damaged_history().await?;
         for (path, kind) in damaged.into_iter().map(|it| (it, Kind::DamagedHistory)).chain(lost) {
             faults.push(meta_client.fault(path, kind));
         }
@@ -176,6 +205,32 @@ impl MetaClient {
             _ => true,
         });
         Ok((meta_client, faults))
+    }
+
+    /// How many data files there are that no commit lists, with those that a repair has set aside.
+    pub async fn stray_files(&self) -> Result<usize> {
+        let paths = own_files(self.storage()).await?.into_iter().map(|it| it.path);
+        let unlisted = paths.filter(|path| {
+            DataFileName::parse(path).is_some_and(|it| !self.timeline.is_pending(it.instant))
+                && !self.view.lists(path)
+        });
+        Ok(unlisted.count() + self.storage().list_deep(ASIDE_FOLDER).await?.len())
+    }
+
+    /// The files of the history that cannot be read.
+    async fn damaged_history(&self) -> Result<Vec<String>> {
+        let (history, mut damaged) = (self.version().history(self.storage()).await?, Vec::new());
+        for file in history.files_between(None, None).await? {
+            match history.visit(&file, &mut |_, _| Ok(())).await {
+                Ok(true) => {}
+                Err(error) if error.kind() != ErrorKind::Corrupt => return Err(error),
+                _ => damaged.push(file),
+            }
+        }
+        // An archiver may have merged one meanwhile.
+        let listed =
+            self.version().history(self.storage()).await?.files_between(None, None).await?;
+        Ok(damaged.into_iter().filter(|file| listed.contains(file)).collect())
     }
 
     fn fault(&self, path: String, kind: Kind) -> Fault {
@@ -199,8 +254,14 @@ impl MetaClient {
                 }
             }
         }
+        // Hudi 0.x keeps the logs of a failed write, and adds others that undo them.
+        let is_undone = |name: &DataFileName| {
+            self.version().layout().names_logs_after_slices() && name.is_foreign_log()
+        };
+        let is_suspect =
+            |it: DataFileName| !self.timeline.is_pending(it.instant) && !is_undone(&it);
         for path in sizes.keys().filter(|path| !self.view.lists(path)) {
-            if DataFileName::parse(path).is_some_and(|it| !self.timeline.is_pending(it.instant)) {
+            if DataFileName::parse(path).is_some_and(is_suspect) {
                 let kind = if self.is_unlisted(path) { Kind::Stray } else { Kind::Unaccounted };
                 suspects.insert(path.clone(), kind);
             }
@@ -228,6 +289,16 @@ impl MetaClient {
     /// were never committed.
     async fn remove_plan(&self, plan: &Instant, timeout: Duration) -> Result<()> {
         let storage = self.storage();
+        let mut logs = self.view.slices().flat_map(|(_, _, slice)| &slice.logs);
+        if let Some(log) = logs.find(|log| log.slice_time() == plan.time) {
+            fail!(
+                Corrupt,
+                "{} is named after plan {}, so Hudi would not read it without that. Restore the plan \
+                 from a backup",
+                storage.absolute(&log.path),
+                plan.time
+            );
+        }
         if !matches!(plan.action, Action::Clean | Action::Rollback) {
             if self.runner(plan, timeout).await? != Runner::Nobody {
                 fail!(

@@ -35,7 +35,8 @@ struct Request {
     file_id: String,
     latest_base_instant: String,
     files_to_be_deleted: Vec<String>,
-    log_blocks_to_be_deleted: BTreeMap<String, u64>,
+    /// The size of each log, which Hudi 0.14 gives as -1.
+    log_blocks_to_be_deleted: BTreeMap<String, i64>,
 }
 
 /// A rollback whose plan is on the timeline.
@@ -69,9 +70,10 @@ impl Rollback {
             },
             requests: files.iter().map(request).collect(),
         };
-        let instant = Instant { time, action: Action::Rollback, state: State::Requested };
+        let instant =
+            Instant { time, action: Action::Rollback, state: State::Requested, ..*failed };
         let content = to_avro(&record_schemas::ROLLBACK_PLAN, &plan);
-        storage.create(&instant.path(State::Requested), content).await?;
+        instant.create(storage, State::Requested, content).await?;
         Ok(Self { instant, plan })
     }
 
@@ -86,7 +88,12 @@ impl Rollback {
     /// the engine that planned it.
     pub(crate) fn target_write(&self) -> Option<Instant> {
         let action = Action::named(&self.plan.target.action).filter(|action| action.is_commit())?;
-        Some(Instant { time: self.plan.target.commit_time, action, state: State::Inflight })
+        Some(Instant {
+            time: self.plan.target.commit_time,
+            action,
+            state: State::Inflight,
+            ..self.instant
+        })
     }
 
     /// The files to delete: each as the plan names it, and relative to the table.
@@ -109,7 +116,7 @@ impl Rollback {
         failed: &Instant,
         completed: InstantTime,
     ) -> Result<()> {
-        storage.create(&self.instant.path(State::Inflight), "").await?;
+        self.instant.create(storage, State::Inflight, Vec::new()).await?;
         let (files, paths): (Vec<_>, Vec<_>) = self.paths().unzip();
         let mut deleted = BTreeMap::<&str, Vec<&String>>::new();
         for (file, path) in files.into_iter().zip(&paths) {
@@ -134,7 +141,7 @@ impl Rollback {
             "instantsRollback": [self.plan.target],
         });
         let content = to_avro(&record_schemas::ROLLBACK, &metadata);
-        storage.create(&self.instant.path(State::Completed(completed)), content).await?;
+        self.instant.create(storage, State::Completed(completed), content).await?;
         sweep(storage, failed.time).await
     }
 }

@@ -46,6 +46,15 @@ impl InstantTime {
         Self::from_wall_time(zone.wall_time(time))
     }
 
+    /// The time since 1970. An instant that is no time, or is earlier, gives zero.
+    pub fn since_1970(self, zone: Zone) -> Duration {
+        let millis = self.wall_time().and_then(|time| match zone {
+            Zone::Utc => Some(time.and_utc().timestamp_millis()),
+            Zone::Local => Some(time.and_local_timezone(Local).earliest()?.timestamp_millis()),
+        });
+        Duration::from_millis(millis.and_then(|it| it.try_into().ok()).unwrap_or(0))
+    }
+
     /// Parses an instant that a user has given: all 17 digits, the first 8, 12 or 14 of them, or a
     /// date and time. A time without an offset is taken to be in `zone`, the timeline's zone.
     pub fn parse_given(text: &str, zone: Zone) -> Result<Self> {

@@ -110,6 +110,7 @@ impl WriteConfig {
         else {
             return Ok(None);
         };
+        self.table.check_evolution(self.schema.arrow().fields(), schema.arrow().fields())?;
         Ok(Some((self.with_schema(schema)?, changes)))
     }
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use weir_storage::Result;
 use weir_table::TableSchema;
-use weir_timeline::{FileId, FileSlice, InstantTime, LiveFile, Marker};
+use weir_timeline::{FileId, FileSlice, InstantTime, LiveFile, LogPlace, Marker};
 
 use crate::router::GroupKey;
 
@@ -17,6 +17,8 @@ pub(crate) struct InstantGrant {
     pub(crate) instant: InstantTime,
     /// Look-ups include the files of this job's instants up to this one.
     pub(crate) committed_through: InstantTime,
+    /// Whether each instant must look a group up before it names a log.
+    pub(crate) looks_up_logs: bool,
 }
 
 /// The committed state of a file group.
@@ -27,11 +29,13 @@ pub(crate) struct Lookup {
     pub(crate) base: Option<LiveFile>,
     /// Whether any of its files may have deletes.
     pub(crate) has_deletes: bool,
+    /// The place after which the instant's logs go, in a table whose logs are named after their slices.
+    pub(crate) last_log: Option<LogPlace>,
 }
 
 /// Identifies a state of the table by its last commit. The index's cache stores these field names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct TableVersion {
+pub(crate) struct TableStamp {
     pub(crate) instant: InstantTime,
     pub(crate) completed: InstantTime,
     /// How many writes the table has had.
@@ -41,7 +45,7 @@ pub(crate) struct TableVersion {
 /// The table's file groups before this run has committed anything.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct FileGroupListing {
-    pub(crate) stamp: TableVersion,
+    pub(crate) stamp: TableStamp,
     pub(crate) now: InstantTime,
     pub(crate) row_bytes: Option<f64>,
     pub(crate) groups: Vec<(Arc<str>, FileId, FileSlice)>,
@@ -54,7 +58,7 @@ pub(crate) struct CommitProgress {
     pub(crate) committed: u64,
     /// The table's state after the requested number of checkpoints, if the coordinator still knows
     /// it.
-    pub(crate) stamp: Option<TableVersion>,
+    pub(crate) stamp: Option<TableStamp>,
     /// The average size of a row in a base file.
     pub(crate) row_bytes: Option<f64>,
 }
@@ -82,7 +86,7 @@ pub(crate) trait Control: Debug + Send + Sync {
     /// from 0.
     async fn instant(&self, checkpoint: u64) -> Result<InstantGrant>;
 
-    async fn look_up(&self, group: &GroupKey) -> Result<Lookup>;
+    async fn look_up(&self, group: &GroupKey, instant: InstantTime) -> Result<Lookup>;
 
     /// Returns a group's committed files, and the last of this job's instants that they include.
     async fn slice(&self, group: &GroupKey) -> Result<(FileSlice, InstantTime)>;
@@ -90,7 +94,7 @@ pub(crate) trait Control: Debug + Send + Sync {
     async fn groups(&self) -> Result<FileGroupListing>;
 
     /// Whether the table has changed only by further commits since it had this state.
-    async fn descends_from(&self, stamp: TableVersion) -> Result<bool>;
+    async fn descends_from(&self, stamp: TableStamp) -> Result<bool>;
 
     async fn commit_progress(&self, checkpoints: u64) -> Result<CommitProgress>;
 

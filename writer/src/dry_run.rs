@@ -1,5 +1,6 @@
 //! A dry run: checks rows as a sink would and counts their keys, but writes nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryBuilder, RecordBatch, UInt32Array};
@@ -57,6 +58,16 @@ impl DryRun {
     /// The table's columns.
     pub fn schema(&self) -> SchemaRef {
         self.config.schema.arrow().clone()
+    }
+
+    /// The name of each column, by its field id. A column keeps its id when it is renamed.
+    pub fn column_ids(&self) -> BTreeMap<i32, String> {
+        self.config.schema.column_ids()
+    }
+
+    /// Whether a number column can get a wider type without a rewrite of the table.
+    pub fn widens_in_place(&self) -> bool {
+        self.config.table.widens_in_place()
     }
 
     /// The ordering fields.

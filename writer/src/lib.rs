@@ -28,7 +28,7 @@
 //!
 //! Start at [`Sink`]. [`Table`] reads what was written, [`maintenance`] compacts, cleans and checks a
 //! table on demand. [`parts`] runs a sink across processes, and [`distributed`] does so under a stream
-//! processor with checkpoint barriers, such as Flink.
+//! processor with checkpoint barriers, such as Flink. [`source`] reads a table there.
 //! Use Arrow and `object_store` through the re-exports here, so that the versions agree.
 
 mod builder;
@@ -58,15 +58,17 @@ mod task;
 
 pub use arrow;
 pub use object_store;
+pub use weir_compaction::SharedThreads;
 pub use weir_storage::{
-    Clock, Error, ErrorKind, Ids, Message, Result, Spelling, Term, redact_url, redact_urls,
-    store_outage,
+    Clock, Error, ErrorKind, Ids, Message, Result, Spelling, SpellingVisitor, Term, describe_error,
+    redact_url, redact_urls, store_outage,
 };
+pub use weir_table::source;
 pub use weir_table::{
     Change, Changes, DELETE_FLAG, GREGORIAN_FOOTER_ENTRY, MemoryPool, Rows, Scan, Table,
     TableBuilder, TimeZone, column_name, parse_type, type_name,
 };
-pub use weir_timeline::Positions;
+pub use weir_timeline::{Positions, Reservation};
 
 pub use builder::SinkBuilder;
 pub use dry_run::DryRun;

@@ -21,6 +21,8 @@ const RING_SLOT_BYTES: usize = 16;
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Budget {
+    /// The number of write tasks.
+    pub tasks: usize,
     /// The size of one write task.
     pub task_bytes: usize,
     /// The memory that the host's sources and decoders may use.

@@ -1,5 +1,6 @@
 //! A sink in one process: a router, an intake with its assigner and write tasks, and a coordinator.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -75,6 +76,11 @@ impl Sink {
     /// The table's columns, including those that the rows so far have added.
     pub fn schema(&self) -> SchemaRef {
         self.router.config().schema.arrow().clone()
+    }
+
+    /// The name of each of those columns, by its field id. A column keeps its id when it is renamed.
+    pub fn column_ids(&self) -> BTreeMap<i32, String> {
+        self.router.config().schema.column_ids()
     }
 
     /// The position of each source when the sink was opened, after any restored handles were
@@ -225,8 +231,8 @@ impl Sink {
     /// prepared but not committed remain, so that a later run can restore them.
     ///
     /// It then makes one full pass of the table services, which may take long. [`Self::abort`]
-    /// skips that pass. If the pass finds a damaged file, this returns an error, but the commits
-    /// remain.
+    /// skips that pass. If the pass finds a damaged file, or the table's catalog or Iceberg metadata
+    /// cannot be brought up to date, this returns an error, but the commits remain.
     ///
     /// Rows written since the last checkpoint are dropped, which is an error.
     pub async fn close(self) -> Result<Stats> {

@@ -28,6 +28,14 @@ pub(crate) struct AdoptArgs {
     #[arg(long, value_name = "N")]
     buckets: Option<NonZeroU32>,
 
+    /// Let the row with the greater value of its precombine field win, if its payload class does not
+    #[arg(long, value_name = "FIELD")]
+    order_by: Option<String>,
+
+    /// The zone of folders that are named after a time, if the table does not record it [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
+
     /// Change nothing, and say what would be done
     #[arg(long)]
     dry_run: bool,
@@ -42,8 +50,11 @@ pub(crate) struct AdoptArgs {
 
 pub(crate) async fn run(args: AdoptArgs) -> Result<()> {
     let buckets = args.buckets.map(|count| count.to_string());
-    let options =
-        args.options.gather(&[("--buckets", "hoodie.bucket.index.num.buckets", buckets)])?;
+    let options = args.options.gather(&[
+        ("--buckets", "hoodie.bucket.index.num.buckets", buckets),
+        ("--order-by", "ordering.fields", args.order_by),
+        ("--time-zone", "hoodie.keygen.timebased.timezone", args.time_zone),
+    ])?;
     let table = args.table.clone();
     let builder = builder(&args.table, options).on_event(move |event| match event {
         Event::Adopting(report) => {

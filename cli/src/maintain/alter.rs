@@ -11,8 +11,7 @@ use weir_writer::arrow::datatypes::{DataType, Field};
 use weir_writer::maintenance::{AlterReport, AlterRequest};
 use weir_writer::parse_type;
 
-use super::{amount, builder, clear_check_bar, fit_memory};
-use crate::options::OptionFlags;
+use super::{OwnerFlags, amount, clear_check_bar, fit_memory};
 use crate::report::{counted, say, stdout};
 use crate::signal::stop_signal;
 use crate::usage::UsageError;
@@ -76,12 +75,8 @@ pub(crate) struct AlterArgs {
     #[arg(long)]
     dry_run: bool,
 
-    /// Fence the job that owns the table, and drop its prepared checkpoints
-    #[arg(long, conflicts_with = "dry_run")]
-    take_over: bool,
-
     #[command(flatten)]
-    options: OptionFlags,
+    owner: OwnerFlags,
 }
 
 impl AlterArgs {
@@ -100,7 +95,7 @@ impl AlterArgs {
 }
 
 pub(crate) async fn run(args: AlterArgs) -> Result<()> {
-    let options = args.options.gather(&[])?;
+    let options = args.owner.options.gather(&[])?;
     for (option, flag) in [
         ("hoodie.datasource.write.recordkey.field", "--key"),
         ("hoodie.bucket.index.num.buckets", "--buckets"),
@@ -109,8 +104,7 @@ pub(crate) async fn run(args: AlterArgs) -> Result<()> {
             bail!(UsageError(format!("{option} does not alter a table. Use {flag}")));
         }
     }
-    let table = builder(&args.table, options);
-    let table = if args.take_over { table.take_over() } else { table };
+    let table = args.owner.builder(&args.table, options);
     fit_memory(&table)?;
     let (request, started) = (args.request(), Instant::now());
     let report = if args.dry_run {
@@ -136,7 +130,7 @@ pub(crate) async fn run(args: AlterArgs) -> Result<()> {
         let work = work(&report).unwrap_or_else(|| "no file".to_owned());
         writeln!(stdout(), "Would alter {table}:\n  {changes}\nWould rewrite {work}.")?;
     }
-    Ok(())
+    report.sync_error.map_or(Ok(()), |error| Err(error.into()))
 }
 
 /// The files that are replaced, if there are any, and the table's rows.
@@ -148,7 +142,7 @@ fn work(report: &AlterReport) -> Option<String> {
     })
 }
 
-fn parse_pair(text: &str) -> Result<(String, String), String> {
+pub(super) fn parse_pair(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("it needs a column, then `=` and a value")?;
     Ok((name.to_owned(), value.to_owned()))
 }

@@ -1,12 +1,16 @@
-//! The commands that look after a table. All but `adopt` and `alter` can run beside a writer.
+//! The commands that look after a table. All but `adopt`, `alter`, `delete` and `restore` can run beside a writer.
 
 pub(crate) mod adopt;
 pub(crate) mod alter;
 pub(crate) mod clean;
 pub(crate) mod cluster;
 pub(crate) mod compact;
+pub(crate) mod delete;
 pub(crate) mod repair;
+pub(crate) mod restore;
+pub(crate) mod savepoint;
 pub(crate) mod status;
+pub(crate) mod sync;
 pub(crate) mod verify;
 
 use std::fmt;
@@ -19,6 +23,7 @@ use weir_writer::maintenance::{
     Check, Event, Maintenance, MaintenanceBuilder, Outcome, PendingPlan, Size,
 };
 
+use crate::options::OptionFlags;
 use crate::options::Options;
 use crate::report::{counted, progress_bar, say, stdout, with_plan_bar};
 use crate::signal::Stop;
@@ -129,4 +134,22 @@ async fn unless_stopped<T>(
     }
     table.give_up().await;
     bail!("stopped before the end. The same command goes on from here")
+}
+
+/// The flags of a command that must own its table.
+#[derive(clap::Args)]
+struct OwnerFlags {
+    /// Fence the job that owns the table, and drop its prepared checkpoints
+    #[arg(long, conflicts_with = "dry_run")]
+    take_over: bool,
+
+    #[command(flatten)]
+    options: OptionFlags,
+}
+
+impl OwnerFlags {
+    fn builder(&self, table: &str, options: Options) -> MaintenanceBuilder {
+        let table = builder(table, options);
+        if self.take_over { table.take_over() } else { table }
+    }
 }

@@ -8,7 +8,7 @@ use chrono::DateTime;
 use indicatif::{HumanBytes, HumanCount, HumanDuration};
 use serde_json::Value;
 use weir_ingest::{dropped_columns, is_bookkeeping};
-use weir_writer::maintenance::{Skew, Status, TableType};
+use weir_writer::maintenance::{Skew, Status, SyncStatus, TableType};
 
 use super::{amount, builder};
 use crate::options::OptionFlags;
@@ -37,6 +37,11 @@ pub(crate) async fn run(args: StatusArgs) -> Result<()> {
     if args.json {
         let mut json = serde_json::to_value(&status)?;
         json["dropped_columns"] = dropped_columns(&status.positions).into();
+        for (key, synced) in [("catalog", &status.catalog), ("iceberg", &status.iceberg)] {
+            if let Some(error) = synced.as_ref().and_then(|it| it.error.as_ref()) {
+                json[key]["error"] = error.spelled(spell).into();
+            }
+        }
         json["advice"] = advice(&status).into();
         writeln!(out, "{json:#}")?;
     } else {
@@ -90,6 +95,24 @@ fn sections(table: &str, status: &Status) -> Vec<(&'static str, Vec<String>)> {
         format!("the source no longer has `{name}`, which `weir alter --drop` removes here too")
     });
     let has_logs = status.table_type == Some(TableType::MergeOnRead);
+    let staleness = match status.log_files.files {
+        0 => "none: the base files have every change".to_owned(),
+        _ => format!(
+            "the base files lack changes from up to {} ago",
+            age(status.base_file_staleness_seconds)
+        ),
+    };
+    let synced = |status: &Option<SyncStatus>| {
+        let Some(SyncStatus { target, delay_seconds, error, .. }) = status else {
+            return Vec::new();
+        };
+        let delay =
+            delay_seconds.map_or("synced".to_owned(), |it| format!("behind for {}", age(it)));
+        [format!("{target}: {delay}")]
+            .into_iter()
+            .chain(error.as_ref().map(|it| it.spelled(spell)))
+            .collect()
+    };
     vec![
         ("Table", vec![format!("{table}: {kind}, {groups}")]),
         (
@@ -99,6 +122,9 @@ fn sections(table: &str, status: &Status) -> Vec<(&'static str, Vec<String>)> {
         ("Kept deletes", Vec::from_iter((kept.keys > 0).then_some(deletes))),
         ("Dropped", dropped.collect()),
         ("Log backlog", Vec::from_iter(has_logs.then_some(logs))),
+        ("Staleness", Vec::from_iter(has_logs.then_some(staleness))),
+        ("Catalog", synced(&status.catalog)),
+        ("Iceberg", synced(&status.iceberg)),
         ("Old files", vec![format!("{}, for {}", amount(status.old_files), status.retention)]),
         ("Readable from", Vec::from_iter(status.readable_from.map(String::from))),
         (

@@ -2,7 +2,8 @@
 
 use metrics::{describe_counter, describe_gauge, describe_histogram};
 
-const COUNTERS: [(&str, &str); 16] = [
+const COUNTERS: [(&str, &str); 18] = [
+    ("weir_job_failures_total", "Turns of a table under `weir run` that failed."),
     ("weir_moved_rows_total", "Committed rows that changed their key's partition."),
     ("weir_index_lookups_total", "Keys looked up in the state index, by where it had to look."),
     (
@@ -20,11 +21,16 @@ const COUNTERS: [(&str, &str); 16] = [
     ("weir_source_records_total", "Records read, with tombstones and rejects."),
     ("weir_rejected_records_total", "Records that went to the dead letters."),
     ("weir_plan_failures_total", "Runs of a compaction or clustering plan that failed."),
+    (
+        "weir_sync_failures_total",
+        "Attempts to sync the catalog or the Iceberg metadata that failed.",
+    ),
     ("weir_store_requests_total", "Operations on the table's store."),
     ("weir_store_retries_total", "Requests to the store that failed in a way that is retried."),
 ];
 
-const GAUGES: [(&str, &str); 20] = [
+const GAUGES: [(&str, &str); 23] = [
+    ("weir_job_failed", "1 if the last turn of a table under `weir run` failed."),
     ("weir_index_keys", "Keys that the state index knows."),
     ("weir_index_live_bytes", "Local disk that the state index's current entries take."),
     ("weir_index_disk_bytes", "Local disk that the state index takes in all."),
@@ -41,6 +47,14 @@ const GAUGES: [(&str, &str); 20] = [
     ("weir_source_lag_offsets", "Offsets between the table's position and the partition's end."),
     ("weir_source_watermark_timestamp_seconds", "Message time up to which the topic is committed."),
     ("weir_log_bytes", "Bytes of logs that wait for compaction."),
+    (
+        "weir_base_file_staleness_seconds",
+        "Age of the oldest log, which readers of base files lack.",
+    ),
+    (
+        "weir_sync_delay_seconds",
+        "Time for which the catalog or the Iceberg metadata has been behind.",
+    ),
     ("weir_pending_plans", "Compaction and clustering plans that are not finished."),
     ("weir_pending_plan_age_seconds", "Age of the oldest plan that is not finished."),
     ("weir_read_issued_instant_timestamp_seconds", "Completion time of the commit being read."),

@@ -1,6 +1,7 @@
 //! `weir read`.
 
 mod csv;
+pub(crate) mod files;
 mod follow;
 mod output;
 mod printer;

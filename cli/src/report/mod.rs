@@ -3,6 +3,7 @@
 //! All output passes through here, so that no secret and no escape sequence gets out.
 
 mod escape;
+mod json;
 mod secrets;
 mod spelling;
 
@@ -10,6 +11,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::pin::pin;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -19,12 +21,20 @@ use tracing_subscriber::prelude::*;
 use weir_writer::ServiceSignals;
 
 pub(crate) use self::escape::{escaped, rows_stdout, rows_to, stdout};
-pub(crate) use self::spelling::{describe, spell};
+pub(crate) use self::spelling::{describe, hash_key, spell};
 
 const TICK: Duration = Duration::from_millis(200);
 
 /// The progress bars, which are drawn only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
 
 /// Writes to standard error, and hides the progress bar while it does.
 struct AboveBar;
@@ -43,22 +53,37 @@ impl Write for AboveBar {
     }
 }
 
-pub(crate) fn start_logging(is_verbose: bool) {
+pub(crate) fn start_logging(is_verbose: bool, format: LogFormat) {
+    IS_JSON.store(format == LogFormat::Json, Relaxed);
     let ours =
         Targets::new().with_target("weir", if is_verbose { Level::DEBUG } else { Level::INFO });
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| AboveBar)
         .with_target(false)
         .fmt_fields(spelling::SpelledFields);
-    let lines =
-        if io::stderr().is_terminal() { lines.without_time().boxed() } else { lines.boxed() };
+    let lines = match format {
+        LogFormat::Json => json::JsonLines.boxed(),
+        LogFormat::Text if io::stderr().is_terminal() => lines.without_time().boxed(),
+        LogFormat::Text => lines.boxed(),
+    };
     tracing_subscriber::registry().with(lines).with(ours).init();
 }
 
 /// Prints a line to standard error without log formatting.
 pub(crate) fn say(line: impl Display) {
+    if IS_JSON.load(Relaxed) {
+        return json::print(Level::INFO, &line.to_string(), None);
+    }
     // If standard error is closed, there is nobody to tell.
     let _ = AboveBar.write_all(format!("{line}\n").as_bytes());
+}
+
+/// Prints the error with which the command ends.
+pub(crate) fn say_error(error: &anyhow::Error) {
+    match IS_JSON.load(Relaxed) {
+        true => json::print(Level::ERROR, &describe(error), None),
+        false => say(format_args!("error: {}", describe(error))),
+    }
 }
 
 /// Creates a progress bar over `total_bytes`, or a spinner if that is `None`.

@@ -2,11 +2,17 @@
 
 use std::fmt;
 
-use tracing::field::{Field, Visit};
 use tracing_subscriber::field::{RecordFields, VisitOutput};
 use tracing_subscriber::fmt::FormatFields;
 use tracing_subscriber::fmt::format::{DefaultVisitor, Writer};
-use weir_writer::{Error, Message, Term};
+use weir_writer::{SpellingVisitor, Term, describe_error};
+
+/// The environment variable with the key for hashed columns. On a command line, others could see it.
+const HASH_KEY_VARIABLE: &str = "WEIR_HASH_KEY";
+
+pub(crate) fn hash_key() -> Option<Vec<u8>> {
+    std::env::var_os(HASH_KEY_VARIABLE).map(|key| key.into_encoded_bytes())
+}
 
 /// Returns the flag or the command that stands for `term`, if there is one.
 pub(crate) fn spell(term: &Term) -> Option<String> {
@@ -17,14 +23,20 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
             "hoodie.datasource.write.partitionpath.field" => "--partition-by",
             "hoodie.bucket.index.num.buckets" => "--buckets",
             "table.type" => "--type",
+            "hoodie.write.table.version" => "--table-version",
             "clustering.plan.strategy.sort.columns" => "--sort-by",
             "hoodie.keygen.timebased.timezone" => "--time-zone",
+            "hive_sync.mode" | "hive_sync.metastore.uris" => "--catalog",
+            "hive_sync.db" | "hive_sync.table" => "--catalog-table",
+            "iceberg.enabled" => "--iceberg",
             "write.unfilled" => "--on-unfilled",
             _ => return None,
         },
         // Each flag of `weir write` is named after the setting that it fills.
         Term::Setting(path) => match path.rsplit("::").next()? {
             "column_types" => "--column-type",
+            "for_topics" => "`weir run`",
+            "hash_key" => HASH_KEY_VARIABLE,
             name => return Some(format!("--{}", name.replace('_', "-"))),
         },
         Term::Export(table) => return Some(format!("`weir read {table} --output rows.parquet`")),
@@ -43,6 +55,13 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
         Term::Repair => "`weir repair`",
         Term::Adopt => "`weir adopt`",
         Term::Alter => "`weir alter`",
+        Term::Sync => "`weir sync`",
+        Term::Catalog => "--catalog",
+        Term::CatalogTable => "--catalog-table",
+        Term::ReadOptimized => "--read-optimized",
+        Term::Restore => "`weir restore`",
+        Term::DeleteSavepoint => "`weir savepoint --delete`",
+        Term::DropPartitions => "`weir delete --partitions-older-than`",
         Term::Timeline => "`weir timeline`",
         Term::OptionList => "`weir options`",
         Term::Compact => "`weir compact`",
@@ -65,18 +84,9 @@ fn shell_word(text: &str) -> String {
     }
 }
 
-/// Formats an error with its causes. A library error ends the chain, since its message already
-/// includes its causes.
+/// Formats an error with its causes, in this spelling.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
-    let mut texts = Vec::new();
-    for cause in error.chain() {
-        let own = cause.downcast_ref::<Error>();
-        texts.push(own.map_or_else(|| cause.to_string(), |it| it.message().spelled(spell)));
-        if own.is_some() {
-            break;
-        }
-    }
-    texts.join(": ")
+    describe_error(error.as_ref(), spell)
 }
 
 /// Formats a log line as usual, but with the library's messages in this spelling.
@@ -84,30 +94,15 @@ pub(crate) struct SpelledFields;
 
 impl<'w> FormatFields<'w> for SpelledFields {
     fn format_fields<R: RecordFields>(&self, writer: Writer<'w>, fields: R) -> fmt::Result {
-        let mut visitor = SpellingVisitor(DefaultVisitor::new(writer, true));
+        let mut visitor = SpellingVisitor(DefaultVisitor::new(writer, true), spell);
         fields.record(&mut visitor);
         visitor.0.finish()
     }
 }
 
-struct SpellingVisitor<'w>(DefaultVisitor<'w>);
-
-impl Visit for SpellingVisitor<'_> {
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.0.record_debug(field, value);
-    }
-
-    fn record_error(&mut self, field: &Field, value: &(dyn std::error::Error + 'static)) {
-        match value.downcast_ref::<Message>() {
-            Some(message) => self.0.record_str(field, &message.spelled(spell)),
-            None => self.0.record_error(field, value),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use weir_writer::ErrorKind;
+    use weir_writer::{Error, ErrorKind, Message};
 
     use super::*;
 

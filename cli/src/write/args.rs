@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use weir_ingest::{Pipeline, SourceConfig};
+use weir_ingest::{FileConfig, Job, KafkaConfig, Pipeline, RegistryConfig, SourceConfig};
 use weir_writer::{Budget, Sink};
 
-use super::flags::{DebeziumFlags, InputFlags, KafkaFlags};
+use super::flags::{ColumnFlags, DebeziumFlags, InputFlags, KafkaFlags};
+use crate::maintain::sync::SyncFlags;
 use crate::monitor::MetricsFlag;
 use crate::options::{OptionFlags, Options};
+use crate::report::spell;
 use crate::usage::UsageError;
 
 const EXAMPLES: &str = "\
@@ -35,8 +37,12 @@ Examples:
     weir write s3://lake/orders kafka://broker:9092/shop.public.orders --format debezium-json \\
       --type mor --buckets 8 --metrics 127.0.0.1:9400
 
+  Make a table appear in Trino, Athena and DuckDB:
+    weir write s3://lake/clicks clicks/ --catalog glue --catalog-table web.clicks --iceberg
+
 A row whose _hoodie_is_deleted is true deletes its key. After a crash, run the same command again.";
 
+const REGISTRY_PREFIX: &str = "schema.registry.";
 const KAFKA_SCHEME: &str = "kafka://";
 /// The prefix of the options that are passed to the Kafka client.
 const CLIENT_PREFIX: &str = "properties.";
@@ -48,9 +54,9 @@ const TABLE: &str = "The table (stored by the first run)";
 #[command(after_help = EXAMPLES)]
 pub(crate) struct WriteArgs {
     /// The table's path or URL
-    pub(super) table: String,
+    pub(crate) table: String,
 
-    /// Files, folders, - for standard input, or kafka://HOST:PORT/TOPIC [default: -]
+    /// Files, folders, - for standard input, or kafka://HOST:PORT/TOPIC. Files beside a topic are a backfill [default: -]
     #[arg(value_name = "INPUT")]
     inputs: Vec<String>,
 
@@ -73,7 +79,7 @@ pub(crate) struct WriteArgs {
 
     /// Replace another job that owns the table
     #[arg(long)]
-    take_over: bool,
+    pub(super) take_over: bool,
 
     /// Keep bad records in this folder or URL, and go on [default: a bad record stops the run]
     #[arg(long, value_name = "FOLDER")]
@@ -89,6 +95,10 @@ pub(crate) struct WriteArgs {
     /// Rewrite files at each commit (cow, the default), or add logs that readers merge (mor)
     #[arg(long = "type", value_name = "cow|mor", value_parser = parse_table_type, help_heading = TABLE)]
     table_type: Option<String>,
+
+    /// Hudi's table version. Engines on Hudi 0.14 or 0.15, such as Athena, need 6 [default: 9]
+    #[arg(long, value_name = "6|9", help_heading = TABLE)]
+    table_version: Option<String>,
 
     /// The record key. A table without one is append-only [default: none, or the message key of
     /// Debezium's topic]
@@ -116,11 +126,17 @@ pub(crate) struct WriteArgs {
     #[arg(long, value_name = "FILE", help_heading = TABLE)]
     schema: Option<PathBuf>,
 
+    #[command(flatten)]
+    sync: SyncFlags,
+
     #[command(flatten, next_help_heading = "Input")]
     input: InputFlags,
 
     #[command(flatten, next_help_heading = "Kafka (client settings: -o properties.NAME=VALUE)")]
     kafka: KafkaFlags,
+
+    #[command(flatten, next_help_heading = "Columns (stored in the table)")]
+    columns: ColumnFlags,
 
     #[command(flatten, next_help_heading = "Debezium")]
     debezium: DebeziumFlags,
@@ -130,18 +146,57 @@ pub(crate) struct WriteArgs {
 }
 
 impl WriteArgs {
-    /// Returns the pipeline that the arguments describe, and its memory budget.
-    pub(super) fn pipeline(&self) -> Result<(Pipeline, Budget)> {
+    /// The topic among the inputs. Fails if there are several.
+    fn topic_url(&self) -> Result<Option<&String>> {
+        match Vec::from_iter(self.inputs.iter().filter(|it| it.starts_with(KAFKA_SCHEME)))[..] {
+            [_, _, ..] => {
+                bail!(UsageError("a table is filled from one topic at a time. Keep one".to_owned()))
+            }
+            ref one => Ok(one.first().copied()),
+        }
+    }
+
+    /// The files among the inputs, if there is a topic too.
+    pub(super) fn backfill(&self) -> Option<FileConfig> {
+        let files: Vec<_> =
+            self.inputs.iter().filter(|it| !it.starts_with(KAFKA_SCHEME)).cloned().collect();
+        (!files.is_empty() && files.len() < self.inputs.len())
+            .then(|| self.input.file_config(&files))
+    }
+
+    /// The topic's settings, if the inputs have one.
+    pub(crate) fn topic(&self) -> Result<Option<KafkaConfig>> {
+        Ok(if let SourceConfig::Kafka(topic) = self.source(&mut self.options()?)? {
+            Some(topic)
+        } else {
+            None
+        })
+    }
+
+    /// Returns the job that the arguments describe. `finish` adds the host's settings to its pipeline.
+    pub(crate) fn job(&self, finish: impl FnOnce(Pipeline) -> Pipeline) -> Result<Job> {
+        let pipeline = finish(self.pipeline(false)?.0.spelling(spell));
+        let job = match self.backfill() {
+            Some(files) => Job::with_backfill(pipeline, files)?,
+            None => Job::new(pipeline),
+        };
+        Ok(if self.take_over { job.take_over() } else { job })
+    }
+
+    /// Returns the pipeline of the topic or else of the files, and its memory budget.
+    pub(super) fn pipeline(&self, take_over: bool) -> Result<(Pipeline, Budget)> {
         let mut options = self.options()?;
-        let source = self.source(&mut options)?;
+        let (source, registry) = (self.source(&mut options)?, registry(&mut options)?);
         let table = options
             .into_iter()
             .fold(Sink::builder(&self.table), |table, (key, value)| table.option(key, value));
-        let table = if self.take_over { table.take_over() } else { table };
+        let table = if take_over { table.take_over() } else { table };
         let budget = table.budget()?;
         let mut pipeline = Pipeline::new(table, source)
             .format(self.input.format_config())
+            .columns(self.columns.config())
             .debezium(self.debezium.config());
+        pipeline = registry.into_iter().fold(pipeline, Pipeline::schema_registry);
         pipeline = self.avro_schema()?.into_iter().fold(pipeline, Pipeline::avro_schema);
         pipeline = self.commit_every.into_iter().fold(pipeline, Pipeline::commit_every);
         pipeline = self.commit_rows.into_iter().fold(pipeline, Pipeline::commit_rows);
@@ -155,11 +210,12 @@ impl WriteArgs {
     /// `options`.
     fn source(&self, options: &mut Options) -> Result<SourceConfig> {
         let refuse = |message: &str| Err(UsageError(message.to_owned()).into());
-        if let [url] = &self.inputs[..]
-            && url.starts_with(KAFKA_SCHEME)
-        {
+        if let Some(url) = self.topic_url()? {
             if self.replay {
                 return refuse("--replay is for files. --move-to earliest reads a topic again");
+            }
+            if self.input.watch && self.backfill().is_none() {
+                return refuse("--watch is for files. A topic is followed without it");
             }
             let mut topic = self.kafka.config(url);
             options.retain(|key, value| {
@@ -192,8 +248,10 @@ impl WriteArgs {
 
     /// Returns all options, including those that the shorthand flags set.
     fn options(&self) -> Result<Options> {
-        self.options.gather(&[
+        let of_table = [
+            ("--schema-registry", "schema.registry.url", self.kafka.schema_registry.clone()),
             ("--type", "table.type", self.table_type.clone()),
+            ("--table-version", "hoodie.write.table.version", self.table_version.clone()),
             ("--key", "hoodie.datasource.write.recordkey.field", self.key.clone()),
             ("--order-by", "ordering.fields", self.order_by.clone()),
             (
@@ -208,7 +266,8 @@ impl WriteArgs {
                 "hoodie.bucket.index.num.buckets",
                 self.buckets.map(|count| count.to_string()),
             ),
-        ])
+        ];
+        self.options.gather(&[&of_table[..], &self.sync.shorthands()].concat())
     }
 }
 
@@ -228,4 +287,23 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 fn parse_percent(text: &str) -> Result<u8, &'static str> {
     let percent = text.trim_end_matches('%').parse().ok().filter(|percent| *percent <= 100);
     percent.ok_or("give a whole percentage, such as 5%. At 100% rejects never stop the run")
+}
+
+/// Moves the registry's settings out of `options`.
+fn registry(options: &mut Options) -> Result<Option<RegistryConfig>> {
+    let mut properties = Options::new();
+    options.retain(|key, value| {
+        key.strip_prefix(REGISTRY_PREFIX)
+            .map(|name| properties.insert(name.to_owned(), value.clone()))
+            .is_none()
+    });
+    let Some(mut config) = properties.remove("url").map(RegistryConfig::new) else {
+        let stray = properties
+            .keys()
+            .next()
+            .map(|name| format!("{REGISTRY_PREFIX}{name} goes with --schema-registry"));
+        return stray.map_or(Ok(None), |message| Err(UsageError(message).into()));
+    };
+    config.properties = properties;
+    Ok(Some(config))
 }

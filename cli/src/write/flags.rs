@@ -1,16 +1,22 @@
 //! The flags that say how `weir write` reads its input, each named after the setting that it fills.
 
 use weir_ingest::{
-    ColumnType, DateOrder, DebeziumConfig, DecimalMode, FileConfig, FormatConfig, FormatKind,
-    KafkaConfig, OnRepeat, OnSnapshot, OnTombstone, PartitionOffsets, SameContent, StartingOffsets,
-    Subfolders,
+    ColumnConfig, ColumnType, DateOrder, DebeziumConfig, DecimalMode, FileConfig, FormatConfig,
+    FormatKind, KafkaColumn, KafkaConfig, OnRepeat, OnSnapshot, OnTombstone, PartitionOffsets,
+    SameContent, StartingOffsets, Subfolders,
 };
+
+use crate::report::hash_key;
 
 #[derive(clap::Args)]
 pub(super) struct InputFlags {
     /// Format of the inputs [default: from a file's name, or a stream's first bytes]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<FormatKind>,
+
+    /// Keep loading what arrives in the inputs, and look as often as --commit-every says
+    #[arg(long)]
+    pub(super) watch: bool,
 
     /// Whether the subfolders of an input folder are read. The table keeps the answer for that
     /// folder [default: read]
@@ -82,6 +88,7 @@ impl InputFlags {
         config.subfolders = self.subfolders;
         config.same_content = self.same_content;
         config.letters_win = self.letters_win;
+        config.watch = self.watch;
         config
     }
 }
@@ -109,6 +116,22 @@ pub(super) struct KafkaFlags {
     /// Stop at the offsets that were the end at start-up
     #[arg(long)]
     until_caught_up: bool,
+
+    /// Store these parts of each message, as _kafka_key and so on
+    #[arg(
+        long,
+        value_enum,
+        value_name = "key,partition,offset,timestamp,headers",
+        value_delimiter = ',',
+        ignore_case = true,
+        hide_possible_values = true
+    )]
+    kafka_columns: Vec<KafkaColumn>,
+
+    /// Read Avro, Protobuf and JSON Schema with this registry. Its credentials are the options
+    /// schema.registry.basic.auth.user.info or schema.registry.bearer.auth.token
+    #[arg(long, value_name = "URL")]
+    pub(super) schema_registry: Option<String>,
 }
 
 impl KafkaFlags {
@@ -119,6 +142,7 @@ impl KafkaFlags {
         config.accept_loss = self.accept_loss.clone();
         config.tombstones = self.tombstones;
         config.until_caught_up = self.until_caught_up;
+        config.kafka_columns = self.kafka_columns.clone();
         config
     }
 
@@ -130,6 +154,7 @@ impl KafkaFlags {
             ("--accept-loss", self.accept_loss.is_some()),
             ("--tombstones", self.tombstones.is_some()),
             ("--until-caught-up", self.until_caught_up),
+            ("--kafka-columns", !self.kafka_columns.is_empty()),
         ];
         flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
     }
@@ -142,8 +167,8 @@ pub(super) struct DebeziumFlags {
     #[arg(long)]
     accept_untyped: bool,
 
-    /// The connector's decimal.handling.mode, for events without a schema. The table remembers it
-    /// [default: a value that can be read both ways stops the run]
+    /// The connector's decimal.handling.mode, for events without a schema. The table remembers it.
+    /// For flattened rows, `string` says that no text is an encoded decimal [default: a value that can be read both ways stops the run]
     #[arg(long, value_enum, value_name = "MODE", ignore_case = true)]
     decimal_handling: Option<DecimalMode>,
 
@@ -151,7 +176,8 @@ pub(super) struct DebeziumFlags {
     #[arg(long)]
     whole_old_rows: bool,
 
-    /// The table's key is unique and never changes, although the messages have another
+    /// The table's key is unique and never changes, although the messages have another, or a delete in
+    /// a file has a zero in it
     #[arg(long)]
     trust_key: bool,
 
@@ -163,19 +189,19 @@ pub(super) struct DebeziumFlags {
     #[arg(long)]
     soft_deletes: bool,
 
-    /// Whether a later snapshot deletes the stored rows that it lacks, or keeps them [default: such
-    /// rows stop the run]
+    /// Whether a later snapshot deletes the stored rows that it lacks, or keeps them. `force` also
+    /// trusts a snapshot of one row that may have been interrupted [default: such rows stop the run]
     #[arg(
         long,
         value_enum,
-        value_name = "replace|merge",
+        value_name = "replace|merge|force",
         ignore_case = true,
         hide_possible_values = true
     )]
     on_snapshot: Option<OnSnapshot>,
 
-    /// What a table without a key does with an insert that it may already have [default: it stops
-    /// the run]
+    /// What happens to an event that the table may already have, if it has no key or has got another
+    /// key since [default: it stops the run]
     #[arg(
         long,
         value_enum,
@@ -212,4 +238,35 @@ fn parse_delimiter(text: &str) -> Result<u8, String> {
         [byte] => Ok(*byte),
         _ => Err("give one ASCII character, or `tab`".to_owned()),
     }
+}
+
+#[derive(clap::Args)]
+pub(super) struct ColumnFlags {
+    /// Leave these columns out. A nested field is named as in user.email
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    drop_columns: Vec<String>,
+
+    /// Give the column A the name B
+    #[arg(long, value_name = "A=B", value_delimiter = ',', value_parser = parse_rename)]
+    rename_columns: Vec<(String, String)>,
+
+    /// Store the HMAC-SHA-256 of these columns' values, with the key in WEIR_HASH_KEY
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    hash_columns: Vec<String>,
+}
+
+impl ColumnFlags {
+    pub(super) fn config(&self) -> ColumnConfig {
+        let mut config = ColumnConfig::default();
+        config.drop_columns = self.drop_columns.clone();
+        config.rename_columns = self.rename_columns.clone();
+        config.hash_columns = self.hash_columns.clone();
+        config.hash_key = hash_key();
+        config
+    }
+}
+
+fn parse_rename(text: &str) -> Result<(String, String), &'static str> {
+    let (old, new) = text.rsplit_once('=').ok_or("give OLD=NEW")?;
+    Ok((old.to_owned(), new.to_owned()))
 }

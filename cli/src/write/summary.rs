@@ -10,7 +10,7 @@ use crate::report::{counted, say};
 const NAME_WIDTH_MAX: usize = 60;
 
 /// Describes a table, with its columns and the names that they had in the input.
-pub(super) fn table(heading: &str, table: &DryRun, renamed: &[(String, String)]) -> String {
+pub(crate) fn table(heading: &str, table: &DryRun, renamed: &[(String, String)]) -> String {
     let schema = table.schema();
     let lengths = schema.fields().iter().map(|field| field.name().len());
     let width = lengths.max().unwrap_or(0).min(NAME_WIDTH_MAX);
@@ -25,7 +25,7 @@ pub(super) fn table(heading: &str, table: &DryRun, renamed: &[(String, String)])
     text
 }
 
-pub(super) fn written(Summary { stats, is_keyed, elapsed, .. }: &Summary) -> String {
+pub(crate) fn written(Summary { stats, is_keyed, elapsed, .. }: &Summary) -> String {
     let mut rows =
         format!("{} in: {} written", counted(stats.rows_in, "row"), HumanCount(stats.rows_written));
     if *is_keyed {

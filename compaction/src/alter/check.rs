@@ -2,6 +2,7 @@
 //! that would be lost, the rows that would merge, and the groups that must be replaced.
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use arrow::array::{ArrayRef, AsArray, BinaryBuilder, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Field, UInt32Type};
@@ -32,7 +33,14 @@ impl Alterer {
         let (mut groups, mut counts) = (Group::all(view), RowCounts::default());
         match plan.extent {
             Extent::NoGroup => groups.clear(),
-            Extent::Truncation => {
+            Extent::Truncation | Extent::OldPartitions(_) => {
+                if let Extent::OldPartitions(age) = plan.extent {
+                    let folders: Vec<_> = view.partitions().map(String::as_str).collect();
+                    let time =
+                        self.owner.context.clock.now().checked_sub(age).unwrap_or(UNIX_EPOCH);
+                    let old = plan.before.partitions_before(&folders, time)?;
+                    groups.retain(|group| old.contains(&*group.partition));
+                }
                 counts.removed =
                     groups.iter().flat_map(|it| it.slice.files()).map(|it| it.rows).sum();
             }
@@ -53,8 +61,8 @@ impl Alterer {
                     );
                     workers::run_all([check].into_iter(), 1, self.settings.runtime.clone()).await?;
                 }
-                of_groups.iter().for_each(|of_group| counts += *of_group);
-                let mut is_changed = of_groups.into_iter().map(RowCounts::has_changes);
+                of_groups.iter().for_each(|(of_group, _)| counts += *of_group);
+                let mut is_changed = of_groups.into_iter().map(|(_, is_changed)| is_changed);
                 groups.retain(|_| {
                     is_changed.next() == Some(true) || plan.extent == Extent::AllGroups
                 });
@@ -63,16 +71,25 @@ impl Alterer {
         Ok(Checked { plan, groups, counts })
     }
 
-    async fn count_rows(&self, source: &Source, groups: Vec<Group>) -> Result<Vec<RowCounts>> {
+    /// Returns what happens to the rows of each group, and whether it must be replaced.
+    async fn count_rows(
+        &self,
+        source: &Source,
+        groups: Vec<Group>,
+    ) -> Result<Vec<(RowCounts, bool)>> {
         (self.show)(AlterProgress::CheckingRows(Group::total_bytes(&groups)));
         let (source, show) = (source.clone(), self.show.clone());
         let count = move |group: Group| {
             let (tally, bytes) = (Arc::default(), group.slice.bytes());
-            let (mut rows, show) = (source.read(group, &tally), show.clone());
+            let (mut rows, source, show) =
+                (source.read(group.clone(), &tally), source.clone(), show.clone());
             async move {
                 while rows.try_next().await?.is_some() {}
+                let counts = tally.lock().counts;
+                let is_changed =
+                    counts.has_changes() || source.has_old_versions(group.slice).await?;
                 show(AlterProgress::Checked(bytes));
-                Ok(tally.lock().counts)
+                Ok((counts, is_changed))
             }
         };
         let (tasks, lent) = (self.settings.compaction.tasks, self.settings.runtime.clone());

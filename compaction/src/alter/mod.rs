@@ -12,10 +12,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_storage::{ErrorKind, Result, Storage, error, log_warning};
+use weir_storage::{Error, ErrorKind, Result, Storage, error, log_warning};
 use weir_table::{
-    Access, AlterPlan, AlterRequest, Extent, RowCounts, Scratch, StoredTable, TableConfig,
-    check_stored_keys,
+    Access, AlterPlan, AlterRequest, Extent, RowCounts, Scratch, StoredKeys, StoredTable,
+    TableConfig,
 };
 use weir_timeline::{
     Alteration, CommitMetadata, CommitNote, Committer, CommitterSettings, FileSystemView,
@@ -37,17 +37,21 @@ pub struct AlterReport {
     pub changes: Vec<String>,
     /// The rows that remain. It is 0 if the changes needed no row to be read.
     pub rows: u64,
-    /// The rows that are removed. When all are, the number comes from the commits, and also counts
+    /// The rows that are removed. For whole partitions, the number comes from the commits, and also counts
     /// each update that is still in a log.
     pub removed_rows: u64,
     /// The remaining rows in which a value is filled or cleared.
     pub changed_rows: u64,
+    /// The partitions that are removed for their age.
+    pub removed_partitions: Vec<String>,
     /// The files that are replaced.
     pub replaced: Size,
     /// The new files. A dry run has none.
     pub written: Size,
     /// The commit. There is none in a dry run, or if nothing has changed.
     pub instant: Option<InstantTime>,
+    /// Why the table's catalog or its Iceberg metadata could not follow the commit, if it could not.
+    pub sync_error: Option<Error>,
 }
 
 /// Alters one table.
@@ -70,8 +74,14 @@ struct Checked {
 
 impl Checked {
     fn report(&self) -> AlterReport {
+        let expired =
+            self.groups.iter().filter(|_| matches!(self.plan.extent, Extent::OldPartitions(_)));
+        let mut removed_partitions: Vec<_> =
+            expired.map(|group| group.partition.to_string()).collect();
+        removed_partitions.dedup();
         AlterReport {
             changes: self.plan.changes.clone(),
+            removed_partitions,
             rows: self.counts.rows,
             removed_rows: self.counts.removed,
             changed_rows: self.counts.changed,
@@ -83,7 +93,7 @@ impl Checked {
     fn effect(&self) -> RowEffect {
         match self.plan.extent {
             _ if self.plan.reshapes => RowEffect::Reshaped,
-            Extent::Truncation => RowEffect::Changed,
+            Extent::Truncation | Extent::OldPartitions(_) => RowEffect::Changed,
             _ if self.counts.removed + self.counts.changed > 0 => RowEffect::Changed,
             _ => RowEffect::Kept,
         }
@@ -163,7 +173,7 @@ impl Alterer {
         let mut config = TableConfig::for_writing(properties, schema.arrow(), view.buckets(), &[])?;
         config.check_columns(schema.arrow())?;
         let scratch = Scratch::new(self.settings.disk.clone(), self.settings.memory_bytes / 4);
-        check_stored_keys(storage, view, &schema, &mut config, scratch).await?;
+        StoredKeys { storage, view, schema: &schema, scratch }.check(&mut config).await?;
         AlterPlan::new(request, StoredTable { config, schema }, properties).map(Arc::new)
     }
 
@@ -189,7 +199,7 @@ impl Alterer {
 
         let instant = committer.open_instant(true).await?;
         let mut files = Vec::new();
-        if plan.extent != Extent::Truncation {
+        if !matches!(plan.extent, Extent::Truncation | Extent::OldPartitions(_)) {
             // From here on the cleaner spares the live files. A compaction may have replaced those
             // that were checked, with the same rows.
             committer.refresh().await?;
@@ -220,7 +230,9 @@ impl Alterer {
         // groups with new files.
         let operation = match plan.extent {
             Extent::AllGroups | Extent::Truncation => "INSERT_OVERWRITE_TABLE",
-            Extent::NoGroup | Extent::ChangedGroups => "INSERT_OVERWRITE",
+            Extent::NoGroup | Extent::ChangedGroups | Extent::OldPartitions(_) => {
+                "INSERT_OVERWRITE"
+            }
         };
         let mut metadata = CommitMetadata::new(operation, &schema.avro(), &note, files);
         metadata.set_field_ids(schema.field_ids());

@@ -66,7 +66,7 @@ impl Halt {
 pub(super) struct Source {
     pub(super) halt: Halt,
     reader: SliceReader,
-    is_keyed: bool,
+    plan: Arc<AlterPlan>,
     mapping: Arc<RowMapping>,
     placement: Option<Arc<Placement>>,
 }
@@ -74,7 +74,7 @@ pub(super) struct Source {
 impl Source {
     pub(super) fn new(
         storage: Storage,
-        plan: &AlterPlan,
+        plan: &Arc<AlterPlan>,
         mapping: RowMapping,
         scratch: Scratch,
         halt: &Halt,
@@ -84,7 +84,7 @@ impl Source {
         Ok(Self {
             halt: halt.clone(),
             reader: SliceReader::new(storage, mapping.input().clone(), scratch, 0),
-            is_keyed: plan.before.config.is_keyed(),
+            plan: plan.clone(),
             placement: placement.transpose()?.map(Arc::new),
             mapping,
         })
@@ -94,11 +94,33 @@ impl Source {
         self.mapping.output()
     }
 
+    /// Whether a purge must replace a slice for values that its logs have overwritten or deleted.
+    pub(super) async fn has_old_versions(&self, slice: FileSlice) -> Result<bool> {
+        let is_purged = self.plan.purges && !slice.logs.is_empty();
+        let Some(selection) = self.plan.selection.as_ref().filter(|_| is_purged) else {
+            return Ok(false);
+        };
+        // A delete without an ordering value has its key only in the log, and leaves no trace in a merge.
+        if selection.takes_deletes() && slice.logs_with_deletes().next().is_some() {
+            return Ok(true);
+        }
+        for file in slice.base.into_iter().chain(slice.logs) {
+            let mut rows = self.reader.unmerged(file).await?;
+            while let Some(batch) = rows.try_next().await? {
+                self.halt.check()?;
+                if selection.matches(&batch)?.true_count() > 0 {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// The altered rows and kept deletes of a group. Unless they are shuffled, they are in the
     /// order that a base file needs.
     pub(super) fn read(&self, group: Group, tally: &Arc<Mutex<Tally>>) -> Run<'static> {
         let (Group { partition, slice, .. }, own, tally) = (group, self.clone(), tally.clone());
-        let (reader, is_keyed) = (self.reader.clone(), self.is_keyed);
+        let (reader, is_keyed) = (self.reader.clone(), self.plan.before.config.is_keyed());
         let open = async move {
             match slice {
                 FileSlice { base: Some(base), logs, .. } if !is_keyed && logs.is_empty() => {

@@ -114,7 +114,7 @@ impl FileWriter {
     ) -> Result<WriteStat> {
         let (ids, instant) = (&*self.context.ids, self.instant);
         let (file_id, write_token) = (FileId::new(ids, bucket), ALTERATION_TOKEN.to_owned());
-        let name = DataFileName { file_id, instant, log_version: None, write_token };
+        let name = DataFileName { slice: None, file_id, instant, log_version: None, write_token };
         let path = file_path(&partition, &name);
 
         self.markers

@@ -3,18 +3,19 @@
 use std::collections::BTreeSet;
 
 use weir_timeline::{
-    Action, CleanPlan, CleanPolicy, Instant, InstantTime, LiveFile, MetaClient, OldFile, Retention,
-    State, partition_of,
+    Action, CleanPlan, CleanPolicy, Instant, InstantTime, MetaClient, OldFile, Retention, State,
+    partition_of,
 };
 
 use super::{PLAN_FILES_MAX, PlannedFiles};
 
-/// The files to delete, and the earliest commit that stays readable.
-pub(crate) fn files<'a>(
+/// The files to delete, and the earliest commit that stays readable. With Iceberg metadata, the files
+/// of the latest snapshot and of all later states stay too.
+pub(crate) fn outdated<'a>(
     meta_client: &'a MetaClient,
     retention: Retention,
     busy: &PlannedFiles,
-) -> (Vec<&'a LiveFile>, Option<Instant>) {
+) -> (Vec<&'a OldFile>, Option<Instant>) {
     let (view, retained) = (meta_client.view(), earliest_retained(meta_client, retention));
     let savepoints: Vec<_> = meta_client.timeline().savepoints().collect();
     // A compaction that was still pending at a savepoint had not replaced its inputs yet, so the
@@ -44,14 +45,31 @@ pub(crate) fn files<'a>(
                 && !is_read(old)
                 && !busy.contains(&old.file.path)
         });
-        files.extend(needless.map(|old| &old.file));
+        files.extend(needless);
     }
-    (files, retained)
+    if files.is_empty() || !meta_client.sync_settings().has_iceberg() {
+        return (files, retained);
+    }
+    superseded_by(view.base_state().map(|state| state.as_of), (files, retained))
+}
+
+/// Keeps only the files that were superseded up to `time`. The plan then claims no earliest commit if
+/// it leaves any out, since Hudi's cleaner would not look for them again.
+pub(crate) fn superseded_by(
+    time: Option<InstantTime>,
+    (mut files, retained): (Vec<&OldFile>, Option<Instant>),
+) -> (Vec<&OldFile>, Option<Instant>) {
+    let count = files.len();
+    files.retain(|old| Some(old.superseded()) <= time);
+    let is_all = files.len() == count;
+    (files, retained.filter(|_| is_all))
 }
 
 fn earliest_retained(meta_client: &MetaClient, retention: Retention) -> Option<Instant> {
     let timeline = meta_client.timeline();
-    let at = |time| Instant { time, action: Action::Commit, state: State::Completed(time) };
+    let version = meta_client.version();
+    let at =
+        |time| Instant { time, action: Action::Commit, state: State::Completed(time), version };
     let retained = match retention.policy() {
         CleanPolicy::Commits => {
             let by_count = *timeline.commits().nth_back(retention.commits() - 1)?;
@@ -82,7 +100,7 @@ fn earliest_retained(meta_client: &MetaClient, retention: Retention) -> Option<I
 /// The plan to delete `files`, or as many as one plan takes.
 pub(crate) fn plan(
     meta_client: &MetaClient,
-    files: &[&LiveFile],
+    files: &[&OldFile],
     retained: Option<Instant>,
 ) -> CleanPlan {
     let mut plan = CleanPlan {
@@ -92,7 +110,7 @@ pub(crate) fn plan(
         savepoints: meta_client.timeline().savepoints().collect(),
         ..CleanPlan::default()
     };
-    for file in files.iter().take(PLAN_FILES_MAX) {
+    for OldFile { file, .. } in files.iter().take(PLAN_FILES_MAX) {
         let partition = partition_of(&file.path).to_owned();
         plan.files.entry(partition).or_default().push(file.name().to_owned());
     }

@@ -12,6 +12,8 @@ use weir_timeline::{
 use super::PlannedFiles;
 use crate::Compaction;
 
+const LARGE_LOAD_ROWS: u64 = 100_000;
+
 /// Whether the table's logs get compacted: they have been, or they will be when that is due.
 pub(crate) fn is_expected(meta_client: &MetaClient, settings: &Compaction) -> bool {
     meta_client.view().last_service().is_some()
@@ -27,19 +29,50 @@ pub(crate) fn due_in(meta_client: &MetaClient, settings: &Compaction) -> Option<
     if log_bytes > settings.backlog_bytes {
         return Some(Duration::ZERO);
     }
+    let unpublished_for = unpublished_for(meta_client);
+    if unpublished_for == Some(Duration::MAX) {
+        return Some(Duration::ZERO);
+    }
     let requested =
         meta_client.timeline().pending().rfind(|instant| instant.action == Action::Compaction);
     let requested = requested.filter(|_| settings.trigger == Trigger::CommitsAfterRequest);
     let has_commits =
         view.writes_since_service(requested.map(|plan| plan.time)) >= settings.delta_commits;
     let since = view.last_service().or(view.first_commit())?;
-    let time_left = settings.delta_time.saturating_sub(meta_client.age(since));
+    let waited = meta_client.age(since).max(unpublished_for.unwrap_or_default());
+    let time_left = settings.delta_time.saturating_sub(waited);
     match settings.trigger {
         Trigger::Commits | Trigger::CommitsAfterRequest => has_commits.then_some(Duration::ZERO),
         Trigger::Time => Some(time_left),
         Trigger::CommitsAndTime => has_commits.then_some(time_left),
         Trigger::CommitsOrTime => Some(if has_commits { Duration::ZERO } else { time_left }),
     }
+}
+
+/// How long a commit has waited for a compaction that lets Iceberg's readers see it. The wait is endless
+/// if they see nothing yet.
+fn unpublished_for(meta_client: &MetaClient) -> Option<Duration> {
+    match meta_client.sync_settings().has_iceberg().then(|| meta_client.view().base_state())? {
+        Some(state) => Some(meta_client.age(state.lacks_from?)),
+        None => Some(Duration::MAX),
+    }
+}
+
+/// The most that the next round of plans may read and write. Iceberg's readers see only a compaction
+/// that covers every group, so there is no limit once they have waited for the trigger's time.
+pub(crate) fn io_bytes_max(meta_client: &MetaClient, settings: &Compaction) -> u64 {
+    let is_timed = unpublished_for(meta_client) >= Some(settings.delta_time);
+    if is_timed { u64::MAX } else { settings.target_io_bytes }
+}
+
+/// Whether a run that has changed `rows` should end with a compaction. It does if those rows, or the
+/// rows in logs, are many and a large part of the table.
+pub(crate) fn ends_large_load(view: &FileSystemView, settings: &Compaction, rows: u64) -> bool {
+    let slices = || view.slices().map(|(_, _, slice)| slice);
+    let in_logs: u64 = slices().flat_map(|slice| &slice.logs).map(|log| log.rows).sum();
+    let in_base_files: u64 = slices().filter_map(|slice| Some(slice.base.as_ref()?.rows)).sum();
+    settings.trigger == Trigger::CommitsOrTime
+        && rows.max(in_logs) >= LARGE_LOAD_ROWS.max(in_base_files / 10)
 }
 
 /// A file group with the files that a plan would compact.

@@ -1,4 +1,4 @@
-//! The native methods. `Native.java` says what each does.
+//! The native methods of the sink, and those that all parts share. `Native.java` says what each does.
 
 #![expect(unsafe_code, reason = "JNI finds them by their unmangled names")]
 
@@ -22,10 +22,10 @@ use crate::{logs, recorder, rows};
 /// reservation.
 const PURGE_DELAY_MS: u8 = 10;
 
-type Pairs<'l> = JObjectArray<'l, JString<'l>>;
-type Messages<'l> = JObjectArray<'l, JByteArray<'l>>;
+pub(crate) type Pairs<'l> = JObjectArray<'l, JString<'l>>;
+pub(crate) type Messages<'l> = JObjectArray<'l, JByteArray<'l>>;
 
-fn options(env: &mut Env, pairs: &Pairs) -> Result<Options> {
+pub(crate) fn options(env: &mut Env, pairs: &Pairs) -> Result<Options> {
     Options::new(java::pairs(env, pairs)?)
 }
 

@@ -13,6 +13,7 @@ use tokio::runtime::Runtime;
 use weir_writer::ErrorKind;
 use weir_writer::distributed::{JobLayout, OperatorSize};
 use weir_writer::parts::Keyed;
+use weir_writer::source::SourcePlan;
 
 use crate::spelling::describe;
 
@@ -107,17 +108,8 @@ pub(crate) fn enum_name(env: &mut Env, constant: &JObject) -> Result<String> {
 
 /// Builds a `weir.flink.JobLayout`.
 pub(crate) fn layout<'l>(env: &mut Env<'l>, layout: &JobLayout) -> Result<JObject<'l>> {
-    let mut size = |OperatorSize { parallelism, min_bytes, max_bytes, .. }| {
-        env.new_object(
-            jni_str!("weir/flink/JobLayout$OperatorSize"),
-            jni_sig!("(IJJ)V"),
-            &[
-                JValue::Int(parallelism as i32),
-                JValue::Long(min_bytes as i64),
-                JValue::Long(max_bytes as i64),
-            ],
-        )
-    };
+    let mut size =
+        |it: OperatorSize| operator_size(env, it.parallelism, it.min_bytes, it.max_bytes);
     let sizes = [size(layout.assigners)?, size(layout.write_tasks)?, size(layout.service_workers)?];
     let flags = [layout.is_managed, !layout.fields.key.is_empty(), layout.fields.needs_retractions];
     let arguments: Vec<_> =
@@ -126,6 +118,36 @@ pub(crate) fn layout<'l>(env: &mut Env<'l>, layout: &JobLayout) -> Result<JObjec
         "(Lweir/flink/JobLayout$OperatorSize;Lweir/flink/JobLayout$OperatorSize;Lweir/flink/JobLayout$OperatorSize;ZZZ)V"
     );
     Ok(env.new_object(jni_str!("weir/flink/JobLayout"), signature, &arguments)?)
+}
+
+fn operator_size<'l>(
+    env: &mut Env<'l>,
+    parallelism: usize,
+    min_bytes: usize,
+    max_bytes: usize,
+) -> Result<JObject<'l>> {
+    let arguments = [
+        JValue::Int(parallelism as i32),
+        JValue::Long(min_bytes as i64),
+        JValue::Long(max_bytes as i64),
+    ];
+    Ok(env.new_object(
+        jni_str!("weir/flink/JobLayout$OperatorSize"),
+        jni_sig!("(IJJ)V"),
+        &arguments,
+    )?)
+}
+
+/// Builds a `weir.flink.SourcePlan`.
+pub(crate) fn source_plan<'l>(env: &mut Env<'l>, plan: &SourcePlan) -> Result<JObject<'l>> {
+    let readers =
+        operator_size(env, plan.parallelism.unwrap_or(0), plan.min_bytes, plan.max_bytes)?;
+    let state = env.byte_array_from_slice(&plan.state)?;
+    let flags =
+        [plan.is_streaming, plan.has_updates, plan.has_snapshot, plan.is_managed].map(JValue::Bool);
+    let arguments = [&flags[..], &[JValue::Object(&readers), JValue::Object(&state)]].concat();
+    let signature = jni_sig!("(ZZZZLweir/flink/JobLayout$OperatorSize;[B)V");
+    Ok(env.new_object(jni_str!("weir/flink/SourcePlan"), signature, &arguments)?)
 }
 
 /// Calls `NativeMetrics.show`.
@@ -142,15 +164,20 @@ pub(crate) fn show_metric(env: &mut Env, metrics: &JObject, path: &str, value: f
     })
 }
 
+pub(crate) fn strings(env: &mut Env, array: &JObjectArray<JString>) -> Result<Vec<String>> {
+    let count = array.len(env)?;
+    let text =
+        |at| env.with_local_frame(1, |env| Ok(array.get_element(env, at)?.try_to_string(env)?));
+    (0..count).map(text).collect()
+}
+
 /// Reads an array in which names and values alternate.
 pub(crate) fn pairs(
     env: &mut Env,
     array: &JObjectArray<JString>,
 ) -> Result<BTreeMap<String, String>> {
-    let text = |env: &mut Env, at| {
-        env.with_local_frame(1, |env| array.get_element(env, at)?.try_to_string(env))
-    };
-    (0..array.len(env)?).step_by(2).map(|at| Ok((text(env, at)?, text(env, at + 1)?))).collect()
+    let texts = strings(env, array)?;
+    Ok(texts.as_chunks().0.iter().map(|[name, value]| (name.clone(), value.clone())).collect())
 }
 
 /// Serialises rows for Java. Each message starts with its subtask's number, as a big-endian 32-bit

@@ -1,6 +1,6 @@
 //! The native half of weir's Flink connector: what `weir.flink.Native` declares.
 //!
-//! It turns Java's values into calls of the sink's parts, and holds no rule of its own about tables.
+//! It turns Java's values into calls of the sink's and the source's parts, and holds no rule of its own about tables.
 
 mod exports;
 mod flag;
@@ -12,6 +12,7 @@ mod recorder;
 mod routing;
 mod rows;
 mod s3;
+mod source;
 mod spelling;
 
 #[global_allocator]

@@ -1,4 +1,4 @@
-//! Splits a `WITH` clause into the connector's own options and those of the sink.
+//! Splits a `WITH` clause into the connector's own options and those of the sink and the source.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
 use weir_writer::options::{check_options, main_name, warn_of_ignored};
+use weir_writer::source::{Source, is_source_option};
 use weir_writer::{Sink, SinkBuilder};
 
 use crate::flag::parse_flag;
@@ -25,7 +26,7 @@ pub(crate) struct Options {
     pub(crate) allows_mismatch: bool,
     takes_over: bool,
     s3: S3,
-    for_readers: Vec<String>,
+    for_source: BTreeMap<String, String>,
 }
 
 impl Options {
@@ -40,7 +41,7 @@ impl Options {
                     options.allows_mismatch = parse_flag(&name, &value, &mut faults)
                 }
                 "ordering.fields" if value.trim() == "no_precombine" => {}
-                _ if name.starts_with("read.") => options.for_readers.push(name),
+                _ if is_source_option(&name) => drop(options.for_source.insert(name, value)),
                 _ if options.s3.take(&name, &value, &mut faults) => {}
                 _ => drop(options.for_sink.insert(name, value)),
             }
@@ -50,8 +51,7 @@ impl Options {
         }
         if !options.location.starts_with('/') && !options.location.contains("://") {
             faults.push(
-                "path must be an absolute path or a URL, since several processes write to it"
-                    .to_owned(),
+                "path must be an absolute path or a URL, since several processes use it".to_owned(),
             );
         }
         faults.extend(
@@ -65,9 +65,6 @@ impl Options {
 
     pub(crate) fn warn_of_ignored(&self) {
         warn_of_ignored(&self.for_sink);
-        for name in &self.for_readers {
-            tracing::warn!("{name} has no effect: this connector only writes");
-        }
         for name in &self.s3.ignored {
             tracing::warn!("{name} has no effect: weir has its own S3 client");
         }
@@ -75,6 +72,12 @@ impl Options {
 
     pub(crate) fn store(&self) -> Result<Option<Arc<dyn ObjectStore>>> {
         self.s3.store(&self.location)
+    }
+
+    pub(crate) fn source(&self, columns: &SchemaRef) -> Result<Source> {
+        let all = self.for_sink.clone().into_iter().chain(self.for_source.clone()).collect();
+        let source = Source::new(&self.location, columns, &all)?;
+        Ok(self.store()?.into_iter().fold(source, Source::store))
     }
 
     pub(crate) fn builder(&self, schema: SchemaRef) -> Result<SinkBuilder> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
 use weir_writer::distributed::{CheckpointCoordinator, Committer, ServiceWorker, Subtask};
+use weir_writer::source::{SourceReader, SplitEnumerator};
 
 use crate::recorder::Scope;
 use crate::routing::Routing;
@@ -24,6 +25,8 @@ pub(crate) enum NativePart {
     Subtask(Box<Subtask>),
     Committer(Box<Committer>),
     ServiceWorker(Box<ServiceWorker>),
+    Enumerator(Box<SplitEnumerator>),
+    Reader(Box<SourceReader>),
     Done,
 }
 

@@ -14,7 +14,7 @@ use metrics_util::registry::{AtomicStorage, Registry};
 use weir_writer::distributed::SCOPE_LABEL;
 
 /// Labels that the operator's metric group already has.
-const IMPLIED_LABELS: [&str; 3] = [SCOPE_LABEL, "table", "task"];
+const IMPLIED_LABELS: [&str; 4] = [SCOPE_LABEL, "table", "location", "task"];
 
 /// The scope of metrics that belong to no part. They are shown in every part.
 const PROCESS: u64 = 0;

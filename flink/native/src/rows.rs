@@ -1,4 +1,4 @@
-//! Imports Arrow schemas and batches from Java.
+//! Passes Arrow schemas and batches between Java and Rust.
 
 use std::sync::Arc;
 
@@ -7,9 +7,17 @@ use arrow::array::{RecordBatch, StructArray};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use arrow::ipc::convert::try_schema_from_ipc_buffer;
+use arrow::ipc::writer::StreamWriter;
 
 pub(crate) fn schema(message: &[u8]) -> Result<SchemaRef> {
     Ok(Arc::new(try_schema_from_ipc_buffer(message)?))
+}
+
+/// Serialises a batch for Java, whose side of the C data interface takes no sliced arrays.
+pub(crate) fn export(batch: &RecordBatch) -> Result<Vec<u8>> {
+    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+    writer.write(batch)?;
+    Ok(writer.into_inner()?)
 }
 
 /// Takes over a batch that Java has exported through the C data interface.

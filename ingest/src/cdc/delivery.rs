@@ -48,6 +48,9 @@ pub(crate) struct Arrival {
     pub(crate) is_first: bool,
     /// The latest event so far, if it was emitted after this one.
     pub(crate) overtaken_by: Option<Moment>,
+    /// Whether the event is a truncation that comes after later changes, and the connector's clock
+    /// has stepped back around it. Stamps then do not tell which rows it removes.
+    pub(crate) is_misplaced: bool,
     /// Whether the event is one half of a key change whose other half has been read.
     pub(crate) is_second_half: bool,
     /// Whether the user has asked for the event to be read again.
@@ -117,6 +120,22 @@ impl Deliveries {
 
     pub(crate) fn position(&self) -> (String, String) {
         stored::entry(STORED, self)
+    }
+
+    pub(crate) fn latest(&self) -> Option<Moment> {
+        self.latest
+    }
+
+    /// Returns whether a change that follows `truncation` has been read, while stamps and the log
+    /// disagree about the side on which some change lies. `is_near_step_back` says that they may.
+    pub(crate) fn misplaces(&self, truncation: &Moment, is_near_step_back: bool) -> bool {
+        let is_later = |it: &Furthest| it.source.follows(&truncation.source);
+        let disagrees = |it: &Furthest| match it.stamp < truncation.stamp {
+            true => is_later(it),
+            false => it.source.precedes(&truncation.source),
+        };
+        self.streams.values().any(is_later)
+            && (is_near_step_back || self.streams.values().any(disagrees))
     }
 
     /// Notes that the table may lack some of the changes so far, so that none counts as repeated.

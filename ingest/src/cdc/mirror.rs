@@ -12,6 +12,7 @@ use weir_writer::{DryRun, Positions};
 use crate::cdc::delivery::Deliveries;
 use crate::cdc::order::EventOrder;
 use crate::cdc::source_table::SourceTable;
+use crate::column_ids::ColumnIds;
 use crate::config::debezium::DecimalMode;
 use crate::stored;
 
@@ -62,6 +63,21 @@ pub(crate) struct Encodings {
     pub(crate) units: Units,
     #[serde(default)]
     pub(crate) decimals: Option<DecimalMode>,
+    #[serde(default)]
+    ids: ColumnIds,
+}
+
+impl Encodings {
+    /// Adds this run's `units` to the stored ones, whose columns may have been renamed since.
+    fn add_units(&mut self, units: &Units, table: &DryRun) {
+        if self.units.is_empty() && units.is_empty() {
+            return;
+        }
+        let before = self.ids.update(table);
+        let renamed =
+            |(name, unit): (&String, &Unit)| Some((before.name_in(&self.ids, name)?, *unit));
+        self.units = self.units.iter().filter_map(renamed).chain(units.clone()).collect();
+    }
 }
 
 /// The state that changes with every event.
@@ -101,7 +117,7 @@ impl MirrorState {
         let before =
             Encodings { v: VERSION, ..stored::get(stored, STORED, VERSION)?.unwrap_or_default() };
         let mut encodings = Encodings { decimals: decimals.or(before.decimals), ..before.clone() };
-        encodings.units.extend(units.clone());
+        encodings.add_units(units, table);
         let mut updates = Positions::new();
         if encodings != before {
             updates.insert(STORED.to_owned(), serde_json::to_string(&encodings)?);
@@ -116,10 +132,14 @@ impl MirrorState {
                 false => Deliveries::of_table(stored)?,
             },
         };
+        let mut source_table = SourceTable::of_table(stored)?;
+        if source_table.note_table_key(table.key(), stream.deliveries.latest()) {
+            updates.extend([source_table.position()]);
+        }
         let state = Self {
             encodings,
             stream: Arc::new(Mutex::new(stream)),
-            source_table: Arc::new(Mutex::new(Arc::new(SourceTable::of_table(stored)?))),
+            source_table: Arc::new(Mutex::new(Arc::new(source_table))),
             stores_stamps,
             is_ordered_by_field: !stores_stamps && !table.ordering().is_empty(),
             had_commits,

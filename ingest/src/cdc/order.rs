@@ -190,6 +190,11 @@ impl EventOrder {
         stored::entry(STORED, self)
     }
 
+    /// Notes that the table has an event without a stamp, which was emitted at `time`.
+    pub(crate) fn note_unstamped(&mut self, time: Nanos) {
+        self.earlier_epochs_until = self.earlier_epochs_until.max(time);
+    }
+
     /// Starts a new epoch, so that every later event wins over all earlier ones.
     pub(crate) fn begin_epoch(&mut self) {
         for partition in self.topics.values_mut().flat_map(BTreeMap::values_mut) {
@@ -278,6 +283,15 @@ impl EventOrder {
         let is_before = |step: &StepBack| step.after.zip(at).is_some_and(|(it, at)| it.follows(at));
         let step = self.steps_back.iter().find(|it| it.span.contains(&time) && !is_before(it));
         step.map_or(time, |step| step.span.end)
+    }
+
+    /// Returns whether the connector's clock is known to have stepped back at about `time`. A step
+    /// looks shorter than it was, by the time between the two events that show it.
+    pub(crate) fn is_near_step_back(&self, time: Nanos) -> bool {
+        self.steps_back.iter().any(|StepBack { span, .. }| {
+            let margin = (span.end - span.start).max(1_000_000_000);
+            (span.start.saturating_sub(margin)..span.end + margin).contains(&time)
+        })
     }
 
     fn note_step_back(&mut self, mut step: StepBack) {

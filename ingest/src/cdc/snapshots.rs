@@ -21,6 +21,9 @@ pub(crate) struct Snapshot {
     pub(crate) start: Moment,
     /// Whether the table may have had rows from before the snapshot.
     pub(crate) is_later: bool,
+    /// Whether it has ended after its first row without a mark, as one that is interrupted does too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) may_be_cut_short: bool,
     progress: Progress,
 }
 
@@ -85,6 +88,12 @@ impl Snapshots {
             Progress::Over(end) if is_same && row.stamp.compare_times(end.stamp).is_eq() => {
                 Membership::Past
             }
+            // A table's rows in one snapshot also share their time, whatever the connector's clock does.
+            Progress::Over(_)
+                if !is_first && row.source == start.source && row.source.micros.is_some() =>
+            {
+                Membership::Past
+            }
             Progress::Interrupted(_) | Progress::Over(_) => Membership::New,
             _ if row.stamp < start.stamp && !is_same => Membership::Past,
             _ if row.stamp < start.stamp || is_same && !is_first => Membership::Current,
@@ -94,7 +103,7 @@ impl Snapshots {
 
     pub(crate) fn begin(&mut self, start: Moment, is_marked: bool, is_later: bool) {
         let progress = if is_marked { Progress::OneRow } else { Progress::Unmarked };
-        self.latest = Some(Snapshot { start, is_later, progress });
+        self.latest = Some(Snapshot { start, is_later, may_be_cut_short: false, progress });
     }
 
     /// Notes another row of the current snapshot, and returns whether that changes the state.
@@ -126,13 +135,16 @@ impl Snapshots {
         match snapshot.progress {
             Progress::Interrupted(_) | Progress::Over(_) => return false,
             Progress::Running => snapshot.progress = Progress::Interrupted(*at),
-            Progress::OneRow | Progress::Unmarked => self.end(*at),
+            Progress::OneRow | Progress::Unmarked => {
+                snapshot.may_be_cut_short = snapshot.progress == Progress::OneRow;
+                self.end(*at);
+            }
         }
         true
     }
 
-    /// Returns the start of a later snapshot that has ended, once.
-    pub(crate) fn take_due(&mut self) -> Option<Moment> {
-        self.latest.filter(|_| std::mem::take(&mut self.is_due)).map(|it| it.start)
+    /// Returns a later snapshot that has ended, once.
+    pub(crate) fn take_due(&mut self) -> Option<Snapshot> {
+        self.latest.filter(|_| std::mem::take(&mut self.is_due))
     }
 }

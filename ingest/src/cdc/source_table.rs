@@ -4,6 +4,7 @@
 //! Each fact has the moment from which it holds. So an event that comes late, or again, or from the
 //! dead letters is read as the table was at its time, and is never taken for a change.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -11,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use weir_writer::Positions;
 
 use crate::cdc::header::Moment;
-use crate::cdc::snapshots::Snapshots;
+use crate::cdc::log_position::SourceMark;
+use crate::cdc::snapshots::{Snapshot, Snapshots};
 use crate::cdc::step::TableStep;
 use crate::config::debezium::OnSnapshot;
 use crate::stored;
@@ -34,9 +36,20 @@ pub(crate) struct SourceTable {
     pub(crate) removed: BTreeMap<String, Moment>,
     /// The fields of the messages' key.
     pub(crate) key: Option<Since<Vec<String>>>,
+    /// The table's own key, which the user changes when the source's has changed.
+    #[serde(default)]
+    table_key: TableKey,
     /// The latest truncation, or the start of the latest snapshot that replaced all rows.
     emptied: Option<Moment>,
     pub(crate) snapshots: Snapshots,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct TableKey {
+    /// This is `None` before the table's first event.
+    fields: Option<Vec<String>>,
+    /// The key before that, and the latest event that the table got under it.
+    former: Option<(Vec<String>, Moment)>,
 }
 
 /// A value, and the first event that had it.
@@ -86,8 +99,9 @@ pub(crate) enum Backfill {
 
 impl Default for SourceTable {
     fn default() -> Self {
-        let (schema, pending, columns, removed, key, emptied, snapshots) = Default::default();
-        Self { v: VERSION, schema, pending, columns, removed, key, emptied, snapshots }
+        let (schema, pending, columns, removed, key, table_key, emptied, snapshots) =
+            Default::default();
+        Self { v: VERSION, schema, pending, columns, removed, key, table_key, emptied, snapshots }
     }
 }
 
@@ -98,6 +112,23 @@ impl SourceTable {
 
     pub(crate) fn position(&self) -> (String, String) {
         stored::entry(STORED, self)
+    }
+
+    /// Notes the key that the table has at the start of a run, and the `latest` event before it.
+    /// Returns whether the key has changed.
+    pub(crate) fn note_table_key(&mut self, key: &[String], latest: Option<Moment>) -> bool {
+        let former = self.table_key.fields.replace(key.to_vec()).filter(|former| former != key);
+        let Some(former) = former.zip(latest) else { return false };
+        self.table_key.former = Some(former);
+        true
+    }
+
+    /// Returns the table's former key, if this change happened before the table got its current one.
+    pub(crate) fn former_key_at(&self, change: &SourceMark) -> Option<&[String]> {
+        let (key, last) = self.table_key.former.as_ref()?;
+        (change.precedes(&last.source)
+            || change.compare(&last.source).is_some_and(Ordering::is_eq) && !change.is_snapshot)
+            .then_some(key)
     }
 
     /// Notes that all rows from before `moment` are removed.
@@ -147,11 +178,11 @@ impl SourceTable {
 
     /// Returns the step that a later snapshot needs once it has ended, and notes its outcome.
     pub(crate) fn end_snapshot(&mut self, on_snapshot: Option<OnSnapshot>) -> Option<TableStep> {
-        let start = self.snapshots.take_due()?;
-        if on_snapshot == Some(OnSnapshot::Replace) {
+        let Snapshot { start, may_be_cut_short, .. } = self.snapshots.take_due()?;
+        if on_snapshot.is_some_and(|it| it.replaces(!may_be_cut_short)) {
             self.empty_at(start);
         }
-        Some(TableStep::EndSnapshot { start: start.stamp })
+        Some(TableStep::EndSnapshot { start: start.stamp, may_be_cut_short })
     }
 }
 

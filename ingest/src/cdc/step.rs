@@ -14,7 +14,7 @@ pub(crate) enum TableStep {
     /// Notes which commits precede a later snapshot, in a table whose rows have no stamps.
     BeginSnapshot,
     /// Deals with the stored rows that a later snapshot lacks, which are those from before `start`.
-    EndSnapshot { start: Stamp },
+    EndSnapshot { start: Stamp, may_be_cut_short: bool },
 }
 
 impl TableStep {

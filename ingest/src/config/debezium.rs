@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub struct DebeziumConfig {
     /// The connector's `decimal.handling.mode`, for events without a schema. The table remembers
-    /// it.
+    /// it. With flattened rows, `String` says that no text is a decimal in base64.
     pub decimal_handling: Option<DecimalMode>,
     /// Stores the values of events without a schema as they are: a date as its number of days, and
     /// a decimal or bytes as base64.
@@ -16,7 +16,7 @@ pub struct DebeziumConfig {
     /// is taken as its real value.
     pub whole_old_rows: bool,
     /// Declares that the table's key is unique and never changes, although it differs from the
-    /// message key.
+    /// message key. For files, it declares that this is the source's primary key.
     pub trust_key: bool,
     /// Lets events replace stored rows, even rows that may come from later events. This also
     /// applies to plain messages when a topic is read again.
@@ -26,8 +26,8 @@ pub struct DebeziumConfig {
     pub soft_deletes: bool,
     /// What happens to the stored rows that a later snapshot lacks. By default they stop the run.
     pub on_snapshot: Option<OnSnapshot>,
-    /// What a table without a key does with an insert that it may already have. By default that
-    /// stops the run.
+    /// What happens to an event that the table may already have, if the table has no key or has got
+    /// another key since. By default that stops the run.
     pub on_repeat: Option<OnRepeat>,
 }
 
@@ -40,6 +40,15 @@ pub enum OnSnapshot {
     Replace,
     /// It keeps them, because the snapshot is filtered.
     Merge,
+    /// Like `Replace`, even for a snapshot of one row that may have been interrupted.
+    Force,
+}
+
+impl OnSnapshot {
+    /// Returns whether a snapshot deletes the rows that it lacks.
+    pub(crate) fn replaces(self, is_surely_whole: bool) -> bool {
+        self == Self::Force || self == Self::Replace && is_surely_whole
+    }
 }
 
 /// What a table without a key does with an insert that may have been delivered before.

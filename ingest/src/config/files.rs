@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-/// Local files, folders and pipes as a pipeline's source.
+/// Files, folders and pipes as a pipeline's source.
 ///
 /// The table remembers each file by its content, so a later run loads only what is new.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FileConfig {
-    /// The inputs, in the order in which they are read. `-` is standard input.
+    /// The inputs, in the order in which they are read. Each is a path or a URL of an object store,
+    /// and may have the wildcards `*`, `**` and `?`. `-` is standard input.
     pub paths: Vec<PathBuf>,
     /// Whether subfolders are read, which by default they are. The table remembers the setting for
     /// each input folder.
@@ -22,13 +23,22 @@ pub struct FileConfig {
     /// Loads dead letters into a keyed table without an ordering field, though they may replace
     /// newer rows.
     pub letters_win: bool,
+    /// Keeps loading what arrives, until the pipeline is cancelled.
+    pub watch: bool,
 }
 
 impl FileConfig {
     /// Creates a configuration that reads these files and folders.
     pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         let paths = paths.into_iter().map(Into::into).collect();
-        Self { paths, subfolders: None, same_content: None, replay: false, letters_win: false }
+        Self {
+            paths,
+            subfolders: None,
+            same_content: None,
+            replay: false,
+            letters_win: false,
+            watch: false,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use weir_table::type_name;
 #[non_exhaustive]
 pub struct FormatConfig {
     /// The format of all inputs. By default it is detected from a file's name or a stream's first
-    /// bytes, and a topic is read as JSON.
+    /// bytes, and a topic is read as its schemas in the registry say, or else as JSON.
     pub format: Option<FormatKind>,
     /// The ASCII character between CSV fields. By default it is the one that the header uses.
     pub delimiter: Option<u8>,
@@ -50,13 +50,23 @@ pub enum FormatKind {
     /// Debezium's change events, as Kafka Connect's JSON converter writes them.
     #[cfg_attr(feature = "clap", value(alias = "debezium"))]
     DebeziumJson,
+    /// Avro, as a container file, or as messages whose schemas are in a registry.
+    Avro,
+    /// Protobuf messages whose schemas are in a registry.
+    Protobuf,
+    /// Debezium's change events, as Confluent's Avro converter writes them.
+    DebeziumAvro,
     /// The records that an earlier run has rejected.
     DeadLetters,
 }
 
 impl FormatKind {
     pub(crate) fn is_text(self) -> bool {
-        !matches!(self, Self::Parquet | Self::Arrow)
+        matches!(self, Self::Csv | Self::Jsonl | Self::DebeziumJson | Self::DeadLetters)
+    }
+
+    pub(crate) fn has_events(self) -> bool {
+        matches!(self, Self::DebeziumJson | Self::DebeziumAvro)
     }
 }
 

@@ -30,6 +30,11 @@ pub struct KafkaConfig {
     pub tombstones: Option<OnTombstone>,
     /// Stops at the end offsets that the topic had when the run began.
     pub until_caught_up: bool,
+    /// The parts of each message that are stored as columns. Once a table has such a column, it is
+    /// always filled.
+    pub kafka_columns: Vec<KafkaColumn>,
+    /// Whether this process has made the same run before, and has logged what it had to say about it.
+    pub(crate) is_repeated: bool,
 }
 
 impl KafkaConfig {
@@ -43,6 +48,8 @@ impl KafkaConfig {
             accept_loss: None,
             tombstones: None,
             until_caught_up: false,
+            kafka_columns: Vec::new(),
+            is_repeated: false,
         }
     }
 }
@@ -51,6 +58,38 @@ impl KafkaConfig {
 impl fmt::Debug for KafkaConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KafkaConfig").finish_non_exhaustive()
+    }
+}
+
+/// A part of a message other than its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum KafkaColumn {
+    /// `_kafka_key`, a string.
+    Key,
+    /// `_kafka_partition`, an int.
+    Partition,
+    /// `_kafka_offset`, a long.
+    Offset,
+    /// `_kafka_timestamp`, a timestamp.
+    Timestamp,
+    /// `_kafka_headers`, a list of records with a `key` and the bytes of a `value`.
+    Headers,
+}
+
+impl KafkaColumn {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Key, Self::Partition, Self::Offset, Self::Timestamp, Self::Headers];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Key => "_kafka_key",
+            Self::Partition => "_kafka_partition",
+            Self::Offset => "_kafka_offset",
+            Self::Timestamp => "_kafka_timestamp",
+            Self::Headers => "_kafka_headers",
+        }
     }
 }
 

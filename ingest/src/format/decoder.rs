@@ -9,7 +9,6 @@ use arrow::datatypes::{Fields, Schema};
 
 use crate::format::evolution::{SchemaEvolution, WholeInput};
 use crate::format::record_format::{Format, RecordReader};
-use crate::format::value::scalar::TextStyle;
 use crate::format::value::values::ParseContext;
 use crate::read_options::ReadOptions;
 use crate::record::chunk::{Chunk, share};
@@ -17,6 +16,7 @@ use crate::record::dead_letter::RecordFormat;
 use crate::record::record_error::RecordError;
 use crate::record::records::Records;
 use crate::record::rows::Rows;
+use crate::syntax::scalar::TextStyle;
 use crate::target::Target;
 use crate::workers::{Jobs, Output};
 
@@ -174,7 +174,8 @@ impl Decoder {
         range: Range<usize>,
     ) -> Result<Parsed, (usize, RecordError)> {
         let rules = &self.target.rules;
-        let context = ParseContext::new(self.style, rules.zone, rules.evolves);
+        let mut context = ParseContext::new(self.style, rules.zone, rules.evolves);
+        context.epochs = rules.unpacker.epochs.clone();
         let mut reader = RecordReader::new(records, range, self.chunk_bytes, context);
         let rows =
             self.format.parse(&mut reader, table, rules).map_err(|it| (reader.range.start, it))?;

@@ -54,7 +54,7 @@ impl SchemaEvolution {
             Some((SchemaChange::Wider(wider), path)) => retyped(table, path, wider),
             Some((SchemaChange::Fraction, path)) => retyped(table, path, &DataType::Float64),
             Some((SchemaChange::NewField, _)) => {
-                let new = self.new_fields(table, format, records, record);
+                let new = self.new_fields((table, rules), format, records, record);
                 new.map_err(|cause| RecordError::new(unsure(&cause)).fatal())?
             }
         };
@@ -74,12 +74,12 @@ impl SchemaEvolution {
     /// stream the current ones from `first` on.
     fn new_fields(
         &self,
-        table: &Fields,
+        (table, rules): (&Fields, &Rules),
         format: &(dyn Format + 'static),
         records: &dyn Records,
         first: usize,
     ) -> Result<Fields> {
-        let mut inference = self.infer_from_file(table)?;
+        let mut inference = self.infer_from_file(table, rules)?;
         format.begin_input(&records.location(first).input, &mut inference)?;
         format
             .infer(records, first..records.count(), &mut inference)
@@ -95,7 +95,7 @@ impl SchemaEvolution {
         }
         output.wait_for_turn();
         let table = target.fields();
-        let new = self.infer_from_file(&table)?.new_fields(&table);
+        let new = self.infer_from_file(&table, &target.rules)?.new_fields(&table);
         target.evolve_schema(
             &new.map_err(|cause| weir_writer::Error::new(ErrorKind::InvalidInput, unsure(&cause)))?,
             |_| false,
@@ -106,8 +106,9 @@ impl SchemaEvolution {
 
     /// Returns an inference over the whole file on the first call, and an empty inference after
     /// that.
-    fn infer_from_file(&self, table: &Fields) -> Result<Inference> {
-        let mut inference = Inference::beyond(&self.options, table);
+    fn infer_from_file(&self, table: &Fields, rules: &Rules) -> Result<Inference> {
+        let mut inference =
+            Inference::beyond(&self.options, table, rules.mirror.encodings.decimals);
         self.whole_input.lock().take().map_or(Ok(()), |read| read(&mut inference))?;
         Ok(inference)
     }

@@ -10,13 +10,10 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::util::display::array_value_to_string;
 
 use crate::error::bail_input;
-use crate::names::{DELETED, IS_DELETED, quoted};
+use crate::names::{ADDED_PREFIX, DELETED, IS_DELETED, quoted};
 use crate::record::chunk::Chunk;
 use crate::setting;
 use crate::target::Rules;
-
-/// The prefix of the fields that the transformation adds, such as `__source_ts_ms`.
-const ADDED_PREFIX: &str = "__";
 
 pub(crate) struct Flattened {
     table: Rules,

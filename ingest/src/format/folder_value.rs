@@ -11,15 +11,15 @@ use weir_writer::Message;
 use crate::format::infer::evidence::Evidence;
 use crate::format::infer::example::InferContext;
 use crate::format::value::column::ColumnBuilder;
-use crate::format::value::scalar::{Form, Scalar, TextStyle};
 use crate::format::value::values::ParseContext;
 use crate::read_options::ReadOptions;
 use crate::record::location::Location;
+use crate::syntax::scalar::{Form, Scalar, TextStyle};
 
 /// Returns the style of folder values. Programs write these names, so numbers have a decimal point,
 /// and `month=01` fits a numeric column.
 fn style(options: &ReadOptions) -> TextStyle {
-    TextStyle { decimal_comma: false, keeps_zeros: false, ..TextStyle::new(options, false) }
+    TextStyle { decimal_comma: false, keeps_zeros: false, ..options.text_style(false) }
 }
 
 /// Infers a column's type from its folder `values`, each paired with a file to name in errors.

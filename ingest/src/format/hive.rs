@@ -21,6 +21,7 @@ use crate::names::{Names, quoted};
 use crate::read_options::ReadOptions;
 use crate::record::chunk::Chunk;
 use crate::record::dead_letter::FolderValues;
+use crate::stream::objects::is_url;
 use crate::target::Target;
 use crate::workers::Transform;
 
@@ -39,8 +40,12 @@ pub(crate) struct Folders {
 impl Folders {
     /// Returns the values of the Hive-style folders at the end of the input path `folder`.
     pub(crate) fn of_given(folder: &Path) -> Result<Self> {
-        let mut path = std::path::absolute(Path::new(".").join(folder))?;
-        if path.components().any(|part| part == Component::ParentDir) {
+        let mut path = if is_url(folder) {
+            folder.to_owned()
+        } else {
+            std::path::absolute(Path::new(".").join(folder))?
+        };
+        if !is_url(folder) && path.components().any(|part| part == Component::ParentDir) {
             path = path.canonicalize()?;
         }
         let is_hive_style =

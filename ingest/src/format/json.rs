@@ -4,11 +4,11 @@ use arrow::datatypes::Fields;
 
 use crate::format::infer::inference::Inference;
 use crate::format::record_format::{Format, RecordReader, with_delete_marks};
-use crate::format::value::json_parser::JsonParser;
 use crate::record::dead_letter::RecordFormat;
 use crate::record::record_error::RecordError;
 use crate::record::records::Record;
 use crate::record::rows::Rows;
+use crate::syntax::json_parser::JsonParser;
 use crate::target::Rules;
 
 pub(crate) struct Json;

@@ -1,5 +1,6 @@
 //! Formats, which turn records into rows. They know nothing of where the records come from.
 
+pub(crate) mod added_columns;
 mod change_rows;
 pub(crate) mod columnar;
 mod csv;
@@ -11,6 +12,7 @@ mod folder_value;
 pub(crate) mod hive;
 pub(crate) mod infer;
 pub(crate) mod json;
+pub(crate) mod message_values;
 pub(crate) mod record_format;
 pub(crate) mod text;
 pub(crate) mod value;

@@ -61,10 +61,10 @@ impl dyn Format {
 
 /// Feeds a format one chunk's worth of records, and tracks which record made each row.
 pub(crate) struct RecordReader<'a> {
-    records: &'a dyn Records,
+    pub(crate) records: &'a dyn Records,
     /// The records that are left. After an error, the first of them is the bad one.
     pub(crate) range: Range<usize>,
-    bytes_max: usize,
+    pub(crate) bytes_max: usize,
     pub(crate) context: ParseContext,
     /// The index of each row's record.
     pub(crate) of_row: Vec<u64>,
@@ -95,11 +95,14 @@ impl<'a> RecordReader<'a> {
     ) -> Result<RecordBatch, RecordError> {
         let (mut builder, records) =
             (StructBuilder::new(&fields).map_err(RecordError::fatal)?, self.records);
+        builder.count_from_1970(&self.context.epochs, "");
         let first = self.range.start;
         while !self.range.is_empty() && self.context.bytes < self.bytes_max {
             let index = self.range.start;
             if let Some(bytes) = records.raw(index as u64) {
-                if bytes.len() > RECORD_BYTES_MAX {
+                if let Some(fault) = records.fault(index as u64) {
+                    return Err(fault.clone());
+                } else if bytes.len() > RECORD_BYTES_MAX {
                     return Err(RecordError::new(format!("{RECORD_TOO_LONG}.")));
                 }
                 let rows = push(

@@ -11,8 +11,10 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use weir_writer::{Error, Result, SinkBuilder, Spelling};
 
+use crate::config::columns::ColumnConfig;
 use crate::config::debezium::DebeziumConfig;
 use crate::config::format::FormatConfig;
+use crate::config::registry::RegistryConfig;
 use crate::error::into_public;
 use crate::health::Health;
 use crate::pipeline::event::{Event, Summary};
@@ -27,7 +29,7 @@ const STACK_BYTES: usize = 8 << 20;
 /// Each commit stores the source's position with the rows. So after a crash, the same pipeline goes
 /// on where the table ends, and every record of a file or a topic lands once.
 #[must_use]
-pub struct Pipeline(PipelineSettings);
+pub struct Pipeline(pub(crate) PipelineSettings);
 
 impl Pipeline {
     /// Creates a pipeline from `source` into `table`. If `table` has no schema, a new table's
@@ -39,11 +41,17 @@ impl Pipeline {
             source: source.into(),
             format: FormatConfig::default(),
             debezium: DebeziumConfig::default(),
+            columns: ColumnConfig::default(),
+            registry: None,
             avro_schema: None,
             commit_every: None,
             commit_rows: None,
             dead_letters: None,
             max_rejects: None,
+            partition_ttl: None,
+            turns: None,
+            reject_window: None,
+            kafka_clients: None,
             is_dry_run: false,
             cancellation: CancellationToken::new(),
             health: Health::default(),
@@ -64,7 +72,20 @@ impl Pipeline {
         self
     }
 
-    /// Sets the records' types as an Avro schema. For Debezium's events, give the source table's
+    /// Drops, renames or hashes columns before anything is stored.
+    pub fn columns(mut self, config: ColumnConfig) -> Self {
+        self.0.columns = config;
+        self
+    }
+
+    /// Reads messages in Confluent's wire format, and their dead letters, with this registry's schemas.
+    pub fn schema_registry(mut self, config: RegistryConfig) -> Self {
+        self.0.registry = Some(config);
+        self
+    }
+
+    /// Sets the records' types as an Avro schema. A whole number is read as the time that its column's
+    /// logical type counts. For Debezium's events, give the source table's
     /// types, from which weir derives the mirror's.
     pub fn avro_schema(mut self, json: impl Into<String>) -> Self {
         self.0.avro_schema = Some(json.into());
@@ -132,8 +153,11 @@ impl Pipeline {
         let _cancels_when_dropped = self.0.cancellation.clone().drop_guard();
         // Sources block while they read files or wait for a broker, so the run has its own thread.
         let (runtime, (done, outcome)) = (Handle::current(), oneshot::channel());
-        let run =
-            move || drop(done.send(runtime.block_on(run_pipeline(&self.0)).map_err(into_public)));
+        let span = tracing::Span::current();
+        let run = move || {
+            let outcome = span.in_scope(|| runtime.block_on(run_pipeline(self.0)));
+            drop(done.send(outcome.map_err(into_public)));
+        };
         let thread =
             thread::Builder::new().name("weir-pipeline".to_owned()).stack_size(STACK_BYTES);
         thread.spawn(run).map_err(Error::internal)?;

@@ -22,6 +22,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::error::{into_public, message_of};
 use crate::record::chunk::Chunk;
 use crate::record::dead_letter::LETTERS_SUFFIX;
+use crate::target::Rules;
 use crate::{setting, stored};
 
 const STAGE: &str = ".pending";
@@ -113,11 +114,11 @@ impl DeadLetters {
     pub(crate) async fn keep(
         &mut self,
         rejected: &Chunk,
-        deletes: bool,
+        rules: &Rules,
         spelling: Spelling,
     ) -> Result<()> {
-        let mut letter = rejected.letter(spelling)?;
-        letter.deletes = deletes;
+        let mut letter = rejected.letter(spelling, rules.unpacker.redacted())?;
+        letter.deletes = rules.deletes_all;
         serde_json::to_writer(&mut self.lines, &letter)?;
         self.lines.push(b'\n');
         if self.lines.len() >= FILE_BYTES { self.stage().await } else { Ok(()) }

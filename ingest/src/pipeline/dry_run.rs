@@ -12,13 +12,13 @@ use crate::pipeline::job::Job;
 use crate::pipeline::steps::has_nulls;
 use crate::retype::{self, RetypeRules};
 
-pub(crate) async fn check_rows(job: Job<'_>, mut table: DryRun) -> Result<Summary> {
+pub(crate) async fn check_rows(mut job: Job<'_>, mut table: DryRun) -> Result<Summary> {
     let (settings, mut tolerance) = (job.settings, job.error_tolerance());
-    settings.tell(Event::Started { total_bytes: job.source.describe().total_bytes });
+    settings.tell(Event::Started { total_bytes: job.info.total_bytes });
     let (rules, builder) = (job.rules.clone(), job.builder.clone());
     // The table keeps its types here, so the columns that a rewrite would change go unchecked.
     let mut unchecked = HashSet::new();
-    let (mut chunks, mut bytes, mut rows) = (job.source.read(table.schema(), job.rules)?, 0, 0);
+    let (mut chunks, mut bytes, mut rows) = (job.read(table.schema())?, 0, 0);
     while let Some(mut chunk) = tolerance.next(&mut chunks).await.transpose()? {
         if chunk.is_retracted() {
             continue;

@@ -1,8 +1,10 @@
 //! Separates a chunk's bad records from its good ones, and stops the run when most are bad.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use weir_storage::log_warning;
 use weir_writer::ErrorKind;
 
@@ -16,28 +18,42 @@ use crate::workers::Chunks;
 const WINDOW_RECORDS: u64 = 1000;
 const LOGGED_MAX: u64 = 5;
 
+/// The latest records, of which only a share may be rejects.
+#[derive(Default)]
+pub(crate) struct RejectWindow {
+    records: u64,
+    /// The record numbers of the rejects within the window.
+    rejects: VecDeque<u64>,
+}
+
+impl RejectWindow {
+    /// Marks the last record as a reject, and returns how many the window then has.
+    fn reject_last(&mut self) -> u64 {
+        self.rejects.push_back(self.records);
+        while self.rejects.front().is_some_and(|first| first + WINDOW_RECORDS <= self.records) {
+            self.rejects.pop_front();
+        }
+        self.rejects.len() as u64
+    }
+}
+
 pub(crate) struct ErrorTolerance {
     /// The highest share of rejects allowed, or `None` if any bad record stops the run.
     percent_max: Option<u8>,
     is_topic: bool,
     /// Parts of a split chunk, which are returned before any new chunk.
     held: VecDeque<Chunk>,
-    records: u64,
-    /// The record numbers of the rejects within the window.
-    recent: VecDeque<u64>,
+    window: Arc<Mutex<RejectWindow>>,
     pub(crate) rejects: u64,
 }
 
 impl ErrorTolerance {
-    pub(crate) fn new(percent_max: Option<u8>, is_topic: bool) -> Self {
-        Self {
-            percent_max,
-            is_topic,
-            held: VecDeque::new(),
-            records: 0,
-            recent: VecDeque::new(),
-            rejects: 0,
-        }
+    pub(crate) fn new(
+        percent_max: Option<u8>,
+        is_topic: bool,
+        window: Arc<Mutex<RejectWindow>>,
+    ) -> Self {
+        Self { percent_max, is_topic, held: VecDeque::new(), window, rejects: 0 }
     }
 
     pub(crate) fn hold(&mut self, chunk: Chunk) {
@@ -77,7 +93,8 @@ impl ErrorTolerance {
 
     /// Counts a written or rejected chunk, and fails if the share of rejects is too high.
     pub(crate) fn count(&mut self, chunk: &Chunk) -> Result<()> {
-        self.records += chunk.records();
+        let mut window = self.window.lock();
+        window.records += chunk.records();
         let (Some(reason), Some(percent_max)) = (&chunk.rejection, self.percent_max) else {
             return Ok(());
         };
@@ -85,16 +102,10 @@ impl ErrorTolerance {
         if self.rejects <= LOGGED_MAX || self.rejects.is_power_of_two() {
             log_warning!(format!("reject {}: {}: ", self.rejects, chunk.origin(0)), reason);
         }
-        self.recent.push_back(self.records);
-        while self.recent.front().is_some_and(|first| first + WINDOW_RECORDS <= self.records) {
-            self.recent.pop_front();
-        }
-        if 100 * self.recent.len() as u64 > u64::from(percent_max) * WINDOW_RECORDS {
+        let recent = window.reject_last();
+        if 100 * recent > u64::from(percent_max) * WINDOW_RECORDS {
             bail_input!(
-                format!(
-                    "{} of the last 1,000 records or fewer are rejects, which is past ",
-                    self.recent.len()
-                ),
+                format!("{recent} of the last 1,000 records or fewer are rejects, which is past "),
                 setting::MAX_REJECTS,
                 format!(
                     " {percent_max}%. Mend the cause, or raise that. The last is {}: ",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use weir_storage::Storage;
 use weir_storage::log_warning;
 use weir_timeline::{Properties, open_storage};
@@ -14,42 +14,42 @@ use crate::cancellation::is_cancellation;
 use crate::cdc::mirror::{MirrorState, POSITION, Units};
 use crate::cdc::source_table::SourceTable;
 use crate::cdc::step::TableStep;
-use crate::config::debezium::OnRepeat;
+use crate::config::debezium::{DecimalMode, OnRepeat};
 use crate::config::format::FormatKind;
 use crate::error::bail_usage;
 use crate::format::debezium::avro_schema::table_schema;
 use crate::format::infer::column_types::check_column_types;
-use crate::limits::ReadMemory;
 use crate::names::DELETED;
-use crate::pipeline::dead_letters::letters_folder;
 use crate::pipeline::error_tolerance::ErrorTolerance;
-use crate::pipeline::settings::{PipelineSettings, SourceConfig};
+use crate::pipeline::reading::{
+    INTERVAL_DEFAULT, ORDERING_OPTION, Run, read_options, stated_columns, transforms, unpacker,
+};
+use crate::pipeline::settings::PipelineSettings;
 use crate::pipeline::steps::filled_columns;
 use crate::read_options::ReadOptions;
-use crate::retype::TypeOrigins;
+use crate::retype::{self, TypeOrigins};
 use crate::setting;
-use crate::source::files::source::FileSource;
-use crate::source::kafka::source::KafkaSource;
 use crate::source::record_source::{InferredSchema, Resumed, Source, SourceInfo, SourceKind};
 use crate::target::Rules;
+use crate::transform::remembered::NewTransforms;
+use crate::workers::Chunks;
 
 const JOB_OPTION: &str = "write.client.id";
-const ORDERING_OPTION: &str = "ordering.fields";
-const PARTITION_OPTION: &str = "hoodie.datasource.write.partitionpath.field";
 const NULL_PARTITION_OPTION: &str = "write.delete.null-partition";
-const EVOLUTION_OPTION: &str = "write.schema.evolution.enabled";
 
 const MAX_REJECTS_DEFAULT: u8 = 50;
-const INTERVAL_DEFAULT: Duration = Duration::from_secs(30);
 /// An interval that is longer than any run, but can be added to an `Instant` without overflow.
 const INTERVAL_MAX: Duration = Duration::from_secs(1 << 32);
 
 pub(crate) struct Job<'a> {
+    pub(crate) run: &'a Run<'a>,
     pub(crate) settings: &'a PipelineSettings,
     /// The user's builder, with the job's name and the table's schema.
     pub(crate) builder: SinkBuilder,
     pub(crate) storage: Storage,
-    pub(crate) source: Box<dyn Source>,
+    /// `None` once it is being read.
+    source: Option<Box<dyn Source>>,
+    pub(crate) info: SourceInfo,
     /// The inferred columns whose names had to change.
     pub(crate) renamed: Vec<(String, String)>,
     /// This and `resumed` are set by [`Self::resume`].
@@ -64,17 +64,22 @@ pub(crate) struct Job<'a> {
     pub(crate) with_first_rows: Positions,
     /// A step that an earlier run has left, with the positions to store once it is taken.
     pub(crate) due_step: Option<(TableStep, Positions)>,
+    /// The transforms to check against the first rows.
+    pub(crate) unchecked: NewTransforms,
 }
 
 impl<'a> Job<'a> {
-    pub(crate) fn open(settings: &'a PipelineSettings) -> Result<Self> {
-        let (mut builder, options) = (settings.table.clone(), read_options(settings)?);
+    pub(crate) fn open(run: &'a Run<'a>) -> Result<Self> {
+        let settings = run.settings;
+        let (mut builder, options) =
+            (settings.table.clone(), read_options(settings, run.registry.clone())?);
         let storage = open_storage(builder.location(), builder.given_store())?;
-        let source = open_source(settings, &options, &storage)?;
+        let source = run.open_source(&options, &storage)?;
         let SourceInfo { job_name, may_hold_events, kind, .. } = source.describe();
         let debezium = &settings.debezium;
         let only_for_events = [
-            (setting::DECIMAL_HANDLING, debezium.decimal_handling.is_some()),
+            // Flattened rows have a use for the other mode.
+            (setting::DECIMAL_HANDLING, debezium.decimal_handling == Some(DecimalMode::Precise)),
             (setting::TRUST_KEY, debezium.trust_key),
             (setting::EVENTS_WIN, debezium.events_win && !matches!(kind, SourceKind::Log { .. })),
             (setting::ACCEPT_UNTYPED, debezium.accept_untyped),
@@ -86,22 +91,30 @@ impl<'a> Job<'a> {
         {
             bail_usage!(given, " goes with ", setting::FORMAT, " debezium-json");
         }
+        if settings.registry.is_some()
+            && !may_hold_events
+            && !matches!(kind, SourceKind::Log { .. })
+        {
+            bail_usage!(setting::SCHEMA_REGISTRY, " goes with a topic, or with its dead letters");
+        }
         if builder.option_value(JOB_OPTION).is_none() {
             builder = builder.option(JOB_OPTION, job_name);
         }
         // A null partition in a delete is safe to allow: if an event may have lost its old
         // partition, the run stops before the sink sees it.
-        let has_events = settings.format.format == Some(FormatKind::DebeziumJson);
+        let has_events = settings.format.format.is_some_and(FormatKind::has_events);
         if has_events && builder.option_value(NULL_PARTITION_OPTION).is_none() {
             builder = builder.option(NULL_PARTITION_OPTION, true);
         }
         let (renamed, rules, resumed, units, origins, with_first_rows, due_step) =
             Default::default();
         Ok(Self {
+            run,
             settings,
             builder,
             storage,
-            source,
+            info: source.describe(),
+            source: Some(source),
             renamed,
             rules,
             resumed,
@@ -110,17 +123,36 @@ impl<'a> Job<'a> {
             origins,
             with_first_rows,
             due_step,
+            unchecked: NewTransforms::default(),
         })
     }
 
     /// Opens the source again, because it may have skipped input based on outdated positions.
     pub(crate) fn reopen_source(&mut self) -> Result<()> {
-        self.source = open_source(self.settings, &self.options, &self.storage)?;
+        self.source = Some(self.run.open_source(&self.options, &self.storage)?);
         Ok(())
     }
 
+    fn source(&mut self) -> &mut dyn Source {
+        self.source.as_deref_mut().expect("a source that has been read is opened again")
+    }
+
+    /// Starts to read the source, which must have been resumed.
+    pub(crate) fn read(&mut self, schema: SchemaRef) -> Result<Chunks> {
+        self.source.take().expect("a source is read once").read(schema, self.rules.clone())
+    }
+
+    /// Lists the watched files again, and resumes from what the table has committed. It has these `columns`.
+    pub(crate) async fn look_again(&mut self, columns: SchemaRef) -> Result<()> {
+        self.reopen_source()?;
+        let table = self.builder.clone().schema(columns).dry_run().await?;
+        let stored = table.positions().cloned().unwrap_or_default();
+        self.origins.take_if(|_| stored.contains_key(retype::STORED));
+        self.resume(&stored, &table).await
+    }
+
     fn is_mirror(&self) -> bool {
-        self.settings.format.format == Some(FormatKind::DebeziumJson)
+        self.settings.format.format.is_some_and(FormatKind::has_events)
     }
 
     fn has_key(&self) -> bool {
@@ -131,7 +163,7 @@ impl<'a> Job<'a> {
     /// table and no record to infer one from.
     pub(crate) async fn resolve_table(&mut self) -> Result<Option<DryRun>> {
         if self.is_mirror() && !self.has_key() && Properties::load(&self.storage).await?.is_none() {
-            let key = match self.source.infer_key().await {
+            let key = match self.source().infer_key().await {
                 Err(error) if is_cancellation(&*error) => return Ok(None),
                 key => key?,
             };
@@ -176,10 +208,7 @@ impl<'a> Job<'a> {
             table.schema().fields(),
             table.positions().is_none(),
         )?;
-        if table.ordering() == [POSITION]
-            && format.format.is_none()
-            && !self.source.describe().may_hold_events
-        {
+        if table.ordering() == [POSITION] && format.format.is_none() && !self.info.may_hold_events {
             bail_usage!(
                 "the table mirrors Debezium's events. Pass ",
                 setting::FORMAT,
@@ -210,10 +239,14 @@ impl<'a> Job<'a> {
     /// any record.
     async fn infer(&mut self) -> Result<Option<Vec<Field>>> {
         let InferredSchema { fields, renamed, mut declared } =
-            match self.source.infer_schema().await {
+            match self.source().infer_schema().await {
                 Err(error) if is_cancellation(&*error) => return Ok(None),
                 inferred => inferred?,
             };
+        if let Some(editor) = self.options.unpacker.editor.as_ref().filter(|_| !fields.is_empty()) {
+            let none = Positions::new();
+            transforms(self.settings, &none)?.new_since(&none)?.check_seen(editor, &fields)?;
+        }
         if self.is_mirror() {
             declared.extend(fields.iter().map(|field| field.name().clone()));
         } else {
@@ -244,11 +277,17 @@ impl<'a> Job<'a> {
             );
         }
         let is_one_commit = table.overwrites() || table.is_bulk() && commit_every.is_none();
-        if is_one_commit && self.source.describe().kind == (SourceKind::Log { is_bounded: false }) {
+        if is_one_commit && self.info.kind == (SourceKind::Log { is_bounded: false }) {
             bail_usage!(
                 "this write.operation commits at the end of the input, which a topic has \
                  with ",
                 setting::UNTIL_CAUGHT_UP
+            );
+        }
+        if is_one_commit && self.run.watch.is_some() {
+            bail_usage!(
+                "this write.operation commits at the end of the input, so it does not go with ",
+                setting::WATCH
             );
         }
         let default = if is_one_commit { INTERVAL_MAX } else { INTERVAL_DEFAULT };
@@ -270,6 +309,7 @@ impl<'a> Job<'a> {
         )?;
         let stored_origins = TypeOrigins::of_table(stored)?;
         let mut origins = self.origins.clone().unwrap_or_else(|| stored_origins.clone());
+        origins.follow_renames(table);
         origins.state(stated_columns(self.settings));
         self.with_first_rows =
             origins.position().filter(|_| origins != stored_origins).into_iter().collect();
@@ -280,12 +320,23 @@ impl<'a> Job<'a> {
         self.due_step = (source_table.end_snapshot(debezium.on_snapshot))
             .map(|step| (step, [source_table.position()].into()));
         mirror.publish(&source_table);
-        let columns = table.schema();
+        let (columns, mut transforms) = (table.schema(), transforms(self.settings, stored)?);
+        transforms.follow_renames(table.column_ids());
+        // The input of an inferred table has been looked at already.
+        if table.positions().is_some() || self.settings.avro_schema.is_some() {
+            self.unchecked = transforms.new_since(stored)?;
+        }
+        if table.positions().is_some() {
+            transforms.check_new(stored, columns.fields(), self.storage.location())?;
+        }
+        let remembered = transforms.position(stored);
+        let registry = self.options.unpacker.registry.clone();
         let columns = columns.fields().iter().map(|field| field.name().clone());
         self.rules = Rules {
             location: self.storage.location().to_owned(),
             derived: columns.filter(|name| table.is_derived(name)).collect(),
             origins,
+            rewrites_to_widen: !table.widens_in_place(),
             zone: table.time_zone(),
             evolves: table.evolves(),
             deletes_all: table.deletes_all(),
@@ -295,86 +346,29 @@ impl<'a> Job<'a> {
             is_global: table.is_global(),
             debezium,
             mirror,
+            unpacker: unpacker(self.settings, registry, transforms, table.key().to_vec()),
         };
-        self.resumed = self.source.resume(stored, table, &self.rules).await?;
+        let rules = self.rules.clone();
+        self.resumed = self.source().resume(stored, table, &rules).await?;
+        self.info = self.source().describe();
+        if !self.resumed.is_exhausted || self.resumed.deferred.is_some() {
+            self.run.watch.iter().for_each(|it| it.look_again());
+        }
         self.resumed.first.extend(updates);
+        // A later run must hide the same values, even if this one has nothing to load.
+        let Resumed { is_exhausted, first, last, .. } = &mut self.resumed;
+        let is_idle =
+            *is_exhausted && table.positions().is_some() && self.rules.unpacker.editor.is_some();
+        if is_idle { last } else { first }.extend(remembered);
         Ok(())
     }
 
     pub(crate) fn error_tolerance(&self) -> ErrorTolerance {
         let percent_max = (self.settings.dead_letters.as_ref())
             .map(|_| self.settings.max_rejects.unwrap_or(MAX_REJECTS_DEFAULT));
-        ErrorTolerance::new(
-            percent_max,
-            matches!(self.source.describe().kind, SourceKind::Log { .. }),
-        )
+        let window = self.settings.reject_window.clone().unwrap_or_default();
+        ErrorTolerance::new(percent_max, matches!(self.info.kind, SourceKind::Log { .. }), window)
     }
-}
-
-fn read_options(settings: &PipelineSettings) -> Result<ReadOptions> {
-    let names = |key: &str| {
-        let names = settings.table.option_value(key).into_iter().flat_map(|names| names.split(','));
-        names.map(|name| name.trim().to_owned())
-    };
-    // A partition field may stand within a function, as in `day(at)`.
-    let within = |name: String| Some(name.split_once('(')?.1.strip_suffix(')')?.to_owned());
-    let defining =
-        [setting::KEY_OPTION, ORDERING_OPTION, PARTITION_OPTION].into_iter().flat_map(names);
-    if settings.format.delimiter.is_some_and(|it| !it.is_ascii() || b"\"\n\r".contains(&it)) {
-        bail_usage!(setting::DELIMITER, " must be an ASCII character, and no quote or line end");
-    }
-    if settings.max_rejects.is_some_and(|it| it > 100 || settings.dead_letters.is_none()) {
-        bail_usage!(
-            setting::MAX_REJECTS,
-            " is a percentage of at most 100, and goes with ",
-            setting::DEAD_LETTERS
-        );
-    }
-    Ok(ReadOptions {
-        format: settings.format.clone(),
-        debezium: settings.debezium.clone(),
-        memory: ReadMemory::new(settings.table.budget()?.source_bytes),
-        cancellation: settings.cancellation.clone(),
-        keeps_zeros: settings.avro_schema.is_none(),
-        ordering_fields: names(ORDERING_OPTION).collect(),
-        defining_columns: defining.chain(names(PARTITION_OPTION).filter_map(within)).collect(),
-        is_frozen: names(EVOLUTION_OPTION).any(|value| value.eq_ignore_ascii_case("false")),
-        lacks_key: settings.table.option_value(setting::KEY_OPTION).is_none(),
-        keeps_rejects: settings.dead_letters.is_some(),
-    })
-}
-
-/// Returns the columns to which this run's settings give a type.
-fn stated_columns(settings: &PipelineSettings) -> Vec<String> {
-    let schema = settings.avro_schema.as_deref().and_then(|json| serde_json::from_str(json).ok());
-    let schema: serde_json::Value = schema.unwrap_or_default();
-    let fields = schema["fields"].as_array().into_iter().flatten();
-    let names = fields.filter_map(|field| field["name"].as_str());
-    let paths = settings.format.column_types.iter().map(|it| &*it.path);
-    names
-        .chain(paths.flat_map(|path| path.split('.').take(1).chain([path])))
-        .map(str::to_owned)
-        .collect()
-}
-
-fn open_source(
-    settings: &PipelineSettings,
-    options: &ReadOptions,
-    table: &Storage,
-) -> Result<Box<dyn Source>> {
-    Ok(match &settings.source {
-        SourceConfig::Kafka(config) => Box::new(KafkaSource::open(
-            config,
-            options,
-            table,
-            &settings.health,
-            settings.is_dry_run,
-        )?),
-        SourceConfig::Files(config) => {
-            let letters = settings.dead_letters.as_deref().map(letters_folder).transpose()?;
-            Box::new(FileSource::open(config, options, &settings.table, table, letters.as_ref())?)
-        }
-    })
 }
 
 /// Warns if the columns look like Debezium's envelope, which plain JSON would store as it is.

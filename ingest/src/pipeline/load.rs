@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use arrow::datatypes::Schema;
 use futures::future::BoxFuture;
+use futures::future::OptionFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use metrics::{Counter, Histogram, counter, histogram};
+use metrics::{Counter, Histogram, counter};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use weir_storage::Stall;
@@ -21,6 +22,7 @@ use crate::pipeline::changed_keys::ChangedKeys;
 use crate::pipeline::dead_letters::DeadLetters;
 use crate::pipeline::error_tolerance::ErrorTolerance;
 use crate::pipeline::event::{Event, Summary};
+use crate::pipeline::expiry::Expiry;
 use crate::pipeline::job::Job;
 use crate::pipeline::rejected_keys::RejectedKeys;
 use crate::pipeline::settings::PipelineSettings;
@@ -28,8 +30,9 @@ use crate::pipeline::steps::Outcome;
 use crate::pipeline::{retraction, steps, write};
 use crate::record::chunk::Chunk;
 use crate::retype;
-use crate::source::record_source::{Resumed, SourceKind};
+use crate::source::record_source::{Deferred, Resumed, SourceKind};
 use crate::target::Rules;
+use crate::transform::remembered::{NewTransforms, Transforms};
 use crate::workers::Chunks;
 
 /// How often the host is told the progress of the table services' last pass.
@@ -82,6 +85,10 @@ struct Load<'a> {
     positions: Positions,
     /// Positions that are stored only once the table gets rows.
     with_first_rows: Positions,
+    unchecked: NewTransforms,
+    expiry: Option<Expiry>,
+    /// The table's transforms, as they were last stored.
+    transforms: Transforms,
     due: Instant,
     commits: FuturesOrdered<BoxFuture<'static, weir_writer::Result<Committed>>>,
 }
@@ -89,32 +96,23 @@ struct Load<'a> {
 /// Loads the job's source, commits at this `interval`, and closes the sink. After an error, no row
 /// of the open commit is visible.
 pub(crate) async fn load(
-    job: Job<'_>,
+    mut job: Job<'_>,
     sink: Sink,
     table: &DryRun,
     letters: Option<DeadLetters>,
     interval: Duration,
 ) -> Result<Summary> {
-    let (tolerance, info) = (job.error_tolerance(), job.source.describe());
-    let Job {
-        settings,
-        builder,
-        storage,
-        source,
-        rules,
-        mut resumed,
-        with_first_rows,
-        due_step,
-        ..
-    } = job;
-    let (schema, name) = (sink.schema(), storage.name().to_owned());
+    let (tolerance, settings, builder) = (job.error_tolerance(), job.settings, job.builder.clone());
+    let mut resumed = std::mem::take(&mut job.resumed);
     resumed.listener.iter_mut().for_each(|it| it.committed(&Positions::new()));
-    settings.tell(Event::Started { total_bytes: info.total_bytes });
+    settings.tell(Event::Started {
+        total_bytes: job.info.total_bytes.filter(|_| job.run.watch.is_none()),
+    });
     let rate_limit = builder.budget()?.rate_limit;
     let mut load = Load {
         settings,
         builder,
-        rules: rules.clone(),
+        rules: job.rules.clone(),
         rejected_keys: RejectedKeys::of_table(sink.positions())?,
         // An overwrite keeps none of the rows that earlier events have made.
         changed_keys: match table.overwrites() {
@@ -124,7 +122,7 @@ pub(crate) async fn load(
         sink: Some(sink),
         is_reopened: false,
         earlier_stats: Stats::default(),
-        kind: info.kind,
+        kind: job.info.kind,
         interval,
         commit_rows: settings.commit_rows.map_or(usize::MAX, NonZeroUsize::get),
         part_rows: if rate_limit > 0 {
@@ -135,25 +133,22 @@ pub(crate) async fn load(
         is_all_or_nothing: table.overwrites(),
         tolerance,
         letters,
-        records: counter!("weir_source_records_total", "table" => name.clone()),
-        rejects: counter!("weir_rejected_records_total", "table" => name.clone()),
-        commit_stalls: histogram!("weir_stall_seconds", "table" => name, "reason" => "commits"),
+        records: counter!("weir_source_records_total", job.storage.labels(None)),
+        rejects: counter!("weir_rejected_records_total", job.storage.labels(None)),
+        commit_stalls: Stall::of(&job.storage, "commits"),
         bytes_in: 0,
         rows_in: 0,
         rows: 0,
         positions: std::mem::take(&mut resumed.first),
-        with_first_rows,
+        with_first_rows: std::mem::take(&mut job.with_first_rows),
+        unchecked: std::mem::take(&mut job.unchecked),
+        expiry: settings.partition_ttl.map(|ttl| Expiry::new(ttl, interval)),
+        transforms: job.rules.unpacker.transforms().clone(),
         due: Instant::now() + if resumed.is_urgent { Duration::ZERO } else { interval },
         resumed,
         commits: FuturesOrdered::new(),
     };
-    let mut outcome = async {
-        if let Some((step, positions)) = due_step {
-            load.take_step(step, "the last run", positions, &schema).await?;
-        }
-        load.pump(source.read(schema, rules)?).await
-    }
-    .await;
+    let mut outcome = load.read(&mut job).await;
     if outcome.as_ref().is_err_and(|error| error.is::<Halt>()) && !load.is_all_or_nothing {
         outcome = load.checkpoint().await.and(outcome);
     }
@@ -210,6 +205,81 @@ impl Load<'_> {
         self.sink.as_mut().expect("a failed rewrite ends the run")
     }
 
+    /// Reads the source to its end. Watched files are read again and again, into the same sink.
+    async fn read(&mut self, job: &mut Job<'_>) -> Result<()> {
+        loop {
+            let schema = self.sink().schema();
+            if let Some((step, positions)) = job.due_step.take() {
+                self.take_step(step, "the last run", positions, &schema).await?;
+            }
+            match self.pump(job.read(schema)?).await {
+                Err(error) if job.run.can_look_again(&error) => self.checkpoint().await?,
+                outcome => outcome?,
+            }
+            if job.run.watch.is_none() && !self.settings.cancellation.is_cancelled() {
+                return self.expire().await;
+            }
+            if job.run.watch.is_none() || !self.look_again(job).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// When old partitions are looked for next. An overwrite is one commit, and cannot be interrupted for that.
+    fn expiry_due(&self) -> Option<Instant> {
+        self.expiry.as_ref().filter(|_| !self.is_all_or_nothing).map(|it| it.due)
+    }
+
+    async fn expire(&mut self) -> Result<()> {
+        if self.expiry.is_none() {
+            return Ok(());
+        }
+        self.finish_commits().await?;
+        let step = self.expiry.as_mut().map(|it| it.step(&self.builder));
+        if let Some(step) = OptionFuture::from(step).await.transpose()?.flatten() {
+            // All the input is committed by now if it is an overwrite.
+            let (schema, was_whole) =
+                (self.sink().schema(), std::mem::take(&mut self.is_all_or_nothing));
+            self.take_step(step, "partition.ttl", Positions::new(), &schema).await?;
+            self.is_all_or_nothing = was_whole;
+        }
+        Ok(())
+    }
+
+    /// Waits until files have arrived, and resumes the job with them. Returns false if the run is cancelled.
+    async fn look_again(&mut self, job: &mut Job<'_>) -> Result<bool> {
+        self.finish_commits().await?;
+        let mut deferred = self.resumed.deferred.take();
+        loop {
+            let (run, failed) = (job.run, self.sink().failed());
+            let expiry = OptionFuture::from(self.expiry_due().map(sleep_until));
+            let arrived = async {
+                if let Some(Deferred { ready, .. }) = deferred.take() {
+                    run.settings.cancellation.run_until_cancelled(ready).await.transpose()?;
+                }
+                run.wait_for_files().await
+            };
+            tokio::select! {
+                error = failed => return Err(error.into()),
+                Some(()) = expiry => self.expire().await?,
+                arrived = arrived => if !arrived? { return Ok(false) },
+            }
+            match job.look_again(self.sink().schema()).await {
+                Err(error) if run.can_look_again(&error) => continue,
+                outcome => outcome?,
+            }
+            deferred = job.resumed.deferred.take_if(|it| it.blocks_all);
+            if deferred.is_none() {
+                break;
+            }
+        }
+        (self.rules, self.resumed) = (job.rules.clone(), std::mem::take(&mut job.resumed));
+        self.positions.append(&mut self.resumed.first);
+        self.with_first_rows = std::mem::take(&mut job.with_first_rows);
+        self.due = Instant::now() + self.interval;
+        Ok(true)
+    }
+
     async fn pump(&mut self, mut chunks: Chunks) -> Result<()> {
         let (mut failed, mut signals) = (pin!(self.sink().failed()), self.sink().take_signals());
         let mut is_stopping = false;
@@ -218,6 +288,8 @@ impl Load<'_> {
                 failed.set(self.sink().failed());
                 signals = self.sink().take_signals();
             }
+            let expiry =
+                OptionFuture::from(self.expiry_due().filter(|_| !is_stopping).map(sleep_until));
             let (tolerance, chunks, signals) = (&mut self.tolerance, &mut chunks, &signals);
             let next = async move {
                 if !is_stopping {
@@ -235,6 +307,7 @@ impl Load<'_> {
                     self.part_rows = usize::MAX;
                 }
                 () = sleep_until(self.due) => self.checkpoint().await?,
+                Some(()) = expiry => self.expire().await?,
                 chunk = next => match chunk {
                     Some(chunk) => self.take(chunk?).await?,
                     None => {
@@ -247,7 +320,7 @@ impl Load<'_> {
                 bail!("stopped before the end of the input, so nothing was overwritten");
             }
             if is_stopping && self.kind != SourceKind::Pipe {
-                if self.kind == SourceKind::Files {
+                if self.kind == SourceKind::Files && self.settings.turns.is_none() {
                     tracing::warn!(
                         "stopped before the end of the input. The same command goes on from here"
                     );
@@ -264,7 +337,7 @@ impl Load<'_> {
             return self.retract(&chunk).await;
         }
         if let (Some(_), Some(letters)) = (&chunk.rejection, &mut self.letters) {
-            letters.keep(&chunk, self.rules.deletes_all, self.settings.spelling).await?;
+            letters.keep(&chunk, &self.rules, self.settings.spelling).await?;
             self.rejects.increment(1);
             self.rejected_keys.note_letter(&chunk, &self.rules);
             return self.pass(&chunk);
@@ -292,6 +365,12 @@ impl Load<'_> {
         }
         if self.letters.is_some() {
             chunk.drop_idle_columns(&self.sink().schema());
+        }
+        if let Some(editor) =
+            self.rules.unpacker.editor.as_ref().filter(|_| chunk.batch.num_rows() > 0)
+        {
+            std::mem::take(&mut self.unchecked)
+                .check_seen(editor, chunk.batch.schema().fields())?;
         }
         self.retype_for(&chunk).await?;
         let written = match self.rejected_keys.check(&chunk) {
@@ -336,7 +415,7 @@ impl Load<'_> {
         positions: Positions,
         columns: &Schema,
     ) -> Result<()> {
-        if let TableStep::EndSnapshot { start } = step {
+        if let TableStep::EndSnapshot { start, .. } = step {
             self.rejected_keys.forget_before(start);
         }
         if self.is_all_or_nothing {
@@ -414,6 +493,13 @@ impl Load<'_> {
         let mut positions = std::mem::take(&mut self.positions);
         positions.extend(self.rejected_keys.take_position());
         positions.extend(self.changed_keys.take_position());
+        if self.rows > 0 && self.rules.unpacker.hides() {
+            // The rows may have added a column that is hashed.
+            let (before, columns) = (self.transforms.clone(), self.sink().column_ids());
+            self.transforms.follow_renames(columns);
+            let entry = self.transforms.position(&Positions::new());
+            positions.extend(entry.filter(|_| self.transforms != before));
+        }
         if let Some(listener) = &mut self.resumed.listener {
             listener.before_checkpoint(&mut positions).await?;
         }

@@ -20,6 +20,7 @@ use crate::cdc::source_table::SourceTable;
 use crate::cdc::step::TableStep;
 use crate::config::debezium::OnSnapshot;
 use crate::error::{Halt, bail_input};
+use crate::format::debezium::keyless;
 use crate::record::value_text::text_of;
 use crate::target::Rules;
 use crate::{retype, setting, stored};
@@ -64,7 +65,9 @@ pub(crate) async fn prepare(
             let start = SnapshotStart { v: VERSION, commit_time };
             Ok(Outcome::Store([stored::entry(SNAPSHOT_START, &start)].into()))
         }
-        TableStep::EndSnapshot { start } => end_snapshot(start, builder, rules).await,
+        TableStep::EndSnapshot { start, may_be_cut_short } => {
+            end_snapshot(start, may_be_cut_short, builder, rules).await
+        }
     }
 }
 
@@ -112,8 +115,19 @@ pub(crate) async fn rewrite(
     Ok(sink)
 }
 
-async fn end_snapshot(start: Stamp, builder: &SinkBuilder, rules: &Rules) -> Result<Outcome> {
-    if rules.debezium.on_snapshot == Some(OnSnapshot::Merge) {
+async fn end_snapshot(
+    start: Stamp,
+    may_be_cut_short: bool,
+    builder: &SinkBuilder,
+    rules: &Rules,
+) -> Result<Outcome> {
+    // Without a key, the snapshot's rows are now stored twice, unless another snapshot replaces them.
+    let is_keyless = rules.key.is_empty();
+    let on_snapshot = rules.debezium.on_snapshot;
+    let awaits_another = may_be_cut_short
+        && rules.debezium.on_repeat.is_some()
+        && on_snapshot == Some(OnSnapshot::Replace);
+    if is_keyless && awaits_another || !is_keyless && on_snapshot == Some(OnSnapshot::Merge) {
         return Ok(Outcome::Store(Positions::new()));
     }
     let request = if rules.mirror.stores_stamps {
@@ -128,15 +142,26 @@ async fn end_snapshot(start: Stamp, builder: &SinkBuilder, rules: &Rules) -> Res
     };
     let rows = builder.maintenance().alter_dry_run(&request).await?.removed_rows;
     let lacks = format!("a new snapshot of the source lacks {rows} of the table's rows");
-    match rules.debezium.on_snapshot {
+    let if_unfinished = match is_keyless {
+        true => keyless::new_snapshot(),
+        false => message!("pass ", setting::ON_SNAPSHOT, " merge, which keeps them."),
+    };
+    match on_snapshot {
         _ if rows == 0 => Ok(Outcome::Store(Positions::new())),
-        Some(_) => Ok(Outcome::Alter(request.into(), lacks)),
-        None => Err(Halt(message!(
+        Some(it) if it.replaces(!may_be_cut_short) => Ok(Outcome::Alter(request.into(), lacks)),
+        _ if may_be_cut_short => Err(Halt(message!(
+            "{lacks}. It has sent one row and no mark of its end, so it may have been interrupted. \
+             If the source table had only that row, pass ",
+            setting::ON_SNAPSHOT,
+            " force, which deletes the others. Otherwise ",
+            if_unfinished
+        ))
+        .into()),
+        _ => Err(Halt(message!(
             "{lacks}. If they were deleted while the connector was not reading, pass ",
             setting::ON_SNAPSHOT,
-            " replace, which deletes them here too. If the snapshot is filtered, pass ",
-            setting::ON_SNAPSHOT,
-            " merge, which keeps them."
+            " replace, which deletes them here too. If the snapshot is filtered, ",
+            if_unfinished
         ))
         .into()),
     }

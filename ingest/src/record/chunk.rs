@@ -1,5 +1,6 @@
 //! A batch of rows that knows where in the input it came from.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -14,6 +15,7 @@ use crate::record::dead_letter::{DeadLetter, FolderValues, RecordFormat};
 use crate::record::json_lines::json_lines;
 use crate::record::records::Provenance;
 use crate::record::rows::{EventFacts, Events, Rows, Unchanged};
+use crate::record::unpacked::framed;
 
 /// The rows of consecutive records of one input.
 #[derive(Clone)]
@@ -95,12 +97,26 @@ impl Chunk {
         self.provenance.positions(self.end_record, self.is_last)
     }
 
-    /// Returns the rejected record as a dead letter. A Parquet or Arrow row is converted to JSON.
-    pub(crate) fn letter(&self, spelling: Spelling) -> anyhow::Result<DeadLetter> {
-        let raw = match self.provenance.raw(self.first_record) {
-            Some(raw) => raw.to_vec(),
-            None => json_lines(&self.batch)?.trim_ascii_end().to_vec(),
+    /// Returns the rejected record as a dead letter. A Parquet or Arrow row is converted to JSON. If values
+    /// are hidden, `redacted` has the hashed columns, and only what has been edited is kept.
+    pub(crate) fn letter(
+        &self,
+        spelling: Spelling,
+        redacted: Option<BTreeSet<String>>,
+    ) -> anyhow::Result<DeadLetter> {
+        let is_edited = |raw: &&[u8]| {
+            framed(raw).is_none() && self.provenance.fault(self.first_record).is_none()
         };
+        let raw = match self
+            .provenance
+            .raw(self.first_record)
+            .filter(|it| redacted.is_none() || is_edited(it))
+        {
+            Some(raw) => Some(raw.to_vec()),
+            None if self.batch.num_rows() == 0 => None,
+            None => Some(json_lines(&self.batch)?.trim_ascii_end().to_vec()),
+        };
+        let added = self.provenance.added(self.first_record).filter(|_| raw.is_some());
         let (origin, reason) = (
             self.provenance.origin(self.first_record),
             self.rejection.as_ref().map(|it| it.spelled(spelling)),
@@ -112,7 +128,13 @@ impl Chunk {
             raw,
         );
         let folders = self.folders.as_ref().map(|folders| Vec::clone(folders));
-        Ok(letter.with_folders(folders.unwrap_or_default()).with_stamp(self.stamp()))
+        let letter = letter.with_folders(folders.unwrap_or_default()).with_stamp(self.stamp());
+        Ok(letter.with_added(added).with_redacted(redacted))
+    }
+
+    /// Returns the columns that the rest of its message adds to `row`, as a JSON object.
+    pub(crate) fn added(&self, row: usize) -> Option<String> {
+        self.provenance.added(self.record_of(row))
     }
 
     /// Returns the stamp of the first record, if it is a change event that has one.

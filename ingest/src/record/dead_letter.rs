@@ -1,11 +1,14 @@
 //! The stored form of a rejected record, from which it can be loaded again.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use crate::cdc::order::Stamp;
 
-/// Version 2 adds `position` and `folders`. A letter with neither is still written as version 1.
+/// Version 2 adds `position`, `folders`, `added` and `redacted`. A letter with none of them is still written
+/// as version 1.
 const VERSION: u32 = 2;
 
 /// The information needed to parse a record again.
@@ -28,8 +31,16 @@ pub(crate) const LETTERS_SUFFIX: &str = ".dead.jsonl";
 /// inwards.
 pub(crate) type FolderValues = Vec<(String, Option<String>)>;
 
-/// How a record is parsed, and the columns that its folders add.
-pub(crate) type LetterContext = (RecordFormat, FolderValues);
+/// How a record is parsed, the columns that its folders add, and those that are hashed already.
+pub(crate) type LetterContext = (RecordFormat, FolderValues, BTreeSet<String>);
+
+/// What a dead letter has of one record.
+pub(crate) struct LetterContent {
+    /// `None` if the record could not be redacted, and so was not kept.
+    pub(crate) raw: Option<Vec<u8>>,
+    pub(crate) stamp: Option<Stamp>,
+    pub(crate) added: Option<String>,
+}
 
 /// One line of a file of dead letters.
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,10 +57,16 @@ pub(crate) struct DeadLetter {
     /// The columns that the folders of the record's file gave.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     folders: FolderValues,
+    /// The columns that the rest of the record's message gave, as a JSON object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    added: Option<String>,
+    /// This is set if values were dropped or hashed, and names the hashed columns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    redacted: Option<BTreeSet<String>>,
     #[serde(flatten)]
     envelope: RecordFormat,
     #[serde(flatten)]
-    raw: Raw,
+    raw: Option<Raw>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -65,12 +82,12 @@ impl DeadLetter {
         origin: String,
         reason: String,
         envelope: RecordFormat,
-        raw: Vec<u8>,
+        raw: Option<Vec<u8>>,
     ) -> Self {
         let as_bytes = |error: std::string::FromUtf8Error| {
             Raw::Bytes(BASE64_STANDARD.encode(error.as_bytes()))
         };
-        let raw = String::from_utf8(raw).map_or_else(as_bytes, Raw::Text);
+        let raw = raw.map(|raw| String::from_utf8(raw).map_or_else(as_bytes, Raw::Text));
         Self {
             v: 1,
             origin,
@@ -78,6 +95,8 @@ impl DeadLetter {
             deletes: false,
             position: None,
             folders: Vec::new(),
+            added: None,
+            redacted: None,
             envelope,
             raw,
         }
@@ -91,12 +110,20 @@ impl DeadLetter {
         Self { v: if position.is_some() { VERSION } else { self.v }, position, ..self }
     }
 
-    /// Parses one line of a dead-letter file into its context, record and stamp. `deletes` says
+    pub(crate) fn with_added(self, added: Option<String>) -> Self {
+        Self { v: if added.is_some() { VERSION } else { self.v }, added, ..self }
+    }
+
+    pub(crate) fn with_redacted(self, redacted: Option<BTreeSet<String>>) -> Self {
+        Self { v: if redacted.is_some() { VERSION } else { self.v }, redacted, ..self }
+    }
+
+    /// Parses one line of a dead-letter file. `deletes` says
     /// whether this run deletes every row, and must match the run that rejected the record.
     pub(crate) fn open(
         line: &[u8],
         deletes: bool,
-    ) -> Result<(LetterContext, Vec<u8>, Option<Stamp>), String> {
+    ) -> Result<(LetterContext, LetterContent), String> {
         let letter: Self = serde_json::from_slice(line)
             .map_err(|cause| format!("this is no dead letter: {cause}"))?;
         if letter.deletes != deletes {
@@ -109,9 +136,14 @@ impl DeadLetter {
             _ if !(1..=VERSION).contains(&letter.v) => {
                 return Err("it is from a later weir".to_owned());
             }
-            Raw::Text(text) => text.into_bytes(),
-            Raw::Bytes(text) => BASE64_STANDARD.decode(text).map_err(|cause| cause.to_string())?,
+            Some(Raw::Text(text)) => Some(text.into_bytes()),
+            Some(Raw::Bytes(text)) => {
+                Some(BASE64_STANDARD.decode(text).map_err(|cause| cause.to_string())?)
+            }
+            None if letter.redacted.is_some() => None,
+            None => return Err("this is no dead letter: it has no `raw`".to_owned()),
         };
-        Ok(((letter.envelope, letter.folders), raw, letter.position))
+        let context = (letter.envelope, letter.folders, letter.redacted.unwrap_or_default());
+        Ok((context, LetterContent { raw, stamp: letter.position, added: letter.added }))
     }
 }

@@ -1,6 +1,5 @@
 //! JSON that a pipeline reads back unchanged.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
@@ -9,6 +8,8 @@ use arrow::error::ArrowError;
 use arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder,
 };
+
+use crate::record::json_text::write_float;
 
 /// Encodes the rows as JSON Lines that a pipeline reads back unchanged.
 pub fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
@@ -45,17 +46,9 @@ impl EncoderFactory for Floats {
 
 impl Encoder for FloatEncoder<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let mut print = |value: &dyn std::fmt::Debug, is_finite| {
-            let quote = if is_finite { "" } else { "\"" };
-            // Writing to a vector cannot fail.
-            let _ = write!(out, "{quote}{value:?}{quote}");
-        };
         match self.0.as_primitive_opt::<Float32Type>() {
-            Some(floats) => print(&floats.value(row), floats.value(row).is_finite()),
-            None => {
-                let double = self.0.as_primitive::<Float64Type>().value(row);
-                print(&double, double.is_finite());
-            }
+            Some(floats) => write_float(out, floats.value(row)),
+            None => write_float(out, self.0.as_primitive::<Float64Type>().value(row)),
         }
     }
 }

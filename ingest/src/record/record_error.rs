@@ -11,10 +11,10 @@ use crate::record::location::Location;
 use crate::setting;
 
 /// What is wrong with a record. Boxed, so that results stay small on the hot path.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RecordError(Box<Details>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Details {
     /// The path of the field at fault, with the innermost name first.
     path: Vec<String>,
@@ -26,7 +26,7 @@ struct Details {
 }
 
 /// A schema change that would make a record fit.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum SchemaChange {
     NewField,
     /// The field at fault is widened to this type.
@@ -71,6 +71,17 @@ impl RecordError {
     #[cold]
     pub(crate) fn unless_evolved(mut self, schema_change: SchemaChange) -> Self {
         self.0.schema_change = Some(schema_change);
+        self
+    }
+
+    /// Says `problem` instead, if the error may quote a value that `is_hidden`.
+    pub(crate) fn unless_hidden(mut self, is_hidden: bool, problem: &str) -> Self {
+        if is_hidden {
+            self.0.path.clear();
+            self.0.problem =
+                format!("{problem} It is not shown, since it may hold a value to drop or to hash.")
+                    .into();
+        }
         self
     }
 

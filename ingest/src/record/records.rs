@@ -2,6 +2,7 @@
 
 use crate::cdc::header::EventContext;
 use crate::record::location::Location;
+use crate::record::record_error::RecordError;
 
 /// Locates the records of one part of an input. Their indices count from 0 within that part.
 pub(crate) trait Provenance: Send + Sync {
@@ -28,6 +29,16 @@ pub(crate) trait Provenance: Send + Sync {
     }
 
     fn message_key(&self, _record: usize) -> Option<&[u8]> {
+        None
+    }
+
+    /// Returns what was found to be wrong with the record before it is parsed.
+    fn fault(&self, _record: u64) -> Option<&RecordError> {
+        None
+    }
+
+    /// Returns the columns that the rest of a message adds to its value, as a JSON object.
+    fn added(&self, _record: u64) -> Option<String> {
         None
     }
 }

@@ -22,6 +22,11 @@ use crate::workers::{Chunks, Jobs, Transform};
 pub(crate) trait Source {
     fn describe(&self) -> SourceInfo;
 
+    /// Returns whether the registry's schemas say that the records are Debezium's events in Avro.
+    async fn has_avro_events(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Returns the fields of the source's own key, if its records tell them.
     async fn infer_key(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())

@@ -3,7 +3,6 @@
 //! Crates that detect compression read five bytes first. This reads only as many as it needs, so
 //! that a short first record in a pipe is passed on at once, and a shorter file is not an error.
 
-use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::cancellation::is_cancellation;
 use crate::config::format::FormatKind;
-use crate::stream::shared_file::SharedFile;
+use crate::stream::file_system;
 
 pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 pub(crate) const ARROW_FILE_MAGIC: &[u8] = b"ARROW1\0\0";
@@ -21,6 +20,7 @@ const ARROW_STREAM_MAGIC: &[u8] = b"\xFF\xFF\xFF\xFF";
 /// This includes the first byte of the Thrift struct that follows, so that a CSV header `PAR1,PAR2`
 /// does not match.
 const PARQUET_MAGIC: &[u8] = b"PAR1\x15";
+pub(crate) const AVRO_MAGIC: &[u8] = b"Obj\x01";
 const GZIP_MAGIC: &[u8] = b"\x1F\x8B";
 const ZSTD_MAGIC: &[u8] = b"\x28\xB5\x2F\xFD";
 /// Parallel zstd starts a file with a frame that decoders skip.
@@ -46,12 +46,9 @@ impl<R: Read> Read for Metered<R> {
     }
 }
 
-/// Opens the content of the regular file at `path`. Fails for a pipe, since opening it could block.
+/// Opens the content of the regular file at `path`.
 pub(crate) fn content_of(path: &Path) -> io::Result<Content> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is no longer a file"));
-    }
-    Content::new(SharedFile::new(File::open(path)?)?.reader_at(0))
+    Content::new(file_system::open(path)?.reader_at(0))
 }
 
 /// The decompressed bytes of an input, which can be peeked at.
@@ -115,6 +112,8 @@ impl Content {
             Some(FormatKind::Parquet)
         } else if self.starts_with(ARROW_FILE_MAGIC)? || self.starts_with(ARROW_STREAM_MAGIC)? {
             Some(FormatKind::Arrow)
+        } else if self.starts_with(AVRO_MAGIC)? {
+            Some(FormatKind::Avro)
         } else {
             None
         })

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 /// The longest head. Tables store head hashes, so neither this nor [`head_lengths`] may change.
 pub(crate) const HEAD_BYTES_MAX: usize = 64 << 10;
+const OPENING_HEADS: usize = 4;
 const READ_BYTES: usize = 64 << 10;
 
 /// An XXH3 hash, which is stored as 16 hex digits.
@@ -110,6 +111,28 @@ impl Fingerprint {
         let lengths = head_lengths(&self.start).into_iter();
         lengths.map(|length| Digest(xxh3_64(&self.start[..length]))).collect()
     }
+
+    /// Packs the low 16 bits of each of the first four heads.
+    pub(crate) fn opening(&self) -> Digest {
+        let heads = head_lengths(&self.start).into_iter().take(OPENING_HEADS);
+        let bits = heads.map(|length| xxh3_64(&self.start[..length]) & 0xFFFF);
+        Digest(bits.enumerate().map(|(slot, bits)| bits << (16 * slot)).sum())
+    }
+
+    /// Returns the one of [`Digest::opening_parts`] that every file has which starts with these bytes.
+    /// It is `None` if they are empty.
+    pub(crate) fn opening_part(&self) -> Option<(usize, u16)> {
+        let head = self.head();
+        let slot = self.heads().iter().position(|it| *it == head)?;
+        self.opening().opening_parts().take(slot + 1).last()
+    }
+}
+
+impl Digest {
+    /// Splits a [`Fingerprint::opening`] into each head's place and bits.
+    pub(crate) fn opening_parts(self) -> impl Iterator<Item = (usize, u16)> {
+        (0..OPENING_HEADS).map(move |slot| (slot, (self.0 >> (16 * slot)) as u16))
+    }
 }
 
 pub(crate) fn buffered<R: Read>(reader: R) -> BufReader<R> {
@@ -141,6 +164,7 @@ mod tests {
             let record = record.replace('7', &"7".repeat(500));
             let text = vec![record.as_str(); 150].join(between);
             let heads = Fingerprint::of(text.as_bytes()).unwrap().heads();
+            let opening = Fingerprint::of(text.as_bytes()).unwrap().opening();
             assert!(heads.len() < 20);
             for records in 1..150 {
                 let end = records * (record.len() + between.len());
@@ -148,6 +172,7 @@ mod tests {
                 for end in [end - between.len(), with_line_end] {
                     let loaded = Fingerprint::of(&text.as_bytes()[..end]).unwrap();
                     assert!(heads.contains(&loaded.head()), "{records} records");
+                    assert!(opening.opening_parts().any(|it| Some(it) == loaded.opening_part()));
                 }
             }
         }

@@ -2,6 +2,9 @@
 
 pub(crate) mod byte_stream;
 pub(crate) mod content;
+pub(crate) mod file_info;
+pub(crate) mod file_system;
 pub(crate) mod fingerprint;
+pub(crate) mod objects;
 pub(crate) mod shared_file;
 pub(crate) mod tail;

@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use weir_storage::{Clock, SystemClock};
@@ -21,7 +21,7 @@ use crate::stream::shared_file::SharedFile;
 const WATCH_TIME: Duration = Duration::from_secs(3);
 /// How long a file must have been unchanged if its last line looks unfinished, or if its writer is
 /// known to end its lines.
-const REST_TIME: Duration = Duration::from_secs(300);
+pub(crate) const REST_TIME: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long the list of all processes' open files is cached.
 const OPEN_FILES_LIFETIME: Duration = Duration::from_secs(1);
@@ -51,12 +51,11 @@ impl Tail {
     /// Returns whether the file is still being written, which blocks for up to [`WATCH_TIME`].
     /// `looks_unfinished` means that the last record is visibly incomplete.
     pub(crate) fn is_being_written(&self, looks_unfinished: bool) -> io::Result<bool> {
-        loop {
-            let now = self.file.metadata()?;
-            // A file's time comes from the system's clock, whichever clock the sink has.
-            let age = SystemClock.now().duration_since(now.modified()?).unwrap_or_default();
+        while !self.file.is_object() {
+            let now = self.file.info()?;
+            let age = age(now.modified);
             let age = age.max(self.seen_since.elapsed());
-            if now.len() != self.file.bytes()
+            if now.bytes != self.file.bytes()
                 || ((looks_unfinished || self.has_ended_lines) && age < REST_TIME)
                 || is_open_for_writing(&self.path)
             {
@@ -66,10 +65,16 @@ impl Tail {
             }
             thread::sleep(POLL_INTERVAL);
         }
+        Ok(false)
     }
 }
 
-fn is_open_for_writing(path: &Path) -> bool {
+/// A file's time comes from the system's clock, whichever clock the sink has.
+pub(crate) fn age(modified: Option<SystemTime>) -> Duration {
+    modified.and_then(|it| SystemClock.now().duration_since(it).ok()).unwrap_or_default()
+}
+
+pub(crate) fn is_open_for_writing(path: &Path) -> bool {
     static OPEN_FILES: Mutex<Option<(Instant, HashSet<PathBuf>)>> = Mutex::new(None);
     let mut open_files = OPEN_FILES.lock();
     open_files.take_if(|(listed, _)| listed.elapsed() > OPEN_FILES_LIFETIME);

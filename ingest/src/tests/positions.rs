@@ -96,6 +96,7 @@ fn without_inodes(stored: &Positions) -> Positions {
     let without = |(key, json): (&String, &String)| {
         let mut position: serde_json::Map<_, _> = serde_json::from_str(json).unwrap();
         position.shift_remove("inode");
+        position.shift_remove("version");
         (key.clone(), serde_json::to_string(&position).unwrap())
     };
     stored.iter().map(without).collect()
@@ -163,8 +164,9 @@ fn the_stored_form_is_fixed() {
     folder.write("a.csv", "id\n1\n");
     let key = format!("file:{}", folder.path("a.csv").canonicalize().unwrap().display());
     let [hash, head] = [&b"id\n1\n"[..], b"id\n1"].map(xxhash_rust::xxh3::xxh3_64);
+    let opening = (head & 0xFFFF) << 16 | xxhash_rust::xxh3::xxh3_64(b"id") & 0xFFFF;
     let value = format!(
-        r#"{{"v":2,"rows":1,"bytes":5,"xxh3":"{hash:016x}","whole":true,"head":"{head:016x}"}}"#
+        r#"{{"v":2,"rows":1,"bytes":5,"xxh3":"{hash:016x}","whole":true,"head":"{head:016x}","opening":"{opening:016x}"}}"#
     );
     table.load(&folder);
     assert_eq!(without_inodes(&table.stored), Positions::from([(key.clone(), value.clone())]));

@@ -1,11 +1,6 @@
-"""A real Trino with the Hudi connector, on loopback.
+"""A real Trino with its Hudi and Iceberg connectors, on loopback."""
 
-It starts with no catalog. A test adds its own, and so chooses the metastore and the store.
-"""
-
-import itertools
 import json
-import subprocess
 import time
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -16,9 +11,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from harness import tools
+from harness.catalog import Catalog
 from harness.loopback import free_port
 from harness.rows import Row, canonical
-from harness.waiting import PATIENCE_SECONDS, wait_until
+from harness.server import serving
+from harness.waiting import PATIENCE_SECONDS
 
 _HOST = "127.0.0.1"
 _JVM_FLAGS = (
@@ -32,7 +29,6 @@ _JVM_FLAGS = (
     # Trino does not start without the vector API.
     "--add-modules=jdk.incubator.vector",
 )
-# The server inherits nothing, so it finds no credentials or proxy of whoever runs the tests.
 _ENVIRONMENT = {"LC_ALL": "C.UTF-8", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
@@ -43,13 +39,16 @@ class QueryError(Exception):
 class Trino:
     def __init__(self, port: int) -> None:
         self._port = port
-        self._catalogs = (f"catalog_{number}" for number in itertools.count())
+        self._catalogs: set[str] = set()
 
-    def add_catalog(self, settings: Mapping[str, str]) -> str:
-        """Returns the name of a new catalog of the Hudi connector."""
-        name = next(self._catalogs)
-        pairs = ", ".join(f'"{key}" = {_literal(value)}' for key, value in settings.items())
-        self.sql(f"CREATE CATALOG {name} USING hudi WITH ({pairs})")
+    def catalog(self, catalog: Catalog, connector: str) -> str:
+        """Returns the name under which Trino has that catalog through that connector."""
+        name = f"{type(catalog).__name__}_{connector}".lower()
+        if name not in self._catalogs:
+            settings = catalog.trino_settings(connector).items()
+            pairs = ", ".join(f'"{key}" = {_literal(value)}' for key, value in settings)
+            self.sql(f"CREATE CATALOG {name} USING {connector} WITH ({pairs})")
+            self._catalogs.add(name)
         return name
 
     def sql(self, statement: str) -> list[Row]:
@@ -88,7 +87,8 @@ class Trino:
 def running_trino(folder: Path) -> Iterator[Trino]:
     port = free_port()
     _configure(folder, port)
-    _install_hudi_connector(folder / "plugin" / "hudi")
+    for connector in ("hudi", "iceberg"):
+        _install_connector(folder / "plugin" / connector)
     command = [
         tools.trino_java(),
         *_JVM_FLAGS,
@@ -99,20 +99,9 @@ def running_trino(folder: Path) -> Iterator[Trino]:
         Path(__file__).with_name("StartTrino.java"),
         tools.TRINO_VERSION,
     ]
-    log = folder / "trino.log"
-    with log.open("w") as output:
-        server = subprocess.Popen(
-            list(map(str, command)), cwd=folder, env=_ENVIRONMENT, stdout=output, stderr=output
-        )
-    try:
-        trino = Trino(port)
-        wait_until(lambda: server.poll() is not None or trino.is_ready(), "Trino to start")
-        if server.poll() is not None:
-            raise RuntimeError(f"Trino did not start:\n{log.read_text()}")
+    trino = Trino(port)
+    with serving("Trino", command, folder, _ENVIRONMENT, trino.is_ready):
         yield trino
-    finally:
-        server.kill()
-        server.wait()
 
 
 def _configure(folder: Path, port: int) -> None:
@@ -129,13 +118,14 @@ def _configure(folder: Path, port: int) -> None:
     (folder / "config.properties").write_text("".join(lines))
 
 
-def _install_hudi_connector(folder: Path) -> None:
+def _install_connector(folder: Path) -> None:
     folder.mkdir(parents=True)
-    for jar in tools.trino_jars("hudi").glob("*.jar"):
+    for jar in tools.trino_jars(folder.name).glob("*.jar"):
         (folder / jar.name).symlink_to(jar)
     # Trino finds a plugin by this entry, which none of Maven's jars has.
     with zipfile.ZipFile(folder / "entry.jar", "w") as entry:
-        entry.writestr("META-INF/services/io.trino.spi.Plugin", "io.trino.plugin.hudi.HudiPlugin")
+        plugin = f"io.trino.plugin.{folder.name}.{folder.name.title()}Plugin"
+        entry.writestr("META-INF/services/io.trino.spi.Plugin", plugin)
 
 
 def _literal(text: str) -> str:

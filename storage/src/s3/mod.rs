@@ -1,6 +1,8 @@
-//! Builds the S3 client.
+//! Builds the clients of S3 and of other services of AWS.
 
 mod profile;
+mod region;
+mod service;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +17,8 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
+use self::region::RegionConnector;
+pub use self::service::{AwsService, Refusal};
 use crate::faults::MonitoringConnector;
 use crate::{Result, error, fail};
 
@@ -52,7 +56,8 @@ impl CredentialProvider for CachedCredentials {
 /// checked.
 pub fn s3_store(builder: AmazonS3Builder) -> Result<AmazonS3> {
     let builder = profile::apply(builder)?;
-    check_settings(&builder)?;
+    check_header_values(&builder)?;
+    check_endpoint(&builder)?;
     build(builder).map_err(|cause| {
         error!(InvalidOptions, "cannot use the S3 settings: {cause}").with_source(&cause)
     })
@@ -60,11 +65,10 @@ pub fn s3_store(builder: AmazonS3Builder) -> Result<AmazonS3> {
 
 /// Rejects values that would make `object_store` panic when it signs a request. The messages never
 /// show a value, since it may be a secret.
-fn check_settings(builder: &AmazonS3Builder) -> Result<()> {
+fn check_header_values(builder: &AmazonS3Builder) -> Result<()> {
     let value = |key| builder.get_config_value(&key);
-    let endpoint = value(Key::S3Endpoint).or(value(Key::Endpoint));
     for (name, value) in [
-        ("endpoint (AWS_ENDPOINT_URL)", endpoint.clone()),
+        ("endpoint (AWS_ENDPOINT_URL)", endpoint(builder)),
         ("region (AWS_REGION)", value(Key::Region)),
         ("access key (AWS_ACCESS_KEY_ID)", value(Key::AccessKeyId)),
         ("session token (AWS_SESSION_TOKEN)", value(Key::Token)),
@@ -76,8 +80,17 @@ fn check_settings(builder: &AmazonS3Builder) -> Result<()> {
             );
         }
     }
-    let Some(endpoint) = endpoint else { return Ok(()) };
-    let allows_http = value(Key::Client(ClientConfigKey::AllowHttp)).as_deref() != Some("false");
+    Ok(())
+}
+
+fn endpoint(builder: &AmazonS3Builder) -> Option<String> {
+    builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint))
+}
+
+fn check_endpoint(builder: &AmazonS3Builder) -> Result<()> {
+    let Some(endpoint) = endpoint(builder) else { return Ok(()) };
+    let allows_http = builder.get_config_value(&Key::Client(ClientConfigKey::AllowHttp));
+    let allows_http = allows_http.as_deref() != Some("false");
     match Url::parse(&endpoint).as_ref().map(Url::scheme) {
         Ok("http") if !allows_http => fail!(
             InvalidOptions,
@@ -91,15 +104,20 @@ fn check_settings(builder: &AmazonS3Builder) -> Result<()> {
     }
 }
 
-fn build(builder: AmazonS3Builder) -> object_store::Result<AmazonS3> {
-    let mut builder = builder.with_http_connector(MonitoringConnector);
+fn build(mut builder: AmazonS3Builder) -> object_store::Result<AmazonS3> {
     // With SSE-C, a multipart copy would fail, since it does not send the customer's key for its
     // source.
     if builder.get_config_value(&"server_side_encryption".parse()?).as_deref() != Some("sse-c") {
         builder = builder.with_copy_if_not_exists(S3CopyIfNotExists::Multipart);
     }
-    let source = builder.clone().build()?.credentials().clone();
+    let credentials = credentials(builder.clone().with_http_connector(MonitoringConnector))?;
     builder
-        .with_credentials(Arc::new(CachedCredentials { source, latest: Mutex::default() }))
+        .with_http_connector(RegionConnector(credentials.clone()))
+        .with_credentials(credentials)
         .build()
+}
+
+fn credentials(builder: AmazonS3Builder) -> object_store::Result<AwsCredentialProvider> {
+    let source = builder.build()?.credentials().clone();
+    Ok(Arc::new(CachedCredentials { source, latest: Mutex::default() }))
 }

@@ -20,11 +20,14 @@ impl Storage {
         self.location().rsplit('/').next().unwrap_or_default()
     }
 
-    /// The labels for a metric: the table's name, `other` if it is given, and the scope.
+    /// The labels for a metric: the table's name and location, `other` if it is given, and the scope.
     pub fn labels(&self, other: Option<(&'static str, String)>) -> Vec<Label> {
         let table = self.name().to_owned();
         let scope = self.scope.map(|scope| (SCOPE_LABEL, scope.to_string()));
-        let labels = [("table", table)].into_iter().chain(other).chain(scope);
+        let labels = [("table", table), ("location", self.location().to_owned())]
+            .into_iter()
+            .chain(other)
+            .chain(scope);
         labels.map(|(key, it)| Label::new(key, it)).collect()
     }
 }

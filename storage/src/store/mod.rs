@@ -21,7 +21,7 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::runtime::Handle;
 use url::Url;
 
@@ -97,15 +97,15 @@ impl Storage {
                 .with_url(bucket)
                 .build()
                 .map(shared),
-            "az" => MicrosoftAzureBuilder::from_env()
+            "az" | "abfs" | "abfss" => MicrosoftAzureBuilder::from_env()
                 .with_http_connector(MonitoringConnector)
                 .with_url(bucket)
                 .build()
                 .map(shared),
             _ => fail!(
                 InvalidOptions,
-                "a table cannot be at `{scheme}://`. Give a local path, or an s3://, s3a://, gs:// \
-                 or az:// URL"
+                "a table cannot be at `{scheme}://`. Give a local path, or an s3://, s3a://, gs://, \
+                 az:// or abfss:// URL"
             ),
         };
         let store = store.map_err(|cause| {
@@ -123,6 +123,11 @@ impl Storage {
         let bucket = &url[..url::Position::BeforePath];
         let location = format!("{bucket}/{root}").trim_end_matches('/').into();
         Ok(Self::new(store, root, location))
+    }
+
+    /// The client of the folder's bucket, which other folders there can share. Local disk has none.
+    pub fn client(&self) -> Option<Store> {
+        self.local.is_none().then(|| self.store.clone())
     }
 
     fn new(store: Store, root: Path, location: Arc<str>) -> Self {
@@ -196,6 +201,16 @@ impl Storage {
     /// The table's absolute path or URL.
     pub fn location(&self) -> &str {
         &self.location
+    }
+
+    /// The table's location as a URL, as catalogs have it. A local path is not escaped, since Hadoop
+    /// would not undo that. Its links are resolved, so that every process has the same URL.
+    pub fn url(&self) -> String {
+        if !self.is_local() {
+            return self.location.to_string();
+        }
+        let resolved = std::fs::canonicalize(&*self.location);
+        format!("file://{}", resolved.unwrap_or_else(|_| (*self.location).into()).display())
     }
 
     /// Whether the table is on local disk.
@@ -277,6 +292,37 @@ impl Storage {
     /// Reads a whole file, if it exists.
     pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
         self.request("read", path, |store, key| async move { read(&store, &key).await }).await
+    }
+
+    /// Reads a range of a file, if that still has this entity tag.
+    pub async fn get_version(
+        &self,
+        path: &str,
+        e_tag: Option<String>,
+        range: Range<u64>,
+    ) -> Result<Option<Bytes>> {
+        self.request("read", path, move |store, key| {
+            let options = GetOptions {
+                if_match: e_tag.clone(),
+                range: Some(range.clone().into()),
+                ..GetOptions::default()
+            };
+            async move {
+                match store.get_opts(&key, options).await {
+                    Err(
+                        object_store::Error::NotFound { .. }
+                        | object_store::Error::Precondition { .. },
+                    ) => Ok(None),
+                    found => found?.bytes().await.map(Some),
+                }
+            }
+        })
+        .await
+    }
+
+    /// A file as a listing would have it, if it exists.
+    pub async fn describe(&self, path: &str) -> Result<Option<Listed>> {
+        Ok(relative_to(&Path::default(), Vec::from_iter(self.head(path).await?)).pop())
     }
 
     /// Reads byte ranges of a file.
@@ -405,7 +451,9 @@ fn parse_url(location: &str) -> Result<Url> {
     let url = Url::parse(location).map_err(|cause| {
         error!(InvalidOptions, "the table's URL is malformed: {cause}").with_source(&cause)
     })?;
-    let has_credentials = !url.username().is_empty() || url.password().is_some();
+    // In Azure's `container@account`, the part before the `@` is a container and not a user.
+    let is_azure = matches!(url.scheme(), "az" | "abfs" | "abfss");
+    let has_credentials = !url.username().is_empty() && !is_azure || url.password().is_some();
     if has_credentials || url.query().is_some() || url.fragment().is_some() {
         fail!(
             InvalidOptions,

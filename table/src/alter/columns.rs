@@ -21,6 +21,8 @@ pub(super) struct Column {
     /// The stored column that it continues, unless it is new.
     pub(super) source: Option<FieldRef>,
     pub(super) field: Field,
+    /// Whether a float that becomes a double keeps its binary value, and not its digits.
+    pub(super) widens_floats_exactly: bool,
     pub(super) is_cleared: bool,
     /// The rows in which it is cleared, unless those are all.
     pub(super) cleared_rows: Option<RowFilter>,
@@ -51,7 +53,8 @@ impl Column {
         let Some(source) = self.source.as_ref().filter(|_| self.is_retyped()) else { return false };
         let wanted = Field::clone(source).with_data_type(self.field.data_type().clone());
         let widened = widen(&Fields::from([source.clone()]), &vec![wanted.clone()].into(), &[]);
-        !matches!(widened, Ok(Some(widened)) if *widened.fields[0] == wanted)
+        self.widens_floats_exactly && *source.data_type() == DataType::Float32
+            || !matches!(widened, Ok(Some(widened)) if *widened.fields[0] == wanted)
     }
 
     /// Whether its values may read differently afterwards.
@@ -61,7 +64,12 @@ impl Column {
 
     fn new(name: &str, data_type: &DataType) -> Result<Self> {
         let field = Field::new(column_name(name), stored_type(name, data_type)?, true);
-        Ok(Self { source: None, field, is_cleared: false, cleared_rows: None, fill: None })
+        Ok(Self::unchanged(None, field))
+    }
+
+    fn unchanged(source: Option<FieldRef>, field: Field) -> Self {
+        let (widens_floats_exactly, is_cleared, cleared_rows, fill) = Default::default();
+        Self { source, field, widens_floats_exactly, is_cleared, cleared_rows, fill }
     }
 }
 
@@ -78,11 +86,8 @@ impl Columns {
         schema: &Schema,
     ) -> Result<Self> {
         let kept = |field: &FieldRef| Column {
-            source: Some(field.clone()),
-            field: Field::clone(field),
-            is_cleared: false,
-            cleared_rows: None,
-            fill: None,
+            widens_floats_exactly: request.widens_floats_exactly,
+            ..Column::unchanged(Some(field.clone()), Field::clone(field))
         };
         let mut columns =
             Self { all: schema.fields().iter().map(kept).collect(), changes: Vec::new() };
@@ -203,11 +208,20 @@ impl Columns {
             typed.filter(|(name, _)| is_filled(name) && self.position(name).is_none()).collect();
         let added = request.added.iter().map(|field| (field.name(), field.data_type()));
         for (name, data_type) in added.chain(typed) {
-            if !self.all.iter().any(|column| is_same(column.name(), name)) {
-                let column = Column::new(name, data_type)?;
-                let added_as = type_name(column.field.data_type());
-                self.changes.push(format!("`{}` is added as {added_as}", column.name()));
-                self.all.push(column);
+            let column = Column::new(name, data_type)?;
+            let added_as = type_name(column.field.data_type());
+            let stored = self.all.iter().find(|column| is_same(column.name(), name));
+            match stored.map(|stored| type_name(stored.field.data_type())) {
+                None => {
+                    self.changes.push(format!("`{}` is added as {added_as}", column.name()));
+                    self.all.push(column);
+                }
+                Some(stored) if stored != added_as && !is_filled(name) => fail!(
+                    InvalidOptions,
+                    "`{name}` cannot be added as {added_as}, since the table has it as {stored}. \
+                     Change its type instead"
+                ),
+                Some(_) => {}
             }
         }
         Ok(())

@@ -95,7 +95,8 @@ impl RowMapping {
             let is_source = made.iter().any(|column| column.old_name() == Some(name));
             let mut filters =
                 plan.filters.iter().chain(made.iter().flat_map(|it| &it.cleared_rows));
-            !meta.contains(&name) && (is_source || filters.any(|it| it.reads(name)))
+            let is_tested = plan.selection.as_ref().is_some_and(|it| it.reads(name));
+            !meta.contains(&name) && (is_source || is_tested || filters.any(|it| it.reads(name)))
         };
         let meta_fields = || meta.iter().filter_map(|name| Some(stored.find(name)?.1.clone()));
         let read = stored.iter().filter(is_read).cloned().chain(meta_fields());
@@ -177,13 +178,10 @@ impl RowMapping {
 
     fn filter(&self, mut stored: RecordBatch, counts: &mut RowCounts) -> Result<RecordBatch> {
         for filter in &self.plan.filters {
-            let is_removed = filter.matches(&stored)?;
-            for (kind, _) in Kind::of(&stored).zip(is_removed.values()).filter(|it| it.1) {
-                let is_delete = kind.is(Kind::DELETE);
-                *if is_delete { &mut counts.removed_deletes } else { &mut counts.removed } += 1;
-            }
-            let stays = BooleanArray::new(!is_removed.values(), None);
-            stored = filter_record_batch(&stored, &stays).map_err(Error::internal)?;
+            stored = without(&filter.matches(&stored)?, &stored, counts)?;
+        }
+        if let Some(selection) = &self.plan.selection {
+            stored = without(&selection.matches(&stored)?, &stored, counts)?;
         }
         if self.plan.keeps_deletes { Ok(stored) } else { Kind::upserts(&stored) }
     }
@@ -192,7 +190,8 @@ impl RowMapping {
     pub(super) fn conversion(&self, column: &Column) -> Conversion {
         let config = &self.plan.after.config;
         let names_rows = config.key.iter().chain(&config.partition).any(|it| it == column.name());
-        Conversion { zone: config.zone, keeps_spelling: names_rows }
+        let widens_floats_exactly = column.widens_floats_exactly;
+        Conversion { zone: config.zone, keeps_spelling: names_rows, widens_floats_exactly }
     }
 
     fn convert(
@@ -244,6 +243,20 @@ impl RowMapping {
         }
         Ok(())
     }
+}
+
+/// Takes the rows and kept deletes out for which `is_removed` holds, and counts them.
+fn without(
+    is_removed: &BooleanArray,
+    stored: &RecordBatch,
+    counts: &mut RowCounts,
+) -> Result<RecordBatch> {
+    for (kind, _) in Kind::of(stored).zip(is_removed.values()).filter(|it| it.1) {
+        let is_delete = kind.is(Kind::DELETE);
+        *if is_delete { &mut counts.removed_deletes } else { &mut counts.removed } += 1;
+    }
+    filter_record_batch(stored, &BooleanArray::new(!is_removed.values(), None))
+        .map_err(Error::internal)
 }
 
 /// Names the row of `error` by its stored key.

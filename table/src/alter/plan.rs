@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use weir_storage::{Result, error, fail};
@@ -10,11 +11,17 @@ use weir_timeline::{Positions, Properties};
 use super::columns::{Column, Columns};
 use super::filter::RowFilter;
 use super::request::AlterRequest;
+use super::selection::Selection;
+use crate::config::columns::check_new_columns;
 use crate::config::properties::has_plain_generator;
+use crate::keys::text::ValueStyle;
 use crate::{DerivedColumn, StoredTable, TableConfig, TableSchema};
 
 /// A file id has eight digits for its bucket.
 const BUCKETS_MAX: u32 = 99_999_999;
+
+/// A shorter age is more likely a mistake, as `3m` for three months is.
+const PARTITION_AGE_MIN: Duration = Duration::from_secs(3600);
 
 /// The file groups that an alteration replaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +30,8 @@ pub enum Extent {
     NoGroup,
     /// Those in which a row is removed or gets a new value.
     ChangedGroups,
+    /// Those of the partitions that are older than this, and no file takes their place.
+    OldPartitions(Duration),
     /// All of them.
     AllGroups,
     /// All of them, and no file takes their place.
@@ -65,6 +74,10 @@ pub struct AlterPlan {
     pub retires_folders: bool,
     /// Whether two rows can get the same key.
     pub may_merge_rows: bool,
+    /// The rows that are removed for their values.
+    pub selection: Option<Selection>,
+    /// Whether a group is also replaced if only an earlier version of a row is selected.
+    pub purges: bool,
     pub(super) columns: Vec<Column>,
     pub(super) filters: Vec<RowFilter>,
     pub(super) builds_keys: bool,
@@ -87,6 +100,10 @@ impl AlterPlan {
             .iter()
             .map(|filter| filter.resolve(&Schema::new(before.schema.fields_with_meta())));
         let filters = filters.collect::<Result<Vec<_>>>()?;
+
+        let selection = (!request.conditions.is_empty())
+            .then(|| Selection::new(&request.conditions, &before, request.purges))
+            .transpose()?;
 
         let any_of = |names: &[String], test: fn(&Column) -> bool| {
             columns.all.iter().any(|column| names.contains(column.name()) && test(column))
@@ -119,6 +136,17 @@ impl AlterPlan {
                  number of its key fields cannot change. Copy the rows to a new table"
             );
         }
+        let has_flinks = |names: &[String], style| {
+            style == ValueStyle::Flink && any_of(names, Column::is_retyped)
+        };
+        if has_flinks(&new.key, old.key_style) || has_flinks(&new.partition, old.style.values) {
+            fail!(
+                Unsupported,
+                "this table's keys or folders are spelt as Hudi's Flink writer does it, so the types of \
+                 their columns cannot change. Copy the rows to a new table"
+            );
+        }
+        check_new_columns(new.version, before.schema.arrow().fields(), schema.arrow().fields())?;
         let shuffle = match new.buckets {
             _ if !builds_keys && !builds_partitions => Shuffle::None,
             Some(_) if merges_partitions => Shuffle::WithinTable,
@@ -140,18 +168,35 @@ impl AlterPlan {
             || old_key != new_key
             || any_of(&new.ordering, Column::is_retyped)
             || columns.all.iter().any(|it| it.is_renamed() || it.outgrows_files());
+        let widens_logs = !new.widens_in_place() && columns.all.iter().any(Column::is_retyped);
         let changes_values = columns.all.iter().any(|it| it.is_cleared || it.fill.is_some());
         let extent = if request.removes_all {
             Extent::Truncation
-        } else if reshapes || request.rewrites || shuffle != Shuffle::None {
+        } else if reshapes || request.rewrites || widens_logs || shuffle != Shuffle::None {
             Extent::AllGroups
-        } else if changes_values || !filters.is_empty() {
+        } else if changes_values || !filters.is_empty() || selection.is_some() {
             Extent::ChangedGroups
         } else {
             Extent::NoGroup
         };
+        let extent = match request.partition_age {
+            None => extent,
+            Some(age) if age < PARTITION_AGE_MIN => {
+                fail!(
+                    InvalidOptions,
+                    "partitions cannot expire after less than an hour. Give an age such as 90d"
+                )
+            }
+            Some(age) if extent == Extent::NoGroup => Extent::OldPartitions(age),
+            Some(_) => fail!(
+                InvalidOptions,
+                "old partitions are removed in a step of their own. Make the other changes apart"
+            ),
+        };
 
         let Columns { all: columns, mut changes } = columns;
+        changes.extend(selection.iter().map(Selection::describe));
+        changes.extend(request.partition_age.map(|_| "the old partitions are removed".to_owned()));
         changes.extend(filters.iter().map(RowFilter::describe));
         changes.extend(request.removes_all.then(|| "all rows are removed".to_owned()));
         changes.extend(request.rewrites.then(|| "every file is written anew".to_owned()));
@@ -169,6 +214,8 @@ impl AlterPlan {
             reshapes,
             retires_folders,
             may_merge_rows,
+            selection,
+            purges: request.purges,
             columns,
             filters,
             builds_keys,
@@ -224,7 +271,8 @@ fn altered_config(
                 new.hashed.clone_from(&key);
             }
             if key.len() != new.key.len() {
-                new.is_key_named = key.len() == 1 && new.partition.len() > 1;
+                new.is_key_named =
+                    key.len() == 1 && new.partition.len() > 1 && new.version.parses_keys_alike();
             }
             new.is_global |= !old.is_keyed() && !new.partition.is_empty();
             new.key = key;

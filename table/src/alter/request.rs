@@ -1,5 +1,7 @@
 //! The changes that a user asks for.
 
+use std::time::Duration;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field};
 use weir_timeline::Positions;
@@ -15,6 +17,7 @@ pub struct AlterRequest {
     pub(super) renames: Vec<(String, String)>,
     pub(super) dropped: Vec<String>,
     pub(super) retypes: Vec<(String, DataType)>,
+    pub(super) widens_floats_exactly: bool,
     pub(super) added: Vec<Field>,
     pub(super) fills: Vec<(String, Fill)>,
     /// Each column to clear, with the rows to clear it in, unless those are all.
@@ -24,6 +27,9 @@ pub struct AlterRequest {
     pub(super) buckets: Option<u32>,
     pub(super) rewrites: bool,
     pub(super) filters: Vec<RowFilter>,
+    pub(super) conditions: Vec<(String, String)>,
+    pub(super) partition_age: Option<Duration>,
+    pub(super) purges: bool,
     pub(super) removes_all: bool,
     pub(super) positions: Positions,
 }
@@ -56,7 +62,14 @@ impl AlterRequest {
         self
     }
 
-    /// Adds a column at the end, as nullable, unless the table has it.
+    /// Makes a float that is retyped to a double keep its binary value, as it does in a database, so
+    /// that 0.1 becomes 0.10000000149. By default it keeps its digits, as in Hudi.
+    pub fn widen_floats_exactly(self) -> Self {
+        Self { widens_floats_exactly: true, ..self }
+    }
+
+    /// Adds a column at the end, as nullable, unless the table has it. One that the table has with
+    /// another type is refused, unless the request also fills it.
     pub fn add_column(mut self, field: Field) -> Self {
         self.added.push(field);
         self
@@ -126,6 +139,25 @@ impl AlterRequest {
     ) -> Self {
         self.filters.push(RowFilter::Before { column: column.into(), text: text.into() });
         self
+    }
+
+    /// Removes the rows whose `column` has this value, which is parsed as the column's type. A field of a record
+    /// is named as in `user.email`. If this is called more than once, all conditions must hold.
+    pub fn remove_rows_where(mut self, column: impl Into<String>, text: impl Into<String>) -> Self {
+        self.conditions.push((column.into(), text.into()));
+        self
+    }
+
+    /// Removes the partitions whose year, month, day or hour has ended longer ago than `age`, without reading
+    /// any file. It goes with no change that rewrites files.
+    pub fn remove_partitions_older_than(self, age: Duration) -> Self {
+        Self { partition_age: Some(age), ..self }
+    }
+
+    /// Whether [`Self::remove_rows_where`] also rewrites the live files that have the values only in a replaced
+    /// version of a row, or in the key of a delete. `Maintenance::purge` then removes them from the old files.
+    pub fn with_old_versions(self, purges: bool) -> Self {
+        Self { purges, ..self }
     }
 
     /// Removes all rows and kept deletes, without reading any file.

@@ -7,6 +7,7 @@
 //! Parquet.
 
 mod section;
+pub(crate) mod stats;
 
 use std::time::Duration;
 

@@ -1,9 +1,10 @@
 //! Resolves the column names in options, and checks that the columns have suitable types.
 
-use arrow::datatypes::{DataType, Schema};
-use weir_storage::{Message, Result, fail};
+use arrow::datatypes::{DataType, Fields, Schema};
+use weir_storage::{Message, Result, Term, fail};
+use weir_timeline::TableVersion;
 
-use crate::{column_name, type_name};
+use crate::{column_name, terms, type_name};
 
 /// A delete stores a decimal ordering value at this scale.
 const ORDERING_SCALE_MAX: i8 = 15;
@@ -28,6 +29,38 @@ pub(crate) fn check_ordering(schema: &Schema, ordering: &[String]) -> Result<()>
                 "the table's ordering field `{name}` is not a top-level column. Use Java Hudi"
             ),
         }
+    }
+    Ok(())
+}
+
+/// Fails if the `new` columns have a type that the `old` ones lack, and that readers of this table
+/// version cannot take.
+pub(crate) fn check_new_columns(version: TableVersion, old: &Fields, new: &Fields) -> Result<()> {
+    fn local_timestamps(data_type: &DataType) -> usize {
+        match data_type {
+            DataType::Struct(fields) => {
+                fields.iter().map(|it| local_timestamps(it.data_type())).sum()
+            }
+            DataType::List(inner) | DataType::Map(inner, _) => local_timestamps(inner.data_type()),
+            other => usize::from(matches!(other, DataType::Timestamp(_, None))),
+        }
+    }
+    let had = |name: &str| old.find(name).map_or(0, |(_, it)| local_timestamps(it.data_type()));
+    let mut checked = new.iter().filter(|_| !version.has_local_timestamps());
+    if let Some(field) = checked.find(|it| local_timestamps(it.data_type()) > had(it.name())) {
+        fail!(
+            InvalidInput,
+            [
+                format!(
+                    "`{}` has a timestamp without a zone, which Hudi's readers of table version \
+                     {version} get wrong. Give it a type with a zone in ",
+                    field.name()
+                ),
+                Term::Schema,
+                ", and that zone as ",
+                terms::TIME_ZONE
+            ]
+        );
     }
     Ok(())
 }

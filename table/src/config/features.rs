@@ -3,8 +3,9 @@
 use weir_storage::{Message, Result, Storage, Term, fail, message};
 use weir_timeline::{FileSystemView, Properties};
 
-use super::properties::table_type;
+use super::properties::{table_type, unused_ordering};
 use crate::options::TableType;
+use crate::terms;
 
 const USE_JAVA: &str = "Use Java Hudi, or copy the rows to a new table";
 
@@ -126,6 +127,20 @@ pub fn check_features(
                 );
             }
         }
+    }
+    if let Some(field) = unused_ordering(properties).filter(|_| access == Access::Write) {
+        fail!(
+            Unsupported,
+            [
+                "{table} has the precombine field `{field}`, and a payload class under which the later \
+                 row wins, so Hudi's releases pick different rows. Run ",
+                Term::Adopt,
+                " with ",
+                terms::ORDERING,
+                " {field} to let the greater value win, or with the option \
+                 hoodie.write.record.merge.mode=COMMIT_TIME_ORDERING to let the later row win"
+            ]
+        );
     }
     if view.has_column_ids() {
         fail!(

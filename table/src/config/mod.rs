@@ -6,3 +6,4 @@ pub(crate) mod partitioning;
 pub(crate) mod properties;
 pub(crate) mod stored;
 pub(crate) mod table_config;
+mod time_generator;

@@ -1,12 +1,15 @@
 //! A table's configuration, to and from `hoodie.properties`.
 
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::datatypes::Schema;
 use weir_storage::{Result, Term, error, fail};
 use weir_timeline::Properties;
 
 use super::partitioning::split_call;
 use super::table_config::TableConfig;
-use crate::options::TableType;
+use super::time_generator;
+use crate::keys::text::ValueStyle;
+use crate::keys::time_folders::TimeFolders;
+use crate::options::{MergeMode, Settings, TableType};
 use crate::{DerivedColumn, PartitionStyle, TableSchema, TimePart, TimeZone, terms};
 
 pub(super) const CREATE_SCHEMA: &str = "hoodie.table.create.schema";
@@ -22,7 +25,6 @@ const GENERATOR_CLASS: &str = "hoodie.table.keygenerator.class";
 const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
 const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
 const WRITE_PARTITION: &str = "hoodie.datasource.write.partitionpath.field";
-const DATE_FORMAT: &str = "hoodie.keygen.timebased.output.dateformat";
 const INDEX: &str = "hoodie.index.type";
 const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
 const HASHED: &str = "hoodie.bucket.index.hash.field";
@@ -33,6 +35,9 @@ const KEY_IS_NAMED: &str = "weir.key.named";
 const PARTITION_BY: &str = "weir.partition.by";
 const PARTITION_FORMAT: &str = "weir.partition.format";
 const TIME_ZONE: &str = "weir.time.zone";
+/// These are `flink` in an adopted table whose keys or folders have [`ValueStyle::Flink`].
+const KEY_STYLE: &str = "weir.key.style";
+const FOLDER_STYLE: &str = "weir.folder.style";
 
 impl TableConfig {
     /// Stores write options for Spark, which reads them from the properties. A Spark job without
@@ -43,8 +48,9 @@ impl TableConfig {
         self.record_index(properties);
     }
 
-    /// Stores the index options. Without them, Spark's writes would store a key twice.
+    /// Stores the options without which Spark's writes would store a key twice, or upgrade the table.
     pub fn record_index(&self, properties: &mut Properties) {
+        properties.pin_version();
         if self.is_keyed() {
             properties.set("hoodie.spark.sql.insert.into.operation", "upsert");
             properties.set("hoodie.datasource.write.recordkey.field", self.key.join(","));
@@ -61,14 +67,26 @@ impl TableConfig {
     /// created.
     pub fn record(&self, properties: &mut Properties) {
         self.record_writers_options(properties);
+        self.record_spelling(properties);
+    }
+
+    /// Stores how the table's keys and folders are spelt, where that is not as in a new table.
+    pub(crate) fn record_spelling(&self, properties: &mut Properties) {
         if self.key.len() == 1 && may_name_key(properties) {
             properties.set(KEY_IS_NAMED, self.is_key_named);
         }
+        for (key, style) in [(KEY_STYLE, self.key_style), (FOLDER_STYLE, self.style.values)] {
+            if style == ValueStyle::Flink {
+                properties.set(key, "flink");
+            }
+        }
+        self.style.time.iter().for_each(|time| time_generator::record(time, properties));
     }
 
     /// The properties of a new table.
     pub fn to_properties(&self, schema: &TableSchema) -> Properties {
-        let mut properties = Properties::new_table(&self.name, self.database.as_deref());
+        let mut properties =
+            Properties::new_table(&self.name, self.database.as_deref(), self.version);
         properties.set(TYPE, self.table_type.name());
         properties.set(CREATE_SCHEMA, schema.avro());
         properties.set(MERGE_MODE, self.merge_mode());
@@ -85,6 +103,7 @@ impl TableConfig {
         }
 
         properties.set(GENERATOR, plain_generator(&self.key, &self.partition));
+        self.record_key_name(&mut properties);
         if !self.derived.is_empty() {
             properties.set(PARTITION_BY, self.partition_terms().join(","));
         }
@@ -121,6 +140,7 @@ impl TableConfig {
             properties.set(GENERATOR, plain_generator(&self.key, &self.partition));
             properties.remove(GENERATOR_CLASS);
             properties.remove(KEY_IS_NAMED);
+            self.record_key_name(properties);
         }
         if !self.derived.is_empty() {
             properties.set(PARTITION_BY, self.partition_terms().join(","));
@@ -129,6 +149,13 @@ impl TableConfig {
             properties.remove_upsert_guard();
         }
         self.record_index(properties);
+    }
+
+    /// Stores that a single key field has no name, if the key generator would suggest that it has.
+    fn record_key_name(&self, properties: &mut Properties) {
+        if self.key.len() == 1 && !self.is_key_named && may_name_key(properties) {
+            properties.set(KEY_IS_NAMED, false);
+        }
     }
 
     fn merge_mode(&self) -> &'static str {
@@ -143,10 +170,12 @@ impl TableConfig {
         Self {
             name: properties.get("hoodie.table.name").unwrap_or_default().to_owned(),
             database: properties.get("hoodie.database.name").map(str::to_owned),
+            version: properties.version(),
             table_type: table_type(properties),
             is_key_named: key.len() == 1
                 && generator.starts_with("COMPLEX")
                 && properties.get(KEY_IS_NAMED) != Some("false"),
+            key_style: key_style(properties),
             is_global: !key.is_empty() && is_global(properties),
             ordering: ordering(properties),
             style: style(properties),
@@ -169,17 +198,13 @@ impl TableConfig {
         hashed: &[String],
     ) -> Result<Self> {
         let config = Self::for_reading(properties);
-        let (Self { key, partition, .. }, typed) = (&config, properties.list(PARTITION));
+        let Self { key, partition, .. } = &config;
         let generator = generator(properties).unwrap_or(plain_generator(key, partition));
-        let is_timestamp = |field: &String| field.to_ascii_uppercase().ends_with(":TIMESTAMP");
-        let date_format = match (generator.trim_end_matches("_AVRO"), &partition[..]) {
-            ("SIMPLE" | "COMPLEX" | "NON_PARTITION", _) => None,
-            ("CUSTOM", _)
-                if !typed.iter().chain(&properties.list(WRITE_PARTITION)).any(is_timestamp) =>
-            {
-                None
+        let time = match generator.trim_end_matches("_AVRO") {
+            "SIMPLE" | "COMPLEX" | "NON_PARTITION" => None,
+            "CUSTOM" | "TIMESTAMP" => {
+                time_generator::stored(properties, schema, &time_columns(properties))?
             }
-            ("CUSTOM" | "TIMESTAMP", [column]) => Some(date_format(properties, schema, column)?),
             _ => fail!(
                 Unsupported,
                 "the table's key generator, {generator}, is not one that weir supports. Use Java Hudi"
@@ -208,7 +233,7 @@ impl TableConfig {
             .find(|names| !names.is_empty());
         Ok(Self {
             ordering: if key.is_empty() { Vec::new() } else { ordering(properties) },
-            style: PartitionStyle { date_format, ..style(properties) },
+            style: PartitionStyle { time, ..style(properties) },
             hashed: hashed.filter(|_| !key.is_empty()).unwrap_or_default(),
             derived: derived_columns(properties)?,
             zone: time_zone(properties)?,
@@ -239,7 +264,7 @@ fn derived_columns(properties: &Properties) -> Result<Vec<DerivedColumn>> {
     terms.iter().zip(&columns).filter(|(term, column)| term != column).map(derived).collect()
 }
 
-fn time_zone(properties: &Properties) -> Result<TimeZone> {
+pub(crate) fn time_zone(properties: &Properties) -> Result<TimeZone> {
     properties.get(TIME_ZONE).unwrap_or("UTC").parse().map_err(|cause| {
         error!(
             Unsupported,
@@ -314,44 +339,75 @@ fn generator(properties: &Properties) -> Option<&str> {
     })
 }
 
-/// The properties that tell Java Hudi how to read a date or timestamp column as a time.
-fn time_keys(schema: &Schema, column: &str) -> Vec<(&'static str, &'static str)> {
-    let (kind, zone) =
-        ("hoodie.keygen.timebased.timestamp.type", ("hoodie.keygen.timebased.timezone", "UTC"));
-    match schema.field_with_name(column).map(|field| field.data_type()) {
-        Ok(DataType::Date32) => vec![
-            zone,
-            (kind, "SCALAR"),
-            ("hoodie.keygen.timebased.timestamp.scalar.time.unit", "days"),
-        ],
-        Ok(DataType::Timestamp(TimeUnit::Millisecond, _)) => {
-            vec![zone, (kind, "EPOCHMILLISECONDS")]
-        }
-        Ok(DataType::Timestamp(..)) => vec![zone, (kind, "EPOCHMICROSECONDS")],
-        _ => Vec::new(),
+/// Whether the table's key generator uses the values of its key and partition fields as they are.
+pub fn has_plain_generator(properties: &Properties) -> bool {
+    let is_plain =
+        |it: &str| matches!(it.trim_end_matches("_AVRO"), "SIMPLE" | "COMPLEX" | "NON_PARTITION");
+    generator(properties).is_none_or(is_plain) && style(properties).values == ValueStyle::Spark
+}
+
+/// The partition columns that the key generator formats as times, as far as the properties tell.
+fn time_columns(properties: &Properties) -> Vec<String> {
+    let typed = [properties.list(PARTITION), properties.list(WRITE_PARTITION)].concat();
+    let is_time = |name: &String| {
+        generator(properties).is_some_and(|it| it.starts_with("TIMESTAMP"))
+            || typed.iter().any(|it| it.eq_ignore_ascii_case(&format!("{name}:TIMESTAMP")))
+    };
+    partition(properties).into_iter().filter(is_time).collect()
+}
+
+/// The ways in which the key generator may name the table's folders, the likeliest first.
+pub(crate) fn possible_time_folders(
+    properties: &Properties,
+    schema: &Schema,
+    settings: &Settings,
+) -> Result<Vec<Option<TimeFolders>>> {
+    let mut columns = time_columns(properties);
+    let mut possible = Vec::from_iter(columns.is_empty().then_some(None));
+    // Hudi 0.x does not store which of the custom generator's fields is a time.
+    if columns.is_empty() && generator(properties).is_some_and(|it| it.starts_with("CUSTOM")) {
+        columns = partition(properties);
+    }
+    for column in &columns {
+        possible.extend(
+            time_generator::possible(properties, schema, column, settings)?.into_iter().map(Some),
+        );
+    }
+    Ok(possible)
+}
+
+/// The ordering field of a table that says that the later row wins, if Hudi's readers then differ on
+/// which row does.
+pub(super) fn unused_ordering(properties: &Properties) -> Option<&str> {
+    let is_in_doubt = !properties.version().has_merge_modes()
+        && properties.get(MERGE_MODE) == Some("COMMIT_TIME_ORDERING")
+        && properties.get(KEY).is_some();
+    properties.get(ORDERING).filter(|_| is_in_doubt)
+}
+
+/// Stores what the `settings` of an adoption choose where the properties leave it open.
+pub fn record_choices(properties: &mut Properties, settings: &Settings) {
+    if unused_ordering(properties).is_some() && settings.ordering.is_some() {
+        properties.set(MERGE_MODE, "EVENT_TIME_ORDERING");
+    } else if unused_ordering(properties).is_some()
+        && settings.merge_mode == Some(MergeMode::CommitTime)
+    {
+        ORDERING_TWINS.into_iter().chain([ORDERING]).for_each(|key| properties.remove(key));
+    }
+    if let Some(zone) =
+        settings.time_zone.filter(|it| !it.is_utc() && properties.get(TIME_ZONE).is_none())
+    {
+        properties.set(TIME_ZONE, zone);
     }
 }
 
-fn date_format(properties: &Properties, schema: &Schema, column: &str) -> Result<String> {
-    let keys = time_keys(schema, column);
-    let is_stored = |(key, value): &(&str, &str)| {
-        properties.get(key).is_some_and(|stored| stored.eq_ignore_ascii_case(value))
-    };
-    let format =
-        properties.get(DATE_FORMAT).filter(|_| !keys.is_empty() && keys.iter().all(is_stored));
-    format.map(str::to_owned).ok_or_else(|| {
-        error!(
-            Unsupported,
-            "the table's key generator formats `{column}` in a way that weir does not support. weir formats only date and timestamp columns, in UTC. Use Java Hudi"
-        )
-    })
+fn value_style(properties: &Properties, key: &str) -> ValueStyle {
+    if properties.get(key) == Some("flink") { ValueStyle::Flink } else { ValueStyle::Spark }
 }
 
-/// Whether the table's key generator uses the values of its key and partition fields as they are.
-pub(crate) fn has_plain_generator(properties: &Properties) -> bool {
-    generator(properties).is_none_or(|generator| {
-        matches!(generator.trim_end_matches("_AVRO"), "SIMPLE" | "COMPLEX" | "NON_PARTITION")
-    })
+/// Whose spelling the values in the table's keys have.
+pub(crate) fn key_style(properties: &Properties) -> ValueStyle {
+    value_style(properties, KEY_STYLE)
 }
 
 /// Whether the table's key generator may format a single-field key as `name:value`.
@@ -362,7 +418,12 @@ pub(crate) fn may_name_key(properties: &Properties) -> bool {
 /// The partition fields, or none if the folder names hold a formatted time rather than the fields'
 /// values.
 pub(crate) fn plain_partition(properties: &Properties) -> Vec<String> {
-    if properties.get(DATE_FORMAT).is_some() {
+    let splits_dates =
+        properties.is_on("hoodie.datasource.write.slash.separated.date.partitioning");
+    if splits_dates
+        || time_generator::is_configured(properties)
+        || style(properties).values != ValueStyle::Spark
+    {
         return Vec::new();
     }
     partition(properties)
@@ -377,5 +438,10 @@ fn partition(properties: &Properties) -> Vec<String> {
 /// How partition values are formatted in folder names.
 pub(crate) fn style(properties: &Properties) -> PartitionStyle {
     let (is_hive, is_url_encoded) = (properties.is_on(HIVE_STYLE), properties.is_on(URL_ENCODE));
-    PartitionStyle { is_hive, is_url_encoded, date_format: None }
+    PartitionStyle {
+        is_hive,
+        is_url_encoded,
+        values: value_style(properties, FOLDER_STYLE),
+        time: None,
+    }
 }

@@ -2,14 +2,18 @@
 
 use std::fmt;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Fields, Schema};
 use serde::{Deserialize, Serialize};
 use weir_storage::{Message, Result, Term, error, fail, message};
+use weir_timeline::TableVersion;
 
-use super::columns::{check_ordering, find_columns};
+use super::columns::{check_new_columns, check_ordering, find_columns};
 use super::partitioning::{self, PartitionTerm};
+use crate::keys::text::ValueStyle;
 use crate::options::{IndexType, MergeMode, Settings, TableType};
-use crate::{DerivedColumn, Deriver, KeyBuilder, PartitionStyle, Partitioner, TimeZone, terms};
+use crate::{
+    DerivedColumn, Deriver, KeyBuilder, PartitionStyle, Partitioner, TimeZone, terms, type_name,
+};
 
 /// The bucket count of Hudi's Flink writer.
 const BUCKETS_DEFAULT: u32 = 4;
@@ -21,12 +25,16 @@ pub struct TableConfig {
     pub name: String,
     /// The database that it belongs to.
     pub database: Option<String>,
+    /// Its table version.
+    pub version: TableVersion,
     /// COW or MOR.
     pub table_type: TableType,
     /// The key fields. There are none in an append-only table.
     pub key: Vec<String>,
     /// Whether a single-field key is formatted as `name:value`.
     pub is_key_named: bool,
+    /// Whose spelling the values in its keys have.
+    pub key_style: ValueStyle,
     /// The fields that decide between two rows of a key.
     pub ordering: Vec<String>,
     /// The columns whose values name the folders.
@@ -69,16 +77,23 @@ impl TableConfig {
             _ => settings.buckets.map(u32::from),
         };
         let has_state = !key.is_empty() && buckets.is_none();
+        let version = settings.table_version.unwrap_or_default();
+        if version == TableVersion::Eight {
+            fail!(InvalidOptions, [terms::TABLE_VERSION, " of a new table is 6 or 9"]);
+        }
+        check_new_columns(version, &Fields::empty(), schema.fields())?;
         let config = Self {
+            version,
             name: table_name(settings, location),
             database: settings.database_name.clone(),
             table_type: settings.table_type.unwrap_or(TableType::CopyOnWrite),
-            is_key_named: key.len() == 1 && partition.len() > 1,
+            is_key_named: key.len() == 1 && partition.len() > 1 && version.parses_keys_alike(),
+            key_style: ValueStyle::default(),
             ordering: columns(&settings.ordering, terms::ORDERING)?,
             style: PartitionStyle {
                 is_hive: settings.is_hive_style.unwrap_or(false),
                 is_url_encoded: settings.is_url_encoded.unwrap_or(false),
-                date_format: None,
+                ..PartitionStyle::default()
             },
             buckets,
             is_global: has_state && !partition.is_empty() && settings.is_global != Some(false),
@@ -198,7 +213,11 @@ impl TableConfig {
 
     /// The table's `write.partition.format`.
     pub(super) fn partition_format(&self) -> Option<&str> {
-        self.derived.iter().find_map(DerivedColumn::pattern).or(self.style.date_format.as_deref())
+        self.derived.iter().find_map(DerivedColumn::pattern).or(self
+            .style
+            .time
+            .as_ref()
+            .map(|it| &*it.pattern))
     }
 
     /// Whether a commit rewrites the base files of the groups that it changes.
@@ -214,6 +233,7 @@ impl TableConfig {
             self.buckets.map(|_| &self.hashed[..]),
             self.is_key_named,
         )
+        .map(|builder| builder.spelt_as(self.key_style, self.version))
     }
 
     /// Creates the builder of partition paths for rows with this schema.
@@ -241,6 +261,18 @@ impl TableConfig {
             fail!(
                 InvalidOptions,
                 "hoodie.bucket.index.hash.field names `{name}`, which is not part of the key. Remove it"
+            );
+        }
+        if self.ordering.len() > 1 && !self.version.has_several_ordering_fields() {
+            fail!(
+                InvalidOptions,
+                [
+                    terms::ORDERING,
+                    format!(
+                        " can have only one field in table version {}. Choose one",
+                        self.version
+                    )
+                ]
             );
         }
         check_ordering(schema, &self.ordering)?;
@@ -284,6 +316,11 @@ impl TableConfig {
                 terms::TABLE_TYPE,
                 settings.table_type.map(|it| it.name().to_owned()),
                 self.table_type.name().to_owned(),
+            ),
+            (
+                terms::TABLE_VERSION,
+                settings.table_version.map(|it| it.to_string()),
+                self.version.to_string(),
             ),
             (terms::KEY, columns(&settings.key), list(&self.key)),
             (terms::ORDERING, columns(&settings.ordering), list(&self.ordering)),
@@ -376,6 +413,9 @@ impl fmt::Display for TableConfig {
         if let Some(format) = self.partition_format() {
             write!(f, " as {format}")?;
         }
+        if self.version != TableVersion::default() {
+            write!(f, ", table version {}", self.version)?;
+        }
         if self.zone.is_utc() { Ok(()) } else { write!(f, ", time zone {}", self.zone) }
     }
 }
@@ -386,4 +426,33 @@ pub fn table_name(settings: &Settings, location: &str) -> String {
         .table_name
         .clone()
         .unwrap_or_else(|| location.rsplit('/').next().unwrap_or_default().to_owned())
+}
+
+impl TableConfig {
+    /// Whether a number column can get a wider type while the stored files stay.
+    pub fn widens_in_place(&self) -> bool {
+        !self.has_logs() || self.version.widens_logged_numbers()
+    }
+
+    /// Fails if a sink cannot go from the `old` columns to the `new` ones.
+    pub fn check_evolution(&self, old: &Fields, new: &Fields) -> Result<()> {
+        let mut pairs = old.iter().zip(new).filter(|_| !self.widens_in_place());
+        let is_widened = |old: &DataType, new: &DataType| old != new && old.is_numeric();
+        if let Some((old, new)) =
+            pairs.find(|(old, new)| is_widened(old.data_type(), new.data_type()))
+        {
+            fail!(
+                InvalidInput,
+                [
+                    format!(
+                        "`{}` would be widened to {}, and Hudi 0.x could then not read the table's logs. Give it that type with ",
+                        old.name(),
+                        type_name(new.data_type())
+                    ),
+                    Term::Alter
+                ]
+            );
+        }
+        check_new_columns(self.version, old, new)
+    }
 }

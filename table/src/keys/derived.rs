@@ -17,7 +17,7 @@ use chrono::{DateTime, Datelike, NaiveDateTime, Timelike};
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, Term, error, fail};
 
-use super::partition::strftime;
+use super::time_folders::strftime;
 use crate::{TimeZone, type_name};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;

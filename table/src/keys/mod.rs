@@ -4,4 +4,5 @@ pub(crate) mod derived;
 pub(crate) mod parse;
 pub(crate) mod partition;
 pub(crate) mod record_key;
-mod text;
+pub(crate) mod text;
+pub(crate) mod time_folders;

@@ -1,9 +1,11 @@
 //! Parses field values back out of a record key or a partition path.
 
 use arrow::array::{BinaryArray, StringArray};
+use arrow::datatypes::{DataType, Date32Type, TimeUnit};
 use percent_encoding::percent_decode_str;
 
 use super::partition::{DEFAULT_PARTITION, PartitionStyle};
+use super::text::ValueStyle;
 
 /// Returns the text of the key field `fields[at]`, or `None` if it is null. A `name:` prefix is
 /// stripped from a single-field key only if `is_named`.
@@ -24,6 +26,23 @@ pub fn key_part<'a>(key: &'a str, fields: &[String], at: usize, is_named: bool) 
         "__null__" => None,
         "__empty__" => Some(""),
         value => Some(value),
+    }
+}
+
+/// Gives the texts of a key or partition field of this type and `style` the spelling that Spark has.
+pub(crate) fn in_sparks_style(
+    texts: StringArray,
+    data_type: &DataType,
+    style: ValueStyle,
+) -> StringArray {
+    let respelt = |text: &str| match data_type {
+        DataType::Date32 => Some(Date32Type::to_naive_date_opt(text.parse().ok()?)?.to_string()),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(format!("{text}000")),
+        _ => Some(text.to_owned()),
+    };
+    match style {
+        ValueStyle::Spark => texts,
+        ValueStyle::Flink => texts.iter().map(|text| respelt(text?)).collect(),
     }
 }
 
@@ -63,7 +82,8 @@ mod tests {
         let fields = ["a", "b", "c"].map(str::to_owned);
         let parts = [0, 1, 2].map(|at| key_part("a:x,y,b:__null__,c:1:2", &fields, at, true));
         assert_eq!(parts, [Some("x,y"), None, Some("1:2")]);
-        let style = PartitionStyle { is_hive: true, is_url_encoded: true, date_format: None };
+        let style =
+            PartitionStyle { is_hive: true, is_url_encoded: true, ..PartitionStyle::default() };
         let values = [0, 1].map(|at| {
             partition_value("a=x%2Fy/b=__HIVE_DEFAULT_PARTITION__", &fields[..2], at, &style)
         });

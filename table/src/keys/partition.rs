@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Schema, TimeUnit};
-use chrono::DateTime;
+use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
-use weir_storage::{Error, Result, error, fail};
+use weir_storage::{Error, Result, error};
 
-use super::text::{ValueFormatter, Values, check_formattable};
+use super::text::{ValueFormatter, ValueStyle, Values, check_formattable};
+use super::time_folders::{TimeFolders, TimeSource, strftime};
 
 /// The folder of null and empty values.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -25,10 +25,10 @@ pub struct PartitionStyle {
     pub is_hive: bool,
     /// Whether characters that are unsafe in a path are written as `%XX`.
     pub is_url_encoded: bool,
-    /// The Java pattern in which Hudi's key generator formats a date or timestamp column, in UTC.
-    /// weir writes to such tables but does not create them, since Spark cannot filter on that
-    /// column.
-    pub date_format: Option<String>,
+    /// Whose spelling the values have.
+    pub values: ValueStyle,
+    /// Set if Hudi's key generator formats a column as a time.
+    pub time: Option<TimeFolders>,
 }
 
 /// Makes the partition paths of one table.
@@ -36,16 +36,10 @@ pub struct PartitionStyle {
 pub struct Partitioner {
     fields: Vec<(String, usize)>,
     style: PartitionStyle,
-    dates: Option<Dates>,
+    /// The pattern of the folders that are named after a time.
+    strftime: String,
     /// Whether a `/` in a value starts a subfolder.
     is_nested: bool,
-}
-
-#[derive(Clone, Debug)]
-struct Dates {
-    strftime: String,
-    /// How many of a timestamp's units make a minute, the finest that a pattern prints.
-    units_per_minute: i64,
 }
 
 /// The partitions of a batch.
@@ -66,24 +60,9 @@ impl Partitioner {
             check_formattable(schema.field(column), "partition column")?;
             columns.push((name.clone(), column));
         }
-        let dates = style.date_format.as_deref().map(|pattern| {
-            let only = if let [(_, column)] = &columns[..] {
-                Some(schema.field(*column).data_type())
-            } else {
-                None
-            };
-            let units_per_minute = match only {
-                Some(DataType::Timestamp(TimeUnit::Millisecond, _)) => 60_000,
-                Some(DataType::Timestamp(..) | DataType::Date32) => 60_000_000,
-                _ => fail!(
-                    InvalidOptions,
-                    "write.partition.format needs one partition column, a date or a timestamp"
-                ),
-            };
-            Ok(Dates { strftime: strftime(pattern)?, units_per_minute })
-        });
-        let (style, dates) = (style.clone(), dates.transpose()?);
-        Ok(Self { fields: columns, style, dates, is_nested: false })
+        let strftime =
+            style.time.as_ref().map(|it| strftime(&it.pattern)).transpose()?.unwrap_or_default();
+        Ok(Self { fields: columns, style: style.clone(), strftime, is_nested: false })
     }
 
     /// Lets a value such as `2031/03/04` name several levels of folders.
@@ -97,8 +76,17 @@ impl Partitioner {
         if self.fields.is_empty() {
             return Ok(Partitions { paths: vec![String::new()], of_row: vec![0; rows] });
         }
-        let formatters: Vec<_> =
-            self.fields.iter().map(|(_, column)| ValueFormatter::new(&columns[*column])).collect();
+        let formatters: Vec<_> = self
+            .fields
+            .iter()
+            .map(|(_, column)| ValueFormatter::new(&columns[*column], self.style.values))
+            .collect();
+        // No pattern prints less than a minute.
+        let step = |(name, _): &(String, usize)| match self.time_of(name).map(|time| &time.source) {
+            Some(TimeSource::Count(unit)) => (60_000_000 / unit).max(1),
+            _ => 1,
+        };
+        let steps: Vec<_> = self.fields.iter().map(step).collect();
         let mut partitions = Partitions { paths: Vec::new(), of_row: Vec::with_capacity(rows) };
         // A path is formatted once for each distinct value. Several values may have the same path.
         let mut by_identity = HashMap::<Vec<u8>, u32>::new();
@@ -106,7 +94,8 @@ impl Partitioner {
         let (mut identity, mut previous, mut index) = (Vec::new(), Vec::new(), 0);
         for row in 0..rows {
             identity.clear();
-            formatters.iter().for_each(|formatter| self.identify(formatter, row, &mut identity));
+            let fields = formatters.iter().zip(&steps);
+            fields.for_each(|(formatter, step)| identify(formatter, *step, row, &mut identity));
             if identity != previous {
                 index = match by_identity.get(&identity) {
                     Some(known) => *known,
@@ -128,33 +117,15 @@ impl Partitioner {
         Ok(partitions)
     }
 
-    /// Appends bytes that identify a value's folder, and are cheaper to compute than its name.
-    fn identify(&self, formatter: &ValueFormatter<'_>, row: usize, out: &mut Vec<u8>) {
-        out.push(formatter.is_null(row).into());
-        match &formatter.values {
-            _ if formatter.is_null(row) => {}
-            Values::Int(values) | Values::Date(values) => out.extend(values[row].to_le_bytes()),
-            Values::Long(values) => {
-                let step = self.dates.as_ref().map_or(1, |dates| dates.units_per_minute);
-                out.extend(values[row].div_euclid(step).to_le_bytes());
-            }
-            _ => {
-                formatter.write(row, out);
-                // This byte ends the value, since it never occurs in UTF-8.
-                out.push(0xFF);
-            }
-        }
-    }
-
     fn path(&self, formatters: &[ValueFormatter<'_>], row: usize) -> Result<String> {
         let mut folders = Vec::new();
         for ((name, _), formatter) in self.fields.iter().zip(formatters) {
             let refuse =
                 |complaint: &str| error!(InvalidInput, "partition field `{name}` {complaint}");
-            let value = self
-                .value(formatter, row)
-                .ok_or_else(|| refuse("is out of range. Correct the value"))?;
-            if self.dates.is_none() {
+            let value = self.value(name, formatter, row).ok_or_else(|| {
+                refuse("is out of range, or is not a time as the table has them. Correct the value")
+            })?;
+            if self.time_of(name).is_none() {
                 let has_levels = self.is_nested && !value.split('/').any(str::is_empty);
                 (value.split(|c| has_levels && c == '/').try_for_each(|level| self.check(level)))
                     .map_err(|complaint| refuse(&format!("holds {value:?}, {complaint}")))?;
@@ -180,22 +151,17 @@ impl Partitioner {
         Ok(folders.join("/"))
     }
 
-    fn value(&self, formatter: &ValueFormatter<'_>, row: usize) -> Option<String> {
-        let Some(dates) = &self.dates else {
-            let mut text = Vec::new();
-            let is_formatted = formatter.is_null(row) || formatter.write(row, &mut text);
-            return String::from_utf8(text).ok().filter(|_| is_formatted);
-        };
-        let minutes = match &formatter.values {
-            Values::Date(days) if !formatter.is_null(row) => i64::from(days[row]) * 24 * 60,
-            Values::Long(times) if !formatter.is_null(row) => {
-                times[row].div_euclid(dates.units_per_minute)
-            }
-            // Java Hudi treats a null as the number 1 in the column's unit.
-            Values::Date(_) => 24 * 60,
-            _ => 0,
-        };
-        Some(DateTime::from_timestamp(minutes * 60, 0)?.format(&dates.strftime).to_string())
+    fn time_of(&self, field: &str) -> Option<&TimeFolders> {
+        self.style.time.as_ref().filter(|time| time.column == field)
+    }
+
+    fn value(&self, field: &str, formatter: &ValueFormatter<'_>, row: usize) -> Option<String> {
+        if let Some(time) = self.time_of(field) {
+            return time.name(&self.strftime, formatter, row);
+        }
+        let mut text = Vec::new();
+        let is_formatted = formatter.is_null(row) || formatter.write(row, &mut text);
+        String::from_utf8(text).ok().filter(|_| is_formatted)
     }
 
     fn check(&self, value: &str) -> Result<(), &'static str> {
@@ -226,6 +192,24 @@ impl Partitioner {
     }
 }
 
+/// Appends bytes that identify a value's folder, and are cheaper to compute than its name. Numbers
+/// within one `step` have the same folder.
+fn identify(formatter: &ValueFormatter<'_>, step: i64, row: usize, out: &mut Vec<u8>) {
+    out.push(formatter.is_null(row).into());
+    match &formatter.values {
+        _ if formatter.is_null(row) => {}
+        Values::Int(values) | Values::Date(values) => out.extend(values[row].to_le_bytes()),
+        Values::Long(values) => {
+            out.extend(values[row].div_euclid(step).to_le_bytes());
+        }
+        _ => {
+            formatter.write(row, out);
+            // This byte ends the value, since it never occurs in UTF-8.
+            out.push(0xFF);
+        }
+    }
+}
+
 /// Escapes a value as Hudi does, which leaves spaces and non-ASCII characters unchanged.
 fn url_encode(value: &str) -> String {
     let mut encoded = String::new();
@@ -240,43 +224,12 @@ fn url_encode(value: &str) -> String {
     encoded
 }
 
-pub(super) fn strftime(pattern: &str) -> Result<String> {
-    const PIECES: [(&str, &str); 8] = [
-        ("yyyy", "%Y"),
-        ("MM", "%m"),
-        ("dd", "%d"),
-        ("HH", "%H"),
-        ("mm", "%M"),
-        ("/", "/"),
-        ("-", "-"),
-        ("_", "_"),
-    ];
-    let (mut rest, mut format) = (pattern, String::new());
-    while let Some((java, piece)) = PIECES.iter().find(|(java, _)| rest.starts_with(java)) {
-        rest = &rest[java.len()..];
-        format.push_str(piece);
-    }
-    // In Java a doubled piece means something else. For example, `MMMM` is the month's name.
-    let is_doubled =
-        ["%Y%Y", "%m%m", "%d%d", "%H%H", "%M%M"].iter().any(|twice| format.contains(twice));
-    // Minutes (`mm`) without hours are almost certainly a typo for the month (`MM`).
-    let is_mistyped = format.contains("%M") && !format.contains("%H");
-    if !rest.is_empty() || is_mistyped || is_doubled || pattern.split('/').any(str::is_empty) {
-        fail!(
-            InvalidOptions,
-            "write.partition.format `{pattern}` is not a pattern that weir prints. Use yyyy, MM, \
-             dd, HH and mm, with `/`, `-` or `_` between them"
-        );
-    }
-    Ok(format)
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
     use arrow::array::{Array, StringArray, TimestampMicrosecondArray};
-    use arrow::datatypes::Field;
+    use arrow::datatypes::{DataType, Field};
 
     use super::*;
 
@@ -290,7 +243,8 @@ mod tests {
 
     #[test]
     fn values_become_javas_folders() {
-        let style = PartitionStyle { is_hive: true, is_url_encoded: true, date_format: None };
+        let style =
+            PartitionStyle { is_hive: true, is_url_encoded: true, ..PartitionStyle::default() };
         let values =
             StringArray::from(vec![Some("a/b c+é"), None, Some(""), Some(".."), Some("a/b c+é")]);
         let null = "p=__HIVE_DEFAULT_PARTITION__";
@@ -300,7 +254,12 @@ mod tests {
         );
 
         let style = PartitionStyle {
-            date_format: Some("yyyy/MM/dd/HH".into()),
+            time: Some(TimeFolders {
+                column: "p".into(),
+                pattern: "yyyy/MM/dd/HH".into(),
+                zone: Default::default(),
+                source: TimeSource::Count(1),
+            }),
             ..PartitionStyle::default()
         };
         let times =

@@ -4,8 +4,9 @@ use arrow::array::{ArrayRef, BinaryArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Schema};
 use weir_storage::{Error, Result, error};
+use weir_timeline::TableVersion;
 
-use super::text::{ValueFormatter, Values, check_formattable};
+use super::text::{ValueFormatter, ValueStyle, Values, check_formattable};
 
 const NULL: &[u8] = b"__null__";
 const EMPTY: &[u8] = b"__empty__";
@@ -16,6 +17,9 @@ pub struct KeyBuilder {
     key_fields: Vec<KeyField>,
     is_named: bool,
     has_buckets: bool,
+    style: ValueStyle,
+    /// Whether all of the table's writers find the same bucket for a key that has punctuation.
+    is_parsed_alike: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -77,7 +81,15 @@ impl KeyBuilder {
             key_fields: fields.iter().enumerate().map(field).collect::<Result<_>>()?,
             is_named,
             has_buckets: hashed.is_some(),
+            style: ValueStyle::default(),
+            is_parsed_alike: true,
         })
+    }
+
+    /// This builder for a table of `version`, whose keys have this `style`.
+    #[must_use]
+    pub fn spelt_as(self, style: ValueStyle, version: TableVersion) -> Self {
+        Self { style, is_parsed_alike: version.parses_keys_alike(), ..self }
     }
 
     /// The keys of the rows in `columns`, which are the schema's.
@@ -85,7 +97,7 @@ impl KeyBuilder {
         let key_fields: Vec<_> = self
             .key_fields
             .iter()
-            .map(|field| (field, ValueFormatter::new(&columns[field.column])))
+            .map(|field| (field, ValueFormatter::new(&columns[field.column], self.style)))
             .collect();
         let mut text = Vec::with_capacity(
             rows * self.key_fields.iter().map(|field| field.label.len() + 8).sum::<usize>(),
@@ -167,6 +179,16 @@ impl KeyBuilder {
             }
             (_, Some(comma)) if value[comma..].contains(':') => {
                 ("holds a `,` and later a `:`".to_owned(), BUCKET)
+            }
+            (_, Some(_)) if self.is_named && !self.is_parsed_alike => {
+                ("holds a `,`".to_owned(), BUCKET)
+            }
+            _ if self.has_buckets
+                && !self.is_named
+                && !self.is_parsed_alike
+                && value.contains(':') =>
+            {
+                ("holds a `:`".to_owned(), BUCKET)
             }
             _ if is_parsed && [NULL, EMPTY].contains(&value.as_bytes()) => {
                 ("is `__null__` or `__empty__`".to_owned(), PUNCTUATION)

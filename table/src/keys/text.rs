@@ -1,15 +1,41 @@
-//! Formats values for keys and partition paths, exactly as Spark's upsert does.
+//! Formats values for keys and partition paths, exactly as Hudi's writers do.
 
 use std::io::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, StringArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, Int32Type};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Field, Int32Type, TimeUnit, TimestampMicrosecondType,
+};
+use serde::{Deserialize, Serialize};
 use weir_storage::{Result, Term, fail};
 
 use crate::type_name;
 
 const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
+
+/// Whose spelling a table's keys or folders have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ValueStyle {
+    /// That of Spark's upsert, which all tables that weir creates have.
+    #[default]
+    Spark,
+    /// That of Hudi's Flink writer. A date counts days, a timestamp counts milliseconds, and a decimal has
+    /// no exponent.
+    Flink,
+}
+
+impl ValueStyle {
+    /// Whether the styles differ for any value of this type.
+    pub(crate) fn matters_for(data_type: &DataType) -> bool {
+        matches!(
+            data_type,
+            DataType::Date32
+                | DataType::Timestamp(TimeUnit::Microsecond, _)
+                | DataType::Decimal128(_, 7..)
+        )
+    }
+}
 
 /// Fails unless all engines format the field's values in the same way.
 pub(super) fn check_formattable(field: &Field, role: &str) -> Result<()> {
@@ -50,19 +76,26 @@ pub(super) enum Values<'a> {
     /// Also holds timestamps, which are formatted as their stored number.
     Long(ScalarBuffer<i64>),
     Date(&'a [i32]),
-    Decimal(&'a [i128], i8),
+    Decimal(&'a [i128], i8, ValueStyle),
 }
 
 impl<'a> ValueFormatter<'a> {
-    pub(super) fn new(column: &'a ArrayRef) -> Self {
+    pub(super) fn new(column: &'a ArrayRef, style: ValueStyle) -> Self {
         let values = match column.data_type() {
             DataType::Utf8 => Values::Text(column.as_string()),
             DataType::Binary => Values::Bytes(column.as_binary()),
             DataType::Boolean => Values::Flag(column.as_boolean()),
             DataType::Int32 => Values::Int(column.as_primitive::<Int32Type>().values()),
+            DataType::Date32 if style == ValueStyle::Flink => {
+                Values::Int(column.as_primitive::<Date32Type>().values())
+            }
+            DataType::Timestamp(TimeUnit::Microsecond, _) if style == ValueStyle::Flink => {
+                let micros = column.as_primitive::<TimestampMicrosecondType>().values();
+                Values::Long(micros.iter().map(|it| it.div_euclid(1000)).collect())
+            }
             DataType::Date32 => Values::Date(column.as_primitive::<Date32Type>().values()),
             DataType::Decimal128(_, scale) => {
-                Values::Decimal(column.as_primitive::<Decimal128Type>().values(), *scale)
+                Values::Decimal(column.as_primitive::<Decimal128Type>().values(), *scale, style)
             }
             _ => {
                 let data = column.to_data();
@@ -98,7 +131,9 @@ impl<'a> ValueFormatter<'a> {
             Values::Long(longs) => {
                 out.extend_from_slice(itoa::Buffer::new().format(longs[row]).as_bytes())
             }
-            Values::Decimal(decimals, scale) => write_decimal(decimals[row], *scale as usize, out),
+            Values::Decimal(decimals, scale, style) => {
+                write_decimal(decimals[row], *scale as usize, *style, out)
+            }
             Values::Date(days) => {
                 return Date32Type::to_naive_date_opt(days[row])
                     .is_some_and(|date| write!(out, "{date}").is_ok());
@@ -109,7 +144,7 @@ impl<'a> ValueFormatter<'a> {
 }
 
 /// Java's `BigDecimal.toString`, which uses an exponent below a millionth.
-fn write_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
+fn write_decimal(unscaled: i128, scale: usize, style: ValueStyle, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(unscaled.unsigned_abs());
     let sign = if unscaled < 0 { "-" } else { "" };
@@ -117,7 +152,9 @@ fn write_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
     let _ = match digits.len().checked_sub(scale) {
         _ if scale == 0 => write!(out, "{sign}{digits}"),
         Some(whole @ 1..) => write!(out, "{sign}{}.{}", &digits[..whole], &digits[whole..]),
-        _ if scale - digits.len() < 6 => write!(out, "{sign}0.{digits:0>scale$}"),
+        _ if scale - digits.len() < 6 || style == ValueStyle::Flink => {
+            write!(out, "{sign}0.{digits:0>scale$}")
+        }
         _ => {
             let point = if digits.len() > 1 { "." } else { "" };
             write!(
@@ -145,7 +182,7 @@ mod tests {
             (12, 8, "1.2E-7"),
         ] {
             let mut text = Vec::new();
-            super::write_decimal(unscaled, scale, &mut text);
+            super::write_decimal(unscaled, scale, Default::default(), &mut text);
             assert_eq!(str::from_utf8(&text).unwrap(), java);
         }
     }

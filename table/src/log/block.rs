@@ -9,8 +9,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
-use weir_storage::{Result, fail};
-use weir_timeline::InstantTime;
+use weir_storage::{Result, Storage, fail};
+use weir_timeline::{InstantTime, LiveFile};
 
 use crate::region::Region;
 use crate::region::checksums::{Checksums, crc32};
@@ -40,6 +40,10 @@ const CHECKSUMS: i32 = 3;
 /// The prefix of that entry's value. Either it or the key shows that a block has checksums, so
 /// damage to one of them cannot disable the check.
 const CHECKSUMS_MARK: &str = "weir.checksums:";
+
+/// The header entry of a delete block in which the int 0 is a real ordering value. It reuses Hudi's
+/// `TARGET_INSTANT_TIME`, which too is read only in command blocks.
+const ZEROS: (i32, &str) = (1, "weir.ordered.by.zero");
 const CRC_DIGITS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +61,8 @@ pub(crate) struct Block {
     pub(crate) schema: Arc<str>,
     /// Whether its records are partial updates, which set only the columns of that schema.
     pub(crate) is_partial: bool,
+    /// Whether its deletes are ordered by the int 0, which otherwise stands for no ordering value.
+    pub(crate) has_real_zeros: bool,
     pub(crate) content: Region,
 }
 
@@ -65,6 +71,7 @@ pub(super) fn frame(
     block_type: BlockType,
     instant: InstantTime,
     schema: &str,
+    has_real_zeros: bool,
     content: &[Bytes],
 ) -> (Bytes, Bytes) {
     let content_bytes: usize = content.iter().map(Bytes::len).sum();
@@ -73,11 +80,10 @@ pub(super) fn frame(
         checksums.add(content.iter().map(|part| &part[..]));
     }
     let checksums = checksums.to_json();
-    let entries = [
-        (INSTANT_TIME, &*instant.to_string()),
-        (SCHEMA, schema),
-        (CHECKSUMS, &format!("{CHECKSUMS_MARK}{:CRC_DIGITS$}{checksums}", "")),
-    ];
+    let (instant, marked) =
+        (instant.to_string(), format!("{CHECKSUMS_MARK}{:CRC_DIGITS$}{checksums}", ""));
+    let mut entries = vec![(INSTANT_TIME, &*instant), (SCHEMA, schema)];
+    entries.extend(has_real_zeros.then_some(ZEROS).into_iter().chain([(CHECKSUMS, &*marked)]));
     let mut header = Vec::new();
     header.put_i32(FORMAT_VERSION);
     header.put_i32(block_type as i32);
@@ -151,11 +157,14 @@ impl Header {
     }
 }
 
-/// Finds the blocks of a log file. It fails on a damaged block, which Hudi's readers would skip.
-pub(crate) async fn scan(file: &Region) -> Result<Vec<Block>> {
-    let mut blocks = Vec::new();
-    let mut start = 0;
-    while start < file.length() {
+/// Finds the committed blocks of a log file. It fails on a damaged one, which Hudi's readers would skip.
+///
+/// Hudi 0.x may append the blocks of failed writes and of their rollbacks to a log. The commits say whose
+/// blocks count, so a rollback's block is not needed.
+pub(crate) async fn scan(storage: &Storage, log: &LiveFile) -> Result<Vec<Block>> {
+    let (file, mut blocks) = (&Region::of_file(storage, log).await?, Vec::new());
+    let (mut start, mut has_last_commit) = (0, false);
+    while start < file.length() && !(has_last_commit && start == log.size) {
         let damaged = |what: &str| file.damaged(format!("the log block at byte {start} {what}"));
         let mut guess = HEADER_BYTES_GUESS;
         let header = loop {
@@ -184,6 +193,19 @@ pub(crate) async fn scan(file: &Region) -> Result<Vec<Block>> {
         if tail.get_u64() != end - start - 8 || has_footer && checksums.is_some() {
             return Err(damaged("does not end where its header says"));
         }
+        let text = |key| {
+            String::from_utf8_lossy(header.entries.get(&key).map_or(&[][..], |text| text))
+                .into_owned()
+        };
+        let instant: InstantTime =
+            text(INSTANT_TIME).parse().map_err(|_| damaged("has no instant time"))?;
+        has_last_commit |= instant == log.instant;
+        if header.block_type == COMMAND_BLOCK
+            || instant != log.instant && !log.earlier_instants.contains(&instant)
+        {
+            start = end;
+            continue;
+        }
         let types = [BlockType::Delete, BlockType::Avro, BlockType::Parquet];
         let block_type = types.into_iter().find(|known| *known as i32 == header.block_type);
         let Some(block_type) =
@@ -191,14 +213,10 @@ pub(crate) async fn scan(file: &Region) -> Result<Vec<Block>> {
         else {
             fail!(
                 Unsupported,
-                "{} holds a command, HFile or log compaction block, which weir does not read. \
+                "{} holds an HFile or log compaction block, which weir does not read. \
                  Compact the table with Hudi first",
                 file.name()
             );
-        };
-        let text = |key| {
-            String::from_utf8_lossy(header.entries.get(&key).map_or(&[][..], |text| text))
-                .into_owned()
         };
         let mut content = file.part(content);
         if let Some(json) = checksums.filter(|_| block_type != BlockType::Parquet) {
@@ -208,9 +226,13 @@ pub(crate) async fn scan(file: &Region) -> Result<Vec<Block>> {
             block_type,
             schema: text(SCHEMA).into(),
             is_partial: text(IS_PARTIAL) == "true",
+            has_real_zeros: text(ZEROS.0) == ZEROS.1,
             content,
         });
         start = end;
+    }
+    if start > 0 && !has_last_commit {
+        return Err(file.damaged(format!("it has no block of commit {}", log.instant)));
     }
     Ok(blocks)
 }

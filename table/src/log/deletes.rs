@@ -6,7 +6,8 @@
 //! Hudi reads the int 0 as "no ordering value". So a delete whose ordering value is the int 0 or
 //! the date 1970-01-01 cannot be written directly. A write task logs such a delete only after
 //! checking that it wins, and uses the null branch for it. Hudi's readers treat that as a delete
-//! that always applies, and weir reads it as 0 in its own logs.
+//! that always applies, and weir reads it as 0 in its own logs. Where readers throw on that branch,
+//! the delete has the int 0, in a block whose header says that this is its real value.
 
 use std::sync::Arc;
 
@@ -44,6 +45,25 @@ const ARRAY: i64 = 12;
 
 /// The scale of the decimal wrapper, and so the most that an ordering field may have.
 const DECIMAL_SCALE: i8 = 15;
+
+/// How a block spells a delete that is ordered by the int 0.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Zero {
+    /// Another engine's block has no such delete.
+    Never,
+    AsNull,
+    AsItself,
+}
+
+impl Zero {
+    pub(crate) fn of(is_from_weir: bool, has_real_zeros: bool) -> Self {
+        match (has_real_zeros, is_from_weir) {
+            (true, _) => Self::AsItself,
+            (false, true) => Self::AsNull,
+            (false, false) => Self::Never,
+        }
+    }
+}
 
 /// Encodes the deletes of one block. They must all use the same union branch, since hudi-rs fails
 /// on a mix.
@@ -171,33 +191,21 @@ struct DeleteReader {
     content: Region,
     layout: Layout,
     group: u32,
-    is_from_weir: bool,
+    zero: Zero,
     input: Bytes,
     left_in_chunk: u64,
     is_done: bool,
 }
 
 /// Reads a block's deletes in their stored order. Nothing is fetched until the run is polled.
-pub(crate) fn read(
-    content: Region,
-    layout: Layout,
-    group: u32,
-    is_from_weir: bool,
-) -> Run<'static> {
+pub(crate) fn read(content: Region, layout: Layout, group: u32, zero: Zero) -> Run<'static> {
     let open = async move {
         let mut input = content.read(0..content.length()).await?;
         if input.try_get_i32() != Ok(CONTENT_VERSION) || input.try_get_i32().is_err() {
             return Err(content.damaged("a delete block has an unknown version"));
         }
-        let mut reader = DeleteReader {
-            content,
-            layout,
-            group,
-            is_from_weir,
-            input,
-            left_in_chunk: 0,
-            is_done: false,
-        };
+        let mut reader =
+            DeleteReader { content, layout, group, zero, input, left_in_chunk: 0, is_done: false };
         Ok(stream::iter(std::iter::from_fn(move || (!reader.is_done).then(|| reader.next_batch()))))
     };
     stream::once(open).try_flatten().boxed()
@@ -263,7 +271,7 @@ impl DeleteReader {
         let (key, _partition) = (text()?, text()?);
         values.clear();
         match get_long(input)? {
-            NULL if self.is_from_weir => values.push(Value::Whole(0)),
+            NULL if self.zero == Zero::AsNull => values.push(Value::Whole(0)),
             NULL => {}
             ARRAY if get_long(input)? == 0 => {}
             ARRAY => {
@@ -275,7 +283,7 @@ impl DeleteReader {
             }
             branch => match get_value(branch, input)? {
                 // Java's default value, which means that the delete has none.
-                Value::Whole(0) if branch == INT => {}
+                Value::Whole(0) if branch == INT && self.zero != Zero::AsItself => {}
                 value => values.push(value),
             },
         }

@@ -4,6 +4,7 @@ use arrow::array::{AsArray, RecordBatch};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use weir_storage::Result;
+use weir_timeline::TableVersion;
 
 use super::avro::AvroWriter;
 use super::block::{BlockType, frame};
@@ -36,6 +37,7 @@ pub struct LogWriter {
     layout: Layout,
     stamp: Stamp,
     format: BlockFormat,
+    version: TableVersion,
     block_bytes: usize,
     data: Option<DataBlock>,
     content: Vec<Bytes>,
@@ -53,6 +55,7 @@ impl LogWriter {
         layout: &Layout,
         stamp: Stamp,
         format: BlockFormat,
+        version: TableVersion,
         block_bytes: usize,
     ) -> Self {
         Self {
@@ -60,6 +63,7 @@ impl LogWriter {
             layout: layout.clone(),
             stamp,
             format,
+            version,
             block_bytes,
             data: None,
             content: Vec::new(),
@@ -127,7 +131,12 @@ impl LogWriter {
                 self.unordered_deletes.push(keys.value(row), &self.stamp.partition, &[], row);
             }
             if kind.is_ordered_delete() && is_ordered_by_zero(changes, &self.layout, row) {
-                self.zero_deletes.push_zero(keys.value(row), &self.stamp.partition);
+                match self.version.has_null_orderings() {
+                    true => self.zero_deletes.push_zero(keys.value(row), &self.stamp.partition),
+                    false => {
+                        self.zero_deletes.push(keys.value(row), &self.stamp.partition, &[], row)
+                    }
+                }
             } else if kind.is_ordered_delete() {
                 self.ordered_deletes.push(keys.value(row), &self.stamp.partition, &ordering, row);
             }
@@ -137,9 +146,10 @@ impl LogWriter {
     fn end_delete_blocks(&mut self) {
         let blocks =
             [&mut self.unordered_deletes, &mut self.ordered_deletes, &mut self.zero_deletes];
-        for block in blocks.map(std::mem::take) {
+        let real_zeros = [false, false, !self.version.has_null_orderings()];
+        for (block, has_real_zeros) in blocks.map(std::mem::take).into_iter().zip(real_zeros) {
             if let Some(content) = block.finish() {
-                self.emit(BlockType::Delete, content);
+                self.emit(BlockType::Delete, has_real_zeros, content);
             }
         }
     }
@@ -152,19 +162,24 @@ impl LogWriter {
             None => {}
             Some(DataBlock::Parquet(writer)) => {
                 content.push(writer.finish()?);
-                self.emit(BlockType::Parquet, content);
+                self.emit(BlockType::Parquet, false, content);
             }
             Some(DataBlock::Avro(writer)) => {
                 content.insert(0, writer.finish());
-                self.emit(BlockType::Avro, content);
+                self.emit(BlockType::Avro, false, content);
             }
         }
         Ok(())
     }
 
-    fn emit(&mut self, block_type: BlockType, content: Vec<Bytes>) {
-        let (before, after) =
-            frame(block_type, self.stamp.instant, &self.encoding.avro_with_meta, &content);
+    fn emit(&mut self, block_type: BlockType, has_real_zeros: bool, content: Vec<Bytes>) {
+        let (before, after) = frame(
+            block_type,
+            self.stamp.instant,
+            &self.encoding.avro_with_meta,
+            has_real_zeros,
+            &content,
+        );
         self.ready.push(before);
         self.ready.extend(content);
         self.ready.push(after);

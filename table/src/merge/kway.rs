@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::Result;
 
+use super::difference::Difference;
 use super::rule::{Outcome, Reduce, reduce};
 use super::tournament::{Rank, Tournament};
 use super::{At, HeldBatch, Picks, kind};
@@ -37,6 +38,7 @@ impl std::ops::AddAssign for MergeStats {
 pub struct Merge<'a> {
     layout: Layout,
     reduce: Reduce,
+    difference: Option<Difference>,
     batch_bytes: usize,
     runs: Vec<Run<'a>>,
     /// Each run's next row, while it has one.
@@ -59,6 +61,7 @@ impl<'a> Merge<'a> {
         Self {
             layout: layout.clone(),
             reduce,
+            difference: None,
             batch_bytes,
             runs,
             heads,
@@ -70,6 +73,11 @@ impl<'a> Merge<'a> {
             tally,
             first_unfilled: None,
         }
+    }
+
+    /// Yields a changelog instead of the reduced rows.
+    pub(crate) fn with_difference(self, difference: Difference) -> Self {
+        Self { difference: Some(difference), ..self }
     }
 
     /// The counts for the batches that have been returned so far.
@@ -114,9 +122,11 @@ impl<'a> Merge<'a> {
 
     async fn pick(&mut self) -> Result<Picks> {
         let mut picks = Picks::default();
-        let mut rows = Vec::new();
+        let (mut rows, mut old_rows) = (Vec::new(), 0);
+        let old_runs = self.difference.map_or(0, |it| it.old_runs);
         while let Some((run, at)) = self.least() {
             rows.push(at);
+            old_rows += usize::from(run < old_runs);
             let rank = if at.1 + 1 < self.held[at.0].kinds.len() {
                 self.heads[run] = Some((at.0, at.1 + 1));
                 self.tournament.ranks[run]
@@ -137,6 +147,9 @@ impl<'a> Merge<'a> {
                 picks.push(&self.held, at, kind(&self.held, at));
             } else if self.least().is_some_and(has_same_key) {
                 continue;
+            } else if let Some(difference) = self.difference {
+                let old_rows = std::mem::take(&mut old_rows);
+                difference.pick(&self.layout, &self.held, &rows, old_rows, &mut picks);
             } else {
                 match reduce(&self.layout, self.reduce, &self.held, &rows, &mut picks) {
                     Outcome::Inserted => self.tally.inserted += 1,

@@ -3,6 +3,7 @@
 //! A run is sorted by file group and then by the bytes of the key. Of two rows with one key, the
 //! later one comes later in its run, or in a later run.
 
+pub(crate) mod difference;
 mod gather;
 pub(crate) mod groups;
 pub(crate) mod kway;
@@ -86,6 +87,13 @@ impl Picks {
         self.rows.push(at);
         self.kinds.push(kind.0);
         self.bytes += held[at.0].mean_row_bytes;
+    }
+
+    /// Takes back all but the first `count` picks.
+    fn truncate(&mut self, count: usize) {
+        self.rows.truncate(count);
+        self.kinds.truncate(count);
+        self.fills.truncate(self.fills.partition_point(|fill| fill.0 < count));
     }
 
     fn is_full(&self, batch_bytes: usize) -> bool {

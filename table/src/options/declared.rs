@@ -2,7 +2,7 @@
 
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 
-use weir_timeline::CleanPolicy;
+use weir_timeline::{CleanPolicy, TableVersion};
 
 use super::values::*;
 use super::{Declaration, Parser};
@@ -44,6 +44,8 @@ options! {
         database_name: Option<String>, ["hoodie.database.name"];
         /// Whether a commit rewrites the files that it touches, which is the default, or adds logs to them.
         table_type: Option<TableType>, ["table.type", "hoodie.table.type", "hoodie.datasource.write.table.type"];
+        /// The table version, by default 9. Hudi 0.14 and 0.15 read only version 6. It cannot be changed later.
+        table_version: Option<TableVersion>, ["hoodie.write.table.version", "write.table.version"];
         /// The key. A table without one is append-only.
         key: Option<Vec<String>>, ["hoodie.datasource.write.recordkey.field"];
         /// Of two rows with one key, the one with the greater value wins; on a tie, or without ordering fields, the later row wins.
@@ -94,6 +96,8 @@ options! {
         unfilled: Unfilled = "stop", ["write.unfilled"];
         /// How long a delete with an ordering value is kept at least, so that older rows that arrive late stay deleted; by default forever. An expired delete is dropped when its file group is next rewritten or compacted.
         delete_days: Option<Days>, ["write.deletes.retain_days"];
+        /// Removes the partitions whose dates are longer ago than this, such as `90d`. It is for a pipeline, and is refused for a bare sink and on Flink.
+        partition_ttl: Option<Age>, ["partition.ttl"];
         /// Where keys are not global, whether a delete whose partition value is null is meant for the null partition. Otherwise it is refused, since it may have lost that value. On Flink, and for Debezium's events, the default is `true`.
         deletes_null_partition: bool = "false", ["write.delete.null-partition"];
     }
@@ -146,12 +150,12 @@ options! {
         plans_compaction: bool = "true", ["compaction.schedule.enabled"];
         /// Whether a job runs the plans. With `false` they wait for an offline compaction, by weir or by Spark.
         runs_compaction: bool = "true", ["compaction.async.enabled"];
-        /// When a job plans: after `compaction.delta_commits`, counted from the last compaction that was completed or requested, after `compaction.delta_seconds`, after both, or after either.
-        trigger: Trigger = "num_commits", ["compaction.trigger.strategy"];
+        /// When a job plans: after `compaction.delta_commits`, counted from the last compaction that was completed or requested, after `compaction.delta_seconds`, after both, or after either. With `num_or_time`, a run that has loaded much also compacts at its end.
+        trigger: Trigger = "num_or_time", ["compaction.trigger.strategy"];
         /// The commits between two compactions.
         delta_commits: NonZeroU32 = "5", ["compaction.delta_commits"];
         /// The seconds between two compactions.
-        delta_seconds: u32 = "3600", ["compaction.delta_seconds"];
+        delta_seconds: u32 = "600", ["compaction.delta_seconds"];
         /// Workers; by default as many as write tasks, and no more than fit into memory.
         workers: Option<NonZeroUsize>, ["compaction.tasks"];
         /// The memory of one worker, from 32 up; by default 100, or what the machine or container has room for.
@@ -199,8 +203,22 @@ options! {
         /// The most files that one plan writes.
         cluster_groups: NonZeroUsize = "1000", ["clustering.plan.strategy.max.num.groups"];
     }
+    "Catalogs and Iceberg" {
+        /// Whether the table is registered in its catalog; by default it is once one is named. It and the options below are stored in the table, and apply to every command until they are given again.
+        has_catalog: Option<bool>, ["hive_sync.enabled", "hive_sync.enable", "hoodie.datasource.hive_sync.enable", "hoodie.datasource.meta.sync.enable"];
+        /// The kind of catalog. Glue's region and credentials come from the environment, and its endpoint from `AWS_ENDPOINT_URL_GLUE` if that is set.
+        catalog_mode: Option<CatalogMode>, ["hive_sync.mode", "hoodie.datasource.hive_sync.mode"];
+        /// The servers of a Hive metastore, which are tried in this order.
+        metastores: Option<Metastores>, ["hive_sync.metastore.uris", "hoodie.datasource.hive_sync.metastore.uris"];
+        /// The database in the catalog, which is created if it is missing; by default `hoodie.database.name`, or else `default`.
+        catalog_database: Option<CatalogName>, ["hive_sync.db", "hoodie.datasource.hive_sync.database"];
+        /// The table's name in the catalog; by default `hoodie.table.name`.
+        catalog_table: Option<CatalogName>, ["hive_sync.table", "hoodie.datasource.hive_sync.table"];
+        /// Whether Iceberg metadata is published for the table's base files. `false` removes it.
+        has_iceberg: Option<bool>, ["iceberg.enabled"];
+    }
     "Reading" {
-        /// The file groups that are read at once; by default one for each core, up to 4.
+        /// The file groups that are read at once; by default one for each core, up to 4. On Flink, the parallelism of the source.
         read_tasks: Option<NonZeroUsize>, ["read.tasks"];
         /// Where a follower begins: with the commits completed from this instant on, with the table's rows (`earliest`), or by default with the next commit (`latest`).
         start_commit: Option<String>, ["read.start-commit"];

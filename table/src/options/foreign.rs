@@ -57,19 +57,24 @@ pub(super) const FOREIGN: &[Foreign] = &[
     },
     Foreign {
         treatment: Treatment::Warn,
-        names: "hive_sync.* hoodie.datasource.hive_sync.* hoodie.datasource.meta.sync.*",
-        reason: || "weir has no Hive sync".into(),
+        names: "hive_sync.auto_create_db=true hive_sync.support_timestamp=true \
+                hive_sync.skip_ro_suffix=false hive_sync.table.strategy=ALL hive_sync.use_jdbc=false \
+                hive_sync.file_format=PARQUET hive_sync.ignore_exceptions=false hive_sync.* \
+                hoodie.datasource.hive_sync.* hoodie.datasource.meta.sync.*",
+        reason: || "weir registers the table as it is stored, over Thrift or in Glue".into(),
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "read.streaming.skip_compaction=true read.streaming.skip_clustering=true \
                 read.streaming.skip_insertoverwrite=false read.*",
-        reason: || message![Term::Follow, " shows every write and no service, until it is stopped"],
+        reason: || {
+            "weir's readers show every write and no service. Only Flink's source has a few more options".into()
+        },
     },
     Foreign {
         treatment: Treatment::Warn,
         names: "hoodie.datasource.query.* hoodie.datasource.merge.type lookup.*",
-        reason: || "it is for Hudi's reader".into(),
+        reason: || "it is for Hudi's reader. Flink's source takes the query's type".into(),
     },
     Foreign {
         treatment: Treatment::Refuse,
@@ -78,10 +83,10 @@ pub(super) const FOREIGN: &[Foreign] = &[
     },
     Foreign {
         treatment: Treatment::Refuse,
-        names: "hoodie.write.table.version=9 hoodie.populate.meta.fields=true changelog.enabled=false \
+        names: "hoodie.write.auto.upgrade=false hoodie.populate.meta.fields=true changelog.enabled=false \
                 cdc.enabled=false hoodie.table.cdc.enabled=false cdc.supplemental.logging.mode \
                 hoodie.table.cdc.supplemental.logging.mode",
-        reason: || "weir writes table version 9 with meta columns, and with no change log".into(),
+        reason: || "weir keeps a table's version, and writes meta columns and no change log".into(),
     },
     Foreign {
         treatment: Treatment::Refuse,
@@ -128,6 +133,11 @@ pub(super) const FOREIGN: &[Foreign] = &[
         treatment: Treatment::Warn,
         names: "properties.*",
         reason: || "only a Kafka input takes client settings".into(),
+    },
+    Foreign {
+        treatment: Treatment::Warn,
+        names: "schema.registry.*",
+        reason: || "only `weir write` asks a schema registry".into(),
     },
 ];
 

@@ -13,9 +13,10 @@ use std::time::Duration;
 
 use declared::DECLARED;
 use foreign::Treatment;
-use values::Value;
+use values::CatalogMode;
+pub(crate) use values::Value;
 use weir_storage::{Message, Result, error, log_warning, message};
-use weir_timeline::Retention;
+use weir_timeline::{CatalogAddress, Retention, SyncSettings};
 
 use crate::Disk;
 
@@ -125,6 +126,18 @@ impl Parser<'_> {
                 "write.memory.segment.page.size",
                 format!("at most {MEMORY_PAGE_BYTES_MAX}"),
             ),
+            (
+                settings.catalog_mode == Some(CatalogMode::Glue) && settings.metastores.is_some(),
+                "hive_sync.metastore.uris",
+                "left out with hive_sync.mode=glue".to_owned(),
+            ),
+            (
+                settings.catalog_mode == Some(CatalogMode::Metastore)
+                    && settings.metastores.is_none()
+                    && settings.has_catalog != Some(false),
+                "hive_sync.metastore.uris",
+                "given with hive_sync.mode=hms".to_owned(),
+            ),
             too_many("write.tasks", settings.tasks),
             too_many("write.bucket_assign.tasks", settings.assigners),
             too_many("write.index_bootstrap.tasks", settings.loaders),
@@ -178,6 +191,21 @@ impl Settings {
             retain_file_versions: self.retain_file_versions.map(u32::from),
             min_commits: self.min_commits.map(u32::from),
             max_commits: self.max_commits.map(u32::from),
+        }
+    }
+
+    /// The sync settings among the options.
+    pub fn sync(&self) -> SyncSettings {
+        let address = match self.catalog_mode {
+            Some(CatalogMode::Glue) => Some(CatalogAddress::Glue),
+            _ => self.metastores.clone().map(|servers| CatalogAddress::Metastore(servers.0)),
+        };
+        SyncSettings {
+            has_catalog: self.has_catalog.or(address.as_ref().map(|_| true)),
+            address,
+            database: self.catalog_database.clone().map(|name| name.0),
+            table: self.catalog_table.clone().map(|name| name.0),
+            has_iceberg: self.has_iceberg,
         }
     }
 

@@ -28,6 +28,7 @@ const DIFFERENT_DEFAULTS: &str = "
 | `hoodie.parquet.compression.codec` | `gzip` | `zstd` | Similar sizes in a third of the time |
 | `hoodie.logfile.data.block.format` | `avro` | `parquet` | Several times smaller |
 | `write.parquet.block.size`, `write.parquet.page.size`, `write.log_block.size`, `write.merge.max_memory` | 120, 1, 128, 100 | Shares of the task | They count against `write.task.max.size` |
+| `compaction.trigger.strategy`, `compaction.delta_seconds` | `num_commits`, 3600 | `num_or_time`, 600 | Trino and Iceberg read no logs, and those of a quiet stream would stay for good |
 | `clustering.async.enabled` | `false` | `true` | File count follows data size, and not commit count |
 | `clustering.plan.strategy.target.file.max.bytes`, `clustering.plan.strategy.small.file.limit` | 1 GiB, 600 | The writer's file size, half of it | A file that the writer has filled is not rewritten |
 | `clustering.plan.strategy.max.num.groups` | 30 | 1000 | Clustering keeps up with a stream over many partitions |

@@ -4,7 +4,8 @@ use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_timeline::CleanPolicy;
+use url::{Position, Url};
+use weir_timeline::{CleanPolicy, TableVersion};
 
 use crate::{BlockFormat, Codec, TimeZone};
 
@@ -58,6 +59,16 @@ parsed!(
     NonZeroUsize: "a whole number from 1"
 );
 
+impl Value for TableVersion {
+    fn expected() -> String {
+        "`6` or `9`, or `8` for a table that has it".to_owned()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::parse(text)
+    }
+}
+
 /// A size that is given in MiB.
 #[derive(Clone, Copy, Debug)]
 pub struct Mebibytes {
@@ -79,6 +90,20 @@ impl Value for Mebibytes {
 /// A time that is given in days.
 #[derive(Clone, Copy, Debug)]
 pub struct Days(pub Duration);
+
+/// How long ago something was.
+#[derive(Clone, Copy, Debug)]
+pub struct Age(pub Duration);
+
+impl Value for Age {
+    fn expected() -> String {
+        "a time of at least an hour, with its unit".to_owned()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        humantime::parse_duration(text).ok().filter(|it| it.as_secs() >= 3600).map(Self)
+    }
+}
 
 impl Value for Days {
     fn expected() -> String {
@@ -102,6 +127,41 @@ impl Value for Pause {
     fn parse(text: &str) -> Option<Self> {
         let seconds = text.parse().ok().filter(|it| (0.01..=f64::from(u32::MAX)).contains(it))?;
         Some(Self(Duration::from_secs_f64(seconds)))
+    }
+}
+
+/// The `HOST:PORT` of each server of a Hive metastore.
+#[derive(Clone, Debug)]
+pub struct Metastores(pub Vec<String>);
+
+impl Value for Metastores {
+    fn expected() -> String {
+        "`thrift://HOST:PORT`, or several with commas between".to_owned()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let server = |uri: &str| {
+            let url = Url::parse(uri.trim()).ok().filter(|url| url.scheme() == "thrift")?;
+            let is_bare = url.authority().split('@').count() == 1
+                && matches!(&url[Position::BeforePath..], "" | "/");
+            is_bare.then_some(format!("{}:{}", url.host()?, url.port().unwrap_or(9083)))
+        };
+        text.split(',').map(server).collect::<Option<_>>().map(Self)
+    }
+}
+
+/// The name of a database or a table in a catalog, which keeps names in lower case.
+#[derive(Clone, Debug)]
+pub struct CatalogName(pub String);
+
+impl Value for CatalogName {
+    fn expected() -> String {
+        "a name of letters, digits, `_` and `-`".to_owned()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_-".contains(it);
+        (!text.is_empty() && text.chars().all(is_allowed)).then(|| Self(text.to_ascii_lowercase()))
     }
 }
 
@@ -211,6 +271,7 @@ choices! {
         Yielding => "YIELDING_WAIT",
         BusySpin => "BUSY_SPIN_WAIT",
     }
+    CatalogMode { Metastore => "hms", Glue => "glue", }
     MarkersType { Direct => "DIRECT", TimelineServerBased => "TIMELINE_SERVER_BASED", }
 }
 

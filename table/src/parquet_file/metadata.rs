@@ -18,7 +18,7 @@ const VALUE_BYTES: i64 = 16;
 pub(crate) struct Footer {
     /// The bytes before the metadata. Reads of them are checked, if the file has checksums.
     pub(crate) region: Region,
-    pub(super) metadata: ArrowReaderMetadata,
+    pub(crate) metadata: ArrowReaderMetadata,
 }
 
 impl Footer {

@@ -112,12 +112,7 @@ impl SliceReader {
         let storage = self.storage.clone();
         let scans = stream::iter(logs).map(move |log| {
             let storage = storage.clone();
-            async move {
-                Ok::<_, Error>((
-                    block::scan(&Region::of_file(&storage, &log).await?).await?,
-                    log.is_sorted,
-                ))
-            }
+            async move { Ok::<_, Error>((block::scan(&storage, &log).await?, log.is_sorted)) }
         });
         let (mut files, mut schema) = (scans.buffered(SCANS_IN_FLIGHT).boxed(), Arc::from(""));
         let (mut log_inputs, mut column_masks) = (Vec::<LogInput>::new(), Vec::new());

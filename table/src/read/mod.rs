@@ -1,5 +1,6 @@
 //! Reading a file slice: its base file and its logs, merged.
 
+mod changelog;
 pub(crate) mod history;
 mod log_inputs;
 mod memory;
@@ -44,6 +45,8 @@ pub struct SliceReader {
     scratch: Scratch,
     /// The number that the rows get as their file group.
     group: u32,
+    /// If set, the payload's other columns are not read, and are null.
+    only: Option<Arc<HashSet<String>>>,
 }
 
 /// The stored rows in one key range, which begins where the previous range ends.
@@ -59,7 +62,7 @@ pub struct KeyRange {
 impl SliceReader {
     /// A reader of the layout's payload, which may name meta columns too.
     pub fn new(storage: Storage, layout: Layout, scratch: Scratch, group: u32) -> Self {
-        Self { storage, layout, scratch, group }
+        Self { storage, layout, scratch, group, only: None }
     }
 
     /// The rows of a slice, as Hudi's snapshot query has them.
@@ -120,7 +123,7 @@ impl SliceReader {
         if !file.is_log() {
             return Ok(self.base_file(file, true));
         }
-        let blocks = block::scan(&Region::of_file(&self.storage, &file).await?).await?;
+        let blocks = block::scan(&self.storage, &file).await?;
         let whole = blocks
             .into_iter()
             .filter(|block| block.block_type != BlockType::Delete && !block.is_partial);
@@ -193,7 +196,7 @@ impl SliceReader {
         let scan = move |log: LiveFile| {
             let storage = storage.clone();
             async move {
-                let mut blocks = block::scan(&Region::of_file(&storage, &log).await?).await?;
+                let mut blocks = block::scan(&storage, &log).await?;
                 blocks.retain(|block| block.block_type == BlockType::Delete);
                 let blocks = blocks.into_iter().map(move |block| Ok((block, log.is_sorted)));
                 Ok::<_, Error>(stream::iter(blocks))
@@ -205,24 +208,13 @@ impl SliceReader {
         sort_run(deletes, &self.scratch, &self.layout, Reduce::Nothing)
     }
 
-    /// The changes that one commit made to a group, given the files that it has `written` and the
-    /// base file that it `replaced`. If the commit rewrote a base file, the unchanged rows are
-    /// included too.
-    pub async fn changes(
-        mut self,
-        replaced: Option<LiveFile>,
-        written: FileSlice,
-    ) -> Result<Run<'static>> {
-        let bases = [(replaced, Kind::UNORDERED_DELETE), (written.base, Kind::UPSERT)];
-        let (bases, kinds): (_, Vec<_>) =
-            bases.into_iter().filter_map(|(base, kind)| Some((base?, kind))).unzip();
-        let (bases, logs) = self.runs(bases, written.logs, Reduce::ToChanges).await?;
+    /// The winning row or delete of each key in `logs`.
+    pub async fn logged_changes(mut self, logs: Vec<LiveFile>) -> Result<Run<'static>> {
+        let (_, logs) = self.runs(Vec::new(), logs, Reduce::ToChanges).await?;
         if !self.layout.column_masks().is_empty() {
             fail!(Unsupported, "a commit holds partial updates, which cannot be followed");
         }
-        let bases = (bases.into_iter().zip(kinds))
-            .map(|(rows, kind)| rows.map(move |batch| kind.given_to(batch?)).boxed());
-        Ok(self.merged(Reduce::ToChanges, bases.chain(logs).collect()).into_run())
+        Ok(self.merged(Reduce::ToChanges, logs).into_run())
     }
 
     /// Returns the winners among `changes`, and fills each partial update from earlier changes or
@@ -288,10 +280,11 @@ impl SliceReader {
     }
 
     fn block(&self, block: Block, kind: Kind, is_from_weir: bool) -> Run<'static> {
-        let Block { block_type, schema, content, .. } = block;
+        let Block { block_type, schema, has_real_zeros, content, .. } = block;
         let rows = match block_type {
             BlockType::Delete => {
-                return deletes::read(content, self.layout.clone(), self.group, is_from_weir);
+                let zero = deletes::Zero::of(is_from_weir, has_real_zeros);
+                return deletes::read(content, self.layout.clone(), self.group, zero);
             }
             BlockType::Avro => avro::read(content.clone(), schema, self.scratch.clone()),
             BlockType::Parquet => {
@@ -314,6 +307,7 @@ impl SliceReader {
 
     fn wanted(&self, extra: &[(&str, DataType)]) -> Arc<HashSet<String>> {
         let payload = self.layout.payload().iter().map(|field| field.name().as_str());
+        let payload = payload.filter(|name| self.only.as_ref().is_none_or(|it| it.contains(*name)));
         Arc::new(
             payload.chain(extra.iter().map(|(name, _)| *name)).map(str::to_lowercase).collect(),
         )

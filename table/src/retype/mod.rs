@@ -89,6 +89,8 @@ pub(crate) struct Conversion {
     /// Whether text must read the same when it is converted back. Otherwise `1.5` and `1.50` can
     /// become one value.
     pub(crate) keeps_spelling: bool,
+    /// Whether a float that becomes a double keeps its binary value, and not its digits.
+    pub(crate) widens_floats_exactly: bool,
 }
 
 /// Why a column cannot be converted.

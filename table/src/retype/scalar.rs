@@ -24,7 +24,7 @@ const MICROS_PER_DAY: i64 = 86_400_000_000;
 pub(crate) fn convert_or_null(
     array: &ArrayRef,
     to: &DataType,
-    Conversion { zone, keeps_spelling }: Conversion,
+    Conversion { zone, keeps_spelling, widens_floats_exactly }: Conversion,
 ) -> Result<ArrayRef, ArrowError> {
     use DataType::*;
     let (from, rows) = (array.data_type(), 0..array.len());
@@ -34,6 +34,7 @@ pub(crate) fn convert_or_null(
         (Int32 | Int64 | Decimal128(..), Int64 | Float64 | Decimal128(..)) if holds(from, to) => {
             cast(array, to)
         }
+        (Float32, Float64) if widens_floats_exactly => cast(array, to),
         (Utf8 | Binary | FixedSizeBinary(_), Utf8 | Binary) => cast(&cast(array, &Binary)?, to),
         (Date32 | Timestamp(..), Date32 | Timestamp(..)) => {
             times(rows.map(|row| Time::of(array, row)), to, zone)

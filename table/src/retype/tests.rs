@@ -9,7 +9,11 @@ fn value(text: &str, type_text: &str) -> ArrayRef {
 fn convert(text: &str, from: &str, to: &str, zone: &str) -> Result<ArrayRef, String> {
     let array = value(text, from);
     let to = target_type(array.data_type(), &parse_type(to).unwrap());
-    let conversion = Conversion { zone: zone.parse().unwrap(), keeps_spelling: false };
+    let conversion = Conversion {
+        zone: zone.parse().unwrap(),
+        keeps_spelling: false,
+        widens_floats_exactly: false,
+    };
     conversion.convert(&array, &to).map_err(|error| match error {
         ConvertError::Misfit { path, complaint, .. } => format!("{path} {complaint}"),
         ConvertError::Arrow(cause) => panic!("{cause}"),

@@ -4,22 +4,26 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use arrow::array::RecordBatch;
-use futures::{Stream, TryFutureExt, TryStreamExt};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt8Type};
+use futures::{FutureExt, Stream, TryFutureExt, TryStreamExt};
 use metrics::{Gauge, gauge};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use weir_storage::{Age, Clock, Error, ErrorKind, Result, Storage, SystemClock, Term, error, fail};
-use weir_timeline::{CommitFeed, CommitReader, GroupChange, Instant, InstantTime, Zone};
+use weir_storage::{Age, Clock, Error, Result, Storage, SystemClock, Term, error, fail};
+use weir_timeline::{CommitFeed, Instant, InstantTime, Zone};
 
-use super::changed_rows::ChangedRows;
+use super::rounds::{Rounds, Start};
 use super::rows::{Projection, Scan, read_ahead};
+use super::split::{GroupSplit, Split};
+use super::split_reader::{KeyColumns, SplitReader};
 use super::table::Table;
-use crate::TableSchema;
+use crate::DELETE_FLAG;
+use crate::merge::difference::RowKind;
 
-/// Some rows that one commit has changed.
+/// Some rows that one commit has changed. Applying all of them in order, by key, gives the table's rows.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Change {
@@ -83,8 +87,7 @@ impl<'a> Scan<'a> {
 }
 
 fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Result<Changes> {
-    let (storage, view) = (&table.storage.waiting_out_outages(), &table.view);
-    let latest = view.commits().values().max().copied().unwrap_or_default();
+    let (storage, view) = (table.storage.waiting_out_outages(), &table.view);
     let start = table.settings.start_commit.as_deref().map(str::to_ascii_lowercase);
     let cursor = match (since, start.as_deref()) {
         (Some(_), Some(_)) => {
@@ -94,40 +97,33 @@ fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Resul
             )
         }
         (Some(time), None) => view.commits().get(&time).copied().unwrap_or(time),
-        (None, None | Some("latest" | "earliest")) => latest,
+        (None, None | Some("latest" | "earliest")) => table.last_completed(),
         (None, Some(instant)) => table.instant(instant)?.previous().unwrap_or_default(),
     };
-    let feed = CommitFeed::new(storage.clone(), cursor, view)?;
-    let whole_group = |(partition, _, slice): weir_timeline::Slice<'_>| GroupChange {
-        partition: partition.to_owned(),
-        written: slice.clone(),
-        ..GroupChange::default()
-    };
-    let snapshot: Option<Vec<_>> =
-        (start.as_deref() == Some("earliest")).then(|| view.slices().map(whole_group).collect());
-    let ((sender, changes), (found, commits)) = (mpsc::channel(1), mpsc::unbounded_channel());
-    let lag = LagMetrics::new(storage, table.properties.zone());
+    let has_snapshot = start.as_deref() == Some("earliest");
+    let (start, known_commit) =
+        (Start::new(table, cursor)?, view.commits().keys().next_back().copied());
+    let reader = table.split_reader(wanted.names(&table.schema)?);
+    let (sender, changes) = mpsc::channel(1);
+    let lag = LagMetrics::new(&storage, table.properties.zone());
     [&lag.issued, &lag.read].into_iter().for_each(|gauges| gauges.set(cursor));
-    let start = snapshot.is_none().then_some(cursor);
-    lag.pending.set(u8::from(snapshot.is_some()));
-    let (pending, mut tasks) = (lag.pending.clone(), JoinSet::new());
-    let mut follower = Follower {
-        storage: storage.clone(),
-        commits: CommitReader::new(storage.clone(), view),
-        rows: Arc::new(ChangedRows::new(table, storage.clone(), wanted)?),
-        tasks: table.tasks(),
-        lag,
-        sender,
-    };
-    let pause = table.settings.check_interval.0;
-    tasks.spawn(find_commits(feed, pause, pending, found));
+    lag.pending.set(u8::from(has_snapshot));
+    let reader = SplitReader { storage: storage.clone(), ..reader };
+    let follower = Follower { reader, wanted, tasks: table.tasks(), lag, sender };
+    let (pause, mut tasks) = (table.settings.check_interval.0, JoinSet::new());
     tasks.spawn(async move {
-        if let Err(error) = follower.run(snapshot.map(|groups| (groups, latest)), commits).await {
+        let follow = async {
+            let (rounds, feed) = Rounds::open(storage, start, cursor, known_commit).await?;
+            let (found, commits) = mpsc::unbounded_channel();
+            let finding = find_commits(feed, pause, follower.lag.pending.clone(), found).map(Ok);
+            tokio::try_join!(follower.run(rounds, has_snapshot.then_some(cursor), commits), finding)
+        };
+        if let Err(error) = follow.await {
             // The stream may have been dropped, and then nobody needs the error.
             let _ = follower.sender.send(Err(error)).await;
         }
     });
-    Ok(Changes { changes, tasks, start })
+    Ok(Changes { changes, tasks, start: (!has_snapshot).then_some(cursor) })
 }
 
 /// Polls for new commits. It runs apart from the reader, so that the gauge of pending commits stays
@@ -151,9 +147,9 @@ async fn find_commits(
 }
 
 struct Follower {
-    storage: Storage,
-    commits: CommitReader,
-    rows: Arc<ChangedRows>,
+    /// A reader for the table as it was at the start.
+    reader: SplitReader,
+    wanted: Projection,
     tasks: usize,
     lag: LagMetrics,
     sender: mpsc::Sender<Result<Change>>,
@@ -161,78 +157,71 @@ struct Follower {
 
 impl Follower {
     async fn run(
-        &mut self,
-        snapshot: Option<(Vec<GroupChange>, InstantTime)>,
+        &self,
+        mut rounds: Rounds,
+        snapshot_time: Option<InstantTime>,
         mut commits: mpsc::UnboundedReceiver<Result<Instant>>,
     ) -> Result<()> {
-        if let Some((groups, completed)) = snapshot {
-            self.send(groups, None, completed).await?;
+        if let Some(completed) = snapshot_time {
+            self.send(Split::of_rows(rounds.view(), false, None), &rounds, completed).await?;
             self.lag.pending.decrement(1);
         }
+        let mut latest = InstantTime::default();
         while let Some(commit) = commits.recv().await.transpose()? {
-            let completed = commit.completed().unwrap_or(commit.time);
-            self.lag.issued.set(completed);
-            let (schema, groups) = self.commits.read(&commit).await?;
-            if let Some(json) = schema
-                && let Some(wider) = self.rows.widened(&TableSchema::from_avro(&json)?)?
-            {
-                self.rows = Arc::new(wider);
+            latest = latest.max(commit.completed().unwrap_or(commit.time));
+            self.lag.issued.set(latest);
+            rounds.add(commit, false).await?;
+            let splits = rounds.take();
+            if !splits.is_empty() {
+                self.send(splits, &rounds, latest).await?;
             }
-            if !groups.is_empty() {
-                self.send(groups, Some(commit.time), completed).await?;
-            }
-            self.lag.read.set(completed);
+            self.lag.read.set(latest);
             self.lag.pending.decrement(1);
         }
         Ok(())
     }
 
-    /// Sends the rows that `commit` changed in the groups. Without a commit, it sends all their
-    /// rows.
     async fn send(
         &self,
-        groups: Vec<GroupChange>,
-        commit: Option<InstantTime>,
+        splits: Vec<GroupSplit>,
+        rounds: &Rounds,
         completed: InstantTime,
     ) -> Result<()> {
         let send = |rows, is_last| {
             let change = Change { rows, completed: completed.to_string(), is_last };
             self.sender.send(Ok(change)).map_err(|_| error!(Unavailable, "the stream was dropped"))
         };
-        let rows = self.rows.clone();
-        let runs = groups.clone().into_iter().map(move |group| rows.clone().of(group, commit));
+        let mut columns = self.wanted.names(rounds.schema())?;
+        columns.retain(|name| name != DELETE_FLAG);
+        let (schema, keys) = (rounds.schema().clone(), KeyColumns::of(&rounds.properties()?));
+        let reader = SplitReader { schema, keys, columns, ..self.reader.clone() };
+        let schema = flagged_schema(&reader.fields());
+        let runs = splits.into_iter().map(move |(_, split)| reader.read_in_time(split, completed));
         let mut batches = read_ahead(runs, self.tasks);
-        loop {
-            match batches.try_next().await {
-                Ok(Some(rows)) if rows.num_rows() == 0 => {}
-                Ok(Some(rows)) => send(rows, false).await?,
-                Ok(None) => return send(RecordBatch::new_empty(self.rows.schema()), true).await,
-                Err(error) => return Err(self.explained(error, &groups, completed).await?),
+        while let Some(rows) = batches.try_next().await? {
+            if rows.num_rows() > 0 {
+                send(flagged(rows, &schema)?, false).await?;
             }
         }
+        send(RecordBatch::new_empty(schema), true).await
     }
+}
 
-    async fn explained(
-        &self,
-        error: Error,
-        groups: &[GroupChange],
-        completed: InstantTime,
-    ) -> Result<Error> {
-        let files: Vec<_> =
-            groups.iter().flat_map(|it| it.replaced.files().chain(it.written.files())).collect();
-        for file in files {
-            if self.storage.size(&file.path).await?.is_none() {
-                let message = format!(
-                    "the cleaner has overtaken this reader, which has missed the changes from the commit \
-                     completed at {completed} on: {} is gone. Begin again with read.start-commit=earliest, \
-                     and raise clean.retain_commits",
-                    self.storage.absolute(&file.path)
-                );
-                return Ok(Error::new(ErrorKind::NotFound, message));
-            }
-        }
-        Ok(error)
+/// All columns are nullable, because a delete may have only its key.
+fn flagged_schema(fields: &Fields) -> SchemaRef {
+    let fields = fields.iter().map(|field| Field::clone(field).with_nullable(true));
+    let flag = Field::new(DELETE_FLAG, DataType::Boolean, false);
+    Arc::new(Schema::new(Fields::from_iter(fields.chain([flag]))))
+}
+
+/// Replaces the kinds of the rows with the delete flag.
+fn flagged(rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let (_, mut columns, _) = rows.into_parts();
+    if let Some(kinds) = columns.last_mut() {
+        let is_delete = |kind| kind == RowKind::Delete as u8;
+        *kinds = Arc::new(BooleanArray::from_unary(kinds.as_primitive::<UInt8Type>(), is_delete));
     }
+    RecordBatch::try_new(schema.clone(), columns).map_err(Error::internal)
 }
 
 /// How far behind the reader is.
@@ -265,10 +254,8 @@ impl LagMetrics {
 
 impl InstantGauges {
     fn set(&self, time: InstantTime) {
-        let now = SystemClock.now();
-        let delay = InstantTime::at(now, self.zone).since(time);
-        let since_1970 = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        self.timestamp.set(since_1970.saturating_sub(delay));
+        let delay = InstantTime::at(SystemClock.now(), self.zone).since(time);
+        self.timestamp.set(time.since_1970(self.zone));
         self.delay.set(Some(delay));
     }
 }

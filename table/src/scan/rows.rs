@@ -1,25 +1,21 @@
 //! Reading a table's rows.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
-use weir_storage::{Error, Result, Term, error, fail};
-use weir_timeline::{FileSystemView, InstantTime};
+use weir_storage::{Error, Message, Result, Term, error, fail};
 
+use super::split::{Since, Split};
+use super::split_reader::{KeyColumns, OldRows, SplitReader};
 use super::table::Table;
-use crate::config::columns::{check_ordering, find_columns};
-use crate::config::properties;
-use crate::{COMMIT_TIME, Layout, PAYLOAD, Run, SliceReader, TableSchema};
-
-/// Maps each commit's requested time to its completion time.
-type Commits = BTreeMap<InstantTime, InstantTime>;
+use crate::config::columns::find_columns;
+use crate::{Run, TableSchema};
 
 /// What to read of a [`Table`].
 #[must_use]
@@ -64,82 +60,58 @@ impl<'a> Scan<'a> {
 
     /// The rows, a file group at a time. They must be polled within a tokio runtime.
     pub fn rows(self) -> Result<Rows> {
-        let Table { storage, properties, view, schema, scratch, .. } = self.table;
-        let all = Schema::new(schema.fields_with_meta());
-        let (wanted, tasks) = (self.wanted.names(schema)?, self.table.tasks());
+        let Table { storage, view, .. } = self.table;
+        let reader = self.table.split_reader(self.wanted.names(&self.table.schema)?);
         let since = self.since.map(|text| self.table.instant(&text)).transpose()?;
-        let completion = |commits: &Commits, time| commits.get(&time).copied().unwrap_or(time);
-        let since = since.map(|time| completion(view.commits(), time));
-        if since.is_some() && properties.get("hoodie.populate.meta.fields") == Some("false") {
-            fail!(
-                Unsupported,
-                [
-                    format!(
-                        "{} does not record when a row changed. Read it without ",
-                        storage.location()
-                    ),
-                    Term::Since
-                ]
-            );
+        if since.is_some() {
+            self.table.check_commit_times(Term::Since)?;
         }
-
-        let mut slices: Vec<_> = view.slices().map(|(_, _, slice)| slice.clone()).collect();
-        if self.is_read_optimized {
-            slices.iter_mut().for_each(|slice| slice.logs.clear());
-        }
-        slices.retain(|slice| slice.files().any(|file| since < Some(file.completed)));
-        let has_logs = slices.iter().any(|slice| !slice.logs.is_empty());
-        let ordering = if has_logs { properties::ordering(properties) } else { Vec::new() };
-        check_ordering(schema.arrow(), &ordering)?;
-
-        let is_read = |name: &String| {
-            wanted.contains(name)
-                || ordering.contains(name)
-                || since.is_some() && name == COMMIT_TIME
-        };
-        let layout = Layout::new(
-            all.fields().iter().filter(|field| is_read(field.name())).cloned(),
-            &ordering,
-        );
-        let index = |name: &str| layout.payload().find(name).map(|(index, _)| PAYLOAD + index);
-        let mut output = Output {
-            schema: Arc::new(Schema::new(
-                wanted
-                    .iter()
-                    .filter_map(|name| Some(all.fields().find(name)?.1.clone()))
-                    .collect::<Vec<_>>(),
-            )),
-            columns: wanted.iter().filter_map(|name| index(name)).collect(),
-            changed_by: None,
-        };
-        let (schema, storage) = (output.schema.clone(), storage.clone());
-        let changes = since.zip(index(COMMIT_TIME)).map(|(since, column)| {
-            (
-                since,
-                column,
-                view.commits().clone(),
-                view.archived_through().filter(|_| view.has_archived_after(since)),
-            )
-        });
-        let reader = SliceReader::new(storage.clone(), layout, scratch.clone(), 0);
+        let (schema, tasks) = (Arc::new(Schema::new(reader.fields())), self.table.tasks());
+        let (storage, view, wanted) = (storage.clone(), view.clone(), schema.clone());
         let batches = async move {
-            if let Some((since, column, mut commits, archived)) = changes {
-                if archived.is_some() {
-                    commits
-                        .extend(FileSystemView::archived_commits(&storage, None, archived).await?);
-                }
-                output.changed_by =
-                    Some((column, commits_after(&commits, completion(&commits, since))));
-            }
-            let output = Arc::new(output);
-            let runs = slices.into_iter().map(move |slice| {
-                let output = output.clone();
-                reader.snapshot(slice).map(move |batch| output.of(batch?)).boxed()
-            });
-            Ok::<_, Error>(read_ahead(runs, tasks))
+            let since = match since {
+                Some(time) => Some(Since::named(&storage, &view, time).await?),
+                None => None,
+            };
+            let splits = Split::of_rows(&view, self.is_read_optimized, since.as_ref());
+            let runs = splits.into_iter().map(move |(_, split)| reader.read(split));
+            Ok::<_, Error>(read_ahead(runs, tasks).map(move |rows| without_kinds(rows?, &wanted)))
         };
         Ok(Rows { schema, batches: stream::once(batches).try_flatten().boxed() })
     }
+}
+
+impl Table {
+    pub(super) fn split_reader(&self, columns: Vec<String>) -> SplitReader {
+        SplitReader {
+            storage: self.storage.clone(),
+            scratch: self.scratch.clone(),
+            schema: self.schema.clone(),
+            keys: KeyColumns::of(&self.properties),
+            columns,
+            old_rows: OldRows::DeletedKeys,
+        }
+    }
+
+    /// Fails unless the rows record their commit times, which `option` needs.
+    pub(crate) fn check_commit_times(&self, option: impl Into<Message>) -> Result<()> {
+        if self.properties.get("hoodie.populate.meta.fields") == Some("false") {
+            let table = self.storage.location();
+            fail!(
+                Unsupported,
+                ["{table} does not record when a row changed. Read it without ", option.into()]
+            );
+        }
+        Ok(())
+    }
+}
+
+fn without_kinds(rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let (_, mut columns, _) = rows.into_parts();
+    columns.pop();
+    RecordBatch::try_new(schema.clone(), columns).map_err(|cause| {
+        error!(Corrupt, "a file does not fit the table's schema: {cause}").with_source(&cause)
+    })
 }
 
 /// The columns that a read asks for.
@@ -165,38 +137,6 @@ impl Projection {
         let meta = crate::META_COLUMNS.map(str::to_owned);
         let meta = meta.into_iter().filter(|name| self.has_meta_columns && !chosen.contains(name));
         Ok(meta.chain(chosen.iter().cloned()).collect())
-    }
-}
-
-fn commits_after(commits: &Commits, since: InstantTime) -> HashSet<String> {
-    commits
-        .iter()
-        .filter(|(_, completed)| **completed > since)
-        .map(|(time, _)| time.to_string())
-        .collect()
-}
-
-/// Selects the rows and the columns that a scan returns.
-struct Output {
-    schema: SchemaRef,
-    columns: Vec<usize>,
-    /// The column with each row's commit time, and the times that are wanted.
-    changed_by: Option<(usize, HashSet<String>)>,
-}
-
-impl Output {
-    fn of(&self, mut rows: RecordBatch) -> Result<RecordBatch> {
-        if let Some((column, times)) = &self.changed_by {
-            let is_wanted =
-                BooleanArray::from_unary(rows.column(*column).as_string::<i32>(), |time| {
-                    times.contains(time)
-                });
-            rows = filter_record_batch(&rows, &is_wanted).map_err(Error::internal)?;
-        }
-        let columns = self.columns.iter().map(|column| rows.column(*column).clone()).collect();
-        RecordBatch::try_new(self.schema.clone(), columns).map_err(|cause| {
-            error!(Corrupt, "a file does not fit the table's schema: {cause}").with_source(&cause)
-        })
     }
 }
 

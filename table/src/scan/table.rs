@@ -7,13 +7,14 @@ use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
 use weir_storage::{Result, Storage, Term, error, fail};
 use weir_timeline::{
-    FileSystemView, InstantTime, Positions, Properties, Scope, Timeline, open_storage,
+    FileSystemView, InstantTime, Positions, Properties, Scope, TableVersion, Timeline,
+    check_history, open_storage,
 };
 
 use crate::options::{Options, Settings};
 use crate::{Access, Scratch, TableSchema, check_features, stored_schema};
 
-const MERGE_BYTES_DEFAULT: usize = 100 << 20;
+pub(crate) const MERGE_BYTES_DEFAULT: usize = 100 << 20;
 const GROUPS_AT_ONCE_MAX: usize = 4;
 
 /// Opens a [`Table`].
@@ -51,17 +52,29 @@ impl TableBuilder {
         let properties = Properties::require(&storage).await?;
         let as_of = self.as_of.map(|text| InstantTime::parse_given(&text, properties.zone()));
         let as_of = as_of.transpose()?;
-        let mut timeline = Timeline::load(&storage).await?;
+        let mut timeline = Timeline::load(&storage, properties.version()).await?;
         let named = match as_of {
-            Some(time) => Some(commit_named(&storage, &timeline, time).await?),
+            Some(time) => {
+                Some(commit_named(&storage, &timeline, properties.version(), time).await?)
+            }
             None => None,
         };
-        let view = FileSystemView::load(
-            &storage,
-            &mut timeline,
-            Scope { as_of: named, has_old_files: false },
-        )
-        .await?;
+        let scope = Scope { as_of: named, ..Scope::default() };
+        Table::load(storage, properties, &mut timeline, scope, settings).await
+    }
+}
+
+impl Table {
+    pub(crate) async fn load(
+        storage: Storage,
+        properties: Properties,
+        timeline: &mut Timeline,
+        scope: Scope,
+        settings: Settings,
+    ) -> Result<Self> {
+        let view = FileSystemView::load(&storage, timeline, scope).await?;
+        let as_of =
+            scope.as_of.filter(|time| *time != InstantTime::default() || !scope.is_by_completion);
         if let Some(as_of) = as_of.filter(|_| view.first_commit().is_none()) {
             fail!(
                 NotFound,
@@ -72,17 +85,18 @@ impl TableBuilder {
                 ]
             );
         }
+        check_history(&storage, timeline, &view).await?;
         let properties = view.properties(properties)?;
         check_features(&storage, &properties, &view, Access::Read)?;
         let schema = stored_schema(&storage, &properties, &view)?.ok_or_else(|| {
             error!(NotFound, "{} has no commit yet, and so no columns", storage.location())
         })?;
         let merge_bytes = settings.merge_memory.map_or(MERGE_BYTES_DEFAULT, |memory| memory.bytes);
-        Ok(Table {
+        Ok(Self {
             scratch: Scratch::new(settings.disk(), merge_bytes),
             storage,
             properties,
-            view,
+            view: Arc::new(view),
             schema,
             settings,
         })
@@ -94,23 +108,24 @@ impl TableBuilder {
 async fn commit_named(
     storage: &Storage,
     timeline: &Timeline,
+    version: TableVersion,
     time: InstantTime,
 ) -> Result<InstantTime> {
     if timeline.commits().next().is_some_and(|first| first.time > time) {
-        let commits = FileSystemView::archived_commits(storage, None, Some(time)).await?;
+        let commits = FileSystemView::archived_commits(storage, version, None, Some(time)).await?;
         return Ok(commits.into_iter().find(|it| it.1 == time).map_or(time, |it| it.0));
     }
     Ok(timeline.instants().find(|it| it.completed() == Some(time)).map_or(time, |it| it.time))
 }
 
-/// A Hudi table of version 9, as it was when it was opened.
+/// A Hudi table as it was when it was opened.
 pub struct Table {
-    pub(super) storage: Storage,
-    pub(super) properties: Properties,
-    pub(super) view: FileSystemView,
-    pub(super) schema: TableSchema,
-    pub(super) scratch: Scratch,
-    pub(super) settings: Settings,
+    pub(crate) storage: Storage,
+    pub(crate) properties: Properties,
+    pub(crate) view: Arc<FileSystemView>,
+    pub(crate) schema: TableSchema,
+    pub(crate) scratch: Scratch,
+    pub(crate) settings: Settings,
 }
 
 impl Table {
@@ -139,13 +154,48 @@ impl Table {
         self.view.positions()
     }
 
+    /// The absolute path or URL of each live base file, for an engine that takes a list of Parquet
+    /// files. Fails if the table has logs, since those files then do not have its rows.
+    pub fn files(&self) -> Result<Vec<String>> {
+        let logs: usize = self.view.slices().map(|(_, _, slice)| slice.logs.len()).sum();
+        if logs > 0 {
+            fail!(
+                Unsupported,
+                [
+                    format!(
+                        "{} has {logs} log file(s), whose changes its base files lack. ",
+                        self.storage.location()
+                    ),
+                    "Merge them with ",
+                    Term::ScheduleCompaction,
+                    ", or use ",
+                    Term::ReadOptimized,
+                    " to list the base files as they are"
+                ]
+            );
+        }
+        Ok(self.base_files())
+    }
+
+    /// Like [`Self::files`], whether or not there are logs. These are the files of Hudi's
+    /// read-optimized query.
+    pub fn base_files(&self) -> Vec<String> {
+        let bases = self.view.slices().filter_map(|(_, _, slice)| slice.base.as_ref());
+        bases.map(|base| self.storage.absolute(&base.path)).collect()
+    }
+
     /// Parses an instant that a user has given.
-    pub(super) fn instant(&self, text: &str) -> Result<InstantTime> {
+    pub(crate) fn instant(&self, text: &str) -> Result<InstantTime> {
         InstantTime::parse_given(text, self.properties.zone())
     }
 
+    /// The completion time of the last commit.
+    pub(crate) fn last_completed(&self) -> InstantTime {
+        self.view.commits().values().max().copied().unwrap_or_default()
+    }
+
     /// How many file groups are read at once.
-    pub(super) fn tasks(&self) -> usize {
+    pub(crate) fn tasks(&self) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         self.settings.read_tasks.map_or(cores.min(GROUPS_AT_ONCE_MAX), usize::from)
     }

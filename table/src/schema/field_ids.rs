@@ -18,6 +18,11 @@ const ROOT: usize = 0;
 /// The name of a field that was dropped. No field has it, so the id is never used again.
 const RETIRED: &str = "";
 
+/// Returns the id of one of a schema's [fields with ids](super::TableSchema::fields_with_ids).
+pub fn field_id(field: &Field) -> Option<i32> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
 /// The ids that a table has given out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct FieldIds {

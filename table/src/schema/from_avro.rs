@@ -86,9 +86,13 @@ impl<'a> Parser<'a> {
                 return self.nullable(&schema["values"], inner).map(|(t, null)| map_of(t, null));
             }
             ("int", Some("date")) => DataType::Date32,
-            ("long", Some("timestamp-micros")) => timestamp(micros, true),
+            ("long", Some("timestamp-micros" | "timestamp-nanos" | "timestamp-seconds")) => {
+                timestamp(micros, true)
+            }
             ("long", Some("timestamp-millis")) => timestamp(millis, true),
-            ("long", Some("local-timestamp-micros")) => timestamp(micros, false),
+            ("long", Some("local-timestamp-micros" | "local-timestamp-nanos")) => {
+                timestamp(micros, false)
+            }
             ("long", Some("local-timestamp-millis")) => timestamp(millis, false),
             ("bytes" | "fixed", Some("decimal")) => decimal(schema).ok_or_else(|| {
                 position.refuse("needs a precision from 1 to 38, and a scale from 0 to that")

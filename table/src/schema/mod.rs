@@ -10,6 +10,7 @@ mod type_text;
 mod untyped;
 mod widen;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
@@ -20,6 +21,7 @@ use weir_timeline::{CommitMetadata, from_versioned, to_versioned};
 use self::field_ids::FieldIds;
 use self::widen::Reach;
 
+pub use field_ids::field_id;
 pub(crate) use stored_types::stored_type_of;
 pub(crate) use to_parquet::{decimal_bytes, parquet_type};
 pub use type_text::parse_type;
@@ -158,6 +160,13 @@ impl TableSchema {
         FieldIds::clone(&self.field_ids).assign(&self.fields_with_meta())
     }
 
+    /// The name of each of the user's columns, by its field id.
+    pub fn column_ids(&self) -> BTreeMap<i32, String> {
+        let fields = self.fields_with_ids();
+        let columns = fields.iter().skip(META_COLUMNS.len());
+        columns.filter_map(|field| Some((field_id(field)?, field.name().clone()))).collect()
+    }
+
     /// The schema as log blocks store it.
     pub(crate) fn avro_with_meta(&self) -> String {
         let meta = META_COLUMNS.map(
@@ -203,7 +212,31 @@ fn check_not_reserved(fields: &[FieldRef]) -> Result<()> {
             field.name()
         );
     }
+    if let Some(field) = fields.iter().find(|field| has_union_record(field.data_type())) {
+        fail!(
+            InvalidInput,
+            "column `{}` has a record whose fields are all named like `member0`. Hudi takes that \
+             for a union, and cannot read it. Rename one of those fields",
+            field.name()
+        );
+    }
     Ok(())
+}
+
+/// Spark turns an Avro union into a record of `member0`, `member1` and so on, and Hudi turns any
+/// record like that back.
+fn has_union_record(data_type: &DataType) -> bool {
+    let is_member = |field: &FieldRef| {
+        let number = field.name().strip_prefix("member").filter(|it| !it.is_empty());
+        field.is_nullable() && number.is_some_and(|it| it.bytes().all(|it| it.is_ascii_digit()))
+    };
+    match data_type {
+        DataType::Struct(fields) => {
+            fields.iter().all(is_member) || fields.iter().any(|it| has_union_record(it.data_type()))
+        }
+        DataType::List(inner) | DataType::Map(inner, _) => has_union_record(inner.data_type()),
+        _ => false,
+    }
 }
 
 pub(crate) fn is_meta(name: &str) -> bool {
@@ -227,7 +260,7 @@ fn timestamp(unit: TimeUnit, is_utc: bool) -> DataType {
 }
 
 /// The value field of a map's entries.
-pub(crate) fn map_value(entries: &Field) -> &FieldRef {
+pub fn map_value(entries: &Field) -> &FieldRef {
     match entries.data_type() {
         DataType::Struct(pair) => &pair[1],
         _ => unreachable!("the entries of an Arrow map are pairs"),

@@ -26,7 +26,7 @@ impl Committer {
             heartbeat::wait_until_idle(storage, &*context.clock, log.log_state()).await?;
         }
         let properties = Properties::require(storage).await?;
-        let mut timeline = Timeline::load(storage).await?;
+        let mut timeline = Timeline::load(storage, properties.version()).await?;
         let view = FileSystemView::load(storage, &mut timeline, Scope::default()).await?;
         let mut committer = Self::take_over(claim, properties, Some(view)).await?;
         if let Err(error) = committer.undo_all_writes().await {

@@ -7,6 +7,7 @@
 
 mod altering;
 mod recovery;
+mod restoring;
 
 use futures::future::join;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use crate::fence::taken_over;
 use crate::versioned::{from_versioned, to_versioned};
 use crate::{
     CommitMetadata, Fence, FileSystemView, InstantTime, MetaClient, Properties, Retention, State,
-    TableContext, Zone, heartbeat, markers,
+    SyncSettings, TableContext, Zone, heartbeat, markers,
 };
 
 /// The job that commits, and its table.
@@ -44,6 +45,7 @@ pub struct Claim {
     is_predecessor_gone: bool,
     table: Option<Uuid>,
     retention: Retention,
+    sync: SyncSettings,
 }
 
 impl Claim {
@@ -58,8 +60,16 @@ impl Claim {
         {
             MetaClient::open(settings.context.clone()).await?.catch_up().await?;
         }
-        let LogState { owner: predecessor, table, retention, .. } = log.log_state().clone();
-        Ok(Self { settings, owner, predecessor, is_predecessor_gone: false, table, retention })
+        let LogState { owner: predecessor, table, retention, sync, .. } = log.log_state().clone();
+        Ok(Self {
+            settings,
+            owner,
+            predecessor,
+            is_predecessor_gone: false,
+            table,
+            retention,
+            sync,
+        })
     }
 
     /// Fails if `given` sets a limit that the table's clean policy ignores, since files would then
@@ -68,6 +78,11 @@ impl Claim {
         given
             .ineffective_limit(self.retention)
             .map_or(Ok(()), |reason| Err(error!(InvalidOptions, "{reason}")))
+    }
+
+    /// Fails if `given` does not fit the table's stored sync settings.
+    pub fn check_sync_settings(&self, given: &SyncSettings) -> Result<()> {
+        given.over(&self.sync).map(drop)
     }
 
     /// Returns a fence that detects a newer run, for use until this run has taken the table over.
@@ -183,10 +198,21 @@ impl Committer {
         self.meta_client.retain(given).await
     }
 
+    /// Stores the sync settings that are set in `given`, and keeps the others.
+    pub async fn set_sync_settings(&mut self, given: &SyncSettings) -> Result<()> {
+        self.meta_client.set_sync_settings(given).await
+    }
+
+    /// The table as this run last read it.
+    pub fn meta_client(&self) -> &MetaClient {
+        &self.meta_client
+    }
+
     /// Begins a write. On return it is inflight, and files may be marked and written.
     pub async fn open_instant(&mut self, is_overwrite: bool) -> Result<InstantTime> {
         self.create_table().await?;
         loop {
+            self.meta_client.read_planned_groups().await?;
             let (reserved, time) = match self.time_below_aborted_writes() {
                 Some(time) => (None, time),
                 None if self.meta_client.writes_reserve_times() && !is_overwrite => {
@@ -232,8 +258,13 @@ impl Committer {
         if self.view().archived_through() < Some(time) {
             return Ok(self.view().commits().contains_key(&time));
         }
-        let archived =
-            FileSystemView::archived_commits(self.storage(), Some(time), Some(time)).await?;
+        let archived = FileSystemView::archived_commits(
+            self.storage(),
+            self.meta_client.version(),
+            Some(time),
+            Some(time),
+        )
+        .await?;
         Ok(archived.contains_key(&time))
     }
 
@@ -275,6 +306,8 @@ impl Committer {
         let instant = commit.instant;
         let adds_logs = commit.metadata.files().any(|file| is_log(&file.path));
         loop {
+            self.meta_client.publish_deferred_plan().await?;
+            self.meta_client.check_log_names(instant, &commit.metadata).await?;
             check(self.view())?;
             let has_logs = adds_logs || self.view().totals().log_bytes > 0;
             if let Some(guarded) = self.meta_client.guarded_properties().filter(|_| has_logs) {

@@ -10,7 +10,7 @@ use crate::decisions::{Decision, DecisionLog, table_replaced};
 use crate::rollback::{self, Rollback};
 use crate::{
     ALTERATION_TOKEN, Action, DataFileName, FileSystemView, Instant, InstantTime, MarkerStore,
-    MetaClient, Properties, TableContext, Timeline, heartbeat, markers,
+    MetaClient, Properties, TableContext, Timeline, heartbeat, markers, reservation,
 };
 
 /// How many missing files an error names.
@@ -39,6 +39,7 @@ impl Committer {
             entry: Default::default(),
             opened: Vec::new(),
         };
+        reservation::clear_for(&storage, &*clock, &owner.job, take_over).await?;
         let replaced = loop {
             let log_state = committer.log_state().clone();
             // A run that was slow to start must not abort what a newer one has prepared.
@@ -123,14 +124,23 @@ impl Committer {
 
     /// Aborts and rolls back every pending write, except those of a live Java writer.
     pub async fn abort_pending(&mut self) -> Result<()> {
-        let open = self.log_state().open.iter().map(|open| open.time).collect();
-        self.abort(open).await?;
+        let open: Vec<_> = self.log_state().open.iter().map(|open| open.time).collect();
+        self.abort(open.clone()).await?;
         self.storage().delete_unfinished();
         self.refresh().await?;
+        // Hudi 0.x rolls a write back without deleting its logs.
+        for time in open {
+            if self.meta_client.timeline.get(time).is_none() && !self.is_committed(time).await? {
+                self.storage()
+                    .delete(&rollback::files_by_listing(self.storage(), time).await?)
+                    .await?;
+            }
+        }
         for rollback in self.meta_client.pending_rollbacks().await? {
             if let Some(failed) = rollback.target_write()
                 && !self.is_committed(failed.time).await?
             {
+                self.delete_foreign_logs(&failed).await?;
                 let completed = self.meta_client.next_time().await;
                 rollback.run(self.storage(), &failed, completed).await?;
                 self.refresh().await?;
@@ -212,12 +222,22 @@ impl Committer {
                 time = self.meta_client.next_time().await;
             }
             self.unmark_folders_of(failed).await?;
+            self.delete_foreign_logs(failed).await?;
             let rollback = Rollback::plan(self.storage(), time, failed).await?;
             let completed = self.meta_client.next_time().await;
             rollback.run(self.storage(), failed, completed).await?;
             tracing::info!("rolled back the unfinished write {}", failed.time);
         }
         Ok(())
+    }
+
+    async fn delete_foreign_logs(&self, failed: &Instant) -> Result<()> {
+        if failed.action != Action::DeltaCommit || self.log_state().aborted.contains(&failed.time) {
+            return Ok(());
+        }
+        let logs = self.view().slices().flat_map(|(_, _, slice)| &slice.logs);
+        let live = logs.map(|log| (&*log.path, log.size)).collect();
+        failed.version.layout().delete_foreign_logs(self.storage(), &live, failed.time).await
     }
 
     /// Deletes the partition files that a failed alteration has created. Spark would go on parsing
@@ -246,7 +266,8 @@ impl Committer {
             self.abort(unprepared).await?;
             // Only the timeline is reloaded. `refresh` would fail if the run is stopping because of
             // unsupported properties.
-            self.meta_client.timeline = Timeline::load(self.storage()).await?;
+            self.meta_client.timeline =
+                Timeline::load(self.storage(), self.meta_client.version()).await?;
             self.undo_late_instants().await?;
         }
         self.decide(Decision::Release).await?;

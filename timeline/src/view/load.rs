@@ -11,8 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, Result, Storage, fail};
 
 use super::{FileSystemView, Scope, snapshot};
-use crate::history::History;
-use crate::{CommitMetadata, Instant, InstantTime, Timeline, to_versioned};
+use crate::{CommitMetadata, Instant, InstantTime, TableVersion, Timeline, to_versioned};
 
 const READS_IN_FLIGHT: usize = 16;
 const ATTEMPTS: usize = 10;
@@ -21,28 +20,34 @@ impl FileSystemView {
     /// Loads the view for the instants in `timeline`. If archival has made that listing stale, it
     /// is replaced with a new one.
     pub async fn load(storage: &Storage, timeline: &mut Timeline, scope: Scope) -> Result<Self> {
-        let mut missing = String::new();
+        let (mut missing, version) = (String::new(), timeline.version);
         for _ in 0..ATTEMPTS {
-            let mut view = Self { scope, ..snapshot::read(storage, scope).await? };
+            let mut view = Self { scope, version, ..snapshot::read(storage, scope).await? };
             let gone = match view.read_history(storage).await? {
                 None => view.read_new_instants(storage, timeline).await?,
                 gone => gone,
             };
             let Some(gone) = gone else { return view.check_whole(storage).map(|()| view) };
-            (missing, *timeline) = (storage.absolute(&gone), Timeline::load(storage).await?);
+            (missing, *timeline) =
+                (storage.absolute(&gone), Timeline::load(storage, version).await?);
         }
         fail!(Corrupt, "{missing} is missing. Restore it from a backup")
     }
 
     /// Stores a snapshot as of `through`, unless a later one exists. No instant up to that time may
     /// be pending.
-    pub(crate) async fn store_snapshot(storage: &Storage, through: InstantTime) -> Result<()> {
+    pub(crate) async fn store_snapshot(
+        storage: &Storage,
+        version: TableVersion,
+        through: InstantTime,
+    ) -> Result<()> {
         let earlier = snapshot::times(storage).await?;
         if earlier.last() >= Some(&through) {
             return Ok(());
         }
-        let scope = Scope { as_of: Some(through), has_old_files: true };
-        let mut view = Self::load(storage, &mut Timeline::load(storage).await?, scope).await?;
+        let scope = Scope { as_of: Some(through), has_old_files: true, ..Scope::default() };
+        let mut view =
+            Self::load(storage, &mut Timeline::load(storage, version).await?, scope).await?;
         view.forget_through(through);
         storage.create(&snapshot::path(through), to_versioned(&view)).await?;
         storage.delete(&earlier.into_iter().map(snapshot::path).collect::<Vec<_>>()).await
@@ -54,7 +59,7 @@ impl FileSystemView {
                 Corrupt,
                 "commit {first} is neither on the timeline nor in {}, so rows would be missing. \
                  Restore both from a backup",
-                storage.absolute(".hoodie/timeline/history")
+                storage.absolute(self.version.layout().history_folder())
             ),
             None => Ok(()),
         }
@@ -70,6 +75,7 @@ impl FileSystemView {
         storage: &Storage,
         timeline: &mut Timeline,
     ) -> Result<()> {
+        self.version = timeline.version;
         // If a known instant is gone, it was rolled back, or it was archived along with later ones
         // that this view has not seen. Either case needs a full load.
         let is_continuous = match self.commits.keys().next_back() {
@@ -91,10 +97,10 @@ impl FileSystemView {
     /// Applies the instants that the view lacks. If a file is missing, it stops and returns that
     /// file's path.
     async fn read_history(&mut self, storage: &Storage) -> Result<Option<String>> {
-        let history = History::load(storage).await?;
-        for file in history.files_between(self.archived.through, self.scope.as_of) {
+        let history = self.version.history(storage).await?;
+        for file in history.files_between(self.archived.through, self.scope.as_of).await? {
             let name = storage.absolute(&file);
-            let is_read = History::visit(storage, &file, |instant, content| {
+            let mut read = |instant: Instant, content: &[u8]| {
                 match content {
                     _ if !self.lacks(&instant) => {}
                     // Some empty commits are archived without metadata.
@@ -104,8 +110,8 @@ impl FileSystemView {
                     _ => self.read(&instant, content, &name)?,
                 }
                 Ok(())
-            });
-            if !is_read.await? {
+            };
+            if !history.visit(&file, &mut read).await? {
                 return Ok(Some(file));
             }
         }
@@ -140,6 +146,7 @@ impl FileSystemView {
     /// archived before its files are deleted there.
     pub async fn archived_commits(
         storage: &Storage,
+        version: TableVersion,
         from: Option<InstantTime>,
         to: Option<InstantTime>,
     ) -> Result<BTreeMap<InstantTime, InstantTime>> {
@@ -149,14 +156,15 @@ impl FileSystemView {
             commits.extend(completed.map(|completed| (instant.time, completed)));
         };
         'attempts: for _ in 0..ATTEMPTS {
-            Timeline::load(storage).await?.instants().for_each(&mut note);
-            let before = from.and_then(InstantTime::previous);
-            for file in History::load(storage).await?.files_between(before, to) {
-                let visit = |instant, _: &[u8]| {
+            Timeline::load(storage, version).await?.instants().for_each(&mut note);
+            let (history, before) =
+                (version.history(storage).await?, from.and_then(InstantTime::previous));
+            for file in history.files_between(before, to).await? {
+                let mut visit = |instant, _: &[u8]| {
                     note(&instant);
                     Ok(())
                 };
-                if !History::visit(storage, &file, visit).await? {
+                if !history.visit(&file, &mut visit).await? {
                     continue 'attempts;
                 }
             }

@@ -3,6 +3,7 @@
 //! Data folders are never listed. So a stray file is never read as data, a missing file is noticed,
 //! and the cost of a commit does not grow with the number of partitions.
 
+mod base_state;
 mod cleaned;
 mod load;
 mod slice;
@@ -17,9 +18,10 @@ use weir_storage::{Result, error};
 use crate::alteration::Alterations;
 use crate::{
     Action, CommitMetadata, CommitNote, DataFileName, FileId, Instant, InstantTime, Positions,
-    Properties, RowEffect, commit_file,
+    Properties, RowEffect, STREAMER_POSITION, TableVersion, commit_file,
 };
 
+pub use base_state::BaseState;
 pub use slice::{FileSlice, LiveFile, OldFile};
 
 type ByGroup<T> = BTreeMap<String, BTreeMap<FileId, T>>;
@@ -52,6 +54,11 @@ pub struct FileSystemView {
     cleans: BTreeSet<InstantTime>,
     #[serde(skip)]
     scope: Scope,
+    #[serde(skip)]
+    version: TableVersion,
+    /// Whether weir has made one of the commits that are not in a snapshot.
+    #[serde(skip)]
+    has_notes: bool,
     /// The table's first commit according to the notes of later commits.
     #[serde(skip)]
     named_first: Option<InstantTime>,
@@ -65,8 +72,21 @@ pub struct FileSystemView {
 pub struct Scope {
     /// Include only the instants that were requested up to this time.
     pub as_of: Option<InstantTime>,
+    /// Whether those instants must also have completed by then.
+    pub is_by_completion: bool,
     /// Whether to include the files that wait for the cleaner.
     pub has_old_files: bool,
+}
+
+impl Scope {
+    /// The instants that were completed by `time`.
+    pub fn completed_by(time: InstantTime) -> Self {
+        Self { as_of: Some(time), is_by_completion: true, has_old_files: false }
+    }
+
+    fn admits(self, completed: Option<InstantTime>) -> bool {
+        !self.is_by_completion || completed <= self.as_of
+    }
 }
 
 /// Sums over a table's life.
@@ -88,6 +108,9 @@ pub struct Totals {
     /// The earliest instant as of which the table can be read. Files of earlier instants have been
     /// cleaned.
     pub readable_from: Option<InstantTime>,
+    /// The latest time at which a cleaned file was superseded. A snapshot of format 1 lacks it.
+    #[serde(default)]
+    cleaned_through: Option<InstantTime>,
 }
 
 fn unknown() -> bool {
@@ -112,6 +135,7 @@ impl FileSystemView {
             && instant.completed().is_some()
             && self.archived.through < Some(instant.time)
             && self.scope.as_of.is_none_or(|as_of| instant.time <= as_of)
+            && self.scope.admits(instant.completed())
             && !self.commits.contains_key(&instant.time)
             && !self.cleans.contains(&instant.time)
     }
@@ -127,6 +151,8 @@ impl FileSystemView {
             let Some(groups) = self.old_files.get_mut(&partition) else { continue };
             for files in groups.values_mut() {
                 for cleaned in files.extract_if(.., |old| names.contains(old.file.name())) {
+                    let earlier = self.totals.cleaned_through.or(self.totals.readable_from);
+                    self.totals.cleaned_through = earlier.max(Some(cleaned.superseded()));
                     self.totals.readable_from = self.totals.readable_from.max(Some(cleaned.by));
                 }
             }
@@ -150,6 +176,7 @@ impl FileSystemView {
         // The history is replayed by requested time, so a compaction can come after an alteration
         // that completed later. Its field ids and its bucket count are then outdated.
         let is_outdated = self.altered.last > Some(completed);
+        let names_slices = instant.version.layout().names_logs_after_slices();
         for stat in metadata.files() {
             let Some(file_name) = DataFileName::parse(&stat.path) else {
                 let path = &stat.path;
@@ -161,6 +188,7 @@ impl FileSystemView {
             let file = LiveFile {
                 is_sorted: note.as_ref().is_some_and(CommitNote::says_sorted),
                 kept_deletes: note.as_ref().and_then(|it| it.kept_deletes.get(&stat.path).copied()),
+                named_after: names_slices.then(|| file_name.named_instant()),
                 ..LiveFile::of(stat, instant.time, completed)
             };
             let is_log = file_name.log_version.is_some();
@@ -200,7 +228,12 @@ impl FileSystemView {
         if let Some(alteration) = alteration {
             self.altered.add(alteration, completed);
         }
+        if let Some(checkpoint) = metadata.streamer_checkpoint().filter(|_| !metadata.is_service())
+        {
+            self.positions.insert(STREAMER_POSITION.to_owned(), checkpoint.clone());
+        }
         if let Some(note) = note {
+            self.has_notes = true;
             for (source, position) in note.positions {
                 if position.is_empty() {
                     self.positions.remove(&source);
@@ -230,9 +263,14 @@ impl FileSystemView {
         let slice = groups.entry(id.clone()).or_default();
         self.totals.log_bytes -= slice.log_bytes();
         let written = (!is_log && !is_compaction).then_some(file.completed);
-        let displaced = slice.add(file, is_log);
+        let (earlier, instant) = (slice.base_as_of, file.instant);
+        let mut displaced = slice.add(file, is_log);
         let merged = displaced.iter().filter(|old| old.file.is_log()).map(|old| old.file.completed);
         slice.base_as_of = merged.chain(written).fold(slice.base_as_of, Ord::max);
+        let is_late = slice.base.as_ref().is_some_and(|base| base.instant != instant);
+        // A file that is obsolete when it arrives was never current.
+        let period = if is_late { slice.base_as_of } else { earlier }..slice.base_as_of;
+        displaced.iter_mut().for_each(|old| old.period = Some(period.clone()));
         self.totals.log_bytes += slice.log_bytes();
         self.retire(partition, id, displaced);
     }
@@ -243,7 +281,11 @@ impl FileSystemView {
         let others = self.old_files.get(partition).and_then(|groups| groups.get(&id));
         let replaced = others.into_iter().flatten().find(|old| old.is_replaced);
         let (by, at) = replaced.map(|old| (old.by, old.at)).unwrap_or_default();
-        self.retire(partition, id, vec![OldFile { file, by, at, is_replaced: true }]);
+        self.retire(
+            partition,
+            id,
+            vec![OldFile { file, by, at, is_replaced: true, period: Some(at..at) }],
+        );
     }
 
     fn replace(&mut self, partition: &str, id: FileId, by: InstantTime, at: InstantTime) {
@@ -255,7 +297,8 @@ impl FileSystemView {
         }
         self.totals.log_bytes -= slice.log_bytes();
         let files = slice.base.into_iter().chain(slice.logs);
-        let files = files.map(|file| OldFile { file, by, at, is_replaced: true });
+        let period = || Some(slice.base_as_of..at);
+        let files = files.map(|file| OldFile { file, by, at, is_replaced: true, period: period() });
         self.retire(partition, id, files.collect());
     }
 
@@ -268,7 +311,7 @@ impl FileSystemView {
 
     /// Replaces the commits up to `through` with a summary, so that memory does not grow with the
     /// table's age.
-    fn forget_through(&mut self, through: InstantTime) {
+    pub(crate) fn forget_through(&mut self, through: InstantTime) {
         for (&time, &completed) in self.commits.range(..=through) {
             let archived = &mut self.archived;
             archived.last_completed = archived.last_completed.max(Some(completed));
@@ -318,8 +361,24 @@ impl FileSystemView {
 
     /// Whether a file is committed and not yet cleaned. The scope must include old files.
     pub(crate) fn lists(&self, path: &str) -> bool {
-        let mut old_files = group_of(&self.old_files, path).into_iter().flatten();
-        self.is_live(path) || old_files.any(|old| old.file.path == path)
+        self.file(path).is_some()
+    }
+
+    /// The live or old file with this path.
+    pub(crate) fn file(&self, path: &str) -> Option<&LiveFile> {
+        let live = group_of(&self.partitions, path).into_iter().flat_map(FileSlice::files);
+        let old = group_of(&self.old_files, path).into_iter().flatten().map(|old| &old.file);
+        live.chain(old).find(|file| file.path == path)
+    }
+
+    /// Whether a commit on the active timeline is a compaction or a clustering.
+    pub(crate) fn is_service(&self, commit: InstantTime) -> bool {
+        self.services.contains(&commit)
+    }
+
+    /// The partitions that hold committed files.
+    pub fn partitions(&self) -> impl Iterator<Item = &String> {
+        self.partitions.keys()
     }
 
     /// Whether a partition holds committed files.
@@ -349,9 +408,25 @@ impl FileSystemView {
         self.archived.last_completed > Some(time)
     }
 
+    /// The version of the table.
+    pub fn version(&self) -> TableVersion {
+        self.version
+    }
+
+    /// Whether weir has committed to the table, or has archived some of it.
+    pub fn has_own_commits(&self) -> bool {
+        self.has_notes || self.archived.through.is_some()
+    }
+
     /// The table's first commit.
     pub fn first_commit(&self) -> Option<InstantTime> {
         self.archived.first.or(self.commits.keys().next().copied())
+    }
+
+    /// The completion time of the last commit that is not a service's, unless it is archived.
+    pub fn last_write(&self) -> Option<InstantTime> {
+        let writes = self.commits.iter().filter(|(time, _)| !self.services.contains(time));
+        writes.map(|(_, completed)| *completed).max()
     }
 
     /// The last completed compaction or clustering.

@@ -1,5 +1,7 @@
 //! The files of one file group.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::data_file::{is_log, name_of};
@@ -26,6 +28,12 @@ pub struct LiveFile {
     /// The deletes of a base file, if it keeps any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_deletes: Option<KeptDeletes>,
+    /// The instant in its name, in a table whose logs are named after their slices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named_after: Option<InstantTime>,
+    /// The earlier commits that have blocks in this log. Hudi 0.x appends to its logs on HDFS.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_instants: Vec<InstantTime>,
 }
 
 impl LiveFile {
@@ -40,7 +48,21 @@ impl LiveFile {
             is_sorted: false,
             logged_deletes: is_log(&stat.path).then_some(stat.num_deletes),
             kept_deletes: stat.kept_deletes,
+            ..Self::default()
         }
+    }
+
+    /// The file belongs to the last slice whose base instant is not after this time. So a compaction with
+    /// a later instant time merges it.
+    pub fn slice_time(&self) -> InstantTime {
+        self.named_after.unwrap_or(self.completed)
+    }
+
+    /// This log, to which a later commit has appended `more`.
+    fn extended_by(self, more: Self) -> Self {
+        let earlier_instants = self.earlier_instants.into_iter().chain([self.instant]).collect();
+        let logged_deletes = self.logged_deletes.zip(more.logged_deletes).map(|(a, b)| a + b);
+        Self { rows: self.rows + more.rows, logged_deletes, earlier_instants, ..more }
     }
 
     /// Whether it is a log file rather than a base file.
@@ -67,6 +89,17 @@ pub struct OldFile {
     /// Whether its whole group was replaced. Hudi's readers know that only while the replace commit
     /// is on the active timeline.
     pub is_replaced: bool,
+    /// From the [`FileSlice::base_as_of`] of the file's slice to that of the next one, or to the
+    /// replacement of its group. It is unknown in a snapshot of format 1.
+    #[serde(default)]
+    pub(crate) period: Option<Range<InstantTime>>,
+}
+
+impl OldFile {
+    /// The completion time of the first write whose state has no need of the file.
+    pub fn superseded(&self) -> InstantTime {
+        self.period.as_ref().map_or(self.at, |period| period.end)
+    }
 }
 
 /// The files that hold a file group's current rows.
@@ -74,7 +107,7 @@ pub struct OldFile {
 pub struct FileSlice {
     /// The newest base file.
     pub base: Option<LiveFile>,
-    /// The logs that completed after the base file was requested, in merge order.
+    /// The logs that the base file lacks, in merge order.
     pub logs: Vec<LiveFile>,
     /// The completion time of the last write whose rows are in the base file. A compaction does not
     /// count as a write.
@@ -111,18 +144,20 @@ impl FileSlice {
     /// Adds a file, and returns the files that are now obsolete. The new file may be one of them.
     pub(crate) fn add(&mut self, file: LiveFile, is_log: bool) -> Vec<OldFile> {
         let base_instant = self.base.as_ref().map(|base| base.instant);
-        let displaced = if is_log && base_instant <= Some(file.completed) {
+        let displaced = if is_log && base_instant <= Some(file.slice_time()) {
             let order = |log: &LiveFile| {
-                DataFileName::parse(&log.path).map(|n| (n.instant, n.log_version, n.write_token))
+                DataFileName::parse(&log.path)
+                    .map(|n| (n.named_instant(), n.log_version, n.write_token))
             };
             let new = order(&file);
             match self.logs.binary_search_by(|log| order(log).cmp(&new)) {
-                Ok(at) => self.logs[at] = file,
+                Ok(at) if self.logs[at].instant == file.instant => self.logs[at] = file,
+                Ok(at) => self.logs[at] = self.logs[at].clone().extended_by(file),
                 Err(at) => self.logs.insert(at, file),
             }
             Vec::new()
         } else if !is_log && base_instant <= Some(file.instant) {
-            let logs = self.logs.extract_if(.., |log| log.completed < file.instant);
+            let logs = self.logs.extract_if(.., |log| log.slice_time() < file.instant);
             let base = self.base.take().filter(|base| base.path != file.path);
             let displaced = base.into_iter().chain(logs).collect();
             self.base = Some(file);
@@ -131,7 +166,13 @@ impl FileSlice {
             vec![file]
         };
         let Some(base) = &self.base else { return Vec::new() };
-        let old = |file| OldFile { file, by: base.instant, at: base.completed, is_replaced: false };
+        let old = |file| OldFile {
+            file,
+            by: base.instant,
+            at: base.completed,
+            is_replaced: false,
+            period: None,
+        };
         displaced.into_iter().map(old).collect()
     }
 }

@@ -23,6 +23,7 @@ pub(super) async fn read(storage: &Storage, scope: Scope) -> Result<FileSystemVi
     while let Some(time) = times(storage).await?.into_iter().rfind(is_of_use) {
         let Some(content) = storage.get(&path(time)).await? else { continue };
         match from_versioned::<FileSystemView>(&storage.absolute(&path(time)), &content) {
+            Ok(view) if !scope.admits(view.archived.last_completed) => break,
             Ok(view) if scope.has_old_files => return Ok(view),
             Ok(view) => return Ok(FileSystemView { old_files: Default::default(), ..view }),
             Err(error) if error.kind() != ErrorKind::Corrupt => return Err(error),

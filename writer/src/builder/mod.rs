@@ -4,12 +4,14 @@ mod resolve;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
+use weir_compaction::SharedThreads;
 use weir_storage::{Clock, Ids, Result};
 use weir_table::{MemoryPool, Table, TableBuilder};
-use weir_timeline::{Claim, CommitterSettings};
+use weir_timeline::{Claim, CommitterSettings, Properties, Reservation};
 
 use crate::config::WriteConfig;
 use crate::coordinator::running::{RunningCoordinator, Wiring};
@@ -46,8 +48,8 @@ enum GivenSchema {
 }
 
 impl Sink {
-    /// Starts to build a sink for the table at a local path, or an `s3://`, `s3a://`, `gs://` or
-    /// `az://` URL.
+    /// Starts to build a sink for the table at a local path, or an `s3://`, `s3a://`, `gs://`,
+    /// `az://` or `abfss://` URL.
     pub fn builder(location: impl Into<String>) -> SinkBuilder {
         SinkBuilder {
             location: location.into(),
@@ -121,8 +123,24 @@ impl SinkBuilder {
         self
     }
 
+    /// Sizes the write tasks and the service workers to fit into this much memory, in place of the machine's. They
+    /// take more if options say so, or if it is below 96 MiB. [`Self::budget`] tells.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.environment.memory_bytes = Some(bytes);
+        self
+    }
+
+    /// Runs the write tasks and the service workers on `threads`, which must outlive the sink. A
+    /// [`Self::compute_runtime`] that is set takes their place.
+    pub fn shared_threads(mut self, threads: &SharedThreads) -> Self {
+        self.resources.runtime.get_or_insert_with(|| threads.tasks().clone());
+        self.resources.service_runtime.get_or_insert_with(|| threads.services().clone());
+        self
+    }
+
     /// Sorts, encodes and compacts on this runtime, rather than on threads of the sink's own.
     pub fn compute_runtime(mut self, runtime: tokio::runtime::Handle) -> Self {
+        self.resources.service_runtime = Some(runtime.clone());
         self.resources.runtime = Some(runtime);
         self
     }
@@ -147,6 +165,16 @@ impl SinkBuilder {
     pub async fn open_coordinator(self) -> Result<Coordinator> {
         let running = self.start(Wiring::Parts).await?;
         Ok(Coordinator::new(self.ticket(&running), running))
+    }
+
+    /// Reserves the table for this job, between two sinks of it. Returns `None` if there is no table.
+    pub async fn reserve(&self) -> Result<Option<Reservation>> {
+        let storage = self.environment.storage(&self.location)?;
+        if Properties::load(&storage).await?.is_none() {
+            return Ok(None);
+        }
+        let job = Settings::new(&self.options)?.job.unwrap_or_else(|| DEFAULT_JOB.to_owned());
+        Reservation::take(self.environment.table_context(storage), job).await.map(Some)
     }
 
     pub(crate) fn ticket(&self, running: &RunningCoordinator) -> Ticket {
@@ -179,6 +207,14 @@ impl SinkBuilder {
         self.options.iter().find(|(name, _)| is_it(name)).map(|(_, value)| value.as_str())
     }
 
+    /// Takes the option `partition.ttl` out, for a host that applies it. A sink cannot, since it must be closed while
+    /// partitions are removed.
+    pub fn take_partition_ttl(&mut self) -> Result<Option<Duration>> {
+        let ttl = Settings::new(&self.options)?.partition_ttl;
+        self.options.retain(|key, _| options::main_name(key) != "partition.ttl");
+        Ok(ttl.map(|age| age.0))
+    }
+
     /// A reader of the same table, with the same options and store.
     pub fn table(&self) -> TableBuilder {
         let builder = Table::builder(&self.location);
@@ -190,7 +226,8 @@ impl SinkBuilder {
     pub fn maintenance(&self) -> MaintenanceBuilder {
         let mut builder = Maintenance::builder(&self.location);
         builder.environment = self.environment.clone();
-        (builder.runtime, builder.default_job) = (self.resources.runtime.clone(), DEFAULT_JOB);
+        (builder.runtime, builder.default_job) =
+            (self.resources.service_runtime.clone(), DEFAULT_JOB);
         self.options.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
 
@@ -199,6 +236,7 @@ impl SinkBuilder {
         let settings = Settings::new(&self.options)?;
         let JobSizing { tasks, workers } = self.sizes(&settings);
         Ok(Budget {
+            tasks: tasks.count,
             task_bytes: tasks.bytes,
             source_bytes: tasks.count * memory::source_bytes(tasks.bytes),
             ceiling_bytes: tasks.count * tasks.bytes + PROCESS_BYTES,
@@ -220,6 +258,7 @@ impl SinkBuilder {
         let claim =
             Claim::new(CommitterSettings { context, job, take_over: self.take_over }).await?;
         claim.check_retention(settings.retention())?;
+        claim.check_sync_settings(&settings.sync())?;
         let fence = claim.fence();
         let resolved = fence.explained(self.resolve(&claim.context().storage)).await?;
         options::warn_of_ignored(&self.options);
@@ -237,7 +276,7 @@ impl SinkBuilder {
             weir_compaction::Settings::new(
                 settings,
                 self.sizes(settings).workers.into(),
-                self.resources.runtime.clone(),
+                self.resources.service_runtime.clone(),
             )
         });
         fence
@@ -254,7 +293,7 @@ impl SinkBuilder {
     /// Sizes the write tasks and the service workers. Only the write tasks use a host's memory
     /// pool.
     fn sizes(&self, settings: &Settings) -> JobSizing {
-        let job = memory::size_job(settings, memory::available_bytes());
+        let job = memory::size_job(settings, self.environment.available_bytes());
         let in_pool = self
             .resources
             .pool

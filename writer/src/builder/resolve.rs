@@ -3,11 +3,11 @@
 use weir_storage::{Result, Storage, Term, error, fail};
 use weir_table::options::Settings;
 use weir_table::{
-    Access, Scratch, TableConfig, TableSchema, check_features, check_stored_keys, find_columns,
+    Access, Scratch, StoredKeys, TableConfig, TableSchema, check_features, find_columns,
     first_incompatible, fixed_columns, stored_schema, table_name, terms, type_name,
     with_derived_columns,
 };
-use weir_timeline::{FileSystemView, Properties, Scope, Timeline, check_timeline};
+use weir_timeline::{FileSystemView, Properties, Scope, TableVersion, Timeline, check_timeline};
 
 use super::{GivenSchema, SinkBuilder};
 use crate::config::{ResolvedTable, WriteConfig};
@@ -30,10 +30,19 @@ impl SinkBuilder {
     /// Makes every check that can refuse the sink, before the table's current owner is fenced.
     pub(super) async fn resolve(&self, storage: &Storage) -> Result<ResolvedTable> {
         let settings = Settings::new(&self.options)?;
+        if settings.partition_ttl.is_some() {
+            fail!(
+                InvalidOptions,
+                [
+                    "a sink cannot apply partition.ttl. Leave it out, and from time to time stop the job and run ",
+                    Term::DropPartitions
+                ]
+            );
+        }
         let sizes = self.sizes(&settings).tasks;
         self.resources.check(&settings, sizes.count)?;
         let Some(properties) = Properties::load(storage).await? else {
-            if storage.has_files(".hoodie/timeline").await?
+            if TableVersion::has_any_timeline(storage).await?
                 && Properties::load(storage).await?.is_none()
             {
                 fail!(
@@ -56,7 +65,7 @@ impl SinkBuilder {
                 view: None,
             });
         };
-        let mut timeline = Timeline::load(storage).await?;
+        let mut timeline = Timeline::load(storage, properties.version()).await?;
         let view = FileSystemView::load(storage, &mut timeline, Scope::default()).await?;
         let properties = view.properties(properties)?;
         check_timeline(storage, &timeline, &view).await?;
@@ -65,7 +74,11 @@ impl SinkBuilder {
         let schema = match stored_schema(storage, &properties, &view)? {
             Some(stored) => {
                 let fixed = fixed_columns(&properties)?;
-                self.widened(name, storage, &view, stored, &fixed, &settings)?
+                let wider =
+                    self.widened(name, storage, &view, stored.clone(), &fixed, &settings)?;
+                TableConfig::for_reading(&properties)
+                    .check_evolution(stored.arrow().fields(), wider.arrow().fields())?;
+                wider
             }
             None => self.given_schema(name, storage)?,
         };
@@ -79,14 +92,8 @@ impl SinkBuilder {
         let mut table = TableConfig::for_writing(&properties, schema.arrow(), buckets, &hashed)?;
         table.check_agrees(&settings, schema.arrow())?;
         table.check_columns(schema.arrow())?;
-        check_stored_keys(
-            storage,
-            &view,
-            &schema,
-            &mut table,
-            Scratch::new(settings.disk(), KEY_CHECK_BYTES),
-        )
-        .await?;
+        let scratch = Scratch::new(settings.disk(), KEY_CHECK_BYTES);
+        StoredKeys { storage, view: &view, schema: &schema, scratch }.check(&mut table).await?;
         Ok(ResolvedTable {
             config: WriteConfig::new(settings, table, schema, sizes)?,
             properties,

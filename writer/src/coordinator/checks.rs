@@ -6,7 +6,7 @@ use weir_storage::{Result, Storage, fail};
 use weir_table::{
     Access, TableConfig, TableSchema, check_features, first_incompatible, stored_schema,
 };
-use weir_timeline::{Committer, DataFileName, FileSystemView, PreparedCommit};
+use weir_timeline::{Committer, DataFileName, FileSystemView, LiveFile, PreparedCommit};
 
 use crate::config::WriteConfig;
 use crate::report::Report;
@@ -72,11 +72,15 @@ pub(super) fn check_files(
             (Some((id, slice)), None, previous) => {
                 let base = slice.base.as_ref().zip(previous.as_ref());
                 // In a MOR table the new base file includes all earlier writes, so a compaction in
-                // between does no harm.
+                // between does no harm. A deferred compaction also has those earlier writes that
+                // were completed after this one began.
+                let is_compacted =
+                    |it: &LiveFile| it.instant < commit.instant && it.completed > slice.base_as_of;
                 base.is_some_and(|(base, previous)| base.path.ends_with(previous))
                     || !config.table.rewrites()
                         && *id == name.file_id
-                        && slice.base_as_of < commit.instant
+                        && (slice.base_as_of < commit.instant
+                            || slice.base.iter().any(is_compacted))
             }
             _ => false,
         };

@@ -16,7 +16,7 @@ use weir_timeline::{ErrorResponse, FileSlice, InstantTime, Marker, ServerClient}
 
 use super::Coordination;
 use crate::control::{
-    CommitProgress, Control, FileGroupListing, InstantGrant, Lookup, SchemaMessage, TableVersion,
+    CommitProgress, Control, FileGroupListing, InstantGrant, Lookup, SchemaMessage, TableStamp,
 };
 use crate::router::GroupKey;
 
@@ -34,8 +34,8 @@ impl Control for Local {
         self.coordination.clone().instant(checkpoint).await
     }
 
-    async fn look_up(&self, group: &GroupKey) -> Result<Lookup> {
-        Ok(self.coordination.look_up(group).await)
+    async fn look_up(&self, group: &GroupKey, instant: InstantTime) -> Result<Lookup> {
+        Ok(self.coordination.look_up(group, instant).await)
     }
 
     async fn slice(&self, group: &GroupKey) -> Result<(FileSlice, InstantTime)> {
@@ -46,7 +46,7 @@ impl Control for Local {
         Ok(self.coordination.groups().await)
     }
 
-    async fn descends_from(&self, stamp: TableVersion) -> Result<bool> {
+    async fn descends_from(&self, stamp: TableStamp) -> Result<bool> {
         self.coordination.descends_from(stamp).await
     }
 
@@ -110,8 +110,8 @@ impl Control for Remote {
         self.client.post(INSTANT, &[("number", checkpoint.to_string())]).await
     }
 
-    async fn look_up(&self, group: &GroupKey) -> Result<Lookup> {
-        self.client.post_json(LOOK_UP, group).await
+    async fn look_up(&self, group: &GroupKey, instant: InstantTime) -> Result<Lookup> {
+        self.client.post_json(LOOK_UP, &(group, instant)).await
     }
 
     async fn slice(&self, group: &GroupKey) -> Result<(FileSlice, InstantTime)> {
@@ -122,7 +122,7 @@ impl Control for Remote {
         self.client.post(GROUPS, &[]).await
     }
 
-    async fn descends_from(&self, stamp: TableVersion) -> Result<bool> {
+    async fn descends_from(&self, stamp: TableStamp) -> Result<bool> {
         self.client.post_json(DESCENDS_FROM, &stamp).await
     }
 
@@ -171,12 +171,13 @@ pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
     let instant = async |State(shared): Shared, Query(checkpoint): Query<Number>| {
         shared.instant(checkpoint.number).await.map(Json).map_err(ErrorResponse)
     };
-    let look_up = async |State(shared): Shared, Json(group): Json<GroupKey>| {
-        Json(shared.look_up(&group).await)
+    let look_up = async |State(shared): Shared,
+                         Json((group, instant)): Json<(GroupKey, InstantTime)>| {
+        Json(shared.look_up(&group, instant).await)
     };
     let slice =
         async |State(shared): Shared, Json(group): Json<GroupKey>| Json(shared.slice(&group).await);
-    let descends_from = async |State(shared): Shared, Json(stamp): Json<TableVersion>| {
+    let descends_from = async |State(shared): Shared, Json(stamp): Json<TableStamp>| {
         shared.descends_from(stamp).await.map(Json).map_err(ErrorResponse)
     };
     let progress = async |State(shared): Shared, Query(asked): Query<Number>| {

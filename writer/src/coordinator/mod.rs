@@ -76,6 +76,8 @@ struct CoordinatorState {
     /// Moves that an assigner has reported, but whose deletes a task will report in a later
     /// checkpoint.
     uncounted_moves: u64,
+    /// Whether the table had logs when their staleness was last reported, and its last compaction then.
+    logs_reported: Option<(bool, Option<InstantTime>)>,
 }
 
 impl CoordinatorState {
@@ -130,6 +132,7 @@ impl Coordination {
             committed_through: InstantTime::default(),
             registered: BTreeSet::new(),
             uncounted_moves: 0,
+            logs_reported: None,
         };
         Self {
             rate_limit: RateLimit::new(config.settings.rate_limit),
@@ -161,6 +164,8 @@ impl Coordination {
         }
         state.committer.abort_pending().await?;
         state.committer.retain(self.config.settings.retention()).await?;
+        state.committer.set_sync_settings(&self.config.settings.sync()).await?;
+        self.report_table(state);
         self.metrics.last_commit.set(state.committer.last_commit_age());
         let view = state.committer.view();
         if self.config.table.has_state_index() {
@@ -170,6 +175,20 @@ impl Coordination {
         }
         state.positions = view.positions().clone();
         Ok(state.positions.clone())
+    }
+
+    /// Tells the services what the owner knows of the table.
+    fn report_table(&self, state: &mut CoordinatorState) {
+        let (client, view) = (state.committer.meta_client(), state.committer.view());
+        self.signals.set_sync_settings(client.sync_settings());
+        // Running services report the staleness. Finding it takes a pass over all file groups, so it is
+        // found again only if the oldest log may be another one.
+        let logs = (view.totals().log_bytes > 0, view.last_service());
+        let may_differ =
+            state.logs_reported.replace(logs) != Some(logs) || self.config.overwrites();
+        if may_differ && !self.config.settings.has_services {
+            self.signals.set_staleness(client);
+        }
     }
 
     fn check_table(&self, state: &CoordinatorState) -> Result<()> {
@@ -238,7 +257,8 @@ impl Coordination {
             let state = &mut *self.state.lock().await;
             let instant =
                 self.open(state, checkpoint).await.map_err(|error| self.failure.set(error))?;
-            Ok(InstantGrant { instant, committed_through: state.committed_through })
+            let looks_up_logs = state.committer.meta_client().last_log(None, instant).is_some();
+            Ok(InstantGrant { instant, committed_through: state.committed_through, looks_up_logs })
         });
         opening.await.map_err(Error::internal)?
     }
@@ -383,6 +403,7 @@ impl Coordination {
             committer.commit(&commit).await?;
             tracing::debug!("committed {}", commit.instant);
             self.signals.committed(committer.view().totals().log_bytes);
+            self.report_table(state);
         }
         if let Some(own) = own {
             let (_, stats, checkpoint) = state.prepared.remove(own);

@@ -6,7 +6,7 @@ use weir_storage::Result;
 use weir_timeline::{FileSlice, FileSystemView, InstantTime};
 
 use super::Coordination;
-use crate::control::{CommitProgress, FileGroupListing, Lookup, TableVersion};
+use crate::control::{CommitProgress, FileGroupListing, Lookup, TableStamp};
 use crate::router::GroupKey;
 
 /// How many past states of the table are remembered. This exceeds the number of checkpoints that
@@ -22,7 +22,7 @@ const FILES_SAMPLED: usize = 1000;
 pub(super) struct CommitHistory {
     pub(super) committed: u64,
     /// The table's state after each number of checkpoints, for the checkpoints that changed it.
-    stamps: VecDeque<(u64, TableVersion)>,
+    stamps: VecDeque<(u64, TableStamp)>,
     row_bytes: Option<f64>,
     /// Up to this number of checkpoints, an index and the table may have seen different rows.
     unaligned_through: u64,
@@ -37,7 +37,7 @@ impl CommitHistory {
         view: &FileSystemView,
     ) {
         let completed = instant.and_then(|instant| view.commits().get(&instant).copied());
-        let stamp = instant.zip(completed).map(|(instant, completed)| TableVersion {
+        let stamp = instant.zip(completed).map(|(instant, completed)| TableStamp {
             instant,
             completed,
             writes: view.totals().writes,
@@ -58,11 +58,15 @@ impl CommitHistory {
 }
 
 impl Coordination {
-    pub(crate) async fn look_up(&self, group: &GroupKey) -> Lookup {
+    pub(crate) async fn look_up(&self, group: &GroupKey, instant: InstantTime) -> Lookup {
         let state = self.state.lock().await;
         let view = state.committer.view();
         let found = group.find(view);
         Lookup {
+            last_log: state
+                .committer
+                .meta_client()
+                .last_log(found.map(|(id, _)| (&*group.partition, id)), instant),
             has_partition: view.has_partition(&group.partition),
             file_id: found.map(|(id, _)| id.clone()),
             base: found.and_then(|(_, slice)| slice.base.clone()),
@@ -95,7 +99,7 @@ impl Coordination {
 
     /// Comparing the counts of writes also finds a commit that another engine's clock has dated
     /// earlier.
-    pub(crate) async fn descends_from(&self, stamp: TableVersion) -> Result<bool> {
+    pub(crate) async fn descends_from(&self, stamp: TableStamp) -> Result<bool> {
         let committer = &self.state.lock().await.committer;
         let view = committer.view();
         let adds_up = view

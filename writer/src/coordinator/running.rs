@@ -1,11 +1,13 @@
 //! Starts and stops a coordinator, with its timeline server, table services and checkpoint queues.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use futures::TryFutureExt;
-use weir_compaction::{Background, Signals};
+use futures::future::OptionFuture;
+use weir_compaction::{Background, Signals, Syncing};
 use weir_storage::{Error, ErrorKind, Ids, Result, Storage};
 use weir_table::options::MarkersType;
 use weir_timeline::{
@@ -37,6 +39,7 @@ pub(crate) struct RunningCoordinator {
     port: Option<(ServerPort, Arc<dyn Ids>)>,
     server: Option<TimelineServer>,
     services: Option<Background>,
+    syncing: Option<Syncing>,
     prepares: SerialQueue,
     commits: SerialQueue,
     _stop: StopOnDrop,
@@ -91,6 +94,7 @@ impl RunningCoordinator {
             port: port.map(|port| (port, context.ids.clone())),
             server: None,
             services: None,
+            syncing: None,
             prepares: SerialQueue::start(storage.io()),
             commits: SerialQueue::start(storage.io()),
             _stop: StopOnDrop(coordination.failure.clone()),
@@ -100,6 +104,10 @@ impl RunningCoordinator {
             Ok(positions) => positions,
             Err(error) => return Err(running.abort_because(error).await),
         };
+        // In a distributed job the first service worker syncs, since it completes the compactions.
+        if wiring != Wiring::Distributed || services.is_none() {
+            running.syncing = Some(Syncing::start(context.clone(), signals.clone()));
+        }
         if wiring != Wiring::Distributed {
             running.serve(Router::new());
             running.services = services.map(|services| {
@@ -178,18 +186,34 @@ impl RunningCoordinator {
     }
 
     /// Releases the table after a successful run, and makes a final pass of the table services
-    /// unless `cut_short` completes first. The tasks must have stopped.
+    /// and a last sync, unless `cut_short` completes first. The tasks must have stopped.
     pub(crate) async fn close(mut self, cut_short: impl Future<Output = ()>) -> Result<Stats> {
         self.failure().stop();
         self.coordination.release(true).await?;
-        if let Some(services) = self.services.take() {
-            tokio::select! {
-                biased;
-                () = cut_short => {}
-                passed = services.finish() => passed?,
-            }
+        let (services, mut cut_short) = (self.services.take(), pin!(cut_short));
+        let passed = tokio::select! {
+            biased;
+            () = &mut cut_short => None,
+            passed = OptionFuture::from(services.map(Background::finish)) => Some(passed.unwrap_or(Ok(()))),
+        };
+        let Some(passed) = passed else {
+            self.stop_syncing().await;
+            return Ok(self.stats());
+        };
+        tokio::select! {
+            biased;
+            () = cut_short => passed?,
+            synced = self.finish_syncing() => passed.and(synced)?,
         }
         Ok(self.stats())
+    }
+
+    pub(crate) async fn finish_syncing(&mut self) -> Result<()> {
+        OptionFuture::from(self.syncing.as_mut().map(Syncing::finish)).await.unwrap_or(Ok(()))
+    }
+
+    async fn stop_syncing(&mut self) {
+        OptionFuture::from(self.syncing.take().map(Syncing::stop)).await;
     }
 
     /// Rolls back the rows that are not prepared, and releases the table. The tasks must have
@@ -201,7 +225,9 @@ impl RunningCoordinator {
         self.failure().stop();
         // This returns the error that `stop` has just set.
         let _ = self.settle().await;
-        self.coordination.release(false).await.map(|()| self.stats())
+        self.coordination.release(false).await?;
+        self.stop_syncing().await;
+        Ok(self.stats())
     }
 
     /// Aborts because of `error`, and returns it. If the run turns out to be fenced, returns that

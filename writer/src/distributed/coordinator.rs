@@ -75,8 +75,12 @@ impl CheckpointCoordinator {
     }
 
     /// Rolls back what is not prepared, and releases the table. Close the subtasks first.
-    pub async fn close(self) -> Result<()> {
-        if self.tracker.has_ended() { Ok(()) } else { self.running.abort().await.map(drop) }
+    pub async fn close(mut self) -> Result<()> {
+        if self.tracker.has_ended() {
+            self.running.finish_syncing().await
+        } else {
+            self.running.abort().await.map(drop)
+        }
     }
 }
 

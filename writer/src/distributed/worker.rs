@@ -1,12 +1,12 @@
-//! The table services of a distributed job. The first worker schedules and runs plans, cleans and
-//! archives. The other workers each take a share of a plan's file groups.
+//! The table services of a distributed job. The first worker schedules and runs plans, cleans,
+//! archives and syncs. The other workers each take a share of a plan's file groups.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use weir_compaction::{Background, Services, Settings, Signals};
+use weir_compaction::{Background, Services, Settings, Signals, Syncing};
 use weir_storage::{Result, log_warning};
 use weir_table::options::WORKER_BYTES_MIN;
 use weir_timeline::{ServerClient, TableContext};
@@ -24,7 +24,7 @@ const END_WAIT: Duration = Duration::from_secs(120);
 /// Runs table services in the background, until it is finished or dropped.
 #[derive(Debug)]
 pub struct ServiceWorker {
-    services: Option<Background>,
+    services: Option<(Background, Syncing)>,
     tasks: JoinSet<()>,
 }
 
@@ -51,15 +51,19 @@ impl ServiceWorker {
         }
         let signals = Signals::new(Some(&settings), &context.storage);
         tasks.spawn(relay(coordinator, signals.clone()));
-        Ok(Self { services: Some(Background::start(context, settings, signals, None)), tasks })
+        let syncing = Syncing::start(context.clone(), signals.clone());
+        Ok(Self {
+            services: Some((Background::start(context, settings, signals, None), syncing)),
+            tasks,
+        })
     }
 
     /// Waits for the job's last commit, and then makes one full pass of the services.
     pub async fn finish(mut self) -> Result<()> {
-        let Some(services) = self.services.take() else { return Ok(()) };
+        let Some((services, mut syncing)) = self.services.take() else { return Ok(()) };
         // After a timeout the pass runs anyway, and the next run handles any later commit.
         let _ = tokio::time::timeout(END_WAIT, self.tasks.join_next()).await;
-        services.finish().await
+        services.finish().await.and(syncing.finish().await)
     }
 }
 

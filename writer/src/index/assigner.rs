@@ -20,7 +20,7 @@ use super::folder::Manifest;
 use super::place::{HeldRows, Placing, with_group_keys};
 use super::{Index, IndexSetup};
 use crate::config::WriteConfig;
-use crate::control::TableVersion;
+use crate::control::TableStamp;
 use crate::flushes::FlushGuard;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed};
@@ -255,7 +255,7 @@ impl Assigner {
         self.flushing.take_if(|(checkpoint, _)| *checkpoint < progress.committed);
         self.uncommitted.retain(|(checkpoint, _)| *checkpoint >= progress.committed);
         if let Some((_, manifest)) = self.snapshot.take_if(|_| waiting <= progress.committed)
-            && let Some(stamp) = progress.stamp.filter(|stamp| *stamp != TableVersion::default())
+            && let Some(stamp) = progress.stamp.filter(|stamp| *stamp != TableStamp::default())
         {
             self.index.folder.save(Manifest { stamp, ..manifest })?;
         }

@@ -21,7 +21,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::Shard;
 use super::groups::StoredGroups;
 use super::tree::failure;
-use crate::control::TableVersion;
+use crate::control::TableStamp;
 
 const VERSION: u32 = 2;
 const MANIFEST: &str = "manifest";
@@ -35,7 +35,7 @@ pub(super) struct Manifest {
     /// The table's key, ordering and partitioning, which the entries depend on.
     pub(super) rules: String,
     /// The table's last commit that the entries know.
-    pub(super) stamp: TableVersion,
+    pub(super) stamp: TableStamp,
     pub(super) groups: StoredGroups,
     pub(super) seqno: u64,
     pub(super) swept: u32,

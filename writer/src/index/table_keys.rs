@@ -59,7 +59,7 @@ impl TableKeys {
         let layout = self.config.layout.only_ordering();
         let reader = SliceReader::new(self.storage.clone(), layout.clone(), scratch.clone(), 0);
         let rows = match std::mem::take(&mut read.slice) {
-            logs if read.is_of_changes => reader.changes(None, logs).await?,
+            slice if read.is_of_changes => reader.logged_changes(slice.logs).await?,
             FileSlice { base: Some(base), logs, .. }
                 if logs.is_empty() && base.is_sorted && base.kept_deletes.is_none() =>
             {

@@ -1,20 +1,23 @@
 //! Works out the changes that make a table of Java Hudi ready for weir, and checks them against its
 //! rows.
 
+use std::collections::BTreeSet;
+
 use weir_compaction::check_rows;
 use weir_storage::{Result, error, fail};
 use weir_table::options::{IndexType, Settings};
 use weir_table::{
-    Access, Scratch, StoredTable, TableConfig, check_features, check_stored_keys, find_columns,
-    recorded_index, set_recorded_index, stored_schema, terms,
+    Access, Scratch, StoredKeys, StoredTable, TableConfig, check_features, find_columns,
+    record_choices, recorded_index, set_recorded_index, stored_schema, terms,
 };
-use weir_timeline::{MetaClient, Properties};
+use weir_timeline::{MetaClient, Properties, check_history};
 
 use super::builder::MaintenanceBuilder;
 use super::reports::{AdoptReport, Check, Event};
 
 const METADATA_KEYS: [&str; 2] =
     ["hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"];
+const MERGE_KEYS: [&str; 2] = ["hoodie.record.merge.mode", "hoodie.table.ordering.fields"];
 
 impl MaintenanceBuilder {
     /// Makes a table that Java Hudi wrote ready for weir. Stop its writers first. After a crash, call
@@ -62,6 +65,17 @@ impl MaintenanceBuilder {
             .into_iter()
             .filter(|key| meta_client.properties().get(key).is_some())
             .for_each(|key| wanted.set(key, ""));
+        let merge = |it: &Properties| MERGE_KEYS.map(|key| it.get(key).map(str::to_owned));
+        record_choices(&mut wanted, &settings);
+        if merge(&wanted) != merge(meta_client.properties()) && view.totals().log_bytes > 0 {
+            fail!(
+                Unsupported,
+                "{} has logs that were written under another rule for which row wins, so its rows could change. \
+                 Compact it with Hudi first",
+                storage.location()
+            );
+        }
+        check_history(storage, meta_client.timeline(), view).await?;
         check_features(storage, &wanted, view, Access::Write)?;
         let schema = stored_schema(storage, &wanted, view)?.ok_or_else(|| {
             error!(
@@ -80,13 +94,15 @@ impl MaintenanceBuilder {
             let index = choose_index(meta_client, &settings, buckets)?;
             set_recorded_index(&mut wanted, index);
         }
+        let scratch = Scratch::new(settings.disk(), services.memory_bytes).share(4);
+        let stored_keys = StoredKeys { storage, view, schema: &schema, scratch };
+        stored_keys.establish(&mut wanted, &settings).await?;
         let hashed = settings.hashed.as_deref().unwrap_or_default();
         let hashed = find_columns(schema.arrow(), hashed, terms::HASHED)?;
         let mut table = TableConfig::for_writing(&wanted, schema.arrow(), buckets, &hashed)?;
         table.check_agrees(&settings, schema.arrow())?;
         table.check_columns(schema.arrow())?;
-        let scratch = Scratch::new(settings.disk(), services.memory_bytes).share(4);
-        check_stored_keys(storage, view, &schema, &mut table, scratch).await?;
+        stored_keys.check(&mut table).await?;
 
         // The state index gives a key one group, so a key that has two would keep a stale row.
         let mut why = "";
@@ -118,9 +134,10 @@ impl MaintenanceBuilder {
                     .to_owned(),
             );
         }
-        for key in wanted.keys().filter(|key| wanted.get(key) != meta_client.properties().get(key))
-        {
-            changes.push(match wanted.get(key) {
+        let (old, new) = (meta_client.properties().as_stored(), wanted.as_stored());
+        let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+        for key in keys.into_iter().filter(|key| new.get(key) != old.get(key)) {
+            changes.push(match new.get(key) {
                 Some(value) => format!("record {key}={value}"),
                 None => format!("clear {key}"),
             });

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use weir_compaction::{AlterProgress, AlterReport, Alterer};
+use weir_compaction::{AlterProgress, AlterReport, Alterer, not_synced};
 use weir_storage::Result;
 use weir_table::{Access, AlterRequest};
-use weir_timeline::CommitterSettings;
 
 use super::builder::MaintenanceBuilder;
 use super::reports::{Check, Event};
 
 impl MaintenanceBuilder {
     /// Makes the changes in one commit, and writes anew the files that they need. The table keeps
-    /// its source positions.
+    /// its source positions, and its catalog and Iceberg metadata follow.
     ///
     /// It fails with [`InvalidInput`](crate::ErrorKind::InvalidInput), before it writes a file, if a
     /// value would be lost or two rows would merge. It fails with
@@ -34,7 +33,10 @@ impl MaintenanceBuilder {
         stop: impl Future<Output = ()>,
     ) -> Result<AlterReport> {
         // The future is large, and would make that of every caller large too.
-        Box::pin(self.alterer()?.alter(request, stop)).await
+        let mut report = Box::pin(self.alterer()?.alter(request, stop)).await?;
+        let synced = Box::pin(self.sync()).await;
+        report.sync_error = synced.err().map(|error| not_synced("the table is altered", &error));
+        Ok(report)
     }
 
     /// What [`Self::alter`] would do. It reads the rows and refuses the same changes, but writes
@@ -44,9 +46,7 @@ impl MaintenanceBuilder {
     }
 
     fn alterer(&self) -> Result<Alterer> {
-        let (options, settings) = self.settings(Access::Write)?;
-        let job = options.job.unwrap_or_else(|| self.default_job.to_owned());
-        let owner = CommitterSettings { context: self.context()?, job, take_over: self.take_over };
+        let (owner, (_, settings)) = (self.owner()?, self.settings(Access::Write)?);
         let notify = self.notify.clone();
         let show = move |progress| {
             notify(match progress {

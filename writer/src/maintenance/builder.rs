@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use weir_storage::{Clock, Ids, Result};
 use weir_table::Access;
 use weir_table::options::{Options, Settings, warn_of_ignored};
-use weir_timeline::TableContext;
+use weir_timeline::{CommitterSettings, SyncSettings, TableContext};
 
 use super::reports::Event;
 use crate::environment::Environment;
@@ -76,7 +76,7 @@ impl MaintenanceBuilder {
     }
 
     /// Tells [`Self::adopt`] that the writer of a recent, unfinished write is dead. It lets
-    /// [`Self::alter`] replace the job that owns the table, and drop its prepared checkpoints.
+    /// [`Self::alter`] and [`Self::restore`] replace the job that owns the table, and drop its prepared checkpoints.
     pub fn take_over(self) -> Self {
         Self { take_over: true, ..self }
     }
@@ -89,8 +89,18 @@ impl MaintenanceBuilder {
     /// The memory that the options allow the workers. There are no write tasks.
     pub fn budget(&self) -> Result<Budget> {
         let Sizing { count: workers, bytes: worker_bytes } =
-            workers(&Settings::new(&self.options)?);
+            self.workers(&Settings::new(&self.options)?);
         Ok(Budget { ceiling_bytes: PROCESS_BYTES, workers, worker_bytes, ..Budget::default() })
+    }
+
+    pub(super) fn sync_settings(&self) -> Result<SyncSettings> {
+        Ok(Settings::new(&self.options)?.sync())
+    }
+
+    /// The job under whose name an alteration or a restore owns the table.
+    pub(super) fn owner(&self) -> Result<CommitterSettings> {
+        let job = Settings::new(&self.options)?.job.unwrap_or_else(|| self.default_job.to_owned());
+        Ok(CommitterSettings { context: self.context()?, job, take_over: self.take_over })
     }
 
     pub(super) fn context(&self) -> Result<TableContext> {
@@ -104,15 +114,15 @@ impl MaintenanceBuilder {
         warn_of_ignored(&self.options);
         let services = weir_compaction::Settings::new(
             &options,
-            workers(&options).into(),
+            self.workers(&options).into(),
             self.runtime.clone(),
         );
         Ok((options, weir_compaction::Settings { access, ..services }))
     }
-}
 
-fn workers(options: &Settings) -> Sizing {
-    memory::size_workers(options, memory::available_bytes())
+    fn workers(&self, options: &Settings) -> Sizing {
+        memory::size_workers(options, self.environment.available_bytes())
+    }
 }
 
 // The options are left out, because one that weir refuses may hold a secret.

@@ -9,7 +9,8 @@ impl Maintenance {
     /// Deletes the files that the table's retention no longer keeps, and archives its old instants.
     pub async fn clean(&mut self) -> Result<CleanReport> {
         self.refresh().await?;
-        self.clean_and_archive().await
+        let report = self.clean_and_archive().await?;
+        self.sync_changes().await.map(|()| report)
     }
 
     pub(super) async fn clean_and_archive(&mut self) -> Result<CleanReport> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_compaction::{Outcome, When};
-use weir_storage::{Result, Term, fail};
+use weir_storage::{Result, Term, fail, log_warning};
 use weir_timeline::Action;
 
 use super::reports::{ClusterDryRun, PlanReport};
@@ -35,7 +35,8 @@ impl Maintenance {
             }
             reports.push(Ok(self.run_plan(&plan).await?));
         }
-        reports.into_iter().collect()
+        let synced = self.sync_changes().await;
+        reports.into_iter().collect::<Result<_>>().and_then(|reports| synced.map(|()| reports))
     }
 
     /// What [`Self::cluster`] would do.
@@ -63,6 +64,9 @@ impl Maintenance {
                 }
             }
             if !self.services.plan_removal(partition, record_key).await? {
+                if let Err(error) = self.sync_changes().await {
+                    log_warning![error.message()];
+                }
                 return Ok(());
             }
         }

@@ -93,6 +93,7 @@ impl Maintenance {
                 for plan in planned.into_iter().flatten() {
                     self.notify(Event::CompactionPlanned(plan.time));
                 }
+                errors.note(self.services.wait_for_deferred_plan().await);
             }
             for plan in request.choose(self.pending_compactions()) {
                 if !tried.contains(&plan.time) {
@@ -106,6 +107,7 @@ impl Maintenance {
         }
         errors.note(self.services.lift_upsert_guard().await);
         let clean = if self.cleans { errors.note(self.clean_and_archive().await) } else { None };
+        errors.note(self.sync_changes().await);
         errors.0.map_or(Ok(CompactReport { plans, clean }), Err)
     }
 

@@ -14,14 +14,17 @@ impl MaintenanceBuilder {
     /// The instants of the active timeline, oldest first.
     pub async fn timeline(&self) -> Result<Vec<TimelineEntry>> {
         let storage = self.context()?.storage;
-        Properties::require(&storage).await?;
+        let properties = Properties::require(&storage).await?;
+        let timeline = Timeline::load(&storage, properties.version()).await?;
+        let mut commits = timeline.summaries(&storage).await?;
         let entry = |it: &Instant| TimelineEntry {
+            commit: it.action.is_commit().then(|| commits.remove(&it.time)).flatten(),
             instant: it.time,
             completed: it.completed(),
             action: it.action.name(),
             state: it.state.name(),
         };
-        Ok(Timeline::load(&storage).await?.instants().map(entry).collect())
+        Ok(timeline.instants().map(entry).collect())
     }
 
     /// The table's size, backlog, pending plans, positions and skew. No data file is read.

@@ -1,7 +1,7 @@
-//! Maintains a table outside a sink: compaction, clustering, cleaning, alteration, checks and
-//! repairs.
+//! Maintains a table outside a sink: compaction, clustering, cleaning, alteration, restores, the sync with
+//! catalogs and Iceberg, checks and repairs.
 //!
-//! Every operation except adoption and alteration can run beside a writer, and beside other
+//! Every operation except adoption, alteration and a restore can run beside a writer, and beside other
 //! maintenance.
 //!
 //! ```no_run
@@ -26,15 +26,19 @@ mod compact;
 mod inspect;
 mod reports;
 mod services;
+mod sync;
+mod undo;
 
 pub use builder::MaintenanceBuilder;
 pub use compact::CompactRequest;
 pub use reports::{
     AdoptReport, Check, CleanDryRun, CleanReport, ClusterDryRun, CompactDryRun, CompactReport,
-    Event, PendingPlan, PlanReport, Repair, TimelineEntry, VerifyReport,
+    Event, PendingPlan, PlanReport, Repair, RestoreReport, SyncReport, TimelineEntry, VerifyReport,
 };
 pub use services::Maintenance;
-pub use weir_compaction::{AlterReport, Outcome, PendingInstant, Size, Skew, Status};
+pub use weir_compaction::{
+    AlterReport, Outcome, PendingInstant, PurgeReport, Size, Skew, Status, SyncStatus,
+};
 pub use weir_table::AlterRequest;
 pub use weir_table::options::TableType;
-pub use weir_timeline::{InstantTime, KeptDeletes};
+pub use weir_timeline::{CommitSummary, InstantTime, KeptDeletes};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use weir_compaction::{Outcome, Size};
 use weir_storage::{Error, Message};
-use weir_timeline::InstantTime;
+use weir_timeline::{CommitSummary, InstantTime, Positions};
 
 /// A step of a long operation, for [`on_event`](super::MaintenanceBuilder::on_event).
 #[derive(Clone, Copy, Debug)]
@@ -139,6 +139,18 @@ pub struct CleanDryRun {
     pub retention: String,
 }
 
+/// What a sync has changed, or would change.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SyncReport {
+    /// Whether the table is registered in a catalog.
+    pub has_catalog: bool,
+    /// Whether the table has Iceberg metadata.
+    pub has_iceberg: bool,
+    /// Each change, in words. There is none if all was up to date.
+    pub changes: Vec<String>,
+}
+
 /// What a check of a whole table has found.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -178,6 +190,22 @@ pub struct AdoptReport {
     pub changes: Vec<String>,
 }
 
+/// What a restore has undone, or would undo.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RestoreReport {
+    /// The restore's own instant. There is none in a dry run, or if nothing came after the commit.
+    pub instant: Option<InstantTime>,
+    /// The number of writes that are undone.
+    pub undone_writes: u64,
+    /// The source positions that those writes had reached.
+    pub undone_positions: Positions,
+    /// The restored positions of the same sources, where they have one.
+    pub restored_positions: Positions,
+    /// Why the table's catalog or its Iceberg metadata could not follow, if it could not.
+    pub sync_error: Option<Error>,
+}
+
 /// One instant of the active timeline.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -190,4 +218,7 @@ pub struct TimelineEntry {
     pub action: &'static str,
     /// `requested`, `inflight` or `completed`.
     pub state: &'static str,
+    /// What it has done, if it is a completed commit.
+    #[serde(flatten)]
+    pub commit: Option<CommitSummary>,
 }

@@ -4,7 +4,7 @@ use tokio::time::Instant as Moment;
 use weir_compaction::Services;
 use weir_storage::Result;
 use weir_table::Access;
-use weir_timeline::{Instant, InstantTime, Retention};
+use weir_timeline::{Instant, InstantTime, Retention, SyncSettings};
 
 use super::builder::MaintenanceBuilder;
 use super::reports::{Event, PendingPlan, PlanReport};
@@ -12,6 +12,8 @@ use crate::signals::ServiceSignals;
 
 /// Compacts, clusters and cleans one table, with the code that a [`Sink`](crate::Sink) runs in the
 /// background.
+///
+/// Each of them ends by syncing the table's catalog and Iceberg metadata, if it has any.
 ///
 /// Any call can be cancelled, and the next goes on from there. Dry runs write nothing, and show the
 /// table as it was last read.
@@ -21,6 +23,8 @@ pub struct Maintenance {
     pub(super) services: Services,
     /// The retention that the options set, until it is stored in the table.
     pub(super) new_retention: Option<Retention>,
+    /// The sync settings that the options set, until they are stored in the table.
+    pub(super) new_sync: SyncSettings,
     pub(super) cleans: bool,
 }
 
@@ -32,18 +36,19 @@ impl MaintenanceBuilder {
             builder: self.clone(),
             services: Services::open(self.context()?, settings).await?,
             new_retention: Some(options.retention()),
+            new_sync: options.sync(),
             cleans: options.cleans,
         })
     }
 }
 
 impl Maintenance {
-    /// Names the table at a local path, or an `s3://`, `s3a://`, `gs://` or `az://` URL.
+    /// Names the table at a local path, or an `s3://`, `s3a://`, `gs://`, `az://` or `abfss://` URL.
     pub fn builder(location: impl Into<String>) -> MaintenanceBuilder {
         MaintenanceBuilder::new(location.into())
     }
 
-    /// Reads the table again. The first call also stores the retention that the options set.
+    /// Reads the table again. The first call also stores the retention and the sync settings that the options set.
     ///
     /// Every operation that writes calls this first.
     pub async fn refresh(&mut self) -> Result<()> {
@@ -52,6 +57,8 @@ impl Maintenance {
             self.services.retain(retention).await?;
             self.new_retention = None;
         }
+        self.services.set_sync_settings(&self.new_sync).await?;
+        self.new_sync = SyncSettings::default();
         Ok(())
     }
 

@@ -67,6 +67,8 @@ impl Context {
 pub(crate) struct Resources {
     pub(crate) pool: Option<Arc<dyn MemoryPool>>,
     pub(crate) runtime: Option<Handle>,
+    /// The runtime for the service workers.
+    pub(crate) service_runtime: Option<Handle>,
 }
 
 impl Resources {

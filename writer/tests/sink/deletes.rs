@@ -62,6 +62,7 @@ async fn compare(seed: u64) {
     let (has_index, is_global) =
         *[(false, false), (true, false), (true, true)].choose(random).unwrap();
     let lake = if has_index { Lake::with_state_index(kind) } else { Lake::new(kind) };
+    let lake = lake.of_version_for(seed);
     let mut builder = ordered(&lake).option("compaction.delta_commits", random.random_range(1..4));
     if has_index {
         let file_size = [120.0, 0.00003].choose(random).unwrap();

@@ -94,6 +94,7 @@ async fn missed_barriers_lost_notices_and_restarts_lose_and_repeat_no_row() {
         let kind = [Kind::Append, Kind::Mor, Kind::Cow][seed as usize % 3];
         let lake =
             if kind == Kind::Append { Lake::new(kind) } else { Lake::with_state_index(kind) };
+        let lake = lake.of_version_for(seed);
         let (mut sent, mut stored) = (Vec::new(), (0, None));
         let mut job = Job::open(&lake, start(&lake, "a", None)).await.unwrap();
         for barrier in 1..25 {

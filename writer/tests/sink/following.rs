@@ -11,14 +11,17 @@ use weir_writer::arrow::array::AsArray;
 use weir_writer::arrow::datatypes::Int64Type;
 use weir_writer::{Changes, ErrorKind};
 
-use crate::support::rows::{Change, numbered, upsert};
+use crate::support::model::{Model, OrderBy, random_change};
+use crate::support::rows::{Change, Row, numbered, of_batches, upsert};
 use crate::support::store::Fault;
-use crate::support::{KINDS, Kind, Lake, assert_fails, commit_and_rest, rest};
+use crate::support::{KINDS, Kind, Lake, assert_fails, commit_and_rest, rest, seeds};
+
+const QUIET: Duration = Duration::from_secs(5);
 
 /// The ids and texts of each commit until the table is quiet. A delete has no text.
 async fn commits(changes: &mut Changes) -> weir_writer::Result<Vec<Vec<(i64, Option<String>)>>> {
     let (mut commits, mut rows) = (Vec::new(), Vec::new());
-    while let Ok(change) = tokio::time::timeout(Duration::from_secs(5), changes.try_next()).await {
+    while let Ok(change) = tokio::time::timeout(QUIET, changes.try_next()).await {
         let change = change?.unwrap();
         let (ids, texts) = (
             change.rows.column(1).as_primitive::<Int64Type>(),
@@ -42,7 +45,8 @@ async fn follow(lake: &Lake, start: &str) -> Changes {
 #[tokio::test(start_paused = true)]
 async fn each_write_comes_once_beside_the_services() {
     for (seed, kind) in KINDS.into_iter().enumerate() {
-        let (mut dice, lake) = (StdRng::seed_from_u64(seed as u64), Lake::new(kind));
+        let (mut dice, lake) =
+            (StdRng::seed_from_u64(seed as u64), Lake::new(kind).of_version_for(seed as u64));
         lake.commit(&numbered(0..4)).await;
         let mut changes = follow(&lake, "earliest").await;
         let mut mirror: BTreeMap<_, _> =
@@ -64,6 +68,42 @@ async fn each_write_comes_once_beside_the_services() {
         mirror.retain(|_, text| text.is_some());
         let table = lake.rows().await.into_iter().map(|row| (row.id, Some(row.text)));
         assert_eq!(mirror, table.collect(), "{kind:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn applying_the_changes_by_key_gives_the_rows() {
+    for seed in seeds(0..12) {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let lake = Lake::with_state_index(KINDS[1 + seed as usize % 2]).of_version_for(seed);
+        let options = [("ordering.fields", "version"), ("compaction.delta_commits", "3")];
+        let mut sink = lake.with_services(&options).open().await.unwrap();
+        let (mut model, mut mirror) = (Model::new(OrderBy::Version, true), BTreeMap::new());
+        model.apply(&numbered(0..3));
+        commit_and_rest(&mut sink, &numbered(0..3)).await;
+        let mut changes = follow(&lake, "earliest").await;
+        for round in 0..15 {
+            let written: Vec<_> = (0..8).map(|_| random_change(random, 10, round / 4)).collect();
+            model.apply(&written);
+            commit_and_rest(&mut sink, &written).await;
+
+            while let Ok(change) = tokio::time::timeout(QUIET, changes.try_next()).await {
+                let rows = change.unwrap().unwrap().rows;
+                let deletes = rows.column(4).as_boolean().values().clone();
+                for (row, is_delete) in of_batches(vec![rows]).into_iter().zip(&deletes) {
+                    match is_delete {
+                        true => assert_eq!(
+                            mirror.remove(&row.id).map(|it: Row| it.part),
+                            Some(row.part)
+                        ),
+                        false => drop(mirror.insert(row.id, row)),
+                    }
+                }
+            }
+            let mut rows: Vec<_> = mirror.values().cloned().collect();
+            rows.sort();
+            assert_eq!(rows, model.rows(), "seed {seed}, round {round}");
+        }
     }
 }
 

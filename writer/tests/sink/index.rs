@@ -52,8 +52,10 @@ async fn reads_of_run(
 #[tokio::test(start_paused = true)]
 async fn rows_out_of_order_and_across_partitions_match_a_map() {
     for seed in 0..24 {
-        let (mut dice, lake) =
-            (StdRng::seed_from_u64(seed), Lake::with_state_index(KEYED[seed as usize % 2]));
+        let (mut dice, lake) = (
+            StdRng::seed_from_u64(seed),
+            Lake::with_state_index(KEYED[seed as usize % 2]).of_version_for(seed),
+        );
         let (is_global, mut model) = (seed % 6 < 4, BTreeMap::<_, Row>::new());
         for _ in 0..6 {
             let mut changes = Vec::new();

@@ -37,7 +37,10 @@ async fn lake_with(kind: Kind, commits: i64, rows: i64) -> (Lake, Vec<Row>) {
 }
 
 async fn read(lake: &Lake, memory_mib: f64, disk_mib: f64) -> weir_writer::Result<Vec<Row>> {
-    let table = lake.table().option("write.merge.max_memory", memory_mib);
+    // All users of a folder share its quota, and so would the tests.
+    let folder = tempfile::tempdir().unwrap();
+    let table = lake.table().option("state.local-dir", folder.path().display());
+    let table = table.option("write.merge.max_memory", memory_mib);
     let table = table.option(DISK_MIB, disk_mib).open().await?;
     futures::TryStreamExt::try_collect::<Vec<_>>(table.scan().rows()?).await?;
     Ok(rows::collect(table.scan()).await)

@@ -10,9 +10,10 @@ use crate::support::{Kind, Lake, rows, seeds};
 
 async fn compare(kind: Kind, seed: u64) {
     let random = &mut StdRng::seed_from_u64(seed);
-    let lake = Lake::new(kind);
+    let lake = Lake::new(kind).of_version_for(seed);
     let orders = [OrderBy::Arrival, OrderBy::Version, OrderBy::Version, OrderBy::VersionAndText];
-    let order_by = *orders.choose(random).unwrap();
+    let known = 3 + usize::from(lake.version.has_several_ordering_fields());
+    let order_by = *orders[..known].choose(random).unwrap();
     let (mut model, mut snapshots) = (Model::new(order_by, false), Vec::new());
     for _run in 0..2 {
         let builder = lake

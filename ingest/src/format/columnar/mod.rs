@@ -1,6 +1,6 @@
 //! Parquet and Arrow IPC, whose batches are passed on in their own types.
 
-mod ipc;
+mod batches;
 pub(crate) mod parquet;
 mod provenance;
 pub(crate) mod reader;

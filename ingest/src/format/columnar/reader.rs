@@ -1,4 +1,4 @@
-//! Opens a Parquet or Arrow input, and submits its batches.
+//! Opens a Parquet, Arrow or Avro input, and submits its batches.
 
 use std::io;
 use std::sync::Arc;
@@ -9,18 +9,20 @@ use arrow::datatypes::SchemaRef;
 
 use crate::config::format::FormatKind;
 use crate::error::unreadable;
-use crate::format::columnar::ipc::Ipc;
+use crate::format::columnar::batches::Batches;
 use crate::format::columnar::parquet::Parquet;
 use crate::format::columnar::provenance::{RowProvenance, damaged};
-use crate::format::columnar::schema;
 use crate::limits::ReadMemory;
 use crate::panics::without_panic;
 use crate::record::chunk::Chunk;
 use crate::record::rows::Rows;
+use crate::record::schema_limits;
+use crate::registry::avro::container::Container;
 use crate::stream::byte_stream::{ByteStream, OpenFile, StartPosition};
 use crate::stream::content::{ARROW_FILE_MAGIC, Content};
 use crate::stream::fingerprint::{Fingerprint, buffered};
 use crate::stream::shared_file::SharedFile;
+use crate::unpacker::Unpacker;
 use crate::workers::Jobs;
 
 /// An input whose schema has been read.
@@ -34,13 +36,14 @@ pub(crate) struct ColumnarReader {
 
 enum Reader {
     Parquet(Parquet),
-    Ipc(Box<Ipc>),
+    Batches(Box<Batches>),
 }
 
 impl ColumnarReader {
     pub(crate) fn open(
         ByteStream { name, mut content, start, file }: ByteStream,
         format: FormatKind,
+        unpacker: &Unpacker,
     ) -> Result<Self> {
         let io_error = |error| unreadable(&name, error);
         let has_footer = format == FormatKind::Parquet
@@ -48,34 +51,49 @@ impl ColumnarReader {
         let reader = if has_footer {
             let seekable = match &file {
                 Some(file) if !content.is_compressed() => file.raw.clone(),
+                _ if unpacker.hides() => bail!(
+                    "{name} would have to be copied to a temporary file, with the values to drop or to hash. \
+                     Give it as a file that is not compressed."
+                ),
                 _ => spool(content).map_err(io_error)?,
             };
             without_panic(|| match format {
                 FormatKind::Parquet => Ok(Reader::Parquet(Parquet::open(seekable)?)),
-                _ => Ok(Reader::Ipc(Box::new(Ipc::open_file(&seekable)?))),
+                _ => Ok(Reader::Batches(Box::new(Batches::open_file(&seekable)?))),
             })
+        } else if format == FormatKind::Avro {
+            Container::open(content).map(|it| Reader::Batches(Box::new(Batches::Avro(it))))
         } else {
-            without_panic(|| Ok(Reader::Ipc(Box::new(Ipc::open_stream(content)?))))
+            without_panic(|| Ok(Reader::Batches(Box::new(Batches::open_stream(content)?))))
         };
         let reader = reader.map_err(|error| damaged(&name, format, error))?;
         let opened = Self { reader, name, start, file };
-        schema::check(opened.schema().fields())
+        schema_limits::check(opened.schema().fields())
             .map_err(|problem| anyhow!("{}: {problem}", opened.name))?;
         Ok(opened)
     }
 
-    pub(crate) fn schema(&self) -> SchemaRef {
+    fn schema(&self) -> SchemaRef {
         match &self.reader {
             Reader::Parquet(parquet) => parquet.schema(),
-            Reader::Ipc(ipc) => ipc.schema(),
+            Reader::Batches(batches) => batches.schema(),
         }
+    }
+
+    /// Returns the schema of the rows once they are edited.
+    pub(crate) fn edited_schema(&self, unpacker: &Unpacker) -> Result<SchemaRef> {
+        let edited = unpacker.batch(RecordBatch::new_empty(self.schema()));
+        let schema = edited.map_err(|problem| anyhow!("{}: {problem}", self.name))?.schema();
+        schema_limits::check(schema.fields())
+            .map_err(|problem| anyhow!("{}: {problem}", self.name))?;
+        Ok(schema)
     }
 
     /// Returns whether the input has a row. Errors are ignored here, since reading reports them.
     pub(crate) fn has_rows(self) -> bool {
         match self.reader {
             Reader::Parquet(parquet) => parquet.has_rows(),
-            Reader::Ipc(ipc) => ipc.has_rows(),
+            Reader::Batches(batches) => batches.has_rows(),
         }
     }
 
@@ -98,7 +116,7 @@ impl ColumnarReader {
         });
         let end = match self.reader {
             Reader::Parquet(parquet) => parquet.read(&rows, memory, jobs)?,
-            Reader::Ipc(ipc) => Some(ipc.read(&rows, memory, jobs)?),
+            Reader::Batches(batches) => Some(batches.read(&rows, memory, jobs)?),
         };
         match end {
             Some(end) if self.file.is_some() => {

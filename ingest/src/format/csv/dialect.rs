@@ -6,10 +6,10 @@
 use memchr::memchr;
 use weir_storage::message;
 
-use crate::format::value::scalar::{Form, Scalar};
 use crate::names::quoted;
 use crate::record::record_error::RecordError;
 use crate::setting;
+use crate::syntax::scalar::{Form, Scalar};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Dialect {

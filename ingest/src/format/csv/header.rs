@@ -3,12 +3,12 @@
 use weir_storage::message;
 
 use crate::format::csv::dialect::Dialect;
-use crate::format::value::number::Numeral;
-use crate::format::value::scalar::{Form, Scalar, labels_totals, means_missing};
 use crate::limits::{COLUMNS_MAX, TOO_MANY_COLUMNS};
 use crate::names::quoted;
 use crate::record::record_error::RecordError;
 use crate::setting;
+use crate::syntax::number::Numeral;
+use crate::syntax::scalar::{Form, Scalar, labels_totals, means_missing};
 
 pub(crate) const DELIMITERS: [u8; 4] = *b",;\t|";
 
@@ -18,6 +18,7 @@ pub(crate) struct Line {
     pub(crate) number: u64,
 }
 
+#[derive(Clone)]
 pub(crate) struct Header {
     pub(crate) dialect: Dialect,
     /// A column without a name is `None`, and its values must be empty. An empty input has no

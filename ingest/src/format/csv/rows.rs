@@ -9,12 +9,12 @@ use weir_storage::message;
 use crate::format::csv::header::Header;
 use crate::format::infer::inference::Inference;
 use crate::format::record_format::{Format, RecordReader, with_delete_marks};
-use crate::format::value::scalar::Scalar;
 use crate::names::{DELETED, Names};
 use crate::record::dead_letter::RecordFormat;
 use crate::record::record_error::RecordError;
 use crate::record::records::Record;
 use crate::record::rows::Rows;
+use crate::syntax::scalar::Scalar;
 use crate::target::{Rules, Target};
 use crate::{names, setting};
 
@@ -109,6 +109,10 @@ pub(crate) fn check_header(header: &Header, target: &Target) -> Result<(), Recor
     for given in new.filter_map(|(given, _)| given.as_deref()).filter(|it| !is_mark(it)) {
         let mut problem = Names::of(&table).unknown(given);
         if named.is_empty() {
+            if target.rules.unpacker.hides() {
+                problem =
+                    "the line is not shown, since it may hold a value to drop or to hash.".into();
+            }
             problem = problem.and(message!(
                 " No name on this line is a column of the table: if it is a title, pass ",
                 setting::SKIP_LINES,

@@ -15,6 +15,7 @@ use crate::format::debezium::types;
 use crate::names::Names;
 use crate::record::record_error::{RecordError, SchemaChange};
 use crate::setting;
+use crate::syntax::stand_ins;
 use crate::target::Rules;
 
 #[derive(Clone, Default)]
@@ -27,6 +28,13 @@ pub(super) struct Column {
     pub(super) encoding: Encoding,
     /// The column's default as JSON. A `before` row may hold it in place of the real value.
     pub(super) default: Option<String>,
+}
+
+impl Column {
+    /// Returns whether `raw` is a value that PostgreSQL makes up for an old row.
+    pub(super) fn is_blank(&self, raw: &str) -> bool {
+        stand_ins::is_zero(raw) || self.default.as_deref() == Some(raw)
+    }
 }
 
 pub(super) struct Binding<'a> {
@@ -84,11 +92,18 @@ impl<'a> Binding<'a> {
             return Err(RecordError::new("the table lacks a column of this event.")
                 .unless_evolved(SchemaChange::To(fields)));
         }
+        let current = source.schema.as_ref().filter(|it| it.value != schema && !schema.is_empty());
+        let current = current.and_then(|it| types::columns(&it.value).ok()).unwrap_or_default();
         let mut is_sent = vec![schema.is_empty(); table.len()];
         for (guess, typed) in typed.into_iter().enumerate() {
             let Some(index) = names.find(typed.field.name(), guess) else { continue };
             let (given, stored) = (typed.field.data_type(), table[index].data_type());
-            let Some(encoding) = types::encoding_into(stored, given, typed.encoding) else {
+            let is_retyped = current.iter().any(|it| {
+                column_name(it.field.name()).eq_ignore_ascii_case(table[index].name())
+                    && it.field.data_type() != given
+            });
+            let Some(encoding) = types::encoding_into(stored, given, typed.encoding, is_retyped)
+            else {
                 let (given, stored) = (type_name(given), type_name(stored));
                 let change = ("type", format!("{}={given}", table[index].name()));
                 let problem = message!(

@@ -1,19 +1,20 @@
 //! How Debezium encodes values in JSON.
 
-use arrow::datatypes::{DataType, TimeUnit, i256};
+use arrow::datatypes::{DataType, Field, TimeUnit, i256};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
-use num_bigint::BigInt;
 use weir_storage::message;
 use weir_writer::column_name;
 
 use crate::cdc::change_event::{Decimal, Members, Value};
 use crate::cdc::mirror::Unit;
 use crate::config::debezium::DecimalMode;
-use crate::format::debezium::times::{self, TimestampColumn, TimestampEncoding};
-use crate::format::value::json_parser::{JsonParser, Next};
 use crate::names::quoted;
+use crate::record::json_text::decimal_digits;
 use crate::record::record_error::RecordError;
 use crate::setting;
+use crate::syntax::json_parser::{JsonParser, Next};
+use crate::syntax::stand_ins::scaled_decimal;
+use crate::syntax::times::{self, TimestampColumn, TimestampEncoding};
 
 /// PostgreSQL's longest number has about 147,000 digits, which take fewer bytes than this.
 const DECIMAL_BYTES_MAX: usize = 64 << 10;
@@ -22,6 +23,10 @@ const DECIMAL_BYTES_MAX: usize = 64 << 10;
 pub(crate) enum Encoding {
     #[default]
     Plain,
+    /// A float in its shortest digits.
+    Float,
+    /// A float from before its column became a double, which the source has widened exactly.
+    WidenedFloat,
     /// The unscaled integer in base64, at this scale, or an object that carries its own scale.
     Decimal(i16),
     /// A decimal in base64 or in digits, because the connector's mode is not known.
@@ -63,10 +68,10 @@ impl Encoding {
             },
             DataType::Date32 => Self::Date,
             DataType::Binary | DataType::FixedSizeBinary(_) => Self::UntypedBytes,
-            DataType::Timestamp(..) => Self::timestamp(unit, false).into_column(data_type),
+            DataType::Timestamp(..) => Self::timestamp(unit, false).into_column(data_type, false),
             DataType::Utf8 | DataType::Float64 => match unit {
                 Some(unit) if !unit.is_timestamp() => Self::Time(unit),
-                Some(_) => Self::timestamp(unit, false).into_column(data_type),
+                Some(_) => Self::timestamp(unit, false).into_column(data_type, false),
                 None => Self::Text,
             },
             DataType::List(element) => Self::Each(of(element).into()),
@@ -85,9 +90,12 @@ impl Encoding {
         Self::Timestamp(TimestampEncoding { unit, is_wall_clock, column: TimestampColumn::Micros })
     }
 
-    /// Adapts the timestamps in this encoding, nested ones too, to a column of the `stored` type.
-    pub(crate) fn into_column(self, stored: &DataType) -> Self {
+    /// Adapts this encoding, and those within it, to a column of the `stored` type. `is_retyped`
+    /// means that the source has changed the column's type since.
+    pub(crate) fn into_column(self, stored: &DataType, is_retyped: bool) -> Self {
+        let inner = |inner: Self, field: &Field| inner.into_column(field.data_type(), is_retyped);
         match (self, stored) {
+            (Self::Float, DataType::Float64) if is_retyped => Self::WidenedFloat,
             (Self::Timestamp(timestamp), _) => {
                 let column = match stored {
                     DataType::Timestamp(TimeUnit::Millisecond, _) => TimestampColumn::Millis,
@@ -96,16 +104,14 @@ impl Encoding {
                 };
                 Self::Timestamp(TimestampEncoding { column, ..timestamp })
             }
-            (Self::Each(each), DataType::List(element)) => {
-                Self::Each(each.into_column(element.data_type()).into())
-            }
+            (Self::Each(each), DataType::List(element)) => Self::Each(inner(*each, element).into()),
             (Self::Each(each), DataType::Map(entries, _)) => match entries.data_type() {
-                DataType::Struct(pair) => Self::Each(each.into_column(pair[1].data_type()).into()),
+                DataType::Struct(pair) => Self::Each(inner(*each, &pair[1]).into()),
                 _ => Self::Each(each),
             },
             (Self::Members(members), DataType::Struct(fields)) => {
                 let adapt = |(name, member): (String, Self)| match fields.find(&name) {
-                    Some((_, field)) => (name, member.into_column(field.data_type())),
+                    Some((_, field)) => (name, inner(member, field)),
                     None => (name, member),
                 };
                 Self::Members(members.into_iter().map(adapt).collect())
@@ -119,6 +125,10 @@ impl Encoding {
         Ok(match (self, raw.as_bytes()[0]) {
             (Self::Decimal(scale), b'"') if !raw.contains('.') => decode_decimal(raw, *scale)?,
             (Self::UnknownDecimal(scale), b'"') => decode_unknown_decimal(raw, *scale)?,
+            (Self::WidenedFloat, _) => match raw.parse::<f32>() {
+                Ok(float) => Value::Text(f64::from(float).to_string().into()),
+                Err(_) => Value::Json(raw),
+            },
             (Self::Date, _) => times::decode_date(raw)?,
             (Self::Time(unit), _) => times::decode_time(raw, *unit)?,
             (Self::Timestamp(timestamp), _) => timestamp.decode(raw)?,
@@ -195,15 +205,6 @@ fn decode_untyped_bytes(raw: &str) -> Result<Vec<u8>, RecordError> {
     unbase64(raw).or_else(|fault| BASE64_URL_SAFE.decode(text).map_err(|_| fault))
 }
 
-fn scaled_decimal(raw: &str) -> Option<(i16, &str)> {
-    match &JsonParser::new(raw).members().ok()?[..] {
-        [(first, scale), (second, value)] if first == "scale" && second == "value" => {
-            Some((scale.parse().ok()?, *value)).filter(|_| value.starts_with('"'))
-        }
-        _ => None,
-    }
-}
-
 fn decode_decimal(raw: &str, scale: i16) -> Result<Value<'static>, RecordError> {
     let bytes = unbase64(raw)?;
     if !(1..=DECIMAL_BYTES_MAX).contains(&bytes.len()) {
@@ -213,25 +214,13 @@ fn decode_decimal(raw: &str, scale: i16) -> Result<Value<'static>, RecordError> 
     }
     let mut wide = [if bytes[0] >= 0x80 { 0xFF } else { 0 }; 32];
     let Some(start) = wide.len().checked_sub(bytes.len()) else {
-        return Ok(Value::Text(long_decimal(&bytes, scale).into()));
+        return Ok(Value::Text(decimal_digits(&bytes, scale).into()));
     };
     wide[start..].copy_from_slice(&bytes);
     let unscaled = i256::from_be_bytes(wide);
     // A negative scale stands for zeros after the digits, and zero takes none.
     let scale = if unscaled == i256::ZERO { scale.max(0) } else { scale };
     Ok(Value::Decimal(Decimal { unscaled, scale }))
-}
-
-/// Returns the digits of a decimal that is too long for [`Decimal`].
-fn long_decimal(unscaled: &[u8], scale: i16) -> String {
-    let unscaled = BigInt::from_signed_bytes_be(unscaled).to_string();
-    let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
-    let places = usize::from(scale.unsigned_abs());
-    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
-    match scale {
-        ..=0 => format!("{sign}{digits}{:0>places$}", ""),
-        _ => format!("{sign}{whole:0>1}.{fraction:0>places$}"),
-    }
 }
 
 /// Decodes a string as digits or as base64, whichever it is valid as. Fails if it is valid as both.
@@ -259,75 +248,22 @@ fn decode_unknown_decimal(raw: &str, scale: i16) -> Result<Value<'_>, RecordErro
     Ok(Value::Json(raw))
 }
 
-/// Returns whether `raw` is Debezium's placeholder for an unchanged large value, in any column
-/// type.
-pub(crate) fn is_placeholder(raw: &str) -> bool {
-    const TEXT: &str = "__debezium_unavailable_value";
-    const SPELLINGS: [&str; 5] = [
-        TEXT,
-        "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
-        "5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
-        // These are the placeholders for an array of UUIDs, and for hstore as JSON.
-        "b68a35a7-17ad-35b3-af2a-ae46edb4545a",
-        r#"{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}"#,
-    ];
-    if !(TEXT.len()..400).contains(&raw.len()) {
-        return false;
-    }
-    let inner = raw[1..raw.len() - 1].trim();
-    match raw.as_bytes()[0] {
-        b'"' => SPELLINGS.contains(&&raw[1..raw.len() - 1]),
-        b'[' if inner.starts_with('"') => inner.ends_with('"') && is_placeholder(inner),
-        b'[' => inner.split(',').map(|byte| byte.trim().parse().ok()).eq(TEXT.bytes().map(Some)),
-        b'{' => inner.split(':').map(|part| part.trim().trim_matches('"')).eq([TEXT; 2]),
-        _ => false,
-    }
-}
-
-/// Returns whether a value is null, or what Debezium sends for a required column whose value it
-/// lacks.
-pub(crate) fn is_zero(raw: &str) -> bool {
-    const TEXTS: [&str; 7] = [
-        "",
-        "{}",
-        "AA==",
-        "1970-01-01Z",
-        "00:00:00Z",
-        "P0Y0M0DT0H0M0S",
-        "00000000-0000-0000-0000-000000000000",
-    ];
-    let is_zero_in_digits = |text: &str| {
-        text == "0" || text.strip_prefix("0.").is_some_and(|it| it.bytes().all(|it| it == b'0'))
-    };
-    match raw.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
-        Some(text) => {
-            TEXTS.contains(&text)
-                || is_zero_in_digits(text)
-                || text.starts_with("1970-01-01T00:00:00")
-        }
-        None if matches!(raw, "null" | "0" | "0.0" | "false" | "[]" | "{}") => true,
-        None if raw.starts_with('{') => {
-            scaled_decimal(raw).map_or_else(|| times::is_epoch(raw), |(_, value)| is_zero(value))
-        }
-        None => false,
-    }
-}
-
 /// Returns whether a value may be an encoded decimal or bytes, which would be misread without its
 /// type.
 pub(crate) fn may_hide_type(raw: &str) -> bool {
     let mut parser = JsonParser::new(raw);
     match parser.peek() {
         Next::Object => scaled_decimal(raw).is_some(),
+        // A hashed value is valid base64 too.
+        Next::Scalar
+            if raw.len() == 66 && raw.bytes().all(|it| b"\"0123456789abcdef".contains(&it)) =>
+        {
+            false
+        }
         Next::Scalar => raw.starts_with('"') && unbase64(raw).is_ok_and(|bytes| !bytes.is_empty()),
         Next::Array => {
             let has_first = parser.enter().and_then(|()| parser.has_element()).unwrap_or(false);
             has_first && parser.raw().is_ok_and(may_hide_type)
         }
     }
-}
-
-/// Returns whether `raw` is a decimal object with its own scale, and so is not a struct.
-pub(crate) fn is_scaled_decimal(raw: &str) -> bool {
-    scaled_decimal(raw).is_some()
 }

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use weir_storage::message;
 
 use crate::cdc::log_position::LogPosition;
-use crate::format::value::json_parser::{JsonParser, Next};
 use crate::names::quoted;
 use crate::record::record_error::RecordError;
 use crate::setting;
+use crate::syntax::json_parser::{JsonParser, Next};
 use weir_writer::Message;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -59,13 +59,20 @@ pub(super) fn check_interruption(source: &SourceTable, rules: &Rules) -> Result<
         return Ok(());
     }
     Err(message!(
-        "the source has not finished its snapshot, so the table has that snapshot's rows twice. Take \
-         a new snapshot, and pass ",
+        "the source has not finished its snapshot, so the table has that snapshot's rows twice. To \
+         mend that, ",
+        new_snapshot()
+    ))
+}
+
+pub(crate) fn new_snapshot() -> Message {
+    message!(
+        "take a new snapshot, and pass ",
         setting::ON_REPEAT,
         " skip and ",
         setting::ON_SNAPSHOT,
         " replace."
-    ))
+    )
 }
 
 pub(crate) fn needs_key(rules: &Rules) -> Message {

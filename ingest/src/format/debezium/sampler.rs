@@ -10,6 +10,7 @@ use crate::format::debezium::{encoding, types};
 use crate::format::infer::inference::Inference;
 use crate::record::record_error::RecordError;
 use crate::setting;
+use crate::syntax::stand_ins;
 
 /// Adds an event's schema to `inference`, or the values of its row if it has no schema.
 pub(crate) fn observe_event(record: &str, inference: &mut Inference) -> Result<(), RecordError> {
@@ -53,7 +54,7 @@ pub(crate) fn observe_event(record: &str, inference: &mut Inference) -> Result<(
     for (name, raw) in image.members()? {
         let is_known = sample.known.as_mut().and_then(|known| known.find(&name, 0)).is_some()
             || sample.typed.find(&name).is_some();
-        if is_known && (!raw.starts_with(['{', '[']) || encoding::is_scaled_decimal(raw)) {
+        if is_known && (!raw.starts_with(['{', '[']) || stand_ins::scaled_decimal(raw).is_some()) {
             continue;
         }
         let is_plain = is_known || sample.accepts_untyped || sample.plain.contains(&*name);
@@ -73,7 +74,7 @@ fn has_column(fields: &Fields, given: &str) -> bool {
 /// Returns the JSON for a value whose type is unknown, with null for a placeholder. Fails if the
 /// value may be an encoded decimal or bytes, unless `is_plain` rules that out.
 pub(crate) fn untyped_json(raw: &str, is_plain: bool) -> Result<&str, RecordError> {
-    let raw = if encoding::is_placeholder(raw) { "null" } else { raw };
+    let raw = if stand_ins::is_placeholder(raw) { "null" } else { raw };
     if !is_plain && encoding::may_hide_type(raw) {
         return Err(RecordError::new(message!(
             "this new column may hold a decimal or bytes, and the event carries no \

@@ -19,7 +19,7 @@ use crate::cdc::mirror::POSITION;
 use crate::cdc::snapshots::Membership;
 use crate::cdc::source_table::{Since, SourceTable};
 use crate::cdc::step::TableStep;
-use crate::config::debezium::OnSnapshot;
+use crate::config::debezium::OnRepeat;
 use crate::error::Halt;
 use crate::format::debezium::envelope::Envelope;
 use crate::format::debezium::migration::{Migration, Stage};
@@ -138,15 +138,7 @@ impl<'a> Sequencer<'a> {
         let is_skipped = match is_keyless.then(applies) {
             Some(Err(problem)) if walk.envelope().is_some() => return Err(walk.halt(problem)),
             Some(applies) => applies == Ok(false),
-            // A delete from before the key changed does not have the new key's fields.
-            None => {
-                arrival.delivery == Delivery::Repeated
-                    && self
-                        .source
-                        .key
-                        .as_ref()
-                        .is_some_and(|it| header.source.precedes(&it.since.source))
-            }
+            None => self.is_repeat_under_former_key(walk)?,
         };
         if is_skipped || header.kind == EventKind::Truncate && walk.envelope().is_some() {
             if !is_skipped {
@@ -178,6 +170,28 @@ impl<'a> Sequencer<'a> {
         }
         walk.slice.contexts.push(Some(context));
         self.end_snapshot(walk)
+    }
+
+    /// Returns whether the table has had this event before its key changed. Such events are skipped,
+    /// since the deletes among them do not have the new key's fields.
+    fn is_repeat_under_former_key(&self, walk: &Walk) -> Result<bool> {
+        if self.source.former_key_at(&walk.header().source).is_none() {
+            return Ok(false);
+        }
+        match (walk.arrival().delivery, self.target.rules.debezium.on_repeat) {
+            (Delivery::First, _) => Ok(false),
+            (Delivery::Repeated, _) | (_, Some(OnRepeat::Skip)) => Ok(true),
+            // A message's key shows whether a delete has the fields that it needs.
+            (_, None) if !walk.slice.stamped.records.is_of_topic() => Err(walk.halt(message!(
+                "this event is from before the table's key changed, and the table may already have \
+                 it. If the connector has restarted, or these events have been loaded before, pass ",
+                setting::ON_REPEAT,
+                " skip. If they are new, pass ",
+                setting::ON_REPEAT,
+                " keep."
+            ))),
+            _ => Ok(false),
+        }
     }
 
     fn check_key(&mut self, walk: &mut Walk) -> Result<()> {
@@ -279,11 +293,21 @@ impl<'a> Sequencer<'a> {
     }
 
     fn truncate(&mut self, walk: &mut Walk) -> Result<()> {
-        let Arrival { moment, overtaken_by, .. } = walk.arrival();
+        let Arrival { moment, overtaken_by, is_misplaced, .. } = walk.arrival();
         if self.source.voids(&moment) || self.source.was_emptied_by(&moment) {
             return Ok(());
         }
-        let request = match overtaken_by {
+        let is_in_doubt = is_misplaced && walk.slice.stamped.is_spread;
+        if is_in_doubt && !self.target.rules.debezium.events_win {
+            return Err(walk.halt(message!(
+                "the source table was truncated here, and the table already has events from after \
+                 that. Their emit times do not agree with the database's log, so their rows cannot \
+                 be told from the earlier ones. Pass ",
+                setting::EVENTS_WIN,
+                ", which removes all rows here, and take a new snapshot once the run goes on."
+            )));
+        }
+        let request = match overtaken_by.filter(|_| !is_in_doubt) {
             None => AlterRequest::default().remove_all_rows(),
             Some(_) if self.target.rules.mirror.stores_stamps => {
                 AlterRequest::default().remove_rows_before(POSITION, moment.stamp.to_string())
@@ -318,7 +342,7 @@ impl<'a> Sequencer<'a> {
                     is_later = false;
                 } else if is_later
                     && rules.key.is_empty()
-                    && rules.debezium.on_snapshot != Some(OnSnapshot::Replace)
+                    && !rules.debezium.on_snapshot.is_some_and(|it| it.replaces(true))
                 {
                     return Err(walk.halt(message!(
                         "a new snapshot begins here, and without a key its rows would be stored \

@@ -6,6 +6,7 @@ use crate::cdc::header::EventContext;
 use crate::format::debezium::stamper::Stamped;
 use crate::record::chunk::share;
 use crate::record::location::Location;
+use crate::record::record_error::RecordError;
 use crate::record::records::{Provenance, Records};
 
 pub(super) struct Slice {
@@ -72,6 +73,14 @@ impl Provenance for Slice {
 
     fn message_key(&self, record: usize) -> Option<&[u8]> {
         self.stamped.records.message_key(self.start + record)
+    }
+
+    fn fault(&self, record: u64) -> Option<&RecordError> {
+        self.stamped.records.fault(self.start as u64 + record)
+    }
+
+    fn added(&self, record: u64) -> Option<String> {
+        self.stamped.records.added(self.start as u64 + record)
     }
 }
 

@@ -6,13 +6,13 @@ use weir_writer::{Message, column_name};
 use crate::cdc::delivery::Arrival;
 use crate::cdc::header::EventKind;
 use crate::cdc::source_table::{Since, SourceTable};
-use crate::format::debezium::key::KeyFields;
 use crate::format::debezium::keyless::key_changes;
 use crate::format::debezium::skim::Skimmer;
 use crate::names::quoted;
 use crate::record::record_error::RecordError;
 use crate::record::records::Records;
 use crate::setting;
+use crate::syntax::message_key::KeyFields;
 use crate::target::Rules;
 
 /// Returns the fields of the message key of the first event that has a row, if any has.

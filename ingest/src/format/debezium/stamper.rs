@@ -6,7 +6,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use crate::cdc::delivery::{Arrival, ONE_STREAM};
-use crate::cdc::header::{EventContext, EventHeader, Moment};
+use crate::cdc::header::{EventContext, EventHeader, EventKind, Moment};
 use crate::cdc::mirror::StreamState;
 use crate::cdc::order::{Emitted, MessageOffset, Nanos, Stamp};
 use crate::error::bail_input;
@@ -234,7 +234,15 @@ impl Stamped {
             let is_half = self.records.other_key(record).is_some();
             let is_reread = message.map_or(self.is_replayed, |it| order.is_rereading(it))
                 && header.emitted.time().is_none_or(|time| time <= latest);
-            take(Arrival { is_reread, ..deliveries.observe(stream, header, stamp, is_half) });
+            let is_misplaced = header.kind == EventKind::Truncate && {
+                let is_near = header.emitted.time().is_some_and(|it| order.is_near_step_back(it));
+                deliveries.misplaces(&Moment { stamp, source: header.source }, is_near)
+            };
+            take(Arrival {
+                is_reread,
+                is_misplaced,
+                ..deliveries.observe(stream, header, stamp, is_half)
+            });
         }
     }
 }

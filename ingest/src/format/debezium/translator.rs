@@ -13,14 +13,15 @@ use crate::cdc::header::{EventContext, Moment, OtherHalf};
 use crate::cdc::mirror::MirrorState;
 use crate::cdc::source_table::{Backfill, ColumnChanges, SourceTable};
 use crate::format::debezium::binding::{Binding, Column};
-use crate::format::debezium::encoding::{self, Encoding};
+use crate::format::debezium::encoding::Encoding;
 use crate::format::debezium::envelope::{Envelope, Op};
-use crate::format::debezium::key::MessageKey;
 use crate::format::debezium::keyless::needs_key;
 use crate::format::debezium::sampler::untyped_json;
 use crate::names::{Names, quoted};
 use crate::record::record_error::RecordError;
 use crate::setting;
+use crate::syntax::message_key::MessageKey;
+use crate::syntax::stand_ins;
 use crate::target::Rules;
 
 /// The most decimal places that a stop suggests. A value with more is better kept as text.
@@ -85,6 +86,9 @@ impl<'a> Translator<'a> {
             Some((own, other)) => self.key_change(event.op, own, other),
             None => None,
         };
+        if let Some(old) = before.as_ref().filter(|_| event.op == Op::Delete) {
+            self.check_deleted_key(old, message_key, &event, &moment)?;
+        }
         let old = self.left_behind(event.op, before.as_ref(), new.as_ref(), &event)?;
         let mut delete = old.map(|old| self.delete_of(old, &event)).transpose()?;
         if let Some(new) = new.as_ref().filter(|_| context.is_some_and(|it| it.replaces)) {
@@ -147,6 +151,67 @@ impl<'a> Translator<'a> {
             setting::alter_command(&self.rules.location, &[("key", names)])
         ))
         .halting())
+    }
+
+    /// Fails at a delete that may have made-up values for part of the table's key. PostgreSQL sends
+    /// real ones only for the primary key that it had at the time.
+    fn check_deleted_key(
+        &self,
+        old: &Row<'_>,
+        message_key: Option<&[u8]>,
+        event: &Envelope<'_>,
+        moment: &Moment,
+    ) -> Result<(), RecordError> {
+        let Rules { key, debezium, location, .. } = self.rules;
+        if key.len() < 2 || debezium.whole_old_rows || event.is_of_mysql() {
+            return Ok(());
+        }
+        let (blank, real): (Vec<_>, Vec<_>) =
+            self.key_of(old).partition(|(column, _, raw)| column.is_blank(raw));
+        let is_made_up = |(index, _, raw): &(Option<usize>, _, &str)| match index {
+            Some(index) => {
+                let column = &self.binding.columns[*index];
+                column.is_key || column.is_blank(raw)
+            }
+            None => stand_ins::is_zero(raw),
+        };
+        if blank.is_empty() || real.is_empty() || !old.iter().all(is_made_up) {
+            return Ok(());
+        }
+        let vouched: Vec<String> = match message_key.and_then(MessageKey::parse) {
+            Some(MessageKey::Fields(fields)) => {
+                fields.iter().map(|(name, _)| column_name(name).into_owned()).collect()
+            }
+            _ if debezium.trust_key => {
+                self.source.former_key_at(&moment.source).unwrap_or(key).into()
+            }
+            _ => Vec::new(),
+        };
+        let is_vouched =
+            |name: &str| vouched.iter().any(|it| it.eq_ignore_ascii_case(&column_name(name)));
+        let Some((_, name, _)) = blank.iter().find(|(_, name, _)| !is_vouched(name)) else {
+            return Ok(());
+        };
+        let real: Vec<_> = real.iter().map(|(_, name, _)| column_name(name)).collect();
+        let (if_true, own_key) = match vouched.is_empty() {
+            true => (
+                message!("If the field is in the source's primary key, pass ", setting::TRUST_KEY),
+                real.join(","),
+            ),
+            false => (
+                message!("If the source sends whole old rows, pass ", setting::WHOLE_OLD_ROWS),
+                vouched.join(","),
+            ),
+        };
+        let problem = message!(
+            "the delete may have a made-up value for this part of the key, so its row would stay. ",
+            if_true,
+            ". Otherwise leave ",
+            setting::KEY,
+            " out from now on, and give the table the key that the source had at this event:",
+            setting::alter_command(location, &[("key", own_key)])
+        );
+        Err(RecordError::new(problem).within(name).halting())
     }
 
     fn row<'e>(&mut self, members: Vec<(Cow<'e, str>, &'e str)>) -> Row<'e> {
@@ -293,9 +358,9 @@ impl<'a> Translator<'a> {
     /// identity is full, PostgreSQL sends only the key, and zeros or defaults for the other
     /// required columns.
     fn is_stand_in(&self, row: &Row<'_>, index: usize, event: &Envelope<'_>) -> bool {
-        let is_blank = |column: Option<usize>, raw: &str| {
-            encoding::is_zero(raw)
-                || column.is_some_and(|it| self.binding.columns[it].default.as_deref() == Some(raw))
+        let is_blank = |column: Option<usize>, raw: &str| match column {
+            Some(column) => self.binding.columns[column].is_blank(raw),
+            None => stand_ins::is_zero(raw),
         };
         let Some(raw) = value(row, index) else { return true };
         // Only a schema gives a column's default, so without one any value may be the default.
@@ -354,7 +419,7 @@ impl<'a> Translator<'a> {
         let mut members = Members::with_capacity(new.len() + 1);
         for (index, name, raw) in new {
             let value = match index.map(|index| (index, &self.binding.columns[index])) {
-                Some((index, column)) if !encoding::is_placeholder(raw) => column
+                Some((index, column)) if !stand_ins::is_placeholder(raw) => column
                     .encoding
                     .decode(raw)
                     .map_err(|fault| self.too_fine(index, raw).unwrap_or(fault))
@@ -415,7 +480,7 @@ fn hash_of<'a>(fields: impl Iterator<Item = (&'a str, &'a str)>) -> u64 {
 }
 
 fn is_whole(row: &Row<'_>) -> bool {
-    !row.iter().any(|(.., raw)| encoding::is_placeholder(raw))
+    !row.iter().any(|(.., raw)| stand_ins::is_placeholder(raw))
 }
 
 #[cold]

@@ -8,8 +8,9 @@ use weir_table::type_name;
 
 use crate::cdc::change_event::Value;
 use crate::cdc::mirror::Unit;
-use crate::format::debezium::encoding::{Encoding, is_placeholder, is_zero};
+use crate::format::debezium::encoding::Encoding;
 use crate::format::debezium::types::{self, Typed};
+use crate::syntax::stand_ins::{is_placeholder, is_zero};
 
 fn typed(mut schema: serde_json::Value) -> Typed {
     schema["field"] = "x".into();
@@ -39,7 +40,7 @@ fn shown(encoding: &Encoding, raw: &str) -> String {
 }
 
 fn shown_in(stored: &DataType, Typed { field, encoding, .. }: Typed, raw: &str) -> String {
-    shown(&types::encoding_into(stored, field.data_type(), encoding).unwrap(), raw)
+    shown(&types::encoding_into(stored, field.data_type(), encoding, true).unwrap(), raw)
 }
 
 fn unscaled(digits: &str) -> String {

@@ -70,7 +70,7 @@ fn of(schema: &Value) -> Option<(DataType, Encoding)> {
         (_, "boolean") => (DataType::Boolean, Encoding::Plain),
         (_, "int8" | "int16" | "int32") => (DataType::Int32, Encoding::Plain),
         (_, "int64") => (DataType::Int64, Encoding::Plain),
-        (_, "float" | "float32") => (DataType::Float32, Encoding::Plain),
+        (_, "float" | "float32") => (DataType::Float32, Encoding::Float),
         (_, "double" | "float64") => (DataType::Float64, Encoding::Plain),
         (_, "bytes") => (DataType::Binary, Encoding::Bytes),
         (_, "array") => {
@@ -96,17 +96,19 @@ fn of(schema: &Value) -> Option<(DataType, Encoding)> {
 }
 
 /// Returns the encoding with which to read values of the `given` type into a `stored` column, or
-/// `None` if they would change their meaning there.
+/// `None` if they would change their meaning there. `is_retyped` means that the source has changed
+/// the column's type since.
 pub(crate) fn encoding_into(
     stored: &DataType,
     given: &DataType,
     encoding: Encoding,
+    is_retyped: bool,
 ) -> Option<Encoding> {
     match (stored, &encoding) {
         (DataType::Int64, Encoding::Timestamp(it)) if it.unit == Some(Unit::TimestampNanos) => {
             Some(Encoding::Plain)
         }
-        (DataType::Utf8, Encoding::Timestamp(_)) => Some(encoding.into_column(stored)),
+        (DataType::Utf8, Encoding::Timestamp(_)) => Some(encoding.into_column(stored, is_retyped)),
         // Stored format 1 kept the objects of the mode `structured` as they came.
         (DataType::Struct(fields), Encoding::Date | Encoding::Time(_) | Encoding::Timestamp(_))
             if fields.find("year").or(fields.find("hour")).is_some() =>
@@ -114,18 +116,19 @@ pub(crate) fn encoding_into(
             Some(Encoding::Plain)
         }
         (_, Encoding::Time(_)) if *stored != DataType::Utf8 => None,
-        _ => holds(stored, given).then(|| encoding.into_column(stored)),
+        _ => takes(stored, given).then(|| encoding.into_column(stored, is_retyped)),
     }
 }
 
-fn holds(stored: &DataType, given: &DataType) -> bool {
+/// Returns whether a `stored` column reads values of the `given` type with their meaning.
+fn takes(stored: &DataType, given: &DataType) -> bool {
     use DataType::*;
     match (stored, given) {
         (List(stored), List(given)) | (Map(stored, _), Map(given, _)) => {
-            holds(stored.data_type(), given.data_type())
+            takes(stored.data_type(), given.data_type())
         }
         (Struct(stored), Struct(given)) => given.iter().all(|field| {
-            stored.find(field.name()).is_none_or(|(_, it)| holds(it.data_type(), field.data_type()))
+            stored.find(field.name()).is_none_or(|(_, it)| takes(it.data_type(), field.data_type()))
         }),
         (Date32, Date32)
         | (Timestamp(..), Timestamp(..))

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use arrow::datatypes::{DataType, TimeUnit};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use weir_storage::message;
 use weir_storage::time_text::{Lookalike, TimeParseError};
 use weir_writer::Message;
 
 use crate::format::infer::column_types::column_type_setting;
+use crate::format::infer::encoded::EncodedDecimals;
 use crate::format::infer::example::{Example, InferContext};
 use crate::format::infer::text_order::TextOrder;
-use crate::format::value::number::Numeral;
-use crate::format::value::scalar::{Form, Scalar, TextStyle};
-use crate::format::value::{number, scalar, temporal};
+use crate::format::value::temporal;
 use crate::setting;
+use crate::syntax::number::Numeral;
+use crate::syntax::scalar::{Form, Scalar, TextStyle};
+use crate::syntax::{number, scalar};
 
 /// Kinds of value, as bits of a set.
 type Kinds = u16;
@@ -64,11 +64,7 @@ pub(crate) struct Evidence {
     first_na: Option<Example>,
     /// This is set only for an ordering field.
     order: Option<Box<TextOrder>>,
-    /// Whether a value was seen that cannot be a decimal in base64.
-    has_plain_value: bool,
-    /// The first value that could be a decimal in base64, and does not look like a word or a
-    /// number.
-    first_encoded: Option<Example>,
+    pub(super) encoded: EncodedDecimals,
 }
 
 impl Evidence {
@@ -81,17 +77,17 @@ impl Evidence {
         self.kinds == 0
     }
 
+    /// Returns whether all values are of one type other than string.
+    pub(super) fn is_typed(&self) -> bool {
+        type_of(self.kinds).is_some()
+    }
+
     pub(crate) fn observe(&mut self, value: Scalar<'_>, context: &mut InferContext) {
         self.has_value = true;
         if let Some(order) = &mut self.order {
             order.observe(value.text, context);
         }
-        if !self.has_plain_value {
-            self.has_plain_value = !may_be_encoded_decimal(value);
-            if !self.has_plain_value && !is_spelt_plainly(value.text) {
-                self.first_encoded.get_or_insert_with(|| Example::of(value.text, context));
-            }
-        }
+        self.encoded.observe(value, context);
         // The column is clearly text by now, so its values need not be parsed any more.
         if self.text_values > 4 * self.typed_values + 100 && !self.has_only_symbols() {
             return;
@@ -158,21 +154,6 @@ impl Evidence {
         }
     }
 
-    /// Fails if all values may be base64, which is how flattened change events encode decimals.
-    pub(crate) fn check_unencoded(&self, column: &str) -> Result<()> {
-        let Some(example) = self.first_encoded.as_ref().filter(|_| !self.has_plain_value) else {
-            return Ok(());
-        };
-        let problem = message!(
-            "may be a decimal in base64, whose scale a flattened event does not tell. \
-                 Give the connector decimal.handling.mode=string. To keep the column as \
-                 text, pass ",
-            column_type_setting(column, "string"),
-            "."
-        );
-        Err(example.message(column, problem))
-    }
-
     /// Returns a value that makes it doubtful that the column is a string, with advice for the
     /// user.
     fn doubt(&self, column: &str, style: TextStyle) -> Option<(&Example, Message)> {
@@ -224,20 +205,6 @@ impl Evidence {
             }),
         }
     }
-}
-
-/// Returns whether `value` could be a decimal from Kafka Connect, which writes the unscaled integer
-/// in base64. Its 38 digits take at most 16 bytes.
-fn may_be_encoded_decimal(value: Scalar<'_>) -> bool {
-    value.form != Form::JsonLiteral && STANDARD.decode_slice(value.text, &mut [0; 18]).is_ok()
-}
-
-/// Returns whether `text` has only letters and digits, and no capital after its first unless all
-/// are.
-fn is_spelt_plainly(text: &str) -> bool {
-    let has = |is_it: fn(&u8) -> bool| text.as_bytes().iter().skip(1).any(is_it);
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric())
-        && !(has(u8::is_ascii_uppercase) && text.contains(char::is_lowercase))
 }
 
 /// Returns the type, other than string, that holds values of all these kinds, if there is one.

@@ -4,10 +4,10 @@ use anyhow::Error;
 use weir_storage::message;
 use weir_writer::Message;
 
-use crate::format::value::scalar::TextStyle;
 use crate::names::quoted;
 use crate::record::location::Location;
 use crate::record::record_error::RecordError;
+use crate::syntax::scalar::TextStyle;
 
 /// The state that inference carries from value to value.
 #[derive(Clone)]

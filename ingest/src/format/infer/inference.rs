@@ -8,18 +8,19 @@ use arrow::datatypes::{Field, Fields};
 use weir_storage::message;
 use weir_writer::Message;
 
+use crate::config::debezium::DecimalMode;
 use crate::config::format::ColumnType;
 use crate::error::{bail_input, message_of};
 use crate::format::infer::evidence::looks_like_a_value;
 use crate::format::infer::example::InferContext;
 use crate::format::infer::shape::{Given, MemberShapes, Walk};
-use crate::format::value::json_parser::JsonParser;
-use crate::format::value::scalar::{Scalar, TextStyle};
 use crate::names::Names;
 use crate::read_options::ReadOptions;
 use crate::record::location::Location;
 use crate::record::record_error::{RecordError, utf8};
 use crate::record::records::{Record, Records};
+use crate::syntax::json_parser::JsonParser;
+use crate::syntax::scalar::Scalar;
 use crate::{names, setting};
 
 const ONLY_BAD_RECORDS_MAX: usize = 100;
@@ -39,6 +40,7 @@ pub(crate) struct Inference {
     trusts_header: bool,
     has_records: bool,
     stated: Vec<ColumnType>,
+    has_plain_decimals: bool,
     /// The number of bad records skipped before any column was found, and the error of the first.
     skipped: (usize, Message),
 }
@@ -63,7 +65,7 @@ pub(crate) struct EventSample {
 impl Inference {
     pub(crate) fn new(options: &ReadOptions) -> Self {
         let context = InferContext {
-            style: TextStyle::new(options, false),
+            style: options.text_style(false),
             location: Location::default(),
             scratch: String::new(),
         };
@@ -80,14 +82,21 @@ impl Inference {
             trusts_header: options.format.has_header,
             has_records: false,
             stated: options.format.column_types.clone(),
+            has_plain_decimals: options.debezium.decimal_handling == Some(DecimalMode::String),
             skipped: Default::default(),
         }
     }
 
-    /// Creates an inference that finds the fields that are missing from the `known` ones.
-    pub(crate) fn beyond(options: &ReadOptions, known: &Fields) -> Self {
+    /// Creates an inference that finds the fields that are missing from the `known` ones. `decimals` is
+    /// the mode that the table remembers.
+    pub(crate) fn beyond(
+        options: &ReadOptions,
+        known: &Fields,
+        decimals: Option<DecimalMode>,
+    ) -> Self {
         let mut inference =
             Self { skips_bad_records: true, trusts_header: true, ..Self::new(options) };
+        inference.has_plain_decimals = decimals == Some(DecimalMode::String);
         inference.events.known = Some(Names::of(known));
         inference
     }
@@ -162,7 +171,9 @@ impl Inference {
             let Some(bytes) = records.raw(index as u64) else { continue };
             self.walk.context.location = records.location(index);
             self.has_records = true;
-            match utf8(bytes).and_then(|text| observe(Record { text, index, records }, self)) {
+            let text =
+                records.fault(index as u64).map_or_else(|| utf8(bytes), |it| Err(it.clone()));
+            match text.and_then(|text| observe(Record { text, index, records }, self)) {
                 Err(fault) if fault.is_fatal() || !self.skips_bad_records => {
                     return Err((index, fault.of(&records.location(index))));
                 }
@@ -220,6 +231,7 @@ impl Inference {
     }
 
     fn given(&self) -> Given<'_> {
-        Given { style: self.walk.context.style, stated: &self.stated }
+        let Self { walk, stated, has_plain_decimals, .. } = self;
+        Given { style: walk.context.style, stated, has_plain_decimals: *has_plain_decimals }
     }
 }

@@ -10,11 +10,11 @@ use crate::config::format::ColumnType;
 use crate::format::infer::column_types::{is_same_path, stated};
 use crate::format::infer::evidence::Evidence;
 use crate::format::infer::example::InferContext;
-use crate::format::value::json_parser::{JsonParser, Next};
-use crate::format::value::scalar::{Scalar, TextStyle};
 use crate::limits::{COLUMNS_MAX, TOO_MANY_COLUMNS};
-use crate::names::{DELETED, Names};
+use crate::names::{ADDED_PREFIX, DELETED, Names};
 use crate::record::record_error::RecordError;
+use crate::syntax::json_parser::{JsonParser, Next};
+use crate::syntax::scalar::{Scalar, TextStyle};
 use crate::{names, setting};
 
 #[derive(Clone)]
@@ -32,6 +32,8 @@ pub(crate) struct Walk {
 pub(crate) struct Given<'a> {
     pub(crate) style: TextStyle,
     pub(crate) stated: &'a [ColumnType],
+    /// Whether the user has said that decimals come as digits.
+    pub(crate) has_plain_decimals: bool,
 }
 
 /// Everything that was seen at one path in the records.
@@ -150,11 +152,14 @@ impl MemberShapes {
     /// Fails if the records are flattened change events, and a new column may hold base64 decimals.
     pub(crate) fn check_flattened(&self, known: &Fields, given: Given<'_>) -> Result<()> {
         let members = || self.members.iter();
-        if !members().any(|it| [DELETED, "__op"].contains(&it.first_given.as_str())) {
+        if given.has_plain_decimals
+            || !members().any(|it| [DELETED, "__op"].contains(&it.first_given.as_str()))
+        {
             return Ok(());
         }
         let mut known = Names::of(known);
         members()
+            .filter(|it| !it.first_given.starts_with(ADDED_PREFIX))
             .filter(|it| known.find(&it.first_given, 0).is_none())
             .try_for_each(|it| it.shape.check_unencoded(&it.first_given, given))
     }
@@ -193,7 +198,10 @@ impl Shape {
         if stated(given.stated, path).is_some() {
             return Ok(());
         }
-        self.scalars.check_unencoded(path)?;
+        // Unquoted digits in CSV are valid base64 too, but a column of them is one of numbers.
+        if !self.scalars.is_typed() {
+            self.scalars.encoded.check(path)?;
+        }
         self.elements.iter().try_for_each(|elements| elements.check_unencoded(path, given))?;
         (self.members.iter().flat_map(|it| &it.members))
             .try_for_each(|it| it.shape.check_unencoded(&names::path(path, &it.first_given), given))

@@ -5,7 +5,9 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
 
 use crate::record::location::Location;
+use crate::record::record_error::RecordError;
 use crate::record::records::{Provenance, Records};
+use crate::record::unpacked::UnpackedRecords;
 use crate::stream::byte_stream::Bookmark;
 use crate::stream::fingerprint::Fingerprint;
 
@@ -29,6 +31,7 @@ pub(crate) struct Block {
     /// dropped, so that such records do not pile up in memory.
     pub(crate) hold: Option<Sender<()>>,
     pub(crate) lines: OnceLock<Vec<u64>>,
+    pub(crate) unpacked: UnpackedRecords,
 }
 
 impl Block {
@@ -37,7 +40,10 @@ impl Block {
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + self.text.len() + size_of_val(self.records.as_slice())
+        size_of::<Self>()
+            + self.text.len()
+            + size_of_val(self.records.as_slice())
+            + self.unpacked.memory_bytes()
     }
 
     /// Returns the line on which each record starts.
@@ -83,7 +89,11 @@ impl Provenance for Block {
 
     fn raw(&self, record: u64) -> Option<&[u8]> {
         let Range { start, end } = self.records[record as usize];
-        Some(&self.text[start as usize..end as usize])
+        Some(self.unpacked.raw(record as usize, &self.text[start as usize..end as usize]))
+    }
+
+    fn fault(&self, record: u64) -> Option<&RecordError> {
+        self.unpacked.fault(record)
     }
 
     fn is_retracted(&self) -> bool {

@@ -36,16 +36,22 @@ pub(crate) fn find_header(scanner: &mut Scanner, options: &ReadOptions) -> Resul
     let for_framing = if candidates.is_empty() { &DELIMITERS[..] } else { &candidates };
     let first = scanner.peek_line(&mut Framer::Csv(CsvFramer::new(for_framing)))?;
     let delimiter = choose(&candidates, &line, first.as_ref()).map_err(refuse)?;
-    let header = Header::parse(&line, delimiter).map_err(refuse)?;
+    let hides = options.unpacker.hides();
+    let header = Header::parse(&line, delimiter)
+        .map_err(|fault| refuse(fault.unless_hidden(hides, "the line is no valid CSV header.")))?;
     // Check the first record now, or a title line would be reported as an unknown column.
     if let Some(first) = first
         && let Err(fault) = header.fields(&first.text, true, &mut String::new(), |_, _| Ok(()))
         && (fault.is_about_header() || !options.keeps_rejects)
     {
+        let fault = fault.unless_hidden(hides, "the record is not valid CSV under its header.");
         return Err(fault.at(&name, first.number));
     }
-    names::check_distinct(header.names.iter().flatten().map(String::as_str))
-        .map_err(|problem| refuse(RecordError::new(problem)))?;
+    names::check_distinct(header.names.iter().flatten().map(String::as_str)).map_err(
+        |problem| {
+            refuse(RecordError::new(problem).unless_hidden(hides, "the header has a name twice."))
+        },
+    )?;
     Ok(header)
 }
 

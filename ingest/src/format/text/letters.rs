@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 
 use crate::cdc::header::EventContext;
+use crate::format::added_columns;
 use crate::format::csv::header::{Header, Line};
 use crate::format::csv::rows::check_header;
 use crate::format::debezium::json::DebeziumJson;
@@ -13,22 +14,25 @@ use crate::format::debezium::stamper::context_of_letter;
 use crate::format::decoder::Decoder;
 use crate::format::hive;
 use crate::format::hive::{FolderColumns, Folders};
-use crate::format::json::Json;
+use crate::format::message_values::MessageValues;
 use crate::format::record_format::Format;
 use crate::format::text::block::Block;
-use crate::format::value::scalar::TextStyle;
 use crate::read_options::ReadOptions;
-use crate::record::dead_letter::{DeadLetter, LetterContext, RecordFormat};
+use crate::record::dead_letter::{DeadLetter, LetterContent, LetterContext, RecordFormat};
 use crate::record::location::Location;
+use crate::record::record_error::RecordError;
 use crate::record::records::{Provenance, Records};
+use crate::record::unpacked::{Unpacked, UnpackedRecords};
 use crate::target::Target;
+use crate::unpacker::unpack_each;
 use crate::workers::Jobs;
 
 /// Consecutive dead letters of one block, whose records have the same format.
 struct Letters {
     block: Arc<Block>,
     first: usize,
-    records: Vec<Vec<u8>>,
+    records: Vec<LetterContent>,
+    unpacked: UnpackedRecords,
     events: Vec<Option<EventContext>>,
 }
 
@@ -40,44 +44,94 @@ pub(crate) fn submit(
     jobs: &Jobs,
 ) -> Result<()> {
     let block = Arc::new(Block { hold: None, ..block });
-    let submit = |(envelope, folders): &LetterContext, letters: Letters| {
-        let folders = Folders::of_letter(folders.clone());
-        let new = hive::infer([(&block.name, &folders)].into_iter(), &target.fields(), options)?;
-        jobs.set_transform(FolderColumns::transform(&folders, target, &new, options));
-        let location = block.location(letters.first);
+    let begin = |first| {
+        let (records, unpacked, events) = Default::default();
+        Letters { block: block.clone(), first, records, unpacked, events }
+    };
+    let (mut current, mut letters) = (LetterContext::default(), begin(0));
+    for index in 0..block.rows() {
+        let (context, content) =
+            DeadLetter::open(block.raw(index as u64).unwrap_or_default(), target.rules.deletes_all)
+                .map_err(|cause| anyhow!("{}: {cause}", block.location(index)))?;
+        if context != current && index > 0 {
+            std::mem::replace(&mut letters, begin(index))
+                .submit(&current, target, options, jobs)?;
+        }
+        if content.raw.is_none() {
+            tracing::warn!(
+                "{}: the letter has only its record's origin, and is skipped",
+                block.location(index)
+            );
+        }
+        current = context;
+        letters.records.push(content);
+    }
+    letters.submit(&current, target, options, jobs)
+}
+
+impl Letters {
+    fn submit(
+        mut self,
+        (envelope, folders, hashed): &LetterContext,
+        target: &Arc<Target>,
+        options: &ReadOptions,
+        jobs: &Jobs,
+    ) -> Result<()> {
+        let (folders, style) = (Folders::of_letter(folders.clone()), options.text_style(false));
+        let new =
+            hive::infer([(&self.block.name, &folders)].into_iter(), &target.fields(), options)?;
+        jobs.set_transforms(match self.records.iter().any(|it| it.added.is_some()) {
+            true => Some(added_columns::transform(target, style)),
+            false => FolderColumns::transform(&folders, target, &new, options),
+        });
+        let (location, unpacker) = (self.location(0), options.unpacker.for_letters(hashed));
+        let mut given_header = None;
         let format: Arc<dyn Format> = match envelope {
-            RecordFormat::Jsonl => Arc::new(Json),
+            RecordFormat::Jsonl => Arc::new(MessageValues(unpacker.clone())),
             RecordFormat::DebeziumJson => Arc::new(DebeziumJson),
             RecordFormat::Csv { header, delimiter } => {
                 let line = Line { text: header.clone(), number: location.number };
                 let header = Header::parse(&line, Some(u8::try_from(*delimiter)?))
+                    .and_then(|given| given_header.insert(given).edited(&unpacker))
                     .and_then(|header| check_header(&header, target).map(|()| header));
                 Arc::new(header.map_err(|fault| fault.of(&location))?)
             }
         };
-        let decoder = Decoder::new(format, TextStyle::new(options, false), target, options, None);
-        let bytes = 2 * letters.records.iter().map(Vec::len).sum::<usize>();
-        decoder.submit((Arc::new(letters), bytes), (), jobs)
-    };
-    let begin =
-        |first| Letters { block: block.clone(), first, records: Vec::new(), events: Vec::new() };
-    let (mut current, mut letters) = (LetterContext::default(), begin(0));
-    for index in 0..block.rows() {
-        let (context, record, stamp) =
-            DeadLetter::open(block.raw(index as u64).unwrap_or_default(), target.rules.deletes_all)
-                .map_err(|cause| anyhow!("{}: {cause}", block.location(index)))?;
-        if context != current && index > 0 {
-            submit(&current, std::mem::replace(&mut letters, begin(index)))?;
+        let is_event = *envelope == RecordFormat::DebeziumJson;
+        self.unpacked = unpack_each(self.records.len(), |index| {
+            match (&self.records[index].raw, &given_header) {
+                (None, _) => Ok(Unpacked::Same),
+                (Some(raw), Some(header)) => Ok(header.edit(raw, &unpacker)),
+                (Some(raw), None) => unpacker.value(raw, is_event),
+            }
+        })?;
+        for index in 0..self.records.len() {
+            let LetterContent { raw, added, .. } = &self.records[index];
+            let edit = |added: &String| unpacker.added(added, raw.as_deref().unwrap_or_default());
+            let edited = added.as_ref().map(edit).transpose();
+            self.records[index].added = edited.map_err(|it| it.of(&self.location(index)))?;
         }
-        current = context;
-        if let (Some(Some(event)), Some(last)) = (letters.events.last_mut(), letters.records.last())
-        {
-            event.other_half = insert_after(last, &record);
+        for (index, LetterContent { raw, stamp, .. }) in self.records.iter().enumerate() {
+            if let Some(columns) =
+                raw.as_ref().filter(|_| !is_event).and_then(|it| unpacker.columns(it))
+            {
+                target.take_declared(&columns).map_err(|it| it.of(&self.location(index)))?;
+            }
+            let context = |(stamp, record)| {
+                let other_half = (index + 1 < self.count())
+                    .then(|| insert_after(record, self.raw(index as u64 + 1)?));
+                EventContext {
+                    other_half: other_half.flatten(),
+                    ..context_of_letter(stamp, record)
+                }
+            };
+            let context = stamp.zip(self.raw(index as u64)).map(context);
+            self.events.push(context);
         }
-        letters.events.push(stamp.map(|stamp| context_of_letter(stamp, &record)));
-        letters.records.push(record);
+        let bytes = self.records.iter().flat_map(|it| &it.raw).map(Vec::len).sum::<usize>();
+        let bytes = 2 * bytes + self.unpacked.memory_bytes();
+        Decoder::new(format, style, target, options, None).submit((Arc::new(self), bytes), (), jobs)
     }
-    submit(&current, letters)
 }
 
 impl Records for Letters {
@@ -108,7 +162,15 @@ impl Provenance for Letters {
     }
 
     fn raw(&self, record: u64) -> Option<&[u8]> {
-        Some(&self.records[record as usize])
+        Some(self.unpacked.raw(record as usize, self.records[record as usize].raw.as_ref()?))
+    }
+
+    fn fault(&self, record: u64) -> Option<&RecordError> {
+        self.unpacked.fault(record)
+    }
+
+    fn added(&self, record: u64) -> Option<String> {
+        self.records[record as usize].added.clone()
     }
 
     fn event(&self, record: u64) -> Option<&EventContext> {

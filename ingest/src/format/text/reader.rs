@@ -30,13 +30,13 @@ use crate::format::text::find_header::find_header;
 use crate::format::text::framing::{CsvFramer, Framer, JsonFramer};
 use crate::format::text::letters;
 use crate::format::text::scanner::Scanner;
-use crate::format::value::scalar::TextStyle;
 use crate::read_options::ReadOptions;
 use crate::record::records::Provenance;
 use crate::record::records::Records;
 use crate::setting;
 use crate::stream::byte_stream::{ByteStream, Reopen, StartPosition};
 use crate::target::Target;
+use crate::unpacker::{Unpacker, unpack_each};
 use crate::workers::Jobs;
 
 /// A stream's types are inferred from its first records. The sample ends when the stream pauses for
@@ -77,19 +77,25 @@ impl TextReader {
             None if scanner.starts_like_json()? => FormatKind::Jsonl,
             _ => FormatKind::Csv,
         };
-        let (mut header, mut framer) = (None, Framer::Json(JsonFramer::new(options.keeps_rejects)));
+        let (mut given, mut header) = (None, None);
+        let mut framer = Framer::Json(JsonFramer::new(options.keeps_rejects));
         let format: Arc<dyn Format> = match kind {
             FormatKind::Csv => {
-                let found = header.insert(Arc::new(find_header(&mut scanner, options)?));
+                let found = given.insert(find_header(&mut scanner, options)?);
                 scanner.fields = Some((found.dialect, found.names.len()));
                 framer = Framer::Csv(CsvFramer::new(&[found.dialect.delimiter]));
-                found.clone()
+                let edited =
+                    found.edited(&options.unpacker).map_err(|it| it.at(&name, found.line))?;
+                header.insert(Arc::new(edited)).clone()
             }
             FormatKind::DebeziumJson => Arc::new(DebeziumJson),
             _ => Arc::new(Json),
         };
-        let (sender, blocks) = sync_channel(0);
+        let (sender, mut blocks) = sync_channel(0);
         thread::spawn(move || scanner.send_blocks(framer, &sender));
+        if options.unpacker.editor.is_some() && kind != FormatKind::DeadLetters {
+            blocks = edited(blocks, given, kind.has_events(), options.unpacker.clone());
+        }
         let (options, sample) = (options.clone(), Vec::new());
         Ok(Self { name, kind, format, header, start, reopen, options, sample, blocks })
     }
@@ -198,7 +204,7 @@ impl TextReader {
             check_header(header, target).map_err(|it| it.at(&self.name, header.line))?;
         }
         let has_events = self.kind == FormatKind::DebeziumJson;
-        let style = TextStyle::new(&self.options, !self.sample.is_empty() && !has_events);
+        let style = self.options.text_style(!self.sample.is_empty() && !has_events);
         let decoder =
             Decoder::new(self.format.clone(), style, target, &self.options, self.whole_input());
         let mut events = has_events.then(|| {
@@ -278,4 +284,27 @@ impl TextReader {
     fn next_block(&self) -> Result<Block> {
         (self.blocks.recv()).map_err(|_| anyhow!("reading {} ended unexpectedly", self.name))?
     }
+}
+
+/// Edits the records of each block on a thread of its own. `header` is that of a CSV input.
+fn edited(
+    blocks: Receiver<Result<Block>>,
+    header: Option<Header>,
+    has_events: bool,
+    unpacker: Arc<Unpacker>,
+) -> Receiver<Result<Block>> {
+    let edit = move |mut block: Block| {
+        block.unpacked = unpack_each(block.rows(), |record| {
+            let raw = block.raw(record as u64).unwrap_or_default();
+            header
+                .as_ref()
+                .map_or_else(|| unpacker.value(raw, has_events), |it| Ok(it.edit(raw, &unpacker)))
+        })?;
+        Ok(block)
+    };
+    let (sender, edited) = sync_channel(0);
+    thread::spawn(move || {
+        blocks.into_iter().try_for_each(|it| sender.send(it.and_then(&edit)).ok())
+    });
+    edited
 }

@@ -281,6 +281,7 @@ impl Scanner {
         let input_bytes = disk_bytes.saturating_sub(self.reported_bytes);
         self.reported_bytes += input_bytes;
         Block {
+            unpacked: Default::default(),
             name: Arc::clone(&self.name),
             bookmark: self.bookmark.clone(),
             text,

@@ -7,17 +7,15 @@ use arrow::datatypes::{ArrowNativeType, DataType, FieldRef};
 use arrow::error::ArrowError;
 
 use crate::cdc::change_event::{Members, Value};
-use crate::format::value::json_parser::{JsonParser, Next};
-use crate::format::value::scalar::{Form, Scalar, means_missing};
+use crate::format::value::temporal;
 use crate::format::value::values::{ParseContext, Values, buffer};
-use crate::limits::RECORD_BYTES_MAX;
+use crate::limits::DECODED_BYTES_MAX;
 use crate::names;
 use crate::names::{Names, quoted};
 use crate::record::record_error::RecordError;
-
-/// The limit on decoded size. Each `{}` in a list of wide structs takes a slot in every field, so a
-/// small record can become huge arrays. Nothing else within the record limit can reach this.
-const DECODED_BYTES_MAX: usize = 16 * RECORD_BYTES_MAX;
+use crate::syntax::json_parser::{JsonParser, Next};
+use crate::syntax::scalar::{Form, Scalar, means_missing};
+use crate::transform::epochs::{Epoch, Epochs};
 
 pub(crate) struct ColumnBuilder {
     field: FieldRef,
@@ -25,6 +23,8 @@ pub(crate) struct ColumnBuilder {
     slot_bytes: usize,
     nulls: NullBufferBuilder,
     body: Body,
+    /// What a whole number counts, in a column of dates or timestamps.
+    epoch: Option<Epoch>,
 }
 
 enum Body {
@@ -67,7 +67,17 @@ impl ColumnBuilder {
             },
             nulls: NullBufferBuilder::new(0),
             body,
+            epoch: None,
         })
+    }
+
+    fn count_from_1970(&mut self, epochs: &Epochs, path: &str) {
+        match &mut self.body {
+            Body::Flat(_) => self.epoch = epochs.of(path),
+            Body::List(_, elements) => elements.count_from_1970(epochs, path),
+            Body::Map(_, parts) => parts[1].count_from_1970(epochs, path),
+            Body::Struct(fields) => fields.count_from_1970(epochs, path),
+        }
     }
 
     /// Adds a CSV field or a JSON scalar. For a nested column, its text is JSON.
@@ -88,7 +98,14 @@ impl ColumnBuilder {
             return self.push_null(cx);
         }
         if let Body::Flat(values) = &mut self.body {
-            values.push(text, value.form, cx)?;
+            // Digits such as `20310304` are a date, unless JSON has them as a number.
+            let is_count =
+                |_: &Epoch| value.form == Form::JsonLiteral || temporal::parse(text, None).is_err();
+            let time =
+                self.epoch.and_then(|it| it.value(text.parse().ok().filter(|_| is_count(&it))?));
+            if !time.map_or(Ok(false), |time| values.push_typed(&time, cx))? {
+                values.push(text, value.form, cx)?;
+            }
             self.end_slot(true, cx);
             return Ok(());
         }
@@ -321,6 +338,13 @@ impl StructBuilder {
             guess = index + 1;
         }
         self.end_row(in_order, cx)
+    }
+
+    /// Has the fields below `path` read a number as the time that `epochs` says it counts.
+    pub(crate) fn count_from_1970(&mut self, epochs: &Epochs, path: &str) {
+        for column in self.columns.iter_mut().filter(|_| !epochs.is_empty()) {
+            column.count_from_1970(epochs, &Epochs::path(path, column.field.name()));
+        }
     }
 
     /// Adds a row or a record of a change event. Fields that it lacks are null.

@@ -1,6 +1,7 @@
 //! Parses scalars into the buffers of an Arrow array.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::Buffer;
@@ -10,12 +11,14 @@ use weir_storage::time_text::{Lookalike, Moment, TimeParseError};
 use weir_table::TimeZone;
 
 use crate::cdc::change_event::{Decimal, Value};
-use crate::format::value::number::{Float, Numeral, Unfit};
-use crate::format::value::scalar::{Form, TextStyle};
-use crate::format::value::{number, scalar, temporal};
+use crate::format::value::temporal;
 use crate::names::{Names, quoted};
 use crate::record::record_error::{RecordError, SchemaChange};
 use crate::setting;
+use crate::syntax::number::{Float, Numeral, Unfit};
+use crate::syntax::scalar::{Form, TextStyle};
+use crate::syntax::{number, scalar};
+use crate::transform::epochs::Epochs;
 
 const NULL_FIELDS_NOTED: usize = 64;
 
@@ -28,6 +31,7 @@ pub(crate) struct ParseContext {
     /// The time zone for timestamps that have no offset.
     pub(crate) zone: TimeZone,
     pub(crate) may_grow: bool,
+    pub(crate) epochs: Arc<Epochs>,
     /// Fields that the table lacks, and that were null.
     pub(crate) only_null: Vec<String>,
     /// Whether such a field had an empty value other than null, such as `[]`, which a column could
@@ -37,8 +41,8 @@ pub(crate) struct ParseContext {
 
 impl ParseContext {
     pub(crate) fn new(style: TextStyle, zone: TimeZone, may_grow: bool) -> Self {
-        let (bytes, scratch, only_null, has_dropped_empty) = Default::default();
-        Self { style, bytes, scratch, zone, may_grow, only_null, has_dropped_empty }
+        let (bytes, scratch, epochs, only_null, has_dropped_empty) = Default::default();
+        Self { style, bytes, scratch, zone, may_grow, epochs, only_null, has_dropped_empty }
     }
 
     /// Handles a field that the table lacks, and fails unless its value is null. A null has no type
@@ -397,6 +401,15 @@ fn moment(text: &str, wanted: &str, cx: &ParseContext) -> Result<Moment, RecordE
         }
         TimeParseError::FinerThanMicros(_) => cx.misfit(text, "is finer than a microsecond"),
         TimeParseError::ShortYear => cx.misfit(text, "has no four-digit year"),
+        TimeParseError::Unrecognised if text.parse::<i64>().is_ok() => RecordError::new(message!(
+            format!(
+                "{} is not {wanted}. If it counts from 1970, state its unit with ",
+                quoted(text)
+            ),
+            setting::SCHEMA,
+            ", as a logical type such as timestamp-millis. The time must be before the year 10000, \
+             and no finer than a microsecond."
+        )),
         TimeParseError::Unrecognised => cx.misfit(text, &format!("is not {wanted}")),
     })
 }

@@ -3,8 +3,7 @@
 //! A move between disks, or a compression, looks like that until it deletes the original. So the
 //! copy is held back, and it is an error only if both files remain.
 
-use std::collections::HashMap;
-use std::fs;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +16,7 @@ use crate::setting;
 use crate::source::files::input::InputFile;
 use crate::source::files::position::LoadedPart;
 use crate::stream::content::content_of;
+use crate::stream::file_system::{self, current_bytes};
 use crate::stream::fingerprint::{Fingerprint, HEAD_BYTES_MAX, buffered};
 
 /// How long a copy may stay unchanged beside its original before the run fails.
@@ -35,7 +35,7 @@ pub(crate) struct HeldCopy {
 }
 
 fn size(path: &Path) -> Option<u64> {
-    fs::metadata(path).ok().map(|metadata| metadata.len())
+    file_system::info(path).ok().map(|it| it.bytes)
 }
 
 impl HeldCopy {
@@ -58,8 +58,10 @@ impl HeldCopy {
     /// Returns whether both files still exist. An original that has shrunk counts as gone, since
     /// rotation by copying truncates a log instead of deleting it.
     fn do_both_stay(&self) -> bool {
-        let original_bytes = size(&self.original);
-        self.path.exists() && original_bytes.is_some() && original_bytes >= self.original_bytes
+        let original_bytes = current_bytes(&self.original);
+        current_bytes(&self.path).is_some()
+            && original_bytes.is_some()
+            && original_bytes >= self.original_bytes
     }
 
     /// Waits until each copy or its original is gone. Fails if both remain for [`MOVE_TIME_MAX`]
@@ -77,7 +79,7 @@ impl HeldCopy {
             };
             // Only a copy that is still catching up with its original extends the wait.
             let now: Vec<_> =
-                copies.iter().map(|it| size(&it.path).min(it.original_bytes)).collect();
+                copies.iter().map(|it| current_bytes(&it.path).min(it.original_bytes)).collect();
             if now != sizes {
                 (sizes, last_change) = (now, Instant::now());
             } else if last_change.elapsed() >= MOVE_TIME_MAX {
@@ -130,18 +132,20 @@ fn readable_part(path: &Path, bytes: u64) -> (Fingerprint, bool) {
 }
 
 /// Finds the `new` files that repeat another new file or a `loaded` one, and returns pairs of copy
-/// and original. Both lists are ascending indices into `inputs`.
+/// and original. Both lists have indices into `inputs`.
 pub(crate) fn among(
     inputs: &[InputFile],
-    (new, loaded): (&[usize], &[usize]),
+    (new, loaded): (&[usize], &[(usize, &LoadedPart)]),
     is_keyed: bool,
 ) -> Vec<(usize, usize)> {
     let start_of = |index: usize| readable_part(inputs[index].path(), HEAD_BYTES_MAX as u64).0;
     let (mut groups, mut by_head) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    let mut openings = HashSet::new();
     for &index in new.iter().filter(|_| new.len() + loaded.len() > 1) {
         let (start, folders) = (start_of(index), &inputs[index].folders.values);
         let group = groups.entry((start.digest(), folders)).or_default();
         if group.is_empty() {
+            openings.extend(start.opening_part());
             by_head.entry((start.head(), folders)).or_default().push((
                 index,
                 start.bytes(),
@@ -152,15 +156,19 @@ pub(crate) fn among(
     }
     let mut copies = among_equal_starts(inputs, groups.into_values(), is_keyed);
     // In a keyed table, a new file that is a prefix of another new file is an earlier export.
-    let longer = loaded.iter().chain(new.iter().filter(|_| !is_keyed));
-    let has_new = !by_head.is_empty();
-    for &original in longer.filter(|_| has_new) {
+    let longer = new.iter().filter(|_| !is_keyed).map(|index| (*index, false));
+    // A folder may have many loaded files, so only those are read that may start as a new one does.
+    let may_match = |part: &LoadedPart| {
+        let opening = part.position.opening.filter(|_| part.next_byte.is_none());
+        opening.is_none_or(|it| it.opening_parts().any(|it| openings.contains(&it)))
+    };
+    let loaded = loaded.iter().filter(|(_, part)| may_match(part)).map(|(index, _)| (*index, true));
+    for (original, is_loaded) in loaded.chain(longer).filter(|_| !openings.is_empty()) {
         let (start, folders) = (start_of(original), &inputs[original].folders.values);
         for head in start.heads() {
             by_head.entry((head, folders)).and_modify(|shorter| {
                 shorter.retain(|&(copy, bytes, digest)| {
-                    let is_copy = (bytes < start.bytes()
-                        || loaded.binary_search(&original).is_ok())
+                    let is_copy = (bytes < start.bytes() || is_loaded)
                         && start.starts_with(bytes, digest)
                         && is_start_of(inputs[copy].path(), inputs[original].path());
                     copies.extend(is_copy.then_some((copy, original)));

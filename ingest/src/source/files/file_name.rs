@@ -15,6 +15,7 @@ pub(crate) fn format_of(path: &Path) -> Option<FormatKind> {
         "jsonl" | "ndjson" | "json" => Some(FormatKind::Jsonl),
         "parquet" | "parq" | "pq" => Some(FormatKind::Parquet),
         "arrow" | "arrows" | "feather" | "ipc" => Some(FormatKind::Arrow),
+        "avro" => Some(FormatKind::Avro),
         _ => None,
     }
 }

@@ -2,22 +2,30 @@
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{HashMap, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result};
+use weir_storage::Storage;
 use weir_writer::Term;
 
 use crate::error::{bail_usage, unreadable};
 use crate::record::dead_letter::LETTERS_SUFFIX;
 use crate::setting;
 use crate::source::files::file_name::{counter, split_rotation};
+use crate::stream::file_system::{self, is_folder};
 
 /// The run's own table and dead-letter folders, which are skipped even inside an input folder.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct OwnFolders {
     pub(crate) table: Option<PathBuf>,
     pub(crate) letters: Option<PathBuf>,
+}
+
+impl OwnFolders {
+    pub(crate) fn of(table: &Storage, letters: Option<&Storage>) -> Self {
+        let folder = |it: &Storage| it.location().replacen("s3a://", "s3://", 1).into();
+        Self { table: Some(folder(table)), letters: letters.map(folder) }
+    }
 }
 
 /// Lists the files in and below `folder`, except hidden ones and markers such as `_SUCCESS`. The
@@ -28,10 +36,10 @@ pub(crate) fn files_of(
     nested_fault: &mut Option<Error>,
 ) -> Result<Vec<PathBuf>> {
     let name = folder.to_string_lossy();
-    let canonical = |path: &Option<PathBuf>| fs::canonicalize(path.as_ref()?).ok();
+    let canonical = |path: &Option<PathBuf>| file_system::canonical(path.as_ref()?).ok();
     let (table, letters) = (canonical(&own.table), canonical(&own.letters));
-    let root = fs::canonicalize(folder).map_err(|error| unreadable(&name, error))?;
-    if folder.join(".hoodie").is_dir() {
+    let root = file_system::canonical(folder).map_err(|error| unreadable(&name, error))?;
+    if is_folder(&folder.join(".hoodie")) {
         bail_usage!(
             "{name} is a Hudi table, whose files also hold replaced and deleted rows. \
                  Export it with ",
@@ -61,7 +69,7 @@ pub(crate) fn files_of(
 
 fn is_of_a_table(folder: &Path) -> bool {
     let marks = [".hoodie", ".hoodie_partition_metadata", "_delta_log"];
-    marks.iter().any(|mark| folder.join(mark).exists())
+    marks.iter().any(|mark| file_system::exists(&folder.join(mark)))
 }
 
 struct Walk<'a> {
@@ -75,20 +83,17 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn enter(&mut self, folder: &Path, canonical: PathBuf, is_nested: bool) -> Result<()> {
         let failed = |error| unreadable(&folder.to_string_lossy(), error);
-        let mut paths = Vec::new();
-        for entry in fs::read_dir(folder).map_err(failed)? {
-            paths.push(entry.map_err(failed)?.path());
-        }
+        let mut paths = file_system::children(folder).map_err(failed)?;
         paths.retain(|path| match name_of(path) {
             // A Hive-style folder is kept, since a column's name may start with an underscore.
-            name @ [b'_', ..] => name.contains(&b'=') && path.is_dir(),
+            name @ [b'_', ..] => name.contains(&b'=') && is_folder(path),
             name => !name.starts_with(b"."),
         });
         sort(&mut paths);
         self.left_out.insert(canonical.clone());
         for path in paths {
-            if path.is_dir() {
-                let inner = fs::canonicalize(&path).map_err(failed)?;
+            if is_folder(&path) {
+                let inner = file_system::canonical(&path).map_err(failed)?;
                 if is_of_a_table(&path) || self.left_out.contains(&inner) {
                     tracing::debug!("{} is a table's or the dead letters' folder", path.display());
                 } else if let Err(fault) = self.enter(&path, inner, true) {
@@ -144,7 +149,7 @@ pub(crate) fn sort(paths: &mut [PathBuf]) {
                 // Without the log itself, the counters may just number a series, so modification
                 // times decide.
                 let has_no_log = counter.is_some() && !names.contains(base.as_bytes());
-                let modified = has_no_log.then(|| fs::metadata(path).ok()?.modified().ok());
+                let modified = has_no_log.then(|| file_system::info(path).ok()?.modified);
                 let age = counter.filter(|_| !has_no_log);
                 (NaturalOrder(base.into()), false, modified, Reverse(age), name)
             }

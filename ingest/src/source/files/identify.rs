@@ -11,13 +11,14 @@ use crate::error::unreadable;
 use crate::format::hive;
 use crate::source::files::copies;
 use crate::source::files::copies::HeldCopy;
-use crate::source::files::input::{FileIdentity, InputFile};
+use crate::source::files::input::InputFile;
 use crate::source::files::loaded::{LoadedFiles, REMOVED};
 use crate::source::files::moves::{Matching, is_same_file};
 use crate::source::files::position::{
     FILE, FORMER_FILE, LoadedPart, Position, former_key, path_of,
 };
 use crate::stream::content::content_of;
+use crate::stream::file_system;
 use crate::stream::fingerprint::{Digest, Fingerprint, HEAD_BYTES_MAX, buffered};
 
 /// The number of files that are looked up in the archive at once.
@@ -105,7 +106,13 @@ impl Identifier<'_> {
     /// it.
     fn match_own(&mut self, index: usize, key: &str, position: &Position) -> Result<bool> {
         let input = &self.inputs[index];
-        let part = LoadedPart::find(input.path(), position);
+        let is_unchanged = input.signature().is_unchanged_since(position.signature)
+            && position.whole
+            && Some(position.bytes) >= input.bytes_left();
+        let part = match is_unchanged {
+            true => Ok(Some(LoadedPart::whole(position))),
+            false => LoadedPart::find(input.path(), position),
+        };
         match part.map_err(|error| unreadable(&input.name, error))? {
             Some(_) if position.deletes != self.matching.deletes => return Ok(true),
             // A position without rows matches too easily, so it counts only if the file has not
@@ -260,7 +267,8 @@ impl Identifier<'_> {
         }
         let path = path_of(key);
         // One file can have two paths, through another mount or a hard link.
-        let is_other = FileIdentity::of_path(path).is_ok_and(|it| Some(it) != input.identity());
+        let is_other =
+            file_system::info(path).is_ok_and(|it| Some(it.identity) != input.identity());
         let holds = || matches!(LoadedPart::find(path, position), Ok(Some(_)));
         (!key.starts_with(FORMER_FILE) && is_other && holds()).then(|| path.into())
     }
@@ -284,7 +292,11 @@ impl Identifier<'_> {
             let (key, position) = entry?;
             let is_settled =
                 position.is_away || self.owners.contains_key(key) || self.updates.contains_key(key);
-            if key.starts_with(FILE) && position.rows > 0 && !is_settled && !path_of(key).exists() {
+            if key.starts_with(FILE)
+                && position.rows > 0
+                && !is_settled
+                && !file_system::exists(path_of(key))
+            {
                 let position = Position { is_away: true, ..position };
                 self.updates.insert(key.to_owned(), position.to_json());
             }

@@ -1,9 +1,8 @@
 //! One file or pipe among the inputs, and how it is opened.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -26,7 +25,9 @@ use crate::source::files::position::{FILE, FileBookmark, path_key, path_of};
 use crate::source::files::signature::StatSignature;
 use crate::stream::byte_stream::{ByteStream, OpenFile, StartPosition, Unfinished};
 use crate::stream::content::Content;
-use crate::stream::shared_file::SharedFile;
+use crate::stream::file_info::FileIdentity;
+use crate::stream::file_system;
+use crate::stream::objects::changed;
 use crate::stream::tail::Tail;
 
 /// One file or stream.
@@ -47,23 +48,6 @@ pub(crate) struct InputFile {
     pub(crate) unfinished: Unfinished,
     /// A stream cannot be opened twice, so the reader that inference opened is kept here.
     pub(crate) kept: Option<Box<Opened>>,
-}
-
-/// Distinguishes a file from another that has since taken its name.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct FileIdentity {
-    device: u64,
-    inode: u64,
-}
-
-impl FileIdentity {
-    pub(crate) fn of(metadata: &fs::Metadata) -> Self {
-        Self { device: metadata.dev(), inode: metadata.ino() }
-    }
-
-    pub(crate) fn of_path(path: &Path) -> io::Result<Self> {
-        fs::metadata(path).map(|metadata| Self::of(&metadata))
-    }
 }
 
 #[derive(Clone)]
@@ -162,7 +146,7 @@ impl InputFile {
             bail_usage!(
                 format!("the name of {} does not tell its format. Pass ", self.name),
                 setting::FORMAT,
-                " csv, jsonl, parquet or arrow; save a spreadsheet as CSV and unpack an \
+                " csv, jsonl, parquet, arrow or avro; save a spreadsheet as CSV and unpack an \
                  archive first.",
                 if self.is_nested {
                     message!(" ", setting::SUBFOLDERS, " skip leaves subfolders out.")
@@ -215,7 +199,7 @@ impl InputFile {
         let is_silent = is_empty && self.is_stream();
         Ok(match format {
             Some(format) if !format.is_text() && !is_silent => {
-                Opened::Columnar(ColumnarReader::open(stream, format)?)
+                Opened::Columnar(ColumnarReader::open(stream, format, &options.unpacker)?)
             }
             _ => Opened::Text(TextReader::open(stream, format, options)?),
         })
@@ -249,13 +233,11 @@ impl InputFile {
         bytes: u64,
         listed: Instant,
     ) -> io::Result<OpenFile> {
-        let file = File::open(self.path())?;
+        let raw = file_system::open(self.path())?;
         // After a rotation, the file with this name may be one that is loaded already.
-        if FileIdentity::of(&file.metadata()?) != identity {
-            let problem = "another file has taken its name since this run began. Run it again.";
-            return Err(io::Error::other(problem));
+        if raw.info()?.identity != identity {
+            return Err(changed("another file has taken its name since this run began"));
         }
-        let raw = SharedFile::new(file)?;
         let seen_since = if raw.bytes() == bytes { listed } else { Instant::now() };
         let bookmark = FileBookmark {
             key: path_key(FILE, self.path()),

@@ -1,22 +1,29 @@
 //! The files and pipes of one run, and their rows.
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use anyhow::anyhow;
 use arrow::datatypes::{Field, FieldRef, SchemaRef};
 
 use crate::config::files::{FileConfig, Subfolders};
+use crate::error::bail_usage;
 use crate::format::columnar::schema::SchemaUnion;
 use crate::format::hive;
 use crate::format::hive::FolderColumns;
 use crate::format::infer::inference::Inference;
+use crate::names::quoted;
 use crate::read_options::ReadOptions;
 use crate::source::files::copies::HeldCopy;
 use crate::source::files::folder::OwnFolders;
 use crate::source::files::input::{InputFile, Opened};
 use crate::source::files::listing;
-use crate::source::files::listing::InputFolder;
+use crate::source::files::listing::{InputFolder, Listed};
 use crate::source::record_source::{InferredSchema, start_reading};
+use crate::stream::objects::Listing;
 use crate::target::Rules;
-use crate::workers::Chunks;
+use crate::transform::editor::Node;
+use crate::workers::{Chunks, Transform};
 
 /// The inputs of one run, in the order in which they are read.
 pub(crate) struct InputFiles {
@@ -26,6 +33,8 @@ pub(crate) struct InputFiles {
     pub(crate) held: Vec<HeldCopy>,
     pub(crate) config: FileConfig,
     pub(crate) options: ReadOptions,
+    /// The listings that answer all questions about the inputs in stores.
+    objects: Vec<Arc<Listing>>,
 }
 
 impl InputFiles {
@@ -35,13 +44,15 @@ impl InputFiles {
         options: &ReadOptions,
         own: &OwnFolders,
     ) -> Result<Self> {
-        let (inputs, folders) = listing::list(&config.paths, options.format.format, own)?;
+        let Listed { inputs, folders, objects } =
+            listing::list(config, options.format.format, own)?;
         Ok(Self {
             inputs,
             folders,
             held: Vec::new(),
             config: config.clone(),
             options: options.clone(),
+            objects,
         })
     }
 
@@ -70,6 +81,7 @@ impl InputFiles {
             held: Vec::new(),
             config,
             options,
+            objects: self.objects.clone(),
         })
     }
 
@@ -96,7 +108,9 @@ impl InputFiles {
             let mut opened = input.open(&self.options)?;
             match &mut opened {
                 Opened::Text(text) => text.infer(&mut inference)?,
-                Opened::Columnar(file) => union.add(&input.name, &file.schema())?,
+                Opened::Columnar(file) => {
+                    union.add(&input.name, &*file.edited_schema(&self.options.unpacker)?)?
+                }
             }
             input.keep_if_stream(opened);
         }
@@ -109,17 +123,25 @@ impl InputFiles {
     pub(crate) fn read(self, schema: SchemaRef, rules: Rules) -> Result<Chunks> {
         start_reading(&schema.clone(), rules, self.options.memory, move |target, jobs| {
             let (new_fields, options) = (self.folder_fields(&target.fields())?, &self.options);
+            let _objects = self.objects;
             for mut input in self.inputs {
-                jobs.set_transform(FolderColumns::transform(
-                    &input.folders,
-                    target,
-                    &new_fields,
-                    options,
-                ));
+                let folders =
+                    FolderColumns::transform(&input.folders, target, &new_fields, options);
                 match input.open(options)? {
-                    Opened::Text(text) => text.read(target, jobs)?,
+                    Opened::Text(text) => {
+                        jobs.set_transforms(folders);
+                        text.read(target, jobs)?
+                    }
                     Opened::Columnar(file) => {
-                        target.evolve_schema(file.schema().fields(), |_| false);
+                        let unpacker = options.unpacker.clone();
+                        target.evolve_schema(file.edited_schema(&unpacker)?.fields(), |_| false);
+                        let edit: Transform = Arc::new(move |chunk| {
+                            chunk.batch = unpacker.rows(&chunk.batch).map_err(|(row, fault)| {
+                                anyhow!("{}: {}", chunk.origin(row), fault.reason())
+                            })?;
+                            Ok(())
+                        });
+                        jobs.set_transforms([edit].into_iter().chain(folders));
                         file.read(&schema, options.memory, jobs)?
                     }
                 }
@@ -130,6 +152,19 @@ impl InputFiles {
 
     /// Returns the columns that the files' folders give, other than the `known` ones.
     fn folder_fields(&self, known: &[FieldRef]) -> Result<Vec<Field>> {
+        for (input, editor) in self.inputs.iter().zip(self.options.unpacker.editor.iter().cycle()) {
+            let is_edited = |it: &Node| it.is_dropped || it.is_hashed || it.new_name.is_some();
+            if let Some((name, _)) =
+                input.folders.values.iter().find(|(it, _)| is_edited(editor.root.child(it)))
+            {
+                bail_usage!(format!(
+                    "{} has {} from the name of a folder, which the table's positions keep, so it cannot be \
+                     dropped, renamed or hashed. Rename the folder",
+                    input.name,
+                    quoted(name)
+                ));
+            }
+        }
         let files = self.inputs.iter().map(|input| (&input.name, &*input.folders));
         hive::infer(files, known, &self.options)
     }

@@ -12,7 +12,7 @@ use arrow::datatypes::Fields;
 use arrow::row::{RowConverter, SortField};
 use futures::TryStreamExt;
 use weir_storage::Storage;
-use weir_timeline::{FileSystemView, Scope, Timeline};
+use weir_timeline::{FileSystemView, Properties, Scope, Timeline};
 use weir_writer::{DryRun, TableBuilder};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -35,8 +35,12 @@ pub(crate) async fn check(
     if !is_last_that_wins || dry_run.positions().is_none() || !inputs.has_letters() {
         return Ok(());
     }
-    let view = FileSystemView::load(storage, &mut Timeline::load(storage).await?, Scope::default())
-        .await?;
+    let view = FileSystemView::load(
+        storage,
+        &mut Timeline::load(storage, Properties::require(storage).await?.version()).await?,
+        Scope::default(),
+    )
+    .await?;
     let cause = match inputs.letters_again() {
         _ if view.first_commit().is_none() => return Ok(()),
         _ if view.totals().may_have_deleted => "may have deleted a letter's key since",

@@ -114,6 +114,8 @@ impl CheckpointListener for LoadedFiles {
     /// ones, it archives them, and changes `positions` so that the commit switches to the new
     /// archive.
     async fn before_checkpoint(&mut self, positions: &mut Positions) -> Result<()> {
+        // A file whose last line is unfinished reports the same position at every look.
+        positions.retain(|key, value| self.recent.get(key) != Some(value));
         let moved: Vec<_> = positions.keys().filter(|key| is_ours(key)).cloned().collect();
         let added = moved.iter().filter(|key| !self.recent.contains_key(*key)).count();
         if moved.is_empty() || self.recent.len() + added <= RECENT_MAX {

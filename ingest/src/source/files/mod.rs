@@ -2,6 +2,7 @@
 
 mod archive;
 mod copies;
+mod emit_times;
 mod file_name;
 pub(crate) mod folder;
 mod identify;
@@ -11,9 +12,10 @@ mod letter_order;
 mod listing;
 pub(crate) mod loaded;
 mod moves;
-mod position;
+pub(crate) mod position;
 pub(crate) mod resume;
 mod rotations;
 mod signature;
 pub(crate) mod source;
 mod subfolders;
+pub(crate) mod watch;

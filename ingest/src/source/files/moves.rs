@@ -14,6 +14,7 @@ use crate::setting;
 use crate::source::files::file_name::{counter, split_rotation, without_compression};
 use crate::source::files::input::InputFile;
 use crate::source::files::position::{FORMER_FILE, LoadedPart, path_of};
+use crate::stream::file_system;
 
 /// How files are told apart.
 #[derive(Clone, Copy)]
@@ -45,7 +46,8 @@ pub(crate) fn is_same_file(
     }
     // A moved file shows up under its new name in the first run that misses its old name.
     let was_away = part.position.is_away || key.starts_with(FORMER_FILE);
-    let is_in_its_place = !was_away && (new.file_name() == old.file_name() || old.exists());
+    let is_in_its_place =
+        !was_away && (new.file_name() == old.file_name() || file_system::exists(old));
     let is_equal = part.next_byte.is_none() && !(matching.is_keyed && was_away);
     Ok(match matching.same_content {
         Some(answer) => answer == SameContent::Moved,

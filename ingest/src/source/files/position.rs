@@ -13,8 +13,8 @@ use crate::record::dead_letter::FolderValues;
 use crate::source::files::signature::StatSignature;
 use crate::stream::byte_stream::{Bookmark, StartPosition};
 use crate::stream::content::{ARROW_FILE_MAGIC, content_of};
+use crate::stream::file_system;
 use crate::stream::fingerprint::{Digest, Fingerprint, buffered};
-use crate::stream::shared_file::SharedFile;
 
 pub(crate) const VERSION: u32 = 2;
 /// The key prefix for the position of the file that was last seen at a path.
@@ -40,6 +40,10 @@ pub(crate) struct Position {
     /// The [`Fingerprint::head`] of those bytes. It is `None` in version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) head: Option<Digest>,
+    /// The [`Fingerprint::opening`] of those bytes, which shows that a new file is no partial copy of this
+    /// one without reading this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) opening: Option<Digest>,
     /// The column values that the file's folders gave.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) folders: FolderValues,
@@ -124,6 +128,7 @@ impl Bookmark for FileBookmark {
             xxh3: loaded.digest(),
             whole,
             head: Some(loaded.head()),
+            opening: Some(loaded.opening()),
             folders: self.folders.clone(),
             deletes: self.deletes,
             signature: self.signature,
@@ -167,6 +172,7 @@ impl Prefix<'_> {
             bytes: self.bytes(),
             xxh3: self.digest(),
             head: Some(fingerprint.head()),
+            opening: Some(fingerprint.opening()),
             ..position.clone()
         };
         LoadedPart { position, last_byte: fingerprint.last_byte(), next_byte, disk_bytes }
@@ -184,6 +190,11 @@ pub(crate) struct LoadedPart {
 }
 
 impl LoadedPart {
+    /// The part of a file that is known to be loaded to its end.
+    pub(crate) fn whole(position: &Position) -> Self {
+        Self { position: position.clone(), last_byte: None, next_byte: None, disk_bytes: 0 }
+    }
+
     /// Reads a file once, and calls `visit` at each of the ascending `lengths` that it reaches.
     pub(crate) fn scan(
         path: &Path,
@@ -218,7 +229,7 @@ impl LoadedPart {
 
     /// Matches a version 1 position, which hashed a Parquet or Arrow file before decompression.
     fn find_compressed(path: &Path, position: &Position) -> io::Result<Option<Self>> {
-        if Fingerprint::of(std::fs::File::open(path)?)?.digest() != position.xxh3 {
+        if Fingerprint::of(file_system::open(path)?.reader_at(0))?.digest() != position.xxh3 {
             return Ok(None);
         }
         let fingerprint = &Fingerprint::of(content_of(path)?)?;
@@ -245,21 +256,18 @@ impl LoadedPart {
             (Some(FormatKind::Csv), Some(next)) if is_in_line && !is_line_end(next) => {
                 Progress::LastLineGrown(StartPosition { retracts_last_record: true, ..start })
             }
-            // Only Arrow's stream form can be appended to: the other forms end in a footer.
+            // Only Avro and Arrow's stream form can be appended to: the other forms end in a footer.
             (Some(FormatKind::Parquet), Some(_)) => Progress::Changed,
             (Some(FormatKind::Arrow), Some(_))
                 if content_of(path)?.starts_with(ARROW_FILE_MAGIC)? =>
             {
                 Progress::Changed
             }
-            (Some(FormatKind::Parquet | FormatKind::Arrow), _) => {
+            (Some(FormatKind::Parquet | FormatKind::Arrow | FormatKind::Avro), _) => {
                 let is_seekable =
                     format == Some(FormatKind::Parquet) && !content_of(path)?.is_compressed();
-                let disk_bytes = if is_seekable {
-                    bytes_before(&SharedFile::new(std::fs::File::open(path)?)?, rows)?
-                } else {
-                    0
-                };
+                let disk_bytes =
+                    if is_seekable { bytes_before(&file_system::open(path)?, rows)? } else { 0 };
                 Progress::Part(StartPosition { disk_bytes, ..start })
             }
             _ => Progress::Part(start),

@@ -125,8 +125,11 @@ impl InputFiles {
             matches!(identities[*index], Identity::New) && !self.inputs[*index].is_stream()
         };
         let new: Vec<_> = (0..identities.len()).filter(is_new).collect();
-        let is_loaded = |index: &usize| matches!(identities[*index], Identity::Loaded { .. });
-        let loaded: Vec<_> = (0..identities.len()).filter(is_loaded).collect();
+        let loaded = identities.iter().enumerate().filter_map(|(index, identity)| match identity {
+            Identity::Loaded { part, .. } => Some((index, &**part)),
+            _ => None,
+        });
+        let loaded: Vec<_> = loaded.collect();
         for (copy, original) in copies::among(&self.inputs, (&new, &loaded), is_keyed) {
             // Files without rows, such as a header alone, are often equal and repeat nothing.
             if self.inputs[copy].has_rows(&self.options) {

@@ -1,7 +1,6 @@
 //! Guards against losing rows when a log is named as an input without its rotated files.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -14,6 +13,7 @@ use crate::source::files::loaded::LoadedFiles;
 use crate::source::files::position::{LoadedPart, Position};
 use crate::source::files::signature::StatSignature;
 use crate::stream::content::content_of;
+use crate::stream::file_system;
 
 /// Fails if a log was rotated with rows that are not loaded. If all its rows were loaded before the
 /// rotation, the file now under its name is marked as new, and not as changed.
@@ -49,8 +49,8 @@ fn siblings_of(log: &Path) -> Vec<PathBuf> {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let own = name(log);
     let stem = own.split('.').next().unwrap_or_default();
-    let entries = log.parent().and_then(|folder| fs::read_dir(folder).ok());
-    let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
+    let entries = log.parent().and_then(|folder| file_system::children(folder).ok());
+    let paths = entries.into_iter().flatten();
     let is_alike = |path: &PathBuf| {
         name(path).strip_prefix(stem).is_some_and(|rest| rest.starts_with(['.', '-', '_']))
     };
@@ -67,7 +67,8 @@ fn is_rotated_whole(log: &InputFile, position: &Position, siblings: &[PathBuf]) 
         let name = path.file_name().and_then(|name| name.to_str());
         let is_rotation = (name.and_then(split_rotation))
             .is_some_and(|(base, _)| Some(base.as_ref()) == log.path().file_name());
-        let signature = fs::metadata(path).map(|it| StatSignature::of(&it)).unwrap_or_default();
+        let signature =
+            file_system::info(path).map(|it| StatSignature::of(&it)).unwrap_or_default();
         // A name such as `app-20310304.jsonl` may be a rotation. Other similar names are unrelated
         // files.
         let has_date =

@@ -1,10 +1,15 @@
 //! The file system metadata by which a file is recognised after a move.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+
+use crate::stream::file_info::FileInfo;
+use crate::stream::fingerprint::Digest;
+use crate::stream::tail::age;
+
+/// A file system's clock is coarse, so a change within this time of another may not show.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// The metadata that a file keeps when it is renamed, moved or compressed.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,16 +21,32 @@ pub(crate) struct StatSignature {
     /// file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     modified: Option<u64>,
+    /// The [`FileInfo::version`], by which a file is known to be unchanged without reading it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    version: Option<Digest>,
 }
 
 impl StatSignature {
-    pub(crate) fn of(file: &Metadata) -> Self {
-        let nanos = |time: std::io::Result<SystemTime>| {
-            let nanos = time.ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos();
+    pub(crate) fn of(file: &FileInfo) -> Self {
+        let nanos = |time: SystemTime| {
+            let nanos = time.duration_since(UNIX_EPOCH).ok()?.as_nanos();
             u64::try_from(nanos).ok().filter(|nanos| *nanos > 0)
         };
-        let inode = nanos(file.created()).map(|created| (file.ino(), created));
-        Self { inode, modified: nanos(file.modified()) }
+        let inode = file.inode.and_then(|(number, created)| Some((number, nanos(created)?)));
+        let is_settled = file.inode.is_none() || age(file.modified) > CLOCK_TICK;
+        Self {
+            inode,
+            modified: file.modified.and_then(nanos),
+            version: is_settled.then_some(Digest(file.version)),
+        }
+    }
+
+    pub(crate) fn version(self) -> Option<u64> {
+        self.version.map(|digest| digest.0)
+    }
+
+    pub(crate) fn is_unchanged_since(self, other: Self) -> bool {
+        self.version.is_some() && self.version == other.version
     }
 
     pub(crate) fn are_shared_with(self, other: Self) -> bool {

@@ -8,19 +8,24 @@ use weir_storage::Storage;
 use weir_writer::{DryRun, Positions, SinkBuilder};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::cdc::order;
 use crate::config::files::FileConfig;
 use crate::config::format::FormatKind;
+use crate::error::bail_usage;
 use crate::read_options::ReadOptions;
+use crate::setting;
 use crate::source::files::copies::HeldCopy;
 use crate::source::files::folder::OwnFolders;
 use crate::source::files::input::InputFile;
 use crate::source::files::inputs::InputFiles;
-use crate::source::files::letter_order;
 use crate::source::files::loaded::LoadedFiles;
 use crate::source::files::resume::{Mode, Resume, ResumeOptions};
+use crate::source::files::watch::Watch;
+use crate::source::files::{emit_times, letter_order};
 use crate::source::record_source::{
     Deferred, InferredSchema, Resumed, Source, SourceInfo, SourceKind,
 };
+use crate::stream::objects::is_url;
 use crate::target::Rules;
 use crate::workers::Chunks;
 
@@ -35,21 +40,27 @@ pub(crate) struct FileSource {
 }
 
 impl FileSource {
-    /// Lists the inputs. `letters` is the folder of the run's dead letters.
+    /// Lists the inputs.
     pub(crate) fn open(
         config: &FileConfig,
         options: &ReadOptions,
         builder: &SinkBuilder,
-        table: &Storage,
-        letters: Option<&Storage>,
+        (table, own): (&Storage, &OwnFolders),
+        watch: Option<&Watch>,
     ) -> Result<Self> {
-        let folder = |it: &Storage| it.is_local().then(|| it.location().into());
-        let own = OwnFolders { table: folder(table), letters: letters.and_then(folder) };
-        Ok(Self {
-            files: InputFiles::list(config, options, &own)?,
-            storage: table.clone(),
-            builder: builder.clone(),
-        })
+        if matches!(options.format.format, Some(FormatKind::Protobuf | FormatKind::DebeziumAvro)) {
+            bail_usage!("this ", setting::FORMAT, " is for a topic");
+        }
+        let mut files = InputFiles::list(config, options, own)?;
+        if config.watch && (config.replay || files.is_stream()) {
+            bail_usage!(
+                setting::WATCH,
+                " takes files and folders, and does not go with ",
+                setting::REPLAY
+            );
+        }
+        watch.iter().for_each(|watch| watch.keep_ready(&mut files.inputs));
+        Ok(Self { files, storage: table.clone(), builder: builder.clone() })
     }
 
     /// Skips what the table has loaded, including what an interrupted replay has already reloaded.
@@ -79,7 +90,7 @@ impl FileSource {
         let is_exhausted = self.files.inputs.is_empty();
         let all_loaded =
             (is_exhausted && self.files.held.is_empty()).then_some(known.skipped.len());
-        log_known(&known, all_loaded.is_some());
+        log_known(&known, all_loaded.is_some() || self.files.config.watch);
         let mut resumed = Resumed {
             is_exhausted,
             all_loaded,
@@ -111,7 +122,7 @@ impl FileSource {
         let ready = async move {
             HeldCopy::wait_for_moves(copies).await?;
             // Another pass is impossible if an input is a stream, or a named file no longer exists.
-            Ok(blocks_all || !is_stream && paths.iter().all(|path| path.exists()))
+            Ok(blocks_all || !is_stream && paths.iter().all(|path| path.exists() || is_url(path)))
         };
         (!held.is_empty()).then(|| Deferred { blocks_all, ready: ready.boxed_local() })
     }
@@ -140,8 +151,18 @@ impl Source for FileSource {
         table: &DryRun,
         rules: &Rules,
     ) -> Result<Resumed> {
+        self.files.options.unpacker = rules.unpacker.clone();
         let columns: Vec<_> = table.schema().fields().iter().map(|it| it.name().clone()).collect();
         self.files.fill_from_folders(&columns);
+        let mut emit_time = None;
+        if rules.mirror.stores_stamps
+            && !stored.contains_key(order::STORED)
+            && let Some(time) = emit_times::latest_loaded(stored)
+        {
+            let order = &mut rules.mirror.stream.lock().order;
+            order.note_unstamped(time);
+            emit_time = Some(order.position());
+        }
         let has_only_pipes =
             self.files.folders.is_empty() && self.files.inputs.iter().all(InputFile::is_stream);
         let mut resumed = if has_only_pipes {
@@ -149,6 +170,8 @@ impl Source for FileSource {
         } else {
             self.skip_loaded(stored, table).await?
         };
+        // The time is stored even if there is nothing to load, since its file may be gone next time.
+        if resumed.is_exhausted { &mut resumed.last } else { &mut resumed.first }.extend(emit_time);
         resumed.deferred = self.held_copies(table.overwrites());
         if !self.files.config.letters_win {
             letter_order::check(&self.files, table, rules, &self.storage, self.builder.table())
@@ -162,7 +185,7 @@ impl Source for FileSource {
     }
 }
 
-fn log_known(known: &Resume, is_all_loaded: bool) {
+fn log_known(known: &Resume, is_quiet: bool) {
     let files = |count: usize| format!("{count} file{}", if count == 1 { "" } else { "s" });
     if let Some(example) = known.moved.first() {
         tracing::info!(
@@ -170,13 +193,13 @@ fn log_known(known: &Resume, is_all_loaded: bool) {
             files(known.moved.len())
         );
     }
-    for name in &known.continued {
+    for name in known.continued.iter().filter(|_| !is_quiet) {
         tracing::info!("{name} is loaded in part, and goes on from there");
     }
     for name in &known.reloaded {
         tracing::info!("{name} has changed since it was loaded, and is read again");
     }
-    if !is_all_loaded && !known.skipped.is_empty() {
+    if !is_quiet && !known.skipped.is_empty() {
         tracing::info!("skipping {} already loaded", files(known.skipped.len()));
     }
 }

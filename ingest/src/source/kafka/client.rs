@@ -2,22 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, Range};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
-use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 use tokio_util::sync::CancellationToken;
 use weir_storage::error;
 
 use crate::cancellation::check_cancelled;
 use crate::config::kafka::Offsets;
-use crate::source::kafka::client_settings::ClientSettings;
+use crate::source::kafka::client_pool::Settings;
+use crate::source::kafka::client_settings::{ClientSettings, refused};
+use crate::source::kafka::connection::{ClientEvents, Connection};
+use crate::source::kafka::topic_id::topic_id;
 
 pub(crate) const ANSWER_TIME: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -25,78 +27,16 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const UNKNOWN_TOPIC_PATIENCE: Duration = Duration::from_secs(3);
 /// How long to retry a topic that was seen before. A broker that has just started knows no topics.
 const MISSING_TOPIC_PATIENCE: Duration = Duration::from_secs(30);
-const WARNING_PAUSE: Duration = Duration::from_secs(30);
-const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
 const HEALTH_CHECK: &str = "kafka";
 
 /// Each partition's range of offsets, up to its first open transaction.
 pub(crate) type Watermarks = BTreeMap<i32, Range<i64>>;
 
-#[derive(Default)]
-pub(crate) struct ClientEvents {
-    last_error: Mutex<Option<(Option<Code>, String)>>,
-    warned: Mutex<Option<Instant>>,
-    has_other_topic: AtomicBool,
-    topic_id: Mutex<Option<String>>,
-    has_seen_topic: AtomicBool,
-}
-
-impl ClientEvents {
-    fn warn(&self, message: &str) {
-        let mut warned = self.warned.lock();
-        if warned.is_none_or(|time| time.elapsed() >= WARNING_PAUSE) {
-            *warned = Some(Instant::now());
-            tracing::warn!("{message}");
-        }
-    }
-}
-
-impl ClientContext for ClientEvents {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
-        tracing::debug!("Kafka client: {message}");
-        let ids =
-            message.split_once(" changed id from ").and_then(|(_, ids)| ids.split_once(" to "));
-        if let Some((old, new)) = ids {
-            self.has_other_topic.fetch_or(old != NO_TOPIC_ID, Ordering::Relaxed);
-            *self.topic_id.lock() = Some(new.trim().to_owned()).filter(|id| id != NO_TOPIC_ID);
-        }
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        // librdkafka reports a broken connection during the SASL handshake as an authentication
-        // failure.
-        let is_cut_off = ["Local: Broker transport failure", "Local: Timed out"]
-            .iter()
-            .any(|cause| reason.contains(cause));
-        let code = error.rdkafka_error_code().filter(|_| !is_cut_off);
-        // Every client looks up its group, but reading works without access to it.
-        if !matches!(
-            code,
-            Some(Code::AllBrokersDown | Code::PartitionEOF | Code::GroupAuthorizationFailed)
-        ) {
-            *self.last_error.lock() = Some((code, reason.to_owned()));
-        }
-    }
-}
-
-impl ConsumerContext for ClientEvents {
-    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
-        if let Err(error) = result {
-            self.warn(&unreported(&error));
-        }
-    }
-}
-
-pub(crate) fn unreported(cause: &dyn std::fmt::Display) -> String {
-    format!(
-        "the consumer group was not told the offsets, so its lag is stale. The table has them: \
-         {cause}"
-    )
-}
-
+/// A client for one topic. If its settings have a pool, it takes its connection from there, and returns it.
 pub(crate) struct Client {
-    /// This is `None` only while the client is being dropped.
-    consumer: Option<BaseConsumer<ClientEvents>>,
+    connection: Connection,
+    /// The settings and the generation under which the connection goes back to the pool.
+    lease: (Settings, u64),
     pub(crate) settings: ClientSettings,
 }
 
@@ -104,42 +44,32 @@ impl Deref for Client {
     type Target = BaseConsumer<ClientEvents>;
 
     fn deref(&self) -> &Self::Target {
-        self.consumer.as_ref().expect("the client is not dropped")
+        self.connection.0.as_ref().expect("the client is not dropped")
     }
 }
 
 impl Drop for Client {
-    /// Closes the consumer on another thread, because closing waits for brokers that may be gone.
     fn drop(&mut self) {
-        let consumer = self.consumer.take();
-        thread::spawn(move || drop(consumer));
+        let Some(pool) = self.settings.pool.clone().filter(|_| self.unassign().is_ok()) else {
+            return;
+        };
+        // This frees what was fetched of the partitions. No later poll would return it.
+        while self.poll(Duration::from_millis(1)).is_some() {}
+        if !self.context().is_spoilt.load(Ordering::Relaxed) && self.last_error().is_none() {
+            self.context().has_seen_topic.store(false, Ordering::Relaxed);
+            let (settings, generation) = std::mem::take(&mut self.lease);
+            pool.put(settings, Connection(self.connection.0.take()), generation);
+        }
     }
 }
 
 impl Client {
+    /// A client that can also read and report the offsets of its group.
     pub(crate) fn new(settings: &ClientSettings) -> Result<Self> {
-        // Keeps OpenSSL from freeing its state at exit, under the client's running threads.
-        openssl_sys::init();
-        let consumer =
-            settings.config.create_with_context(ClientEvents::default()).map_err(|error| {
-                let problem = match error {
-                    KafkaError::ClientConfig(_, problem, name, value) => {
-                        format!(
-                            "properties.{name}: {}",
-                            problem.replace(&format!("\"{value}\""), "given")
-                        )
-                    }
-                    KafkaError::ClientCreation(problem) => {
-                        format!("the Kafka client refuses its properties.*: {problem}")
-                    }
-                    other => other.to_string(),
-                };
-                error!(InvalidOptions, "{problem}")
-            })?;
-        Ok(Self { consumer: Some(consumer), settings: settings.clone() })
+        Self::open(settings.clone(), &[])
     }
 
-    /// Creates a client with topic debug logging, which [`Self::has_other_topic`] depends on.
+    /// A client that fetches messages. It has topic debug logging, which [`Self::has_other_topic`] depends on.
     pub(crate) fn reader(settings: &ClientSettings) -> Result<Self> {
         let mut settings = settings.clone();
         let debug = settings
@@ -147,25 +77,64 @@ impl Client {
             .get("debug")
             .map_or("topic".to_owned(), |given| format!("{given},topic"));
         settings.config.set("debug", debug).set_log_level(RDKafkaLogLevel::Debug);
-        Self::new(&settings)
+        Self::open(settings, &["group.id"])
+    }
+
+    /// A connection from the pool may differ in the `irrelevant` settings.
+    fn open(settings: ClientSettings, irrelevant: &[&str]) -> Result<Self> {
+        let all = settings.config.config_map().into_iter();
+        let relevant = all.filter(|(name, _)| !irrelevant.contains(name));
+        let key: Settings =
+            relevant.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let (idle, generation) = settings.pool.as_ref().map(|it| it.take(&key)).unwrap_or_default();
+        let connection = idle
+            .map_or_else(|| Connection::open(&settings.config, settings.token_server.clone()), Ok)
+            .map_err(refused)?;
+        let client = Self { connection, lease: (key, generation), settings };
+        // A token is fetched when the client is polled, and no request is sent before that.
+        if client.settings.token_server.is_some() {
+            client.serve_events();
+        }
+        Ok(client)
+    }
+
+    /// Begins to fetch more partitions. An earlier user of the connection may have paused them.
+    pub(crate) fn fetch_from(
+        &self,
+        offsets: impl IntoIterator<Item = (i32, Offset)>,
+    ) -> KafkaResult<()> {
+        let list = self.list(offsets)?;
+        self.resume(&list.clone())?;
+        self.incremental_assign(&list)?;
+        if self.settings.pool.is_some() {
+            // A client that is connected already would wait up to a second before it looks a new topic
+            // up. If this request fails, that lookup still follows.
+            let _ = self.fetch_metadata(Some(&self.settings.topic), RETRY_PAUSE);
+        }
+        Ok(())
     }
 
     /// Returns whether the topic was recreated. librdkafka then continues at the same offsets, and
     /// reports the change only in its debug log. That log shares a queue with the messages, so the
     /// report arrives before any message of the new topic.
     pub(crate) fn has_other_topic(&self) -> bool {
-        self.context().has_other_topic.load(Ordering::Relaxed)
+        let events = self.context();
+        events.is_spoilt.load(Ordering::Relaxed)
+            && events.recreated.lock().contains(&self.settings.topic)
     }
 
-    /// Returns the topic's id, or `None` for brokers before Kafka 2.8. Call it on a new
-    /// [`Self::reader`], because `rdkafka` reveals the id only in its debug log.
+    /// Keeps the connection out of the pool.
+    pub(crate) fn spoil(&self) {
+        self.context().is_spoilt.store(true, Ordering::Relaxed);
+    }
+
+    /// Returns the topic's id, or `None` for brokers before Kafka 2.8.
     pub(crate) fn topic_id(&self) -> KafkaResult<Option<String>> {
-        self.logs()?;
-        let asked = Instant::now();
-        while self.context().topic_id.lock().is_none() && asked.elapsed() < RETRY_PAUSE {
-            self.poll(Duration::from_millis(10));
+        let id = topic_id(self.client().native_client(), &self.settings.topic, ANSWER_TIME)?;
+        if let Some((pool, id)) = self.settings.pool.as_ref().zip(id.as_ref()) {
+            pool.note_id(&self.settings.topic, id);
         }
-        Ok(self.context().topic_id.lock().clone())
+        Ok(id)
     }
 
     pub(crate) fn list(
@@ -314,7 +283,7 @@ pub(crate) fn known(list: &TopicPartitionList) -> KafkaResult<Offsets> {
 }
 
 /// Returns whether the error is permanent, so that retrying is useless.
-fn is_refusal(code: Code) -> bool {
+pub(crate) fn is_refusal(code: Code) -> bool {
     matches!(
         code,
         Code::Authentication

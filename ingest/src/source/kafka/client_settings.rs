@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use rdkafka::ClientConfig;
-use weir_storage::message;
+use rdkafka::error::KafkaError;
+use weir_storage::{error, message};
 use weir_writer::Message;
 
 use crate::config::kafka::KafkaConfig;
@@ -10,6 +11,8 @@ use crate::error::bail_usage;
 use crate::health::Health;
 use crate::limits::ReadMemory;
 use crate::setting;
+use crate::source::kafka::client_pool::ClientPool;
+use crate::source::kafka::oauth::{self, TokenServer};
 
 const SCHEME: &str = "kafka://";
 
@@ -38,6 +41,8 @@ pub(crate) struct ClientSettings {
     pub(crate) topic: String,
     pub(crate) config: ClientConfig,
     pub(crate) health: Health,
+    pub(crate) token_server: Option<TokenServer>,
+    pub(crate) pool: Option<ClientPool>,
 }
 
 impl ClientSettings {
@@ -70,7 +75,9 @@ impl ClientSettings {
         if !given.keys().any(|name| name.starts_with("ssl.ca.")) {
             config.set("ssl.ca.location", "probe");
         }
-        for (name, value) in given {
+        for (name, value) in
+            given.iter().filter(|(name, _)| !oauth::SETTINGS.contains(&name.as_str()))
+        {
             // librdkafka accepts a topic setting with or without the `topic.` prefix.
             let bare = name.strip_prefix("topic.").unwrap_or(name);
             let instead = match fixed_settings().into_iter().find(|fixed| fixed.0 == bare) {
@@ -94,19 +101,21 @@ impl ClientSettings {
             topic: topic.to_owned(),
             config,
             health: health.clone(),
+            token_server: TokenServer::of(given)?,
+            pool: None,
         })
     }
 }
 
-/// Splits `url` into brokers and topic. The error does not quote it, since it may hold a password.
-fn address(url: &str) -> Result<(&str, &str)> {
+/// Splits `url` into brokers and topic, which may be a pattern. The error does not quote it, since it may hold a password.
+pub(crate) fn address(url: &str) -> Result<(&str, &str)> {
     let is_name = |text: &str, others: &str| {
         !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || others.contains(it))
     };
     let parts =
         url.strip_prefix(SCHEME).and_then(|rest| rest.trim_end_matches('/').split_once('/'));
     let Some(parts) =
-        parts.filter(|(brokers, topic)| is_name(brokers, ".-_:,[]") && is_name(topic, ".-_"))
+        parts.filter(|(brokers, topic)| is_name(brokers, ".-_:,[]") && is_name(topic, ".-_*"))
     else {
         bail_usage!(
             "a topic is given as kafka://HOST:PORT/TOPIC, with commas between several \
@@ -114,4 +123,18 @@ fn address(url: &str) -> Result<(&str, &str)> {
         );
     };
     Ok(parts)
+}
+
+/// Returns the error for settings that librdkafka refuses. It quotes no value.
+pub(crate) fn refused(error: KafkaError) -> weir_writer::Error {
+    let problem = match error {
+        KafkaError::ClientConfig(_, problem, name, value) => {
+            format!("properties.{name}: {}", problem.replace(&format!("\"{value}\""), "given"))
+        }
+        KafkaError::ClientCreation(problem) => {
+            format!("the Kafka client refuses its properties.*: {problem}")
+        }
+        other => other.to_string(),
+    };
+    error!(InvalidOptions, "{problem}")
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message as _, Offset};
-use weir_storage::{log_warning, message};
+use weir_storage::{error, log_warning, message};
 use weir_writer::Message;
 
 use crate::cancellation::check_cancelled;
@@ -30,8 +30,7 @@ pub(crate) struct Checked {
 
 impl Topic {
     pub(crate) fn id(&self) -> Result<Option<TopicId>> {
-        let reader = Client::reader(&self.client.settings)?;
-        Ok(reader.ask(self.patience(), &self.cancellation, Client::topic_id)?.map(TopicId::new))
+        Ok(self.ask(Client::topic_id)?.map(TopicId::new))
     }
 
     /// Fails with [`Halt`] if records after a cursor are gone, unless that loss is accepted,
@@ -42,7 +41,15 @@ impl Topic {
         cursors: &mut Cursors,
         doubted: &BTreeSet<i32>,
     ) -> Result<Checked> {
+        let began = Instant::now();
         let (logs, is_same) = loop {
+            // A runner's table must not keep its turn while it waits.
+            if self.client.settings.pool.is_some() && began.elapsed() >= 4 * ANSWER_TIME {
+                bail!(error!(
+                    Unavailable,
+                    "topic {} has records, but fetches return none", self.name
+                ));
+            }
             let logs = self.ask(Client::logs)?;
             if let Some(is_same) = self.compare_last_records(cursors, &logs)? {
                 break (logs, is_same);
@@ -135,10 +142,10 @@ impl Topic {
         if left.is_empty() {
             return Ok(Some(is_same));
         }
-        let reader = Client::new(&self.client.settings)?;
-        reader.assign(&reader.list(
+        let reader = Client::reader(&self.client.settings)?;
+        reader.fetch_from(
             left.iter().map(|(partition, last)| (*partition, Offset::Offset(last.offset))),
-        )?)?;
+        )?;
         let mut heard = Instant::now();
         while !left.is_empty() {
             check_cancelled(&self.cancellation)?;
@@ -148,6 +155,7 @@ impl Topic {
                 Some(Err(error)) if may_be_loss(&reader, &error)? => return Ok(None),
                 _ if heard.elapsed() > 2 * ANSWER_TIME => {
                     self.monitor.note_starving(left.keys().copied());
+                    reader.spoil();
                     return Ok(None);
                 }
                 _ => continue,
@@ -168,6 +176,7 @@ impl Topic {
 /// errors that the client recovers from. Any other error is returned, as the client may have
 /// skipped records.
 pub(crate) fn may_be_loss(reader: &Client, error: &KafkaError) -> Result<bool> {
+    reader.spoil();
     match error.rdkafka_error_code() {
         Some(
             Code::AutoOffsetReset

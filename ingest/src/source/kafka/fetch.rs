@@ -42,7 +42,6 @@ pub(crate) struct Fetcher<'a> {
     /// This is set if the order of messages from different partitions can matter.
     interleaver: Option<Interleaver>,
     merging: Merging<'a>,
-    has_events: bool,
 }
 
 /// When every message waits until no partition can have an earlier one.
@@ -67,7 +66,6 @@ impl<'a> Fetcher<'a> {
             is_replaced: false,
             interleaver: None,
             merging: Merging::Never,
-            has_events: false,
         }
     }
 
@@ -89,9 +87,10 @@ impl<'a> Fetcher<'a> {
     pub(crate) fn gated(self, is_ordered_by_stamps: bool, bytes: usize) -> Self {
         let mut interleaver = Interleaver::new(bytes);
         interleaver.horizon = (!self.is_finite()).then(|| self.ends.clone());
-        (interleaver.gate, interleaver.holds_all) = (Some(Gate::default()), !is_ordered_by_stamps);
+        (interleaver.gate, interleaver.holds_all) =
+            (Some(Gate::new(self.topic.parts.unpacker.clone())), !is_ordered_by_stamps);
         let merging = if is_ordered_by_stamps { Merging::AtFirst(None) } else { Merging::Always };
-        Self { interleaver: Some(interleaver), merging, has_events: true, ..self }
+        Self { interleaver: Some(interleaver), merging, ..self }
     }
 
     /// Returns every partition that has a cursor, which includes those of all messages so far.
@@ -103,7 +102,11 @@ impl<'a> Fetcher<'a> {
     /// a bounded run has caught up.
     pub(crate) fn next(&mut self, bytes: usize) -> Result<Option<Messages>> {
         check_cancelled(&self.topic.cancellation)?;
-        let mut messages = Messages::new(self.topic.name.clone());
+        let mut messages = Messages::new(self.topic.name.clone(), self.topic.parts.clone());
+        // An event in Avro grows many times as it becomes JSON.
+        let is_expanded =
+            self.topic.parts.has_events && self.topic.parts.unpacker.registry.is_some();
+        let bytes = if is_expanded { bytes / 16 } else { bytes };
         self.ends.retain(|partition, end| {
             self.cursors.get(partition).is_some_and(|it| it.offset < *end)
         });
@@ -156,13 +159,14 @@ impl<'a> Fetcher<'a> {
             self.pass_over_holes(&reader, &mut messages)?;
             self.reader = Some(reader);
         }
-        if let Merging::AtFirst(Some(key_order)) = &mut self.merging {
-            key_order.sample(&messages);
-        }
         let is_idle = messages.memory_bytes() < bytes;
         self.topic
             .monitor
             .fetched(&self.cursors, if is_idle { began.elapsed() } else { Duration::ZERO });
+        messages.unpack()?;
+        if let Merging::AtFirst(Some(key_order)) = &mut self.merging {
+            key_order.sample(&messages);
+        }
         Ok(Some(messages))
     }
 
@@ -266,7 +270,7 @@ impl<'a> Fetcher<'a> {
             new.push((partition, Offset::Offset(cursor.offset)));
         }
         if !new.is_empty() {
-            reader.incremental_assign(&reader.list(new)?)?;
+            reader.fetch_from(new)?;
         }
         Ok(reader)
     }
@@ -275,7 +279,7 @@ impl<'a> Fetcher<'a> {
         let cursor = Cursor::after(message);
         self.cursors.insert(message.partition(), cursor);
         self.exhausted.remove(&message.partition());
-        messages.push(message, cursor, self.has_events);
+        messages.push(message, cursor);
     }
 
     fn reach_end(

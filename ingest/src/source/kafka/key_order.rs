@@ -5,10 +5,12 @@
 //! listed since it was sent. If producers partition in any other way, only timestamps order a key's
 //! messages, and the partitions are always merged by timestamp.
 
-use crate::format::debezium::key::MessageKey;
+use crate::config::kafka::KafkaColumn;
 use crate::record::records::{Provenance, Records};
 use crate::source::kafka::messages::Messages;
-use crate::source::kafka::tombstone::{is_column, is_value_of};
+use crate::source::kafka::parts::is_column;
+use crate::source::kafka::tombstone::is_value_of;
+use crate::syntax::message_key::MessageKey;
 
 pub(crate) struct KeyOrder<'a> {
     key: &'a [String],
@@ -29,9 +31,10 @@ impl<'a> KeyOrder<'a> {
 
     /// Compares the key of the first of these messages that has a value with the table's key.
     pub(crate) fn sample(&mut self, messages: &Messages) {
-        let with_value = |record| Some((record, messages.raw(record as u64)?));
+        let with_value = |record| Some((record, messages.json(record)?));
         let Some((record, value)) = (0..messages.count()).find_map(with_value) else { return };
         let fits = match messages.message_key(record).and_then(MessageKey::parse) {
+            Some(_) if self.key.iter().any(|it| it == KafkaColumn::Key.name()) => true,
             Some(MessageKey::Fields(fields)) => {
                 (fields.iter()).all(|(name, _)| self.key.iter().any(|it| is_column(name, it)))
             }

@@ -1,15 +1,23 @@
 //! A Kafka topic.
 
 mod client;
-mod client_settings;
-mod cursor;
+pub(crate) mod client_pool;
+pub(crate) mod client_settings;
+pub(crate) mod cluster;
+mod connection;
+pub(crate) mod cursor;
 mod data_loss;
 mod fetch;
 mod interleave;
 mod key_order;
 mod messages;
-mod monitor;
+pub(crate) mod monitor;
+mod oauth;
+mod parts;
+mod sample;
 pub(crate) mod source;
 mod start;
+mod streamer;
 mod tombstone;
 mod topic;
+mod topic_id;

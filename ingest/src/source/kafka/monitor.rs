@@ -12,10 +12,12 @@ use parking_lot::{Mutex, MutexGuard};
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
+use weir_storage::Storage;
 use weir_writer::Positions;
 
 use crate::config::kafka::Offsets;
-use crate::source::kafka::client::{ANSWER_TIME, Client, Watermarks, unreported};
+use crate::source::kafka::client::{ANSWER_TIME, Client, Watermarks};
+use crate::source::kafka::connection::unreported;
 use crate::source::kafka::cursor;
 use crate::source::kafka::cursor::Cursors;
 use crate::source::record_source::CheckpointListener;
@@ -78,8 +80,8 @@ impl LagMonitor {
     }
 
     /// Starts the monitor's thread, unless it is running. It ends when the monitor is dropped.
-    pub(crate) fn start(self: &Arc<Self>, table: &str) {
-        let (monitor, table) = (Arc::downgrade(self), table.to_owned());
+    pub(crate) fn start(self: &Arc<Self>, table: &Storage) {
+        let (monitor, table) = (Arc::downgrade(self), table.clone());
         let (mut reported, mut reported_at) = (Cursors::new(), Instant::now());
         let keep_watching = move || {
             while let Some(monitor) = monitor.upgrade() {
@@ -95,6 +97,7 @@ impl LagMonitor {
                     (reported, reported_at) = (committed, Instant::now());
                 }
                 monitor.show_lag(&table);
+                drop(monitor);
                 thread::sleep(PAUSE);
             }
         };
@@ -153,24 +156,28 @@ impl LagMonitor {
         }
     }
 
-    fn show_lag(&self, table: &str) {
+    fn show_lag(&self, table: &Storage) {
         let state = self.state();
         let (mut of_behind, mut of_all) = (Vec::new(), Vec::new());
         for (partition, log) in &state.logs {
             let cursor = state.committed.get(partition);
             let lag = (log.end - cursor.map_or(0, |cursor| cursor.offset)).max(0);
-            let labels = [("table", table.to_owned()), ("partition", partition.to_string())];
-            gauge!("weir_source_lag_offsets", &labels).set(lag as f64);
+            set_lag(table, *partition, lag);
             let millis = cursor.and_then(|cursor| cursor.last?.millis);
             of_behind.extend(millis.filter(|_| lag > 0));
             of_all.extend(millis);
         }
         // A partition that has caught up does not hold the watermark back.
         if let Some(millis) = of_behind.into_iter().min().or(of_all.into_iter().max()) {
-            gauge!("weir_source_watermark_timestamp_seconds", "table" => table.to_owned())
+            gauge!("weir_source_watermark_timestamp_seconds", table.labels(None))
                 .set(millis as f64 / 1e3);
         }
     }
+}
+
+pub(crate) fn set_lag(table: &Storage, partition: i32, offsets: i64) {
+    gauge!("weir_source_lag_offsets", table.labels(Some(("partition", partition.to_string()))))
+        .set(offsets as f64);
 }
 
 #[async_trait(?Send)]

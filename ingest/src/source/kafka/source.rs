@@ -1,33 +1,37 @@
 //! A Kafka topic as a source. Its offsets are stored in the table's commits. weir joins no consumer
 //! group, and only reports its progress to one.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Fields, SchemaRef};
 use async_trait::async_trait;
 use weir_storage::Storage;
 use weir_writer::{DryRun, Positions};
 
 use crate::config::format::FormatKind;
-use crate::config::kafka::{KafkaConfig, OnTombstone};
+use crate::config::kafka::{KafkaColumn, KafkaConfig, OnTombstone};
 use crate::error::bail_usage;
-use crate::format::columnar::schema::SchemaUnion;
+use crate::format::added_columns;
 use crate::format::debezium::json::DebeziumJson;
 use crate::format::debezium::sequencer::Sequencer;
 use crate::format::debezium::source_key::key_of_first_row;
 use crate::format::debezium::stamper::Stamper;
 use crate::format::decoder::Decoder;
-use crate::format::infer::inference::Inference;
-use crate::format::json::Json;
+use crate::format::message_values::MessageValues;
 use crate::format::record_format::Format;
-use crate::format::value::scalar::TextStyle;
 use crate::health::Health;
 use crate::read_options::ReadOptions;
 use crate::record::records::Records;
+use crate::record::unpacked::framed;
+use crate::registry::schemas::Schema;
 use crate::setting;
+use crate::source::kafka::client::Watermarks;
+use crate::source::kafka::client_pool::ClientPool;
 use crate::source::kafka::fetch::Fetcher;
+use crate::source::kafka::parts::MessageParts;
+use crate::source::kafka::sample::Sample;
 use crate::source::kafka::start::Beginning;
 use crate::source::kafka::tombstone::{PlainKeys, Tombstones};
 use crate::source::kafka::topic::Topic;
@@ -40,9 +44,12 @@ use crate::workers::{Chunks, Jobs};
 /// A new table's types are taken from the records that come within this time of the first.
 const SAMPLE_TIME: Duration = Duration::from_millis(500);
 
+/// The offsets that a topic had when a bounded run first sampled it. All its samples end there, since one that has
+/// found no key or no format must not be followed by one that finds columns in messages that have arrived since.
+pub(crate) type SampledLogs = Arc<OnceLock<Watermarks>>;
+
 pub(crate) struct KafkaSource {
     topic: Topic,
-    format: Arc<dyn Format>,
     has_events: bool,
     options: ReadOptions,
     /// The table's storage, where the starting offsets are pinned unless this is a dry run.
@@ -51,6 +58,7 @@ pub(crate) struct KafkaSource {
     plain_keys: PlainKeys,
     /// Whether the table's types were inferred from the topic's first records.
     is_sampled: bool,
+    sampled_logs: SampledLogs,
 }
 
 impl KafkaSource {
@@ -59,7 +67,7 @@ impl KafkaSource {
         config: &KafkaConfig,
         options: &ReadOptions,
         table: &Storage,
-        health: &Health,
+        (health, sampled_logs, pool): (&Health, &SampledLogs, Option<ClientPool>),
         is_dry_run: bool,
     ) -> Result<Self> {
         if options.format.skip_lines > 0
@@ -75,13 +83,26 @@ impl KafkaSource {
                 " are for files and standard input"
             );
         }
-        let (format, has_events): (Arc<dyn Format>, _) = match options.format.format {
-            None | Some(FormatKind::Jsonl) => (Arc::new(Json), false),
-            Some(FormatKind::DebeziumJson) => (Arc::new(DebeziumJson), true),
-            Some(_) => {
-                bail_usage!("a topic is read with ", setting::FORMAT, " jsonl or debezium-json")
+        if config.url.contains('*') {
+            bail_usage!("a pattern of topics needs a table for each. Give it to ", setting::RUNNER);
+        }
+        let has_events = options.format.format.is_some_and(FormatKind::has_events);
+        match options.format.format {
+            None | Some(FormatKind::Jsonl | FormatKind::DebeziumJson) => {}
+            Some(FormatKind::Avro | FormatKind::Protobuf | FormatKind::DebeziumAvro) => {
+                if options.unpacker.registry.is_none() {
+                    bail_usage!(
+                        "the schemas of such a topic are in a registry. Pass ",
+                        setting::SCHEMA_REGISTRY
+                    );
+                }
             }
-        };
+            Some(_) => bail_usage!(
+                "a topic is read with ",
+                setting::FORMAT,
+                " jsonl, avro, protobuf, debezium-json or debezium-avro"
+            ),
+        }
         if has_events && config.tombstones == Some(OnTombstone::Delete) {
             bail_usage!(
                 "Debezium's delete events delete rows, and the tombstones after them are \
@@ -101,28 +122,66 @@ impl KafkaSource {
         let config =
             KafkaConfig { until_caught_up: config.until_caught_up || is_dry_run, ..config.clone() };
         Ok(Self {
-            topic: Topic::open(&config, options, &format!("weir-{}", table.name()), health)?,
-            format,
+            topic: Topic::open(&config, options, &format!("weir-{}", table.name()), health, pool)?,
             has_events,
             options: options.clone(),
             storage: table.clone(),
             is_dry_run,
             plain_keys: PlainKeys::Unseen,
             is_sampled: false,
+            sampled_logs: sampled_logs.clone(),
         })
+    }
+
+    fn format(&self) -> Arc<dyn Format> {
+        match self.has_events {
+            true => Arc::new(DebeziumJson),
+            false => Arc::new(MessageValues(self.options.unpacker.clone())),
+        }
+    }
+
+    /// Reads messages as the table needs them from now on.
+    fn adapt_to(&mut self, table: &DryRun, rules: &Rules) -> Result<()> {
+        let (schema, given) = (table.schema(), &self.topic.config.kafka_columns);
+        let stored = |column: &KafkaColumn| {
+            schema.field_with_name(rules.unpacker.transforms().name_of(*column)).ok()
+        };
+        if let Some(new) = given.iter().find(|it| stored(it).is_none() && !rules.evolves) {
+            bail_usage!(format!(
+                "the table has no column {}, and its schema may not evolve",
+                new.name()
+            ));
+        }
+        self.options.unpacker = rules.unpacker.clone();
+        self.topic.parts = Arc::new(MessageParts {
+            unpacker: rules.unpacker.clone(),
+            has_events: self.has_events,
+            columns: KafkaColumn::ALL
+                .into_iter()
+                .filter(|it| given.contains(it) || stored(it).is_some())
+                .collect(),
+            has_binary_key: stored(&KafkaColumn::Key)
+                .is_some_and(|it| *it.data_type() == DataType::Binary),
+        });
+        Ok(())
     }
 
     async fn seek(&mut self, stored: &Positions) -> Result<Beginning> {
         let beginning = self.topic.resume(stored, &self.storage, !self.is_dry_run).await?;
         self.plain_keys = PlainKeys::of_table(&self.topic.name, stored)?;
-        self.topic.monitor.start(self.storage.name());
+        self.topic.monitor.start(&self.storage);
         Ok(beginning)
     }
 
     fn submit(&self, target: &Arc<Target>, jobs: &Jobs) -> Result<()> {
         let (rules, memory) = (&target.rules, self.options.memory);
-        let style = TextStyle::new(&self.options, self.is_sampled);
-        let decoder = Decoder::new(self.format.clone(), style, target, &self.options, None);
+        let style = self.options.text_style(self.is_sampled);
+        let decoder = Decoder::new(self.format(), style, target, &self.options, None);
+        let (known, added) = (target.fields(), self.topic.parts.fields()?);
+        let new: Fields =
+            added.iter().filter(|it| known.find(it.name()).is_none()).cloned().collect();
+        target.evolve_schema(&new, |_| false);
+        jobs.set_transforms([added_columns::transform(target, style)]);
         if self.has_events {
             return self.submit_events(Sequencer::new(target, decoder, jobs), rules);
         }
@@ -135,6 +194,9 @@ impl KafkaSource {
             // The messages before a fatal tombstone are still submitted, so that any error in them
             // is reported first.
             let outcome = tombstones.as_mut().map_or(Ok(()), |it| it.make_deletes(&mut messages));
+            for columns in &messages.declared {
+                target.take_declared(columns).map_err(|it| it.of(&messages.location(0)))?;
+            }
             if messages.count() > 0 {
                 let bytes = messages.memory_bytes();
                 decoder.submit((Arc::new(messages), bytes), (), jobs)?;
@@ -168,6 +230,9 @@ impl KafkaSource {
     /// Moves to where a new table begins, and says so if that means waiting for a record.
     async fn seek_sample(&mut self) -> Result<()> {
         self.seek(&Positions::new()).await?;
+        if self.topic.config.until_caught_up {
+            self.topic.logs = self.sampled_logs.get_or_init(|| self.topic.logs.clone()).clone();
+        }
         let topic = &self.topic;
         let has_unread = topic.logs.iter().any(|(partition, log)| {
             topic.cursors.get(partition).is_some_and(|cursor| cursor.offset < log.end)
@@ -196,6 +261,25 @@ impl Source for KafkaSource {
         }
     }
 
+    /// Blocks until the topic has a value whose schema the registry has, or one without a schema.
+    async fn has_avro_events(&mut self) -> Result<bool> {
+        let Some(registry) = self.options.unpacker.registry.clone() else { return Ok(false) };
+        self.seek_sample().await?;
+        let mut fetcher = Fetcher::new(&self.topic);
+        while let Some(messages) = fetcher.next(self.options.memory.block_bytes())? {
+            for value in (0..messages.count()).filter_map(|record| messages.given(record)) {
+                match framed(value).map(|(id, _)| registry.fetched(id)) {
+                    Some(Some(schema)) => {
+                        return Ok(matches!(&*schema, Schema::Avro(it) if it.is_of_events()));
+                    }
+                    None if value.starts_with(b"{") => return Ok(false),
+                    _ => {}
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// Blocks until the topic has an event with a row, and returns the fields of its message's key.
     async fn infer_key(&mut self) -> Result<Vec<String>> {
         self.seek_sample().await?;
@@ -212,13 +296,11 @@ impl Source for KafkaSource {
     async fn infer_schema(&mut self) -> Result<InferredSchema> {
         self.seek_sample().await?;
         self.is_sampled = !self.has_events;
-        let (memory, mut inference) = (self.options.memory, Inference::new(&self.options));
+        let (memory, mut sample) = (self.options.memory, Sample::new(&self.topic, &self.options));
         let (mut fetcher, mut first, mut bytes) = (self.sample_fetcher(), None, 0);
         while let Some(messages) = fetcher.next(memory.block_bytes())? {
-            self.format
-                .infer(&messages, 0..messages.count(), &mut inference)
-                .map_err(|(_, error)| error)?;
-            if inference.has_columns() {
+            sample.observe(&messages, &*self.format())?;
+            if sample.has_columns() {
                 bytes += messages.memory_bytes();
                 let has_waited = first.get_or_insert_with(Instant::now).elapsed() >= SAMPLE_TIME;
                 if has_waited || bytes >= memory.sample_bytes() {
@@ -226,9 +308,7 @@ impl Source for KafkaSource {
                 }
             }
         }
-        let mut union = SchemaUnion::default();
-        union.add_missing(inference.finish()?);
-        InferredSchema::of(union, &self.options)
+        sample.finish()
     }
 
     async fn resume(
@@ -237,6 +317,7 @@ impl Source for KafkaSource {
         table: &DryRun,
         rules: &Rules,
     ) -> Result<Resumed> {
+        self.adapt_to(table, rules)?;
         // An overwrite ignores the stored offsets, since it would delete any rows that it skipped.
         let stored = if table.overwrites() { &Positions::new() } else { stored };
         let Beginning { mut positions, is_moved, is_new_log, is_rewound_unevenly } =

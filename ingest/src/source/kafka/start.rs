@@ -11,10 +11,12 @@ use weir_writer::Positions;
 
 use crate::config::kafka::{Offsets, Point, StartingOffsets};
 use crate::error::{bail_usage, log_info};
+use crate::names::quoted;
 use crate::source::kafka::client::{ANSWER_TIME, Client, known};
 use crate::source::kafka::cursor;
 use crate::source::kafka::cursor::{Cursor, Cursors, TopicId, VERSION};
 use crate::source::kafka::data_loss::Checked;
+use crate::source::kafka::streamer;
 use crate::source::kafka::topic::Topic;
 use crate::{setting, stored};
 
@@ -52,7 +54,30 @@ impl Topic {
     ) -> Result<Beginning> {
         let before = cursor::of_topic(&self.name, stored)?;
         let (mut cursors, mut beginning) = (before.clone(), Beginning::default());
+        let streamed = streamer::offsets(&self.name, stored);
+        if let Some(mut offsets) = streamed.clone() {
+            // Other writers can carry an old checkpoint forward.
+            offsets.retain(|partition, offset| {
+                before.get(partition).is_none_or(|it| it.offset < *offset)
+            });
+            tracing::info!("Hudi Streamer has read topic {} up to {}", self.name, listed(&offsets));
+            cursors.extend(at(offsets));
+        }
         if cursors.is_empty() {
+            if let Some(other) =
+                streamer::checkpoint(stored).filter(|_| self.config.start.is_none())
+            {
+                bail_usage!(
+                    format!(
+                        "Hudi Streamer has filled the table up to {}, which is no position in topic {}. To \
+                         load that into it too, say from where, such as ",
+                        quoted(other),
+                        self.name
+                    ),
+                    setting::START,
+                    " earliest"
+                );
+            }
             if self.config.move_to.is_some() {
                 bail_usage!(
                     format!("the table has no position in topic {} to move. Use ", self.name),
@@ -71,7 +96,7 @@ impl Topic {
                 );
             }
             cursors = at(self.first_offsets(table, may_write).await?);
-        } else if self.config.start.is_some() {
+        } else if self.config.start.is_some() && !self.config.is_repeated {
             log_info!(
                 "the table has read this topic, and goes on from its position. ",
                 setting::MOVE_TO,
@@ -104,7 +129,7 @@ impl Topic {
                 cursors.extend(at(offsets));
             }
             (beginning.is_moved, beginning.positions) = (true, [(key, note)].into());
-        } else if moved.is_some() {
+        } else if moved.is_some() && !self.config.is_repeated {
             log_info!(
                 "this ",
                 setting::MOVE_TO,
@@ -116,6 +141,7 @@ impl Topic {
             self.check_for_loss(&mut cursors, &doubted)?;
         beginning.is_moved |= has_moved;
         beginning.is_new_log |= is_new_log;
+        beginning.positions.extend(streamed.map(|_| streamer::taken_up()));
         let new_id = id.filter(|id| stored_id.as_ref() != Some(id));
         beginning.positions.extend(new_id.map(|id| id.position(&self.name)));
         let changed =

@@ -8,17 +8,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_storage::message;
 use weir_writer::Message;
-use weir_writer::{Positions, column_name};
+use weir_writer::Positions;
 
+use crate::config::kafka::KafkaColumn;
 use crate::config::kafka::OnTombstone;
 use crate::error::bail_input;
-use crate::format::debezium::key::{MessageKey, members, unquoted};
 use crate::names::IS_DELETED;
 use crate::names::quoted;
 use crate::record::records::{Provenance, Records};
 use crate::source::kafka::cursor::VERSION;
 use crate::source::kafka::messages::Messages;
+use crate::source::kafka::parts::is_column;
 use crate::source::kafka::topic::Topic;
+use crate::syntax::message_key::{MessageKey, members, unquoted};
 use crate::target::Rules;
 use crate::{setting, stored};
 
@@ -103,7 +105,7 @@ impl<'a> Tombstones<'a> {
         let is_equal = |record: usize| {
             let key = messages.message_key(record).filter(|key| !is_surely_named(key))?;
             let MessageKey::Plain(key) = MessageKey::parse(key)? else { return None };
-            is_value_of(&key, column, messages.raw(record as u64)?)
+            is_value_of(&key, column, messages.json(record)?)
         };
         let before = self.plain_keys;
         let mut verdicts = (0..messages.count()).filter_map(is_equal);
@@ -124,7 +126,10 @@ impl<'a> Tombstones<'a> {
         let Rules { key: columns, partition, is_global, .. } = self.table;
         let table_key = || quoted(&columns.join(","));
         let key = key.ok_or("it has no key")?;
-        let values: Vec<_> = match (MessageKey::parse(key), &columns[..]) {
+        // That column is filled from the message, as for a row.
+        let columns: &[_] = if *columns == [KafkaColumn::Key.name()] { &[] } else { columns };
+        let values: Vec<_> = match (MessageKey::parse(key), columns) {
+            (_, []) => Vec::new(),
             (Some(MessageKey::Fields(fields)), _) => {
                 let value = |column| fields.iter().find(|(name, _)| is_column(name, column));
                 let values = columns.iter().map(|column| Some(value(column)?.1.to_owned()));
@@ -150,7 +155,11 @@ impl<'a> Tombstones<'a> {
                         format!(
                             "its key {} names no field, and {doubt} the value of {}. If it is, \
                              pass ",
-                            quoted(&text),
+                            if self.table.unpacker.hides() {
+                                "(hidden)".to_owned()
+                            } else {
+                                quoted(&text)
+                            },
                             table_key()
                         ),
                         setting::TOMBSTONES,
@@ -193,8 +202,4 @@ pub(crate) fn is_value_of(text: &str, column: &str, row: &[u8]) -> Option<bool> 
     let row = members(str::from_utf8(row).ok()?)?;
     let (_, value) = row.iter().find(|(name, _)| is_column(name, column))?;
     Some(unquoted(value) == text)
-}
-
-pub(crate) fn is_column(name: &str, column: &str) -> bool {
-    name == column || column_name(name).eq_ignore_ascii_case(column)
 }

@@ -9,6 +9,9 @@
 //! - After a delete without an ordering value, a change that is older than the deleted row loses to
 //!   that row, which shows again. So the group then gets a new base file, without the row.
 //! - They take the int 0 for no ordering value. So a delete with it is only logged if it wins.
+//!
+//! Hudi 0.x applies every logged delete. So in its table version, any delete is only logged if it wins.
+//! One that is newer than all changes of its group needs no look at the rows for that.
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
@@ -27,7 +30,6 @@ use crate::router::GroupKey;
 pub(super) struct Admission {
     group: GroupKey,
     slice: FileSlice,
-    layout: Layout,
     kept_deletes: KeyHistory,
     logged_deletes: KeyHistory,
     all_changes: KeyHistory,
@@ -62,26 +64,54 @@ impl KeyState {
     }
 }
 
-/// Whether a change must be compared with the group's rows, even if the group has no deletes.
-fn needs_rows(changes: &RecordBatch, layout: &Layout, row: usize, kind: Kind) -> bool {
-    kind != Kind::UPSERT
-        && !kind.is(Kind::UNORDERED_DELETE)
-        && (kind.is(Kind::FORCED) || is_ordered_by_zero(changes, layout, row))
+/// A batch of changes for one group.
+#[derive(Clone, Copy)]
+pub(super) struct Changes<'a> {
+    pub(super) rows: &'a RecordBatch,
+    pub(super) layout: &'a Layout,
+    /// The greatest ordering value in the group, if a delete below it must be checked.
+    pub(super) newest: Option<&'a [u8]>,
+}
+
+impl Changes<'_> {
+    /// Whether any of them must be checked even in a group without deletes.
+    pub(super) fn need_rows(self) -> Result<bool> {
+        if Kind::of(self.rows).all(|kind| kind == Kind::UPSERT) {
+            return Ok(false);
+        }
+        let (orderings, mut kinds) =
+            (Orderings::of(self.rows, self.layout)?, Kind::of(self.rows).enumerate());
+        Ok(kinds.any(|(row, kind)| self.needs_rows(row, orderings.version(row, kind))))
+    }
+
+    /// Whether a change must be compared with the group's rows, even if the group has no deletes.
+    fn needs_rows(self, row: usize, Version { kind, ordering }: Version<'_>) -> bool {
+        kind != Kind::UPSERT
+            && !kind.is(Kind::UNORDERED_DELETE)
+            && (kind.is(Kind::FORCED)
+                || is_ordered_by_zero(self.rows, self.layout, row)
+                || self.newest.is_some_and(|newest| ordering < newest))
+    }
+}
+
+/// Raises `newest` to the greatest ordering value of these rows.
+pub(super) fn raise(newest: &mut Vec<u8>, rows: &RecordBatch, layout: &Layout) -> Result<()> {
+    let orderings = Orderings::of(rows, layout)?;
+    let values =
+        Kind::of(rows).enumerate().map(|(row, kind)| orderings.version(row, kind).ordering);
+    if let Some(greatest) = values.max().filter(|it| *it > &newest[..]) {
+        greatest.clone_into(newest);
+    }
+    Ok(())
 }
 
 impl Admission {
-    /// Whether these changes must be checked even in a group without deletes.
-    pub(super) fn is_needed_for(changes: &RecordBatch, layout: &Layout) -> bool {
-        Kind::of(changes).enumerate().any(|(row, kind)| needs_rows(changes, layout, row, kind))
-    }
-
     /// Reads the deletes of those files of `slice` that `filters` does not know yet. `reader` reads
-    /// the ordering columns, and `layout` is that of the changes.
+    /// the ordering columns.
     pub(super) async fn open(
         group: &GroupKey,
         slice: FileSlice,
         reader: &SliceReader,
-        layout: &Layout,
         filters: &mut DeleteFilters,
     ) -> Result<Self> {
         filters.retain(group, &slice);
@@ -104,7 +134,6 @@ impl Admission {
         let history = |run| KeyHistory::new(run, reader.layout());
         Ok(Self {
             group: group.clone(),
-            layout: layout.clone(),
             kept_deletes: history(reader.kept_deletes(base)),
             logged_deletes: history(reader.logged_deletes(logs)),
             all_changes: history(reader.all_changes(slice.clone())),
@@ -117,22 +146,23 @@ impl Admission {
     /// Returns the changes that may be logged.
     pub(super) async fn admit(
         &mut self,
-        changes: RecordBatch,
+        given: Changes<'_>,
         filters: &DeleteFilters,
     ) -> Result<RecordBatch> {
         let filter = |file: &weir_timeline::LiveFile| filters.get(&self.group, &file.path);
         let of_base = self.slice.base.as_ref().and_then(filter);
         let of_logs: Vec<&DeleteFilter> = self.slice.logs.iter().filter_map(filter).collect();
+        let changes = given.rows;
         let keys = changes.column(KEY).as_binary::<i32>();
-        let orderings = Orderings::of(&changes, &self.layout)?;
+        let orderings = Orderings::of(changes, given.layout)?;
         let mut is_admitted = vec![true; changes.num_rows()];
-        for (row, kind) in Kind::of(&changes).enumerate() {
+        for (row, kind) in Kind::of(changes).enumerate() {
             if kind.is(Kind::UNORDERED_DELETE) {
                 continue;
             }
             let (key, change) = (keys.value(row), orderings.version(row, kind));
             let mut state = KeyState::default();
-            let needs_rows = needs_rows(&changes, &self.layout, row, kind);
+            let needs_rows = given.needs_rows(row, change);
             if !needs_rows && of_base.is_some_and(|filter| filter.may_concern(key, change)) {
                 self.kept_deletes.of(key, |delete| state.add(delete)).await?;
             }
@@ -148,11 +178,11 @@ impl Admission {
             self.needs_base_file |= is_admitted[row] && change.ordering < &state.newest_row[..];
         }
         if !is_admitted.contains(&false) {
-            return Ok(changes);
+            return Ok(changes.clone());
         }
         let take = |admitted: bool| {
             let mask: BooleanArray = is_admitted.iter().map(|it| Some(*it == admitted)).collect();
-            filter_record_batch(&changes, &mask).map_err(Error::internal)
+            filter_record_batch(changes, &mask).map_err(Error::internal)
         };
         self.dropped.add(&take(false)?);
         take(true)

@@ -3,10 +3,10 @@
 
 use futures::TryStreamExt;
 use weir_storage::Result;
-use weir_table::{MergeStats, Run, SliceReader};
+use weir_table::{Kind, MergeStats, Run, SliceReader};
 use weir_timeline::DataFileName;
 
-use super::admission::Admission;
+use super::admission::{Admission, Changes, raise};
 use super::delete_filter::DeleteFilter;
 use super::open_file::OpenFile;
 use super::{Files, OwnGroup, RowCounts};
@@ -29,21 +29,30 @@ impl Files {
         let is_ordered = !config.table.ordering.is_empty();
         let (mut log, mut admission) = (None, None);
         let has_deletes = own.has_deletes;
+        let checks_deletes = is_ordered && !config.table.version.compares_logged_deletes();
+        // The rows have one change for each key, so they need not be compared with each other.
+        let mut newest = self.newest_changes.get(group).cloned();
         while let Some(mut batch) = rows.try_next().await? {
-            if is_ordered
-                && admission.is_none()
-                && (has_deletes || Admission::is_needed_for(&batch, &config.layout))
-            {
+            if checks_deletes && newest.is_none() && Kind::of(&batch).any(Kind::is_ordered_delete) {
+                self.finish_log(group, &mut own, log.take()).await?;
+                newest = Some(self.newest_change(group, &own).await?);
+            }
+            let changes =
+                Changes { rows: &batch, layout: &config.layout, newest: newest.as_deref() };
+            if is_ordered && admission.is_none() && (has_deletes || changes.need_rows()?) {
                 // Reading the group waits for all uploads to finish, so an open log must be
                 // finished first.
                 self.finish_log(group, &mut own, log.take()).await?;
                 admission = Some(self.admission(group, &own).await?);
             }
             if let Some(admission) = &mut admission {
-                batch = admission.admit(batch, &self.delete_filters).await?;
+                batch = admission.admit(changes, &self.delete_filters).await?;
             }
             if batch.num_rows() == 0 {
                 continue;
+            }
+            if let Some(newest) = self.newest_changes.get_mut(group) {
+                raise(newest, &batch, &config.layout)?;
             }
             let (file, filter) = log.get_or_insert_with(|| {
                 (self.start_log(group, &mut own), self.delete_filters.begin())
@@ -68,10 +77,24 @@ impl Files {
     }
 
     async fn admission(&mut self, group: &GroupKey, own: &OwnGroup) -> Result<Admission> {
-        let slice = self.slice_with(group, Some(own)).await?;
+        let (slice, reader) = (self.slice_with(group, Some(own)).await?, self.ordering_reader());
+        Admission::open(group, slice, &reader, &mut self.delete_filters).await
+    }
+
+    /// Reads the greatest ordering value of a group, which this task then keeps up to date.
+    async fn newest_change(&mut self, group: &GroupKey, own: &OwnGroup) -> Result<Vec<u8>> {
+        let (slice, reader) = (self.slice_with(group, Some(own)).await?, self.ordering_reader());
+        let (mut changes, mut newest) = (reader.all_changes(slice), Vec::new());
+        while let Some(batch) = changes.try_next().await? {
+            raise(&mut newest, &batch, reader.layout())?;
+        }
+        self.newest_changes.insert(group.clone(), newest.clone());
+        Ok(newest)
+    }
+
+    fn ordering_reader(&self) -> SliceReader {
         let (layout, storage) = (&self.context.config.layout, self.context.storage.clone());
-        let reader = SliceReader::new(storage, layout.only_ordering(), self.scratch.share(4), 0);
-        Admission::open(group, slice, &reader, layout, &mut self.delete_filters).await
+        SliceReader::new(storage, layout.only_ordering(), self.scratch.share(4), 0)
     }
 
     async fn finish_log(

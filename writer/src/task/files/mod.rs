@@ -20,8 +20,8 @@ use weir_table::{
     BaseFileWriter, COMMIT_TIME, Encoding, Kind, Layout, LogWriter, Run, SEQNO, Scratch, Stamp,
 };
 use weir_timeline::{
-    DataFileName, FileId, FileSlice, InstantTime, LiveFile, Marker, MarkerType, WriteStat,
-    create_partition, file_path,
+    DataFileName, FileId, FileSlice, InstantTime, LiveFile, LogPlace, Marker, MarkerType,
+    WriteStat, create_partition, file_path,
 };
 
 use super::Context;
@@ -45,6 +45,8 @@ struct OwnGroup {
     logs: Vec<LiveFile>,
     instant: InstantTime,
     logs_of_instant: u32,
+    /// The last slice or log, in a table whose logs are named after their slices.
+    last_log: Option<LogPlace>,
 }
 
 impl OwnGroup {
@@ -57,11 +59,13 @@ impl OwnGroup {
             logs: Vec::new(),
             instant,
             logs_of_instant: 0,
+            last_log: None,
         }
     }
 
     fn set_base(&mut self, base: LiveFile) {
         self.has_deletes |= base.kept_deletes.is_some();
+        self.last_log = self.last_log.take().map(|_| LogPlace::start_of(base.instant));
         (self.base, self.has_own_base) = (Some(base), true);
     }
 }
@@ -97,6 +101,9 @@ pub(super) struct Files {
     /// The file of an append-only table that the next flush may add to.
     open: Option<OpenFile>,
     keys_made: u64,
+    looks_up_logs: bool,
+    /// An ordering value that no change in the group exceeds, for each group whose deletes were checked.
+    newest_changes: HashMap<GroupKey, Vec<u8>>,
     report: Report,
 }
 
@@ -135,6 +142,8 @@ impl Files {
             partitions: HashSet::new(),
             open: None,
             keys_made: 0,
+            looks_up_logs: false,
+            newest_changes: HashMap::new(),
             report: Report { task, ..Report::default() },
         })
     }
@@ -228,6 +237,7 @@ impl Files {
         if self.report.instant.replace(grant.instant).is_some() {
             return;
         }
+        self.looks_up_logs = grant.looks_up_logs && self.context.config.table.has_logs();
         let overwrites = self.context.config.overwrites();
         self.own_groups.retain(|_, own| own.instant > grant.committed_through && !overwrites);
         for own in self.own_groups.values_mut() {
@@ -237,24 +247,33 @@ impl Files {
 
     /// Finds an existing group, and prepares it for a file of `instant`.
     async fn find(&mut self, group: &GroupKey, instant: InstantTime) -> Result<Option<OwnGroup>> {
-        if let Some(own) = self.own_groups.remove(group) {
+        if let Some(mut own) = self.own_groups.remove(group) {
+            // A compaction may have been planned for the group since this task's last instant.
+            if own.instant != instant && self.looks_up_logs {
+                own.last_log =
+                    own.last_log.max(self.context.control.look_up(group, instant).await?.last_log);
+            }
             let logs_of_instant = if own.instant == instant { own.logs_of_instant } else { 0 };
             self.partitions.insert(group.partition.clone());
             return Ok(Some(OwnGroup { instant, logs_of_instant, ..own }));
         }
-        let Lookup { has_partition, file_id, base, has_deletes } =
-            self.context.control.look_up(group).await?;
+        let Lookup { has_partition, file_id, base, has_deletes, last_log } =
+            self.context.control.look_up(group, instant).await?;
         if has_partition {
             self.partitions.insert(group.partition.clone());
         }
         // An overwrite starts new groups, which replace those of the table.
         let file_id = file_id.filter(|_| !self.context.config.overwrites());
-        Ok(file_id.map(|id| OwnGroup { base, has_deletes, ..OwnGroup::new(id, instant) }))
+        Ok(file_id.map(|id| OwnGroup { base, has_deletes, last_log, ..OwnGroup::new(id, instant) }))
     }
 
     fn new_group(&self, group: &GroupKey, instant: InstantTime) -> OwnGroup {
         let new_id = || FileId::new(&*self.context.ids, group.bucket());
-        OwnGroup::new(group.file_id().cloned().unwrap_or_else(new_id), instant)
+        let last_log = self.looks_up_logs.then(|| LogPlace::start_of(instant));
+        OwnGroup {
+            last_log,
+            ..OwnGroup::new(group.file_id().cloned().unwrap_or_else(new_id), instant)
+        }
     }
 
     /// Returns the group's committed files together with this task's uncommitted ones from `own`.
@@ -287,6 +306,7 @@ impl Files {
         mut rows: Run<'_>,
     ) -> Result<()> {
         let (mut own, mut base) = (self.new_group(group, instant), None);
+        self.newest_changes.remove(group);
         // An overwrite stores no deletes, or it would replace a partition that gets no rows.
         let keeps_deletes = !self.context.config.overwrites();
         let is_stored =
@@ -314,6 +334,7 @@ impl Files {
         DataFileName {
             file_id: own.file_id.clone(),
             instant: own.instant,
+            slice: None,
             log_version,
             write_token,
         }
@@ -345,9 +366,17 @@ impl Files {
             &config.layout,
             stamp,
             config.block_format,
+            config.table.version,
             self.log_block_bytes,
         );
-        self.start(group, self.name(own, Some(own.logs_of_instant)), None, Encoder::Log(writer))
+        let name = match &own.last_log {
+            Some(last) => {
+                DataFileName::of_log_after(last, own.file_id.clone(), own.instant, self.report.task)
+            }
+            None => self.name(own, Some(own.logs_of_instant)),
+        };
+        own.last_log = own.last_log.take().and_then(|_| LogPlace::of(&name.to_string()));
+        self.start(group, name, None, Encoder::Log(writer))
     }
 
     /// Starts a file. Its marker and any new partition are created while the file is being encoded.
@@ -359,7 +388,11 @@ impl Files {
         encoder: Encoder,
     ) -> OpenFile {
         let (path, instant) = (file_path(&group.partition, &name), name.instant);
-        let kind = if replaced.is_some() { MarkerType::Merge } else { MarkerType::Create };
+        let kind = match (name.log_version, replaced) {
+            (Some(_), _) => self.context.config.table.version.log_marker(),
+            (None, Some(_)) => MarkerType::Merge,
+            (None, None) => MarkerType::Create,
+        };
         let marker = Marker { instant, path: path.clone(), kind };
         let new_partition =
             self.partitions.insert(group.partition.clone()).then(|| group.partition.clone());

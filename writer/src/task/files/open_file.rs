@@ -39,7 +39,7 @@ impl OpenFile {
             ..WriteStat::default()
         };
         if name.log_version.is_some() {
-            stat.prev_commit = name.instant.to_string();
+            stat.prev_commit = name.slice.clone().unwrap_or_else(|| name.instant.to_string());
             (stat.log_version, stat.log_offset) = (name.log_version, Some(0));
             (stat.base_file, stat.log_files) = (Some(String::new()), Some(vec![name.to_string()]));
         }

@@ -121,8 +121,10 @@ async fn a_change_that_old_files_fit_rewrites_none() {
         create(&lake, &[], "part:string|id:int|version:int|n:float", &["a|1|1|0.1"]).await;
         let (files, commits) = (lake.data_files().await, lake.commits().await);
         let same =
-            request().retype("id", typed("int")).add_column(Field::new("N", typed("date"), true));
+            request().retype("id", typed("int")).add_column(Field::new("N", typed("float"), true));
         assert_eq!(alter(&lake, same).await.unwrap().instant, None);
+        let other = request().add_column(Field::new("n", typed("date"), true));
+        assert_fails(alter(&lake, other).await, InvalidOptions, &["has it as float"]);
         assert_eq!(lake.commits().await, commits);
 
         let wider = request().retype("id", typed("long")).retype("n", typed("double"));

@@ -4,9 +4,11 @@
 //! position may be lost, and Hudi's readers, who go by file names, must see no other file. Once the
 //! faults stop, a run must finish the load.
 
+mod iceberg;
 mod index;
 mod late_rows;
 mod services;
+mod undo;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
@@ -18,9 +20,9 @@ use rand::{RngExt, SeedableRng};
 use weir_writer::{ErrorKind, Handle, Result, Sink, SinkBuilder};
 
 use crate::support::model::{Model, OrderBy};
-use crate::support::rows::{self, Change};
+use crate::support::rows::{self, Change, Row};
 use crate::support::store::{Call, Fault, Process, Verb};
-use crate::support::{KINDS, Kind, Lake, at, instant_of, offset, seeds};
+use crate::support::{KINDS, Kind, Lake, VERSIONS, at, instant_of, offset, seeds};
 
 /// A way to break the protocol on purpose, which the simulation must notice.
 type Sabotage = fn(&Call) -> Option<Fault>;
@@ -55,6 +57,7 @@ impl Job {
     }
 
     fn on(lake: Lake, kind: Kind, is_two_phase: bool, rows: i64, random: &mut StdRng) -> Self {
+        let lake = lake.of_version(*VERSIONS.choose(random).unwrap());
         let mut change = |serial| Change {
             is_delete: kind != Kind::Append && random.random_ratio(1, 5),
             ..rows::upsert(random.random_range(0..8), serial, "")
@@ -157,6 +160,13 @@ impl Job {
         Ok(())
     }
 
+    fn rows_at(&self, position: usize) -> Vec<Row> {
+        let source = &self.source[..position];
+        let mut model = Model::new(self.order_by, self.lake.has_state_index());
+        model.apply(source);
+        if self.kind == Kind::Append { rows::after(self.kind, source) } else { model.rows() }
+    }
+
     /// Returns the table's position.
     async fn check(&self) -> usize {
         let acknowledged = self.host.lock().unwrap().acknowledged;
@@ -166,12 +176,8 @@ impl Job {
             position >= acknowledged,
             "{acknowledged} was acknowledged, and the table is at {position}"
         );
-        let source = &self.source[..position];
-        let mut model = Model::new(self.order_by, lake.has_state_index());
-        model.apply(source);
-        let expected =
-            if self.kind == Kind::Append { rows::after(self.kind, source) } else { model.rows() };
-        assert_eq!(rows, expected, "at position {position}");
+        assert_eq!(rows, self.rows_at(position), "at position {position}");
+        self.check_snapshots(&lake, position).await;
         lake.assert_hudi_sees_the_live_files().await;
         if self.has_services {
             return position;
@@ -185,7 +191,7 @@ impl Job {
             "Hudi would read a file that was never committed"
         );
         for commit in commits {
-            let files = lake.files(&format!("/timeline/{commit}")).await;
+            let files = lake.timeline(&commit).await;
             assert_eq!(
                 files.len(),
                 3,
@@ -201,9 +207,11 @@ impl Job {
         let run = tokio::time::timeout(Duration::from_secs(10), self.clone().run(process)).await;
         run.expect("the last run is stuck").expect("the last run has failed");
         assert_eq!(self.check().await, self.source.len());
-        let timeline = self.lake.files("/timeline/2").await;
+        let timeline = self.lake.timeline("").await;
         let is_completed = |path: &String| {
-            timeline.iter().any(|other| other.starts_with(&format!("{}_", &path[..34])))
+            let is_pending =
+                |name: &String| name.ends_with("requested") || name.ends_with("inflight");
+            timeline.iter().any(|other| other.starts_with(&path[..17]) && !is_pending(other))
         };
         assert_eq!(
             timeline.iter().find(|path| !is_completed(path)),
@@ -325,7 +333,9 @@ fn a_broken_protocol_is_caught() {
             (call.writes_data() && call.number % 7 == 0).then_some(Fault::Swallow)
         }),
         ("recovery does not see the timeline", |call| {
-            (call.verb == Verb::List && call.path.ends_with("/timeline")).then_some(Fault::Swallow)
+            (call.verb == Verb::List
+                && ["/timeline", "/.hoodie"].iter().any(|it| call.path.ends_with(it)))
+            .then_some(Fault::Swallow)
         }),
     ];
     for (what, sabotage) in sabotages {

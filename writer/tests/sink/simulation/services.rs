@@ -9,6 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use weir_compaction::{Services, When};
 use weir_timeline::Action;
+use weir_timeline::TableVersion::{Nine, Six};
 use weir_writer::{ErrorKind, Result};
 
 use super::{
@@ -20,11 +21,11 @@ use crate::support::store::{Call, Fault, Verb};
 use crate::support::{KINDS, Kind};
 
 fn job(kind: Kind, rows: i64, random: &mut StdRng) -> Job {
-    let mut job = Job {
-        has_services: true,
-        rows_per_commit: 3,
-        ..Job::new(kind, random.random(), rows, random)
-    };
+    with_services(Job::new(kind, random.random(), rows, random), random)
+}
+
+pub(super) fn with_services(job: Job, random: &mut StdRng) -> Job {
+    let mut job = Job { has_services: true, rows_per_commit: 3, ..job };
     let policies = ["KEEP_LATEST_COMMITS", "KEEP_LATEST_FILE_VERSIONS"];
     job.builder = job
         .builder
@@ -50,7 +51,8 @@ async fn tend(services: &mut Services) -> Result<()> {
         services.run(&plan, true).await?;
     }
     services.clean().await?;
-    services.archive().await.map(drop)
+    services.archive().await?;
+    services.sync().await.map(drop)
 }
 
 async fn offline(job: &Job, script: impl FnMut(&Call) -> Fault + Send + 'static) -> bool {
@@ -91,25 +93,32 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Vec<Vec<Call>> {
             60,
             random,
         );
-        let start_beside = |_| {
-            let (job, mut random) = (job.clone(), StdRng::seed_from_u64(random.random()));
-            tokio::spawn(async move {
-                for _ in 0..5 {
-                    tokio::time::sleep(Duration::from_millis(1 << random.random_range(3..15)))
-                        .await;
-                    offline(&job, random_faults(random.random(), sabotage)).await;
-                }
-            })
-        };
-        let beside: Vec<_> = (0..2).map(start_beside).collect();
-        let calls = overlap_runs(&job, random, sabotage).await;
-        for process in beside {
-            process.await.unwrap();
-        }
-        finish_after_late_writes(&job, sabotage).await;
-        assert_tidy(&job).await;
-        calls
+        run_beside_offline_services(&job, random, sabotage).await
     })
+}
+
+pub(super) async fn run_beside_offline_services(
+    job: &Job,
+    random: &mut StdRng,
+    sabotage: Sabotage,
+) -> Vec<Vec<Call>> {
+    let start_beside = |_| {
+        let (job, mut random) = (job.clone(), StdRng::seed_from_u64(random.random()));
+        tokio::spawn(async move {
+            for _ in 0..5 {
+                tokio::time::sleep(Duration::from_millis(1 << random.random_range(3..15))).await;
+                offline(&job, random_faults(random.random(), sabotage)).await;
+            }
+        })
+    };
+    let beside: Vec<_> = (0..2).map(start_beside).collect();
+    let calls = overlap_runs(job, random, sabotage).await;
+    for process in beside {
+        process.await.unwrap();
+    }
+    finish_after_late_writes(job, sabotage).await;
+    assert_tidy(job).await;
+    calls
 }
 
 #[test]
@@ -131,7 +140,8 @@ fn broken_services_are_caught() {
             (call.verb == Verb::Delete && !call.path.contains(".hoodie")).then_some(Fault::Swallow)
         }),
         ("archival deletes instants that it has not stored", |call| {
-            (call.writes("/snapshots/") || call.writes("_0.parquet")).then_some(Fault::Swallow)
+            (["/snapshots/", "_0.parquet", "/archived/"].iter().any(|it| call.writes(it)))
+                .then_some(Fault::Swallow)
         }),
     ];
     for (what, sabotage) in sabotages {
@@ -144,9 +154,11 @@ fn broken_services_are_caught() {
 
 #[test]
 fn a_crash_before_and_after_every_write_of_the_services_loses_nothing() {
-    for kind in KINDS {
+    for (kind, version) in KINDS.into_iter().zip([Six, Nine, Nine]).chain([(Kind::Mor, Six)]) {
         let untended = on_simulated_time(async {
-            let job = job(kind, 15, &mut StdRng::seed_from_u64(1));
+            let mut job = job(kind, 15, &mut StdRng::seed_from_u64(1));
+            job.lake.version = version;
+            job.builder = job.builder.option("hoodie.write.table.version", version);
             let builder = job.builder.clone().option("hoodie.table.services.enabled", false);
             Job { builder, ..job.clone() }.finish(|_| None).await;
             job

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_timeline::{DataFileName, FileSystemView, MetaClient};
+use weir_timeline::{
+    Action, DataFileName, FileSystemView, InstantTime, MetaClient, RewritePlan, TableVersion,
+};
 
 use super::Lake;
 
@@ -16,7 +18,9 @@ impl Lake {
         };
         let (active, late) = (self.commits().await, self.late_files.lock().unwrap().clone());
         let mut committed =
-            FileSystemView::archived_commits(meta_client.storage(), None, None).await.unwrap();
+            FileSystemView::archived_commits(meta_client.storage(), self.version, None, None)
+                .await
+                .unwrap();
         let live = || meta_client.view().slices().flat_map(|(_, _, slice)| slice.files());
         let mut replacing = Vec::new();
         for path in
@@ -41,18 +45,60 @@ impl Lake {
             }
             let completed = committed.entry(name.instant).or_insert(name.instant);
             if name.log_version.is_some() {
-                logs.push((id, *completed, path));
+                // Version 6 goes by the instant in a log's name.
+                logs.push((id, name.slice.map_or(*completed, |it| it.parse().unwrap()), path));
             } else if bases.get(&id).is_none_or(|(newest, _)| *newest < name.instant) {
                 bases.insert(id, (name.instant, path));
             }
         }
         logs.retain(|(id, completed, _)| bases.get(id).is_none_or(|(base, _)| base <= completed));
+        if self.version == TableVersion::Six {
+            assert_slices_are_whole(&meta_client, &bases, &logs).await;
+        }
         let seen = bases.values().map(|(_, path)| path).chain(logs.iter().map(|(.., path)| path));
         assert_eq!(
             seen.collect::<BTreeSet<_>>(),
             live().map(|file| &file.path).collect(),
             "Hudi's files, and weir's, under {:#?}",
-            self.files("/timeline/").await
+            self.timeline("").await
+        );
+    }
+}
+
+/// Hudi 0.x reads only a group's last slice, and the one before it while their compaction is pending. Its
+/// compaction reads only the logs that the plan lists.
+async fn assert_slices_are_whole(
+    meta_client: &MetaClient,
+    bases: &BTreeMap<String, (InstantTime, String)>,
+    logs: &[(String, InstantTime, String)],
+) {
+    let mut planned = BTreeMap::new();
+    for plan in meta_client.timeline().pending().filter(|it| it.action == Action::Compaction) {
+        for slice in RewritePlan::read(meta_client.storage(), plan).await.unwrap().outputs.concat()
+        {
+            let earlier = planned
+                .insert(slice.file_id.to_string(), (plan.time, Vec::from_iter(slice.paths())));
+            assert_eq!(earlier, None, "a group is in two plans");
+        }
+    }
+    let mut places = BTreeSet::new();
+    for (id, slice, path) in logs {
+        let (base, _) = bases[id];
+        match planned.get(id).filter(|(plan, _)| *plan > base) {
+            Some((plan, _)) if plan == slice => {}
+            Some((plan, listed)) => {
+                assert!(*slice == base && listed.contains(path), "{plan} loses {path}")
+            }
+            None => assert_eq!(*slice, base, "{path} opens a slice without a base file"),
+        }
+        let name = DataFileName::parse(path).unwrap();
+        places.insert((id, slice, name.log_version, name.instant));
+    }
+    for (one, next) in places.iter().zip(places.iter().skip(1)) {
+        let is_in_order = (one.0, one.1) != (next.0, next.1) || one.2 < next.2 && one.3 <= next.3;
+        assert!(
+            is_in_order,
+            "the number of a log does not rise with its instant: {one:?}, {next:?}"
         );
     }
 }

@@ -1,6 +1,7 @@
 //! Tables in memory, with a clock and ids that a seed reproduces.
 
 mod hudi_view;
+pub(crate) mod iceberg;
 pub(crate) mod model;
 pub(crate) mod rows;
 pub(crate) mod store;
@@ -18,11 +19,13 @@ use rows::{Change, Row};
 use store::{Call, Fault, Process};
 use tempfile::TempDir;
 use weir_compaction::{Services, Settings, Status};
-use weir_timeline::{Retention, TableContext};
+use weir_timeline::{Retention, TableContext, TableVersion};
+use weir_writer::arrow::datatypes::SchemaRef;
 use weir_writer::maintenance::{Maintenance, MaintenanceBuilder};
 use weir_writer::object_store::memory::InMemory;
 use weir_writer::object_store::path::Path;
 use weir_writer::object_store::{ObjectStore, ObjectStoreExt};
+use weir_writer::source::Source;
 use weir_writer::{Clock, ErrorKind, Ids, Positions, Sink, SinkBuilder, Table, TableBuilder};
 
 const LOCATION: &str = "memory://lake/t";
@@ -35,6 +38,9 @@ pub(crate) enum Kind {
 }
 
 pub(crate) const KINDS: [Kind; 3] = [Kind::Append, Kind::Cow, Kind::Mor];
+
+/// One version of each layout.
+pub(crate) const VERSIONS: [TableVersion; 2] = [TableVersion::Nine, TableVersion::Six];
 
 #[derive(Debug)]
 struct World {
@@ -61,6 +67,7 @@ pub(crate) struct Lake {
     pub(crate) store: Arc<InMemory>,
     world: Arc<World>,
     kind: Kind,
+    pub(crate) version: TableVersion,
     /// Set for the state index.
     cache: Option<Arc<TempDir>>,
     /// The data files that were stored when their instant was no longer pending.
@@ -75,6 +82,7 @@ impl Lake {
             store: Arc::default(),
             world: Arc::new(world),
             kind,
+            version: TableVersion::Nine,
             cache: None,
             late_files: Arc::default(),
         }
@@ -82,6 +90,27 @@ impl Lake {
 
     pub(crate) fn with_state_index(kind: Kind) -> Self {
         Self { cache: Some(Arc::new(TempDir::new().unwrap())), ..Self::new(kind) }
+    }
+
+    pub(crate) fn of_version(self, version: TableVersion) -> Self {
+        Self { version, ..self }
+    }
+
+    /// Half of the seeds get each layout.
+    pub(crate) fn of_version_for(self, seed: u64) -> Self {
+        self.of_version(VERSIONS[seed as usize / 2 % 2])
+    }
+
+    /// The names of the timeline's files that start with `start`, without weir's own.
+    pub(crate) async fn timeline(&self, start: &str) -> Vec<String> {
+        let folder =
+            if self.version == TableVersion::Six { ".hoodie/" } else { ".hoodie/timeline/" };
+        let files = self.files(&format!("{folder}2")).await;
+        let names = files.iter().filter_map(|path| path.strip_prefix(folder));
+        names
+            .filter(|it| it.starts_with(start) && !it.ends_with(".weir"))
+            .map(str::to_owned)
+            .collect()
     }
 
     pub(crate) fn has_state_index(&self) -> bool {
@@ -115,10 +144,8 @@ impl Lake {
     /// Notes a data file that is about to be stored, if its instant is over or being rolled back.
     async fn note_if_late(&self, path: &str) {
         let Some(name) = weir_timeline::DataFileName::parse(path) else { return };
-        let (own, rollbacks) = (
-            self.files(&format!("/timeline/{}", name.instant)).await,
-            self.files(".rollback").await,
-        );
+        let (own, rollbacks) =
+            (self.timeline(&name.instant.to_string()).await, self.files(".rollback").await);
         let is_rolling_back = rollbacks.last().is_some_and(|last| last.ends_with("requested"));
         if own.len() != 2 || is_rolling_back {
             self.late_files.lock().unwrap().insert(path["t/".len()..].to_owned());
@@ -136,6 +163,7 @@ impl Lake {
             .option("hoodie.embed.timeline.server", false)
             .option("hoodie.table.services.enabled", false)
             .option("hoodie.datasource.write.partitionpath.field", "part")
+            .option("hoodie.write.table.version", self.version)
             .option("write.tasks", 2)
             .option("write.task.max.size", 64);
         let builder = match (&self.cache, self.kind) {
@@ -210,6 +238,15 @@ impl Lake {
         Process::new(self.clone(), script)
     }
 
+    pub(crate) fn source(
+        &self,
+        columns: &SchemaRef,
+        options: &[(&str, &str)],
+    ) -> weir_writer::Result<Source> {
+        let options = options.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned()));
+        Ok(Source::new(LOCATION, columns, &options.collect())?.store(self.store.clone()))
+    }
+
     pub(crate) fn table(&self) -> TableBuilder {
         Table::builder(LOCATION).store(self.store.clone())
     }
@@ -246,17 +283,14 @@ impl Lake {
 
     pub(crate) async fn data_files(&self) -> Vec<String> {
         let mut files = self.files("").await;
-        files.retain(|path| !path.contains(".hoodie"));
+        files.retain(|path| !path.contains(".hoodie") && !path.starts_with("metadata/"));
         files
     }
 
     /// The requested times of the completed commits.
     pub(crate) async fn commits(&self) -> BTreeSet<String> {
-        let files = self.files(".hoodie/timeline/").await;
-        let completed = files
-            .iter()
-            .filter(|path| path.ends_with("commit"))
-            .filter_map(|path| path.rsplit('/').next());
+        let files = self.timeline("").await;
+        let completed = files.iter().filter(|name| name.ends_with("commit"));
         completed.map(|name| name[..17].to_owned()).collect()
     }
 

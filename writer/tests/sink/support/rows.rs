@@ -64,7 +64,10 @@ pub(crate) fn with_column(rows: RecordBatch, name: &str, column: ArrayRef) -> Re
 
 /// The rows in the order in which they are read.
 pub(crate) async fn in_order(scan: Scan<'_>) -> Vec<Row> {
-    let batches: Vec<_> = scan.rows().unwrap().try_collect().await.unwrap();
+    of_batches(scan.rows().unwrap().try_collect().await.unwrap())
+}
+
+pub(crate) fn of_batches(batches: Vec<RecordBatch>) -> Vec<Row> {
     let mut rows = Vec::new();
     for batch in batches {
         let text =

@@ -47,7 +47,7 @@ impl Call {
     }
 
     pub(crate) fn completes_a_commit(&self) -> bool {
-        self.writes("/timeline/") && self.path.ends_with("commit")
+        self.writes(".hoodie/") && self.path.ends_with("commit")
     }
 }
 

@@ -6,7 +6,7 @@
 mod identity;
 mod old_rows;
 
-use arrow::datatypes::{FieldRef, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use weir_table::{type_name, widen};
 use weir_writer::maintenance::AlterRequest;
 use weir_writer::{Message, column_name};
@@ -17,9 +17,10 @@ use crate::cdc::header::Moment;
 use crate::cdc::source_table::{Backfill, ColumnHistory, Since, SourceTable};
 use crate::cdc::step::TableStep;
 use crate::format::debezium::types::{self, Typed};
-use crate::format::value::scalar::TextStyle;
 use crate::names::{self, quoted};
 use crate::record::value_text::text_of;
+use crate::retype::RetypeRules;
+use crate::syntax::scalar::TextStyle;
 use crate::target::Rules;
 use crate::{retype, setting};
 
@@ -80,12 +81,14 @@ impl Migration<'_> {
         let (mut source, mut fields, mut steps) = (before.clone(), self.table.clone(), Vec::new());
         if self.rules.evolves && !self.is_empty {
             let previous = before.schema.as_ref().and_then(|it| types::columns(&it.value).ok());
-            self.match_columns(&mut source, &previous.unwrap_or_default())?;
+            let previous = previous.unwrap_or_default();
+            self.match_columns(&mut source, &previous)?;
             // This is stored at once, since the answer to a later stop changes the table again.
             if source != *before {
                 return Ok(Some(Stage { steps, fields, source, is_last: false }));
             }
-            if let Some(stage) = self.drop_former_columns(&source) {
+            let earlier = self.drop_former_columns(&source);
+            if let Some(stage) = earlier.or_else(|| self.restore_floats(&source, &previous)) {
                 return Ok(Some(stage));
             }
             let mut changes = Changes::default();
@@ -96,9 +99,11 @@ impl Migration<'_> {
                 }
             }
             let given = self.columns.iter().map(|it| it.field.clone()).collect();
-            for (name, to) in retype::wanted(&fields, &given, self.rules, |_| true) {
+            for (name, to) in retype::wanted_by_migration(&fields, &given, self.rules, |_| true) {
                 fields = retype::applied(&fields, &name, &to);
-                changes.add(retype::reason(&name, &to), |request| request.retype(name, to));
+                changes.add(retype::reason(&name, &to), |request| {
+                    request.retype(name, to).widen_floats_exactly()
+                });
             }
             steps.extend(changes.step());
         }
@@ -209,6 +214,31 @@ impl Migration<'_> {
             }
         }
         Some(Stage { steps: vec![changes.step()?], fields: fields.into(), source, is_last: false })
+    }
+
+    /// Makes a column a float again if it became a double before the source's did. Its values then kept
+    /// their digits, and the next stage widens them as the source has.
+    fn restore_floats(&self, source: &SourceTable, previous: &[Typed]) -> Option<Stage> {
+        let (mut fields, mut changes) = (self.table.clone(), Changes::default());
+        for name in previous
+            .iter()
+            .filter(|it| *it.field.data_type() == DataType::Float32)
+            .map(|it| self.name_of(it))
+        {
+            let types = [
+                self.stored(&name).map(|it| it.data_type()),
+                self.typed(&name).map(|it| it.field.data_type()),
+            ];
+            if types == [Some(&DataType::Float64); 2]
+                && !self.rules.origins.is_stated(&name)
+                && !self.rules.defines(&name)
+            {
+                fields = retype::applied(&fields, &name, &DataType::Float32);
+                let reason = format!("the source has widened the floats in {}", quoted(&name));
+                changes.add(reason, |request| request.retype(name, DataType::Float32));
+            }
+        }
+        Some(Stage { steps: vec![changes.step()?], fields, source: source.clone(), is_last: false })
     }
 
     /// Records which columns the source has from now on.

@@ -12,12 +12,12 @@ use crate::cdc::header::Moment;
 use crate::cdc::mirror::POSITION;
 use crate::cdc::source_table::{Backfill, ColumnHistory};
 use crate::cdc::step::TableStep;
-use crate::format::debezium::encoding;
 use crate::format::debezium::types::Typed;
 use crate::format::value::column::StructBuilder;
 use crate::format::value::values::ParseContext;
 use crate::names::quoted;
 use crate::record::value_text::text_of;
+use crate::syntax::stand_ins;
 
 /// What the rows from before a column was added have in it.
 pub(super) enum OldRows {
@@ -135,7 +135,7 @@ fn may_be_function(default: &str) -> bool {
         "SYSTEM_USER",
         "USER",
     ];
-    encoding::is_zero(default) || NAMES.contains(&default.trim_matches('"'))
+    stand_ins::is_zero(default) || NAMES.contains(&default.trim_matches('"'))
 }
 
 pub(super) fn added_again(name: &str) -> String {

@@ -15,7 +15,7 @@ import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.LogicalTypeFamily;
 import org.apache.flink.table.types.logical.LogicalTypeRoot;
 import org.apache.flink.table.types.logical.RowType;
-import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
+import weir.flink.internal.DataTypes;
 
 /** Flink's types as Arrow's, in the forms that Hudi stores. */
 final class ArrowTypes {
@@ -47,6 +47,11 @@ final class ArrowTypes {
     return new Schema(fields);
   }
 
+  /** The schema in which the source gets its rows. Nulls are refused when they become Flink's rows. */
+  static Schema ofSource(RowType columns) {
+    return new Schema(new ArrowTypes(true).fields(columns, ""));
+  }
+
   /** A multiset is a map from its elements to their counts. */
   static LogicalType mapValue(LogicalType map) {
     return map.getChildren().size() > 1 ? map.getChildren().get(1) : new IntType(false);
@@ -54,8 +59,8 @@ final class ArrowTypes {
 
   private List<Field> fields(LogicalType record, String parent) {
     List<Field> fields = new ArrayList<>();
-    for (String name : LogicalTypeChecks.getFieldNames(record)) {
-      LogicalType type = LogicalTypeChecks.getFieldTypes(record).get(fields.size());
+    for (String name : DataTypes.fieldNames(record)) {
+      LogicalType type = DataTypes.fieldTypes(record).get(fields.size());
       if (parent.isEmpty() && name.equals(DELETE_FLAG) && !type.is(LogicalTypeRoot.BOOLEAN)) {
         throw refusal(name, type, "Make it a BOOLEAN");
       }
@@ -122,7 +127,7 @@ final class ArrowTypes {
         return new ArrowType.Date(DateUnit.DAY);
       case TIMESTAMP_WITHOUT_TIME_ZONE:
       case TIMESTAMP_WITH_LOCAL_TIME_ZONE:
-        if (LogicalTypeChecks.getPrecision(type) > MICROSECOND_DIGITS) {
+        if (DataTypes.precision(type) > MICROSECOND_DIGITS) {
           throw refusal(path, type, "Cast it to 6 digits or fewer");
         }
         // The table stores instants. A TIMESTAMP comes without a zone, and so gets the table's.

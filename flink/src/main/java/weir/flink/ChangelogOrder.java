@@ -1,9 +1,10 @@
 package weir.flink;
 
-import org.apache.flink.api.dag.Transformation;
 import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.configuration.ConfigOptions;
 import org.apache.flink.configuration.ReadableConfig;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import weir.flink.internal.Graphs;
 
 /**
  * The order in which a key's changes reach the sink, which decides what a retraction or a delete
@@ -26,12 +27,8 @@ enum ChangelogOrder {
   private static final ConfigOption<String> MATERIALIZE =
       ConfigOptions.key("table.exec.sink.upsert-materialize").stringType().defaultValue("AUTO");
 
-  /** The only sign that the planner has added a materializer is the name of that operator. */
-  static ChangelogOrder from(Transformation<?> input, ReadableConfig settings) {
-    if (input.getName().startsWith("StreamRecordTimestampInserter")) {
-      return from(input.getInputs().get(0), settings);
-    }
-    if (input.getName().startsWith("SinkMaterializer")) {
+  static ChangelogOrder from(DataStream<?> rows, ReadableConfig settings) {
+    if (Graphs.isMaterialized(rows)) {
       return MATERIALIZED;
     }
     return settings.get(MATERIALIZE).equalsIgnoreCase("NONE") ? REORDERED : IN_ORDER;

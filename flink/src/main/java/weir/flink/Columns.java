@@ -15,7 +15,6 @@ import org.apache.arrow.vector.TimeStampVector;
 import org.apache.arrow.vector.complex.ListVector;
 import org.apache.arrow.vector.complex.MapVector;
 import org.apache.arrow.vector.complex.StructVector;
-import org.apache.flink.core.memory.MemorySegment;
 import org.apache.flink.table.data.ArrayData;
 import org.apache.flink.table.data.DecimalData;
 import org.apache.flink.table.data.GenericRowData;
@@ -23,11 +22,9 @@ import org.apache.flink.table.data.MapData;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.data.StringData;
 import org.apache.flink.table.data.TimestampData;
-import org.apache.flink.table.data.binary.BinarySegmentUtils;
-import org.apache.flink.table.data.binary.BinaryStringData;
 import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.RowType;
-import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
+import weir.flink.internal.DataTypes;
 
 /** Copies the values of Flink's rows into Arrow's vectors, which start out all null. */
 final class Columns {
@@ -45,7 +42,7 @@ final class Columns {
   private static final int VALUE_BYTES = 8;
 
   private final Setter[] setters;
-  private byte[] text = new byte[256];
+  private final DataTypes.StringBytes text = new DataTypes.StringBytes();
   private long bytes;
 
   Columns(RowType columns, List<FieldVector> vectors) {
@@ -75,7 +72,7 @@ final class Columns {
   }
 
   private Setter[] setters(LogicalType record, List<FieldVector> vectors, String parent) {
-    List<LogicalType> types = LogicalTypeChecks.getFieldTypes(record);
+    List<LogicalType> types = DataTypes.fieldTypes(record);
     Setter[] fields = new Setter[types.size()];
     Arrays.setAll(
         fields, it -> setter(types.get(it), vectors.get(it), parent + vectors.get(it).getName()));
@@ -113,7 +110,7 @@ final class Columns {
         };
       case TIMESTAMP_WITHOUT_TIME_ZONE:
       case TIMESTAMP_WITH_LOCAL_TIME_ZONE:
-        return timestamps(LogicalTypeChecks.getPrecision(type), (TimeStampVector) to);
+        return timestamps(DataTypes.precision(type), (TimeStampVector) to);
       case ARRAY:
         return arrays(type.getChildren().get(0), (ListVector) to, path);
       case MAP:
@@ -148,18 +145,8 @@ final class Columns {
   }
 
   private void setText(BaseVariableWidthVector to, int at, StringData value) {
-    BinaryStringData binary = (BinaryStringData) value;
-    int length = binary.getSizeInBytes();
-    MemorySegment[] segments = binary.getSegments();
-    if (segments.length == 1 && !segments[0].isOffHeap()) {
-      setBytes(to, at, segments[0].getArray(), binary.getOffset(), length);
-      return;
-    }
-    if (text.length < length) {
-      text = new byte[length];
-    }
-    BinarySegmentUtils.copyToBytes(segments, binary.getOffset(), text, 0, length);
-    setBytes(to, at, text, 0, length);
+    text.load(value);
+    setBytes(to, at, text.array, text.start, text.length);
   }
 
   private void setBytes(BaseVariableWidthVector to, int at, byte[] value, int start, int length) {

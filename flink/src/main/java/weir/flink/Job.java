@@ -1,17 +1,11 @@
 package weir.flink;
 
 import java.io.Serializable;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
-import java.nio.charset.StandardCharsets;
-import java.util.Arrays;
 import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.UUID;
 import java.util.stream.Stream;
-import org.apache.commons.codec.digest.MurmurHash3;
-import org.apache.flink.runtime.jobgraph.OperatorID;
 import org.apache.flink.table.api.ValidationException;
 import org.apache.flink.table.types.logical.RowType;
 
@@ -26,6 +20,12 @@ final class Job implements Serializable {
   final JobLayout layout;
   private final TreeMap<String, String> options;
 
+  /**
+   * The operator that the coordinator belongs to. In a stream that is the one with the state. In a
+   * batch job it is the first one, since Flink may not know the later ones while that runs.
+   */
+  Role host = Role.COMMIT;
+
   /** Fails if an option or a column's type cannot work, and names it. */
   Job(Map<String, String> options, RowType columns, boolean warns) {
     this.options = new TreeMap<>(options);
@@ -38,15 +38,21 @@ final class Job implements Serializable {
   }
 
   String[] options() {
+    return pairs(options);
+  }
+
+  /** Returns the options, with defaults for some and with some replaced. */
+  String[] optionsWith(Map<String, String> defaults, Map<String, String> replaced) {
+    Map<String, String> all = new TreeMap<>(defaults);
+    all.putAll(options);
+    all.putAll(replaced);
+    return pairs(all);
+  }
+
+  static String[] pairs(Map<String, String> options) {
     return options.entrySet().stream()
         .flatMap(option -> Stream.of(option.getKey(), option.getValue()))
         .toArray(String[]::new);
-  }
-
-  /** Returns the options, with a default value for one more. */
-  String[] optionsWith(String name, String value) {
-    Stream<String> more = options.containsKey(name) ? Stream.of() : Stream.of(name, value);
-    return Stream.concat(Arrays.stream(options()), more).toArray(String[]::new);
   }
 
   byte[] schema() {
@@ -62,13 +68,11 @@ final class Job implements Serializable {
    * The operator's uid. Flink finds the sink's state by it, so it depends only on the table's path.
    */
   String uid(Role role) {
-    return role.operatorName() + ":" + options.get("path").trim().replaceAll("^\\w+:/*|^/+|/+$", "");
+    return role.operatorName() + ":" + plainPath(options);
   }
 
-  /** The commit operator's id, computed the way in which Flink derives it from the uid. */
-  OperatorID coordinator() {
-    long[] hash = MurmurHash3.hash128x64(uid(Role.COMMIT).getBytes(StandardCharsets.UTF_8));
-    ByteBuffer bytes = ByteBuffer.allocate(16).order(ByteOrder.LITTLE_ENDIAN);
-    return new OperatorID(bytes.putLong(hash[0]).putLong(hash[1]).array());
+  /** The table's path without the parts that differ between its spellings. */
+  static String plainPath(Map<String, String> options) {
+    return options.get("path").trim().replaceAll("^\\w+:/*|^/+|/+$", "");
   }
 }

@@ -112,6 +112,42 @@ final class Native {
   /** Writes a subtask's last files, or makes a service worker's final pass. */
   static native void finish(long part);
 
+  /** Checks a source's options, columns and primary key against its table. */
+  static native SourcePlan planSource(String[] options, byte[] schema, String[] primaryKey);
+
+  /** Each element of {@code filter} is a clause of {@link PartitionFilter}. */
+  static native long openEnumerator(
+      String[] options,
+      byte[] schema,
+      Scan.Changes changes,
+      String[][] filter,
+      byte[] state,
+      int parallelism,
+      boolean hasCheckpoints);
+
+  /** Returns a split, or null if there is none now, or no bytes if there will be no more. */
+  static native byte[] assign(long enumerator, int subtask);
+
+  static native void addSplitsBack(long enumerator, byte[][] splits);
+
+  static native byte[] snapshotEnumerator(long enumerator, long checkpoint, boolean areReadersIdle);
+
+  static native void completeCheckpoint(long enumerator, long checkpoint);
+
+  static native long unassignedSplits(long enumerator);
+
+  /** The completion time of the newest commit of which a split was handed out, or 0. */
+  static native long issuedMillis(long enumerator);
+
+  static native long openReader(
+      String[] options, byte[] schema, Scan.Changes changes, long memoryBytes, String folder);
+
+  /** Begins a split after its first rows, and returns the completion time of its commit. */
+  static native long openSplit(long reader, byte[] split, long skippedRows);
+
+  /** Returns an Arrow stream of one batch, whose last column has the rows' kinds, or null at the end. */
+  static native byte[] nextRows(long reader);
+
   /** Calls {@link NativeMetrics#show} for each metric of a part. */
   static native void metrics(long part, NativeMetrics shown);
 

@@ -5,13 +5,12 @@ import org.apache.arrow.c.ArrowSchema;
 import org.apache.arrow.c.Data;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.memory.RootAllocator;
+import org.apache.arrow.util.AutoCloseables;
 import org.apache.arrow.vector.BitVector;
 import org.apache.arrow.vector.FieldVector;
 import org.apache.arrow.vector.VectorSchemaRoot;
-import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.types.RowKind;
-import org.apache.flink.util.IOUtils;
 
 /** Gathers rows into Arrow batches, and sends each task its share of one as a single record. */
 final class RouteOperator extends PartOperator<RowData> {
@@ -44,10 +43,15 @@ final class RouteOperator extends PartOperator<RowData> {
   }
 
   @Override
-  public void processElement(StreamRecord<RowData> record) {
-    RowKind kind = record.getValue().getRowKind();
+  protected boolean mayRunTwice() {
+    return true;
+  }
+
+  @Override
+  protected void process(RowData row) {
+    RowKind kind = row.getRowKind();
     boolean isRetraction = kind == RowKind.UPDATE_BEFORE;
-    columns.set(rows, record.getValue());
+    columns.set(rows, row);
     if (isRetraction || kind == RowKind.DELETE) {
       deletes.setSafe(rows, 1);
     }
@@ -90,6 +94,6 @@ final class RouteOperator extends PartOperator<RowData> {
 
   @Override
   public void close() throws Exception {
-    IOUtils.closeAll(super::close, batch, allocator);
+    AutoCloseables.close(super::close, batch, allocator);
   }
 }

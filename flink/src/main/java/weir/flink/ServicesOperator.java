@@ -1,14 +1,11 @@
 package weir.flink;
 
-import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
-
 /** Compacts, clusters, cleans and archives, on native threads. It gets no records. */
 final class ServicesOperator extends PartOperator<byte[]> {
   private static final long serialVersionUID = 1L;
   private static final long JOIN_PAUSE_MILLIS = 250;
 
   private transient long memoryBytes;
-  private transient boolean hasInputEnded;
 
   ServicesOperator(Job job) {
     super(job, Role.SERVICES);
@@ -32,9 +29,6 @@ final class ServicesOperator extends PartOperator<byte[]> {
   }
 
   @Override
-  public void processElement(StreamRecord<byte[]> never) {}
-
-  @Override
   public void finish() throws Exception {
     tryToJoin();
     hasInputEnded = true;
@@ -46,10 +40,9 @@ final class ServicesOperator extends PartOperator<byte[]> {
    */
   @Override
   public void close() throws Exception {
-    var task = getContainingTask();
     try {
-      if (hasInputEnded && part != 0 && !task.isCanceled() && !task.isFailing()) {
-        Native.IS_CANCELLED.set(task::isCanceled);
+      if (hasInputEnded && part != 0 && !isCancelledOrFailing()) {
+        Native.IS_CANCELLED.set(this::isCancelledOrFailing);
         Native.finish(part);
       }
     } finally {

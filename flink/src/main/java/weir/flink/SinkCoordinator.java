@@ -1,5 +1,6 @@
 package weir.flink;
 
+import java.io.Serializable;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
 import java.util.HashMap;
@@ -9,30 +10,27 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
-import org.apache.flink.configuration.ConfigConstants;
+import java.util.function.Consumer;
 import org.apache.flink.configuration.Configuration;
-import org.apache.flink.configuration.GlobalConfiguration;
 import org.apache.flink.configuration.JobManagerOptions;
-import org.apache.flink.runtime.jobgraph.OperatorID;
-import org.apache.flink.runtime.operators.coordination.CoordinationRequest;
-import org.apache.flink.runtime.operators.coordination.CoordinationRequestHandler;
-import org.apache.flink.runtime.operators.coordination.CoordinationResponse;
-import org.apache.flink.runtime.operators.coordination.OperatorCoordinator;
-import org.apache.flink.runtime.operators.coordination.OperatorEvent;
-import org.apache.flink.util.ExecutorUtils;
+import org.apache.flink.metrics.MetricGroup;
+import weir.flink.internal.Coordinator;
+import weir.flink.internal.Runtimes;
 
 /**
  * Runs the native coordinator in the job manager, where it outlives the stages of a batch job. It
  * hands out tickets, and reopens the coordinator after each failover. All other requests go
  * straight to the native coordinator's timeline server.
  */
-final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestHandler {
+final class SinkCoordinator implements Coordinator {
   private static final String HOST = "hoodie.embed.timeline.server.host";
-  private static final long CLOSING_SECONDS = 30;
+
+  /** An operator makes this many requests in about 10 seconds. */
+  private static final int UNANSWERED_MAX = 200;
 
   private final Job job;
-  private final Context context;
-  private final NativeMetrics metrics;
+  private final Consumer<Throwable> failJob;
+  private final Parallelisms parallelisms;
 
   /**
    * Flink calls this class on its main thread, which must not block. Only this thread uses {@link
@@ -43,58 +41,72 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
 
   private long coordinator;
 
-  /** For each subtask that buffers rows, the number of the attempt that got the current ticket. */
+  /** For each subtask, the number of its first attempt that got the current ticket. */
   private final Map<String, Integer> attempts = new HashMap<>();
 
   private CompletableFuture<byte[]> ticket = new CompletableFuture<>();
   private Future<?> opening;
   private int lastFailedAttempt = -1;
   private boolean isBatch;
-  private int commitRetries;
+  private int unanswered;
 
-  SinkCoordinator(Job job, Context context) {
+  SinkCoordinator(Job job, MetricGroup group, Consumer<Throwable> failJob) {
     this.job = job;
-    this.context = context;
-    metrics = new NativeMetrics(context.metricGroup());
-  }
-
-  @Override
-  public void start() {
+    this.failJob = failJob;
+    parallelisms = new Parallelisms(job.layout);
+    NativeMetrics metrics = new NativeMetrics(group);
     long pause = NativeMetrics.REFRESH_MILLIS;
     thread.scheduleWithFixedDelay(
         () -> metrics.refresh(coordinator), pause, pause, TimeUnit.MILLISECONDS);
   }
 
+  /** Returns the ticket, or null while the table is being opened. */
   @Override
-  public CompletableFuture<CoordinationResponse> handleCoordinationRequest(
-      CoordinationRequest request) {
+  public byte[] answer(Serializable request) {
     TicketRequest join = (TicketRequest) request;
     isBatch = join.isBatch;
-    // A streaming job must wait for the commit operator's restored state. A batch job has none.
-    if (opening == null
-        && (isBatch || join.role == Role.COMMIT && join.attempt > lastFailedAttempt)) {
+    if (!isBatch && parallelisms.learnFrom(join) && opening != null) {
+      failJob.accept(new WeirException("weir-assign has been rescaled, so all tasks start again"));
+      return null;
+    }
+    if (opening == null && (isBatch || canOpenStream(join))) {
       CompletableFuture<byte[]> wanted = ticket;
-      opening = thread.submit(() -> open(join, wanted));
+      Map<String, String> sizes = isBatch ? Map.of() : parallelisms.asOptions();
+      opening = thread.submit(() -> open(join, sizes, wanted));
     }
     byte[] ready = ticket.getNow(null);
-    if (ready != null && (join.role == Role.ASSIGN || join.role == Role.WRITE)) {
+    if (ready != null && join.role != Role.ROUTE && join.role != Role.SERVICES) {
       String subtask = join.role.operatorName() + " " + join.subtask;
-      if (attempts.computeIfAbsent(subtask, it -> join.attempt) != join.attempt) {
-        context.failJob(new WeirException(subtask + " has lost its rows, so all tasks start again"));
+      int retries = join.attempt - attempts.computeIfAbsent(subtask, it -> join.attempt);
+      // The commit holds no rows, so it alone can be tried once more.
+      if (retries > (join.role == Role.COMMIT ? 1 : 0)) {
+        String fault = join.role == Role.COMMIT ? " has failed twice" : " has lost its rows";
+        failJob.accept(new WeirException(subtask + fault + ", so all tasks start again"));
         ready = null;
       }
     }
-    return CompletableFuture.completedFuture(new TicketRequest.Reply(ready));
+    return ready;
   }
 
-  private void open(TicketRequest join, CompletableFuture<byte[]> wanted) {
+  /**
+   * A streaming job needs the commit operator's restored state, and the number of its assigners.
+   * After the end of the input, there may be no write task left to tell that number, so the wait
+   * for one is limited.
+   */
+  private boolean canOpenStream(TicketRequest join) {
+    return join.role == Role.COMMIT
+        && join.attempt > lastFailedAttempt
+        && (!parallelisms.lacksAssigners() || join.hasInputEnded && ++unanswered > UNANSWERED_MAX);
+  }
+
+  private void open(TicketRequest join, Map<String, String> sizes, CompletableFuture<byte[]> wanted) {
     try {
-      String[] options = job.optionsWith(HOST, ownAddress());
+      String[] options = job.optionsWith(Map.of(HOST, ownAddress()), sizes);
       coordinator = Native.openCoordinator(options, job.schema(), job.submission, join.restored());
       wanted.complete(Native.ticket(coordinator));
     } catch (Throwable fault) {
       if (!wanted.isCancelled()) {
-        context.failJob(fault);
+        failJob.accept(fault);
       }
     }
   }
@@ -103,9 +115,7 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
    * Returns the job manager's bind address, or its host's address if it listens on all interfaces.
    */
   private static String ownAddress() throws UnknownHostException {
-    String folder = System.getenv(ConfigConstants.ENV_FLINK_CONF_DIR);
-    Configuration flink =
-        folder == null ? new Configuration() : GlobalConfiguration.loadConfiguration(folder);
+    Configuration flink = Runtimes.storedConfiguration();
     InetAddress bound = InetAddress.getByName(flink.get(JobManagerOptions.BIND_HOST, "0.0.0.0"));
     if (!bound.isAnyLocalAddress()) {
       return bound.getHostAddress();
@@ -129,29 +139,18 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
     ticket = new CompletableFuture<>();
     opening = null;
     attempts.clear();
-    commitRetries = 0;
   }
 
+  /** In a streaming job all operators fail together. In a batch job, their requests tell of that. */
   @Override
-  public void resetToCheckpoint(long checkpoint, byte[] state) {
-    reset();
-  }
-
-  /**
-   * In a streaming job all operators fail together. In a batch job the commit alone is retried
-   * once.
-   */
-  @Override
-  public void subtaskReset(int subtask, long checkpoint) {
-    if (!isBatch) {
+  public void reset(boolean isGlobal) {
+    if (isGlobal || !isBatch) {
       reset();
-    } else if (++commitRetries > 1) {
-      context.failJob(new WeirException("the commit has failed twice, so all tasks start again"));
     }
   }
 
   @Override
-  public void executionAttemptFailed(int subtask, int attempt, Throwable reason) {
+  public void attemptFailed(int attempt) {
     lastFailedAttempt = Math.max(lastFailedAttempt, attempt);
   }
 
@@ -159,45 +158,8 @@ final class SinkCoordinator implements OperatorCoordinator, CoordinationRequestH
   public void close() {
     if (!thread.isShutdown()) {
       reset();
-      ExecutorUtils.gracefulShutdown(CLOSING_SECONDS, TimeUnit.SECONDS, thread);
-    }
-  }
-
-  /**
-   * Flink calls this before the tasks see the barrier, so the commit operator holds the state
-   * instead.
-   */
-  @Override
-  public void checkpointCoordinator(long checkpoint, CompletableFuture<byte[]> state) {
-    state.complete(new byte[0]);
-  }
-
-  @Override
-  public void notifyCheckpointComplete(long checkpoint) {}
-
-  @Override
-  public void executionAttemptReady(int subtask, int attempt, SubtaskGateway gateway) {}
-
-  @Override
-  public void handleEventFromOperator(int subtask, int attempt, OperatorEvent event) {}
-
-  static final class CoordinatorProvider implements Provider {
-    private static final long serialVersionUID = 1L;
-
-    private final Job job;
-
-    CoordinatorProvider(Job job) {
-      this.job = job;
-    }
-
-    @Override
-    public OperatorID getOperatorId() {
-      return job.coordinator();
-    }
-
-    @Override
-    public OperatorCoordinator create(Context context) {
-      return new SinkCoordinator(job, context);
+      thread.shutdown();
+      Threads.awaitEnd(thread);
     }
   }
 }

@@ -3,7 +3,6 @@ package weir.flink;
 import java.util.Arrays;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.configuration.TaskManagerOptions;
-import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
 /** An assigner or a write task. It has no state: its reports go to the coordinator. */
 final class SubtaskOperator extends PartOperator<byte[]> {
@@ -23,8 +22,8 @@ final class SubtaskOperator extends PartOperator<byte[]> {
   }
 
   private void warnOfUncountedMemory() {
-    Configuration flink = task().getTaskManagerInfo().getConfiguration();
-    int parallelism = job.layout.size(role).parallelism;
+    Configuration flink = taskManagerConfiguration();
+    int parallelism = taskInfo().getNumberOfParallelSubtasks();
     long slots = Math.min(flink.get(TaskManagerOptions.NUM_TASK_SLOTS), parallelism);
     long slotBytes = Arrays.stream(Role.values()).mapToLong(it -> job.layout.size(it).maxBytes).sum();
     long needed = slots * slotBytes;
@@ -37,8 +36,8 @@ final class SubtaskOperator extends PartOperator<byte[]> {
   }
 
   @Override
-  public void processElement(StreamRecord<byte[]> record) {
-    emit(Native.process(part, record.getValue()));
+  protected void process(byte[] message) {
+    emit(Native.process(part, message));
   }
 
   @Override

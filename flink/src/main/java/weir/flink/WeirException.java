@@ -1,9 +1,8 @@
 package weir.flink;
 
-import org.apache.flink.runtime.throwable.ThrowableAnnotation;
-import org.apache.flink.runtime.throwable.ThrowableType;
+import weir.flink.internal.NonRecoverableException;
 
-/** An error of the sink, with a message that names the cause and the remedy. */
+/** An error of the sink or the source, with a message that names the cause and the remedy. */
 public class WeirException extends RuntimeException {
   private static final long serialVersionUID = 1L;
 
@@ -11,13 +10,13 @@ public class WeirException extends RuntimeException {
     super(message);
   }
 
-  /** An error that a restart cannot fix, so Flink does not try one. */
-  @ThrowableAnnotation(ThrowableType.NonRecoverableError)
+  /** An error that a restart cannot fix. Flink tells that by its cause. */
   static final class NonRecoverable extends WeirException {
     private static final long serialVersionUID = 1L;
 
     NonRecoverable(String message) {
       super(message);
+      initCause(new NonRecoverableException("a restart would not help"));
     }
   }
 }

@@ -1,32 +1,28 @@
 package weir.flink;
 
 import java.nio.ByteBuffer;
-import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import org.apache.flink.api.common.RuntimeExecutionMode;
 import org.apache.flink.api.common.functions.Partitioner;
-import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
-import org.apache.flink.api.common.typeinfo.TypeInformation;
-import org.apache.flink.api.dag.Transformation;
 import org.apache.flink.api.java.functions.KeySelector;
 import org.apache.flink.configuration.ExecutionOptions;
 import org.apache.flink.configuration.ReadableConfig;
 import org.apache.flink.core.execution.CheckpointingMode;
-import org.apache.flink.core.memory.ManagedMemoryUseCase;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.datastream.DataStreamSink;
 import org.apache.flink.streaming.api.datastream.SingleOutputStreamOperator;
 import org.apache.flink.streaming.api.environment.CheckpointConfig;
 import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
-import org.apache.flink.streaming.api.transformations.PhysicalTransformation;
-import org.apache.flink.streaming.api.transformations.UnionTransformation;
+import org.apache.flink.table.api.ValidationException;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.logical.RowType;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import weir.flink.internal.Coordinator;
+import weir.flink.internal.Graphs;
+import weir.flink.internal.ManagedMemory;
+import weir.flink.internal.Unions;
 
 /**
  * Writes a stream of rows to an Apache Hudi table, exactly once.
@@ -39,10 +35,6 @@ import org.slf4j.LoggerFactory;
  * }</pre>
  */
 public final class WeirSink {
-  private static final Logger LOG = LoggerFactory.getLogger(WeirSink.class);
-  private static final TypeInformation<byte[]> MESSAGE_TYPE =
-      PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO;
-
   private final Map<String, String> options = new HashMap<>();
   private final RowType columns;
 
@@ -73,10 +65,11 @@ public final class WeirSink {
    * @throws ValidationException if an option or a type cannot work
    */
   public DataStreamSink<?> sinkFrom(DataStream<RowData> rows) {
-    return sinkFrom(rows, rows.getExecutionEnvironment().getConfiguration());
+    return sinkFrom(rows, rows.getExecutionEnvironment().getConfiguration(), false);
   }
 
-  DataStreamSink<?> sinkFrom(DataStream<RowData> rows, ReadableConfig settings) {
+  /** In SQL the planner has made the operators before the sink, and otherwise the user has. */
+  DataStreamSink<?> sinkFrom(DataStream<RowData> rows, ReadableConfig settings, boolean isSql) {
     Map<String, String> all = new HashMap<>(options);
     int parallelism = Math.max(1, rows.getExecutionEnvironment().getParallelism());
     all.putIfAbsent("write.tasks", Integer.toString(parallelism));
@@ -88,27 +81,31 @@ public final class WeirSink {
       checkCheckpoints(job, isExact && !checkpoints.isUnalignedCheckpointsEnabled());
     }
 
-    ChangelogOrder changes = ChangelogOrder.from(rows.getTransformation(), settings);
+    ChangelogOrder changes = ChangelogOrder.from(rows, settings);
     if (changes == ChangelogOrder.MATERIALIZED && job.layout.needsRetractions) {
-      LOG.warn(
-          "Flink's materializer passes no retraction on, so a row that changes partition stays in "
-              + "the old one too. Use the state index, or table.exec.sink.upsert-materialize=none");
+      throw new ValidationException(
+          "Flink's upsert materializer passes no retraction on, so a row that changes partition "
+              + "would stay in the old one too. Add the partition columns to the PRIMARY KEY, or set "
+              + "table.exec.sink.upsert-materialize=none and give the table ordering.fields, or use "
+              + "the state index with index.global.enabled=true");
     }
-    DataStream<byte[]> last = route(rows, job, changes, job.uid(Role.ROUTE));
+    if (mode == RuntimeExecutionMode.BATCH || mode == RuntimeExecutionMode.AUTOMATIC && Graphs.isBounded(rows)) {
+      job.host = Role.ROUTE;
+      // Only one operator can have the coordinator, so the inputs of a union share their routers.
+      if (!Unions.inputsOf(rows).isEmpty()) {
+        rows = Unions.merged(rows);
+      }
+    }
+    DataStream<byte[]> last = route(rows, job, changes, job.uid(Role.ROUTE), isSql);
     for (Role role : List.of(Role.ASSIGN, Role.WRITE)) {
       if (job.layout.size(role).parallelism > 0) {
         DataStream<byte[]> shuffled = last.partitionCustom(new ByAddress(), new ByAddress());
-        SubtaskOperator subtask = new SubtaskOperator(job, role);
-        last = sized(shuffled.transform(role.operatorName(), MESSAGE_TYPE, subtask), job, role);
+        last = sized(shuffled, new SubtaskOperator(job, role));
       }
     }
-    var commit = new CommitOperator.Factory(job);
-    var committer = last.global().transform(Role.COMMIT.operatorName(), MESSAGE_TYPE, commit);
-    last = sized(committer, job, Role.COMMIT);
+    last = sized(last.global(), new CommitOperator(job));
     if (job.layout.size(Role.SERVICES).parallelism > 0) {
-      var operator = new ServicesOperator(job);
-      var services = last.rebalance().transform(Role.SERVICES.operatorName(), MESSAGE_TYPE, operator);
-      last = sized(services, job, Role.SERVICES);
+      last = sized(last.rebalance(), new ServicesOperator(job));
     }
     return last.sinkTo(new DiscardingSink<>())
         .name("weir")
@@ -117,35 +114,41 @@ public final class WeirSink {
   }
 
   /** Each input has routers of its own parallelism, since a shuffle could reorder a key's rows. */
+  @SuppressWarnings("unchecked")
   private static DataStream<byte[]> route(
-      DataStream<RowData> rows, Job job, ChangelogOrder changes, String uid) {
-    if (!(rows.getTransformation() instanceof UnionTransformation)) {
-      var routed =
-          rows.transform(Role.ROUTE.operatorName(), MESSAGE_TYPE, new RouteOperator(job, changes));
-      routed.uid(uid).getTransformation().setParallelism(rows.getParallelism(), false);
+      DataStream<RowData> rows, Job job, ChangelogOrder changes, String uid, boolean isSql) {
+    List<DataStream<RowData>> inputs = Unions.inputsOf(rows);
+    if (inputs.isEmpty()) {
+      if (isSql && job.layout.isKeyed) {
+        Unions.keepOrderBefore(rows);
+      }
+      DataStream<byte[]> routed = added(rows, new RouteOperator(job, changes), uid);
+      Graphs.inheritParallelism(routed, rows);
       return routed;
     }
-    List<Transformation<byte[]>> routed = new ArrayList<>();
-    for (Transformation<?> input : rows.getTransformation().getInputs()) {
-      @SuppressWarnings("unchecked")
-      var some = new DataStream<>(rows.getExecutionEnvironment(), (Transformation<RowData>) input);
-      routed.add(route(some, job, changes, uid + ":" + routed.size()).getTransformation());
+    DataStream<byte[]> all = route(inputs.get(0), job, changes, uid + ":0", isSql);
+    for (int input = 1; input < inputs.size(); input++) {
+      all = all.union(route(inputs.get(input), job, changes, uid + ":" + input, isSql));
     }
-    return new DataStream<>(rows.getExecutionEnvironment(), new UnionTransformation<>(routed));
+    return all;
   }
 
-  private static DataStream<byte[]> sized(
-      SingleOutputStreamOperator<byte[]> operator, Job job, Role role) {
-    operator.uid(job.uid(role)).setParallelism(job.layout.size(role).parallelism);
-    ((PhysicalTransformation<?>) operator.getTransformation())
-        .setSupportsConcurrentExecutionAttempts(false);
-    if (job.layout.isManaged && job.layout.size(role).maxBytes > 0) {
-      operator
-          .getTransformation()
-          .declareManagedMemoryUseCaseAtOperatorScope(
-              ManagedMemoryUseCase.OPERATOR, role.memoryWeight);
+  /** Adds an operator with the parallelism and the memory of its role. */
+  private static DataStream<byte[]> sized(DataStream<byte[]> input, PartOperator<byte[]> operator) {
+    JobLayout.OperatorSize size = operator.job.layout.size(operator.role);
+    var output = added(input, operator, operator.job.uid(operator.role));
+    if (operator.job.layout.isManaged && size.maxBytes > 0) {
+      ManagedMemory.declare(output, operator.role.memoryWeight);
     }
-    return operator;
+    return output.setParallelism(size.parallelism);
+  }
+
+  private static <T> SingleOutputStreamOperator<byte[]> added(
+      DataStream<T> input, PartOperator<T> operator, String uid) {
+    Job job = operator.job;
+    Coordinator.Factory coordinator = (metrics, failJob) -> new SinkCoordinator(job, metrics, failJob);
+    String name = operator.role.operatorName();
+    return operator.addAfter(input, name, uid, operator.role == job.host ? coordinator : null);
   }
 
   static void checkCheckpoints(Job job, boolean areAligned) {

@@ -9,13 +9,15 @@ import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.configuration.ConfigOptions;
 import org.apache.flink.table.catalog.ResolvedCatalogTable;
 import org.apache.flink.table.connector.sink.DynamicTableSink;
+import org.apache.flink.table.connector.source.DynamicTableSource;
 import org.apache.flink.table.factories.DynamicTableSinkFactory;
+import org.apache.flink.table.factories.DynamicTableSourceFactory;
 import org.apache.flink.table.types.logical.LogicalTypeFamily;
 import org.apache.flink.table.types.logical.RowType;
 
 /** The factory that Flink discovers for {@code 'connector' = 'weir'}. */
 @Internal
-public final class WeirTableFactory implements DynamicTableSinkFactory {
+public final class WeirTableFactory implements DynamicTableSinkFactory, DynamicTableSourceFactory {
   private static final ConfigOption<String> PATH =
       ConfigOptions.key("path").stringType().noDefaultValue();
 
@@ -38,15 +40,29 @@ public final class WeirTableFactory implements DynamicTableSinkFactory {
     return Set.of();
   }
 
+  @Override
+  public DynamicTableSource createDynamicTableSource(Context context) {
+    RowType columns = (RowType) context.getPhysicalRowDataType().getLogicalType();
+    var key = context.getCatalogTable().getResolvedSchema().getPrimaryKey();
+    List<String> keyColumns = key.map(it -> it.getColumns()).orElse(List.of());
+    return new WeirTableSource(Scan.plan(options(context), columns, keyColumns), context.getConfiguration());
+  }
+
+  private static Map<String, String> options(Context context) {
+    Map<String, String> options = new HashMap<>(context.getCatalogTable().getOptions());
+    options.remove("connector");
+    options.computeIfAbsent("write.tasks", name -> options.get("sink.parallelism"));
+    options.computeIfAbsent("read.tasks", name -> options.get("scan.parallelism"));
+    options.keySet().removeAll(Set.of("sink.parallelism", "scan.parallelism"));
+    return options;
+  }
+
   /** As in Hudi, the PRIMARY KEY and PARTITIONED BY clauses override the equivalent options. */
   @Override
   public DynamicTableSink createDynamicTableSink(Context context) {
     ResolvedCatalogTable table = context.getCatalogTable();
     RowType columns = (RowType) context.getPhysicalRowDataType().getLogicalType();
-    Map<String, String> options = new HashMap<>(table.getOptions());
-    options.remove("connector");
-    options.computeIfAbsent("write.tasks", name -> options.get("sink.parallelism"));
-    options.remove("sink.parallelism");
+    Map<String, String> options = options(context);
     table
         .getResolvedSchema()
         .getPrimaryKey()

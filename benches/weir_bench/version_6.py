@@ -1,0 +1,31 @@
+"""Upserts into table version 6, against the same into version 9."""
+
+from weir_bench.measure import ROUNDS, measure, median_run
+from weir_bench.report import Table, verdict
+from weir_bench.workload import Workload
+from weir_bench.writers import Weir
+
+_TARGET = 0.9
+
+
+def run(workload: Workload, scale: float) -> None:
+    job, folder = workload.jobs(scale)["upsert"], workload.folder / "version-6"
+    report = Table(
+        f"MOR upserts at scale {scale:g}, as medians of {ROUNDS} runs.",
+        *(
+            "Index".ljust(6),
+            "Version 9, rows/s",
+            "Version 6, rows/s",
+            "Ratio",
+            "At least",
+            "Verdict",
+        ),
+    )
+    for index in ("bucket", "state"):
+        writers = [
+            Weir({"hoodie.write.table.version": version}, has_buckets=index == "bucket")
+            for version in (9, 6)
+        ]
+        rounds = [[measure(writer, job, folder) for writer in writers] for _ in range(ROUNDS)]
+        nine, six = (median_run(list(runs)).rows_a_second for runs in zip(*rounds, strict=True))
+        report.row(index, nine, six, six / nine, _TARGET, verdict(six / nine >= _TARGET))

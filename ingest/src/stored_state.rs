@@ -1,0 +1,74 @@
+//! What a table's positions say of its inputs and its columns, for the commands that change it.
+
+use std::collections::BTreeMap;
+
+use weir_writer::maintenance::RestoreReport;
+use weir_writer::{Positions, Result};
+
+use crate::config::columns::ColumnConfig;
+use crate::error::into_public;
+use crate::source::files::position::Position;
+use crate::source::kafka::cursor;
+use crate::transform::remembered::Transforms;
+
+/// The inputs that some positions are of.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inputs {
+    /// Each topic's next offsets, in the form that [`StartingOffsets`](crate::StartingOffsets) parses.
+    pub topics: BTreeMap<String, String>,
+    /// The path or URL of each file.
+    pub files: Vec<String>,
+}
+
+impl Inputs {
+    /// Returns the inputs that a restore gives back to be read again.
+    pub fn undone_by(restore: &RestoreReport) -> Self {
+        // A file's position also changes when a run only learns more about the same content.
+        let loaded = |key: &str, json: &str| {
+            Position::parse(key, json).ok().map(|it| (it.rows, it.xxh3, it.deletes))
+        };
+        let mut positions = restore.undone_positions.clone();
+        positions.retain(|key, json| {
+            let restored = restore.restored_positions.get(key).and_then(|it| loaded(key, it));
+            restored.is_none() || restored != loaded(key, json)
+        });
+        Self::of(&positions)
+    }
+
+    /// Returns the topics and the files that have any of these positions.
+    pub fn of(positions: &Positions) -> Self {
+        let topics =
+            positions.keys().filter_map(|key| Some(key.strip_prefix("kafka:")?.split_once(':')?.0));
+        let offsets = |topic: &str| {
+            let cursors = cursor::of_topic(topic, positions).unwrap_or_default();
+            let offsets =
+                cursors.iter().map(|(partition, it)| format!("{partition}:{}", it.offset));
+            (topic.to_owned(), Vec::from_iter(offsets).join(","))
+        };
+        let files = positions
+            .iter()
+            .filter(|(_, it)| !it.is_empty())
+            .filter_map(|(key, _)| key.strip_prefix("file:"));
+        Self { topics: topics.map(offsets).collect(), files: files.map(str::to_owned).collect() }
+    }
+}
+
+/// Returns the text that a table with these positions stores for a value of `column`. That is its hash if the
+/// table hashes the column, for which `config` must have the key. A hash is returned as it is.
+pub fn stored_text(
+    positions: &Positions,
+    config: &ColumnConfig,
+    column: &str,
+    text: &str,
+) -> Result<String> {
+    let is_hash = text.len() == 64 && text.bytes().all(|it| it.is_ascii_hexdigit());
+    let stored = || {
+        if is_hash || !Transforms::of_table(positions)?.hashes(column) {
+            return Ok(text.to_owned());
+        }
+        let editor = Transforms::new(positions, config)?.editor(&Default::default());
+        Ok(editor.map_or(text.to_owned(), |it| it.hash(text)))
+    };
+    stored().map_err(into_public)
+}
