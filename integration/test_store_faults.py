@@ -123,6 +123,30 @@ def refusal(code, message):
     return f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
 
 
+def test_every_kind_of_request_outlasts_a_reply_that_breaks_off(weir, s3_table, proxy):
+    noise, broken = random.Random(1), {}
+    rows = pa.table({"n": range(500), "noise": [noise.randbytes(16_000) for _ in range(500)]})
+
+    def is_first_try(request):
+        return broken.setdefault((request.kind, request.target), request) is request
+
+    proxy.breaks_off = is_first_try
+    weir.write(s3_table, rows, *options({"write.tasks": 1}))
+    proxy.breaks_off = lambda _: False
+
+    assert {kind for kind, _ in broken} >= {"PUT", "GET", "LIST", "DELETE", "MULTIPART"}
+    assert sorted(row["n"] for row in hudi_rs.read(s3_table)) == list(range(500))
+
+
+def test_a_bulk_delete_that_fails_for_a_key_is_sent_again(weir, s3_table, proxy):
+    failure = "<DeleteResult><Error><Key>k</Key><Code>InternalError</Code></Error></DeleteResult>"
+    answers = [(200, {}, failure)]
+    proxy.answer = lambda request: answers.pop() if answers and request.kind == "DELETE" else None
+
+    assert "warning" not in weir.run("write", s3_table, weir.lines([{"n": 1}])).stderr.lower()
+    assert not answers
+
+
 @pytest.mark.parametrize(
     ("answer", "named"),
     [

@@ -33,6 +33,8 @@ class CountingProxy(ThreadingHTTPServer):
         self.hold: Callable[[Request], object] = lambda _: None
         # S3 answers so when an upload is slow.
         self.times_out: Callable[[Request], bool] = lambda _: False
+        # The request takes effect, but the connection closes in the middle of the reply.
+        self.breaks_off: Callable[[Request], bool] = lambda _: False
         self.is_down = False
         # If this gives a status, headers and a body, they are the answer.
         self.answer: Callable[[Request], tuple[int, dict[str, str], str] | None] = lambda _: None
@@ -64,7 +66,7 @@ class _Forwarder(BaseHTTPRequestHandler):
             self.send_error(503)
             return
         if self.server.times_out(request):
-            self.send_error(400, "RequestTimeout")
+            self._answer(400, {}, "<Error><Code>RequestTimeout</Code></Error>")
             return
         if answer := self.server.answer(request):
             self._answer(*answer)
@@ -74,6 +76,12 @@ class _Forwarder(BaseHTTPRequestHandler):
             upstream.request(self.command, self.path, body or None, dict(self.headers))
             reply = upstream.getresponse()
             content = reply.read()
+        if self.server.breaks_off(request):
+            self.send_response_only(reply.status)
+            self.send_header("Content-Length", "100")
+            self.end_headers()
+            self.close_connection = True
+            return
         self.send_response_only(reply.status)
         for name, value in reply.getheaders():
             if name.lower() not in _ONE_HOP_HEADERS:

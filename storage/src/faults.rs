@@ -14,8 +14,8 @@ use object_store::client::{
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::message;
 use crate::message::{Message, Term};
+use crate::{message, retry};
 
 const RETRIES: &str = "weir_store_retries_total";
 
@@ -63,7 +63,7 @@ struct MonitoredClient(HttpClient);
 #[async_trait]
 impl HttpService for MonitoredClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let response = self.0.execute(request).await;
+        let response = retry::send(&self.0, request).await;
         match response.as_ref().map(HttpResponse::status) {
             Err(error) => record_failure(root_cause(error)),
             Ok(status) if is_transient(status.as_u16()) => record_failure(status.to_string()),
@@ -102,16 +102,11 @@ fn status(error: &dyn Error) -> Option<u16> {
     error.to_string().split_once("non-2xx status code: ")?.1.get(..3)?.parse().ok()
 }
 
-/// Whether the request may succeed if it is sent again.
-pub(crate) fn is_retryable(error: &object_store::Error) -> bool {
-    matches!(error, object_store::Error::Generic { .. })
-        && wrong_region(error).is_none()
-        && !lacks_feature(error)
-}
-
 /// Whether the store cannot be reached, is down, or throttles.
 pub(crate) fn is_outage(error: &object_store::Error) -> bool {
-    is_retryable(error) && status(error).is_none_or(is_transient)
+    matches!(error, object_store::Error::Generic { .. })
+        && wrong_region(error).is_none()
+        && status(error).is_none_or(is_transient)
 }
 
 /// Whether the store or its client reports that it does not support the operation.

@@ -1,51 +1,43 @@
-//! Decides when a failed request is sent again.
+//! Sets up `object_store`'s retries, which are the only ones for requests to a store.
 //!
-//! `object_store` retries single HTTP requests, which is not enough. A store that the caller passes
-//! in may not retry at all, and no store repeats a create-only write that has timed out, since only
-//! reading the file back tells whether it landed. Its retries cannot be turned off in favour of these
-//! either: only they can repeat the request that completes a multipart upload.
+//! By itself, it repeats neither a write that has timed out nor a reply that breaks off. All of
+//! weir's requests may be sent twice, since a create-only write is settled by reading the file back.
+//! So [`send`] reports such failures as kinds that are always retried.
 
 use std::time::Duration;
 
-use async_trait::async_trait;
-use object_store::retry::{RetryContext, RetryFailure, RetryPolicy};
+use object_store::client::{HttpClient, HttpError, HttpErrorKind, HttpRequest, HttpResponse};
+use object_store::{BackoffConfig, RetryConfig};
 
-const RETRY_TIME: Duration = Duration::from_secs(10);
-/// A request that times out uses up all of the retry time, and must still get a second attempt.
-const ATTEMPTS_MIN: usize = 2;
-const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+/// With the backoff, this many retries take about ten seconds.
+pub(crate) const RETRIES_MAX: usize = 20;
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+/// The average pause between two attempts.
+pub(crate) const PAUSE: Duration = Duration::from_millis(500);
 
-/// Waits for the backoff and returns true, or returns false if no attempt is left.
-pub(crate) async fn wait(attempts: usize, elapsed: Duration) -> bool {
-    let should_retry = attempts < ATTEMPTS_MIN || elapsed < RETRY_TIME;
-    if should_retry {
-        tokio::time::sleep(LONGEST_BACKOFF.min(FIRST_BACKOFF * (1 << (attempts - 1).min(16))))
-            .await;
-    }
-    should_retry
+pub(crate) fn config() -> RetryConfig {
+    let backoff =
+        BackoffConfig { init_backoff: FIRST_BACKOFF, max_backoff: LONGEST_BACKOFF, base: 3.0 };
+    RetryConfig { backoff, max_retries: RETRIES_MAX, ..RetryConfig::default() }
 }
 
-/// Applies the same backoff to the parts of a multipart upload.
-#[derive(Debug)]
-pub(crate) struct PartRetryPolicy;
-
-#[async_trait]
-impl RetryPolicy for PartRetryPolicy {
-    async fn retry(&self, context: RetryContext) -> bool {
-        // A 400 is retried, because S3 replies with it when an upload is too slow.
-        let is_final = matches!(context.failure, RetryFailure::Status(status) if (401..=404).contains(&status.as_u16()));
-        !is_final && wait(context.attempt, context.elapsed).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_request_that_has_timed_out_is_sent_once_more() {
-        assert!(wait(1, 3 * RETRY_TIME).await);
-        assert!(!wait(2, 6 * RETRY_TIME).await);
-    }
+/// Sends a request, and reads its whole reply.
+pub(crate) async fn send(
+    client: &HttpClient,
+    request: HttpRequest,
+) -> Result<HttpResponse, HttpError> {
+    let (is_post, retryable) =
+        (request.method() == "POST", |cause| HttpError::new(HttpErrorKind::Request, cause));
+    let (mut head, body) = client.execute(request).await.map_err(retryable)?.into_parts();
+    let body = body.bytes().await.map_err(retryable)?;
+    let has_code = |code| String::from_utf8_lossy(&body).contains(&format!("<Code>{code}</Code>"));
+    // S3 answers a slow upload with 400, and a bulk delete that has failed for some keys with 200.
+    let status = match head.status.as_u16() {
+        400 if has_code("RequestTimeout") => 408,
+        200 if is_post && (has_code("InternalError") || has_code("SlowDown")) => 503,
+        other => other,
+    };
+    head.status = status.try_into().unwrap_or(head.status);
+    Ok(HttpResponse::from_parts(head, body.into()))
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use object_store::{MultipartUpload, PutMultipartOptions, PutPayload};
+use object_store::{MultipartUpload, ObjectStoreExt, PutPayload};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::{Error, ErrorKind, Result, Storage, error, retry};
+use crate::{Error, ErrorKind, Result, Storage, error};
 
 /// The size of each part of a multipart upload except the last. It is the minimum that S3 accepts.
 pub const PART_BYTES: usize = 5 << 20;
@@ -180,11 +180,7 @@ async fn send_multipart(
     queue: mpsc::UnboundedReceiver<QueuedPart>,
 ) -> Result<bool> {
     let mut multipart = storage
-        .request("write", path, |store, key| async move {
-            let options =
-                PutMultipartOptions::default().with_retry_policy(Arc::new(retry::PartRetryPolicy));
-            store.put_multipart_opts(&key, options).await
-        })
+        .request("write", path, |store, key| async move { store.put_multipart(&key).await })
         .await?;
     let failure = |cause: object_store::Error| storage.failure("write", path, &cause);
     let size = match send_parts(multipart.as_mut(), first, queue).await {

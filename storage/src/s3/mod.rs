@@ -20,7 +20,7 @@ use url::Url;
 use self::region::RegionConnector;
 pub use self::service::{AwsService, Refusal};
 use crate::faults::MonitoringConnector;
-use crate::{Result, error, fail};
+use crate::{Result, error, fail, retry};
 
 /// How long a credential is cached. Its expiry is not known, so this is well below any lifetime.
 const CACHE_TIME: Duration = Duration::from_secs(3);
@@ -104,7 +104,8 @@ fn check_endpoint(builder: &AmazonS3Builder) -> Result<()> {
     }
 }
 
-fn build(mut builder: AmazonS3Builder) -> object_store::Result<AmazonS3> {
+fn build(builder: AmazonS3Builder) -> object_store::Result<AmazonS3> {
+    let mut builder = builder.with_retry(retry::config());
     // With SSE-C, a multipart copy would fail, since it does not send the customer's key for its
     // source.
     if builder.get_config_value(&"server_side_encryption".parse()?).as_deref() != Some("sse-c") {

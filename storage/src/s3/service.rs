@@ -11,7 +11,6 @@ use object_store::aws::{
 };
 use object_store::client::{HttpClient, HttpConnector, HttpRequest, ReqwestConnector};
 use serde_json::Value;
-use tokio::time::Instant;
 use url::Url;
 
 use super::{check_header_values, credentials, profile};
@@ -68,7 +67,7 @@ impl AwsService {
 
     /// Sends an operation, such as `AWSGlue.GetTable`, and repeats it while the service is busy.
     pub async fn call(&self, target: &str, input: &Value) -> Result<Result<Value, Refusal>> {
-        let (start, mut attempts) = (Instant::now(), 0);
+        let mut retries = 0;
         loop {
             let (status, reply) = self.send(target, input).await.map_err(|cause| {
                 let (endpoint, explained) = (&self.endpoint, explain(&*cause));
@@ -78,11 +77,12 @@ impl AwsService {
                 return Ok(Ok(reply));
             }
             let refusal = Refusal::of(status, &reply);
-            attempts += 1;
             let is_busy = is_transient(status) || refusal.code == "ThrottlingException";
-            if !(is_busy && retry::wait(attempts, start.elapsed()).await) {
+            if !is_busy || retries == retry::RETRIES_MAX {
                 return Ok(Err(refusal));
             }
+            retries += 1;
+            tokio::time::sleep(retry::PAUSE).await;
         }
     }
 

@@ -3,12 +3,14 @@
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use object_store::Error::{AlreadyExists, Generic, NotImplemented, NotSupported};
+use object_store::Error::{AlreadyExists, NotImplemented, NotSupported};
 use object_store::{ObjectStoreExt, PutMode, PutPayload};
 
-use super::{Storage, if_found, read};
+use object_store::path::Path;
+
+use super::{Storage, Store, if_found, read};
 use crate::faults::lacks_feature;
-use crate::{Result, fail};
+use crate::{Result, fail, retry};
 
 /// An empty file that a store must refuse to create a second time.
 const PROBE: &str = "probe";
@@ -27,23 +29,41 @@ impl Storage {
     pub async fn create(&self, path: &str, content: impl Into<Bytes>) -> Result<Created> {
         let content = content.into();
         self.check_conditional_writes().await?;
-        self.request("write", path, move |store, key| {
+        self.until_decided(path, move |store, key| {
             let content = content.clone();
             async move {
                 match store.put_opts(&key, content.clone().into(), PutMode::Create.into()).await {
-                    Ok(_) => Ok(Created::Ours),
+                    Ok(_) => Ok(Some(Created::Ours)),
                     // A store also reports this when our own earlier attempt landed, and when
                     // racing writes all failed. Reading the file back tells which case it is.
-                    Err(AlreadyExists { source, .. }) => match read(&store, &key).await? {
-                        Some(stored) if stored == content => Ok(Created::Ours),
-                        Some(_) => Ok(Created::Theirs),
-                        None => Err(Generic { store: "create", source }),
-                    },
+                    Err(AlreadyExists { .. }) => Ok(read(&store, &key).await?.map(|stored| {
+                        if stored == content { Created::Ours } else { Created::Theirs }
+                    })),
                     Err(other) => Err(other),
                 }
             }
         })
         .await
+    }
+
+    /// A store may refuse all of several racing writes. `send` then returns `None`, and the race is
+    /// run again.
+    async fn until_decided<T: Send + 'static, F>(
+        &self,
+        path: &str,
+        send: impl Fn(Store, Path) -> F + Send + Sync,
+    ) -> Result<T>
+    where
+        F: Future<Output = object_store::Result<Option<T>>> + Send + 'static,
+    {
+        for _ in 0..=retry::RETRIES_MAX {
+            if let Some(outcome) = self.request("write", path, &send).await? {
+                return Ok(outcome);
+            }
+            tokio::time::sleep(retry::PAUSE).await;
+        }
+        let file = self.absolute(path);
+        fail!(Unavailable, "the store keeps refusing to create {file}, which it lacks. Run again")
     }
 
     /// Some S3-compatible stores ignore `If-None-Match`, and would let two writers both win. So
@@ -82,16 +102,13 @@ impl Storage {
     /// support that.
     pub(crate) async fn copy_once(&self, from: &str, to: &str) -> Result<bool> {
         let from = self.key(from)?;
-        self.request("write", to, move |store, to| {
+        self.until_decided(to, move |store, to| {
             let from = from.clone();
             async move {
                 match store.copy_if_not_exists(&from, &to).await {
-                    Err(NotSupported { .. } | NotImplemented { .. }) => Ok(false),
-                    Err(AlreadyExists { source, .. }) => match if_found(store.head(&to).await)? {
-                        Some(_) => Ok(true),
-                        None => Err(Generic { store: "copy", source }),
-                    },
-                    other => other.map(|()| true),
+                    Err(NotSupported { .. } | NotImplemented { .. }) => Ok(Some(false)),
+                    Err(AlreadyExists { .. }) => Ok(if_found(store.head(&to).await)?.map(|_| true)),
+                    other => other.map(|()| Some(true)),
                 }
             }
         })

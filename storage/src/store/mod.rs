@@ -27,7 +27,7 @@ use url::Url;
 
 pub use self::create::Created;
 pub use self::labels::SCOPE_LABEL;
-use crate::faults::{MonitoringConnector, advice, explain, is_outage, is_retryable, lacks_bucket};
+use crate::faults::{MonitoringConnector, advice, explain, is_outage, lacks_bucket};
 use crate::local::{self, LocalFolder};
 use crate::retry;
 use crate::s3::s3_store;
@@ -94,11 +94,13 @@ impl Storage {
             "s3" | "s3a" => Ok(shared(s3_store(AmazonS3Builder::from_env().with_url(bucket))?)),
             "gs" => GoogleCloudStorageBuilder::from_env()
                 .with_http_connector(MonitoringConnector)
+                .with_retry(retry::config())
                 .with_url(bucket)
                 .build()
                 .map(shared),
             "az" | "abfs" | "abfss" => MicrosoftAzureBuilder::from_env()
                 .with_http_connector(MonitoringConnector)
+                .with_retry(retry::config())
                 .with_url(bucket)
                 .build()
                 .map(shared),
@@ -114,7 +116,8 @@ impl Storage {
         Self::in_store(store, location)
     }
 
-    /// The folder at the path of the URL `location`, in the caller's own store.
+    /// The folder at the path of the URL `location`, in the caller's own store, which makes its
+    /// own retries.
     pub fn in_store(store: Store, location: &str) -> Result<Self> {
         let url = parse_url(location)?;
         let root = Path::from_url_path(url.path()).map_err(|cause| {
@@ -250,38 +253,24 @@ impl Storage {
         error!(Unavailable, ["cannot {verb} {file}: {explained}. ", advice]).with_source(cause)
     }
 
-    /// Sends a request, with retries on an object store. The request must be idempotent.
+    /// Sends a request, which must be idempotent. The store's client retries it.
     pub(crate) async fn request<T, F>(
         &self,
         verb: &str,
         path: &str,
-        mut send: impl Fn(Store, Path) -> F + Send + 'static,
+        send: impl Fn(Store, Path) -> F + Send + Sync,
     ) -> Result<T>
     where
         T: Send + 'static,
-        F: Future<Output = object_store::Result<T>> + Send,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
         let labels = self.labels(Some(("verb", verb.to_owned())));
         metrics::counter!("weir_store_requests_total", labels).increment(1);
-        let is_remote = !self.is_local();
-        // Each round of retries is a task with a time limit, so a cancelled caller leaves no
-        // endless task.
         loop {
-            let (store, key) = (self.store.clone(), self.key(path)?);
-            let round = self.io.spawn(async move {
-                let (start, mut attempts) = (tokio::time::Instant::now(), 0);
-                loop {
-                    let outcome = send(store.clone(), key.clone()).await;
-                    attempts += 1;
-                    let is_retried = is_remote && outcome.as_ref().is_err_and(is_retryable);
-                    if !(is_retried && retry::wait(attempts, start.elapsed()).await) {
-                        return (outcome, send);
-                    }
-                }
-            });
-            let outcome;
-            (outcome, send) = round.await.map_err(|cause| self.failure(verb, path, &cause))?;
-            if !(self.waits_out_outages && is_remote && outcome.as_ref().is_err_and(is_outage)) {
+            let request = self.io.spawn(send(self.store.clone(), self.key(path)?));
+            let outcome = request.await.map_err(|cause| self.failure(verb, path, &cause))?;
+            let waits = self.waits_out_outages && !self.is_local();
+            if !(waits && outcome.as_ref().is_err_and(is_outage)) {
                 return outcome.map_err(|cause| self.failure(verb, path, &cause));
             }
             drop(outcome);

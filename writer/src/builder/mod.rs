@@ -99,7 +99,7 @@ impl SinkBuilder {
     }
 
     /// Writes through this store. The location must then be a URL, whose path is the table's path
-    /// in the store.
+    /// in the store. Failed requests are repeated only by the store's own client.
     pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
         self.environment.store = Some(store);
         self

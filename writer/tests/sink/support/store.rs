@@ -128,6 +128,23 @@ impl Process {
         }
     }
 
+    /// Repeats a call after a passing fault, as the client of a real store does.
+    async fn retried<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        verb: Verb,
+        path: &Path,
+        effect: impl Fn(Arc<InMemory>, Path) -> F,
+    ) -> Result<Option<T>> {
+        for retry in 0..16 {
+            match self.call(verb, path, effect(self.store.clone(), path.clone())).await {
+                Err(Error::Generic { .. }) => {}
+                outcome => return outcome,
+            }
+            tokio::time::sleep(Duration::from_millis(1000.min(20 << retry))).await;
+        }
+        self.call(verb, path, effect(self.store.clone(), path.clone())).await
+    }
+
     /// The result is `None` if the call was swallowed.
     async fn call<T: Send + 'static>(
         &self,
@@ -185,12 +202,14 @@ impl ObjectStore for Process {
         options: PutOptions,
     ) -> Result<PutResult> {
         let verb = if options.mode == PutMode::Create { Verb::Create } else { Verb::Put };
-        let (lake, key) = (self.lake.clone(), path.clone());
-        let put = async move {
-            lake.note_if_late(key.as_ref()).await;
-            lake.store.put_opts(&key, content, options).await
+        let put = |_, key: Path| {
+            let (lake, content, options) = (self.lake.clone(), content.clone(), options.clone());
+            async move {
+                lake.note_if_late(key.as_ref()).await;
+                lake.store.put_opts(&key, content, options).await
+            }
         };
-        match self.call(verb, path, put).await? {
+        match self.retried(verb, path, put).await? {
             Some(result) => Ok(result),
             None => InMemory::new().put(path, PutPayload::new()).await,
         }
@@ -201,20 +220,20 @@ impl ObjectStore for Process {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        let (store, key) = (self.store.clone(), path.clone());
-        let upload =
-            self.call(Verb::StartParts, path, async move {
-                store.put_multipart_opts(&key, options).await
-            })
-            .await?;
+        let start = |store: Arc<InMemory>, key| {
+            let options = options.clone();
+            async move { store.put_multipart_opts(&key, options).await }
+        };
+        let upload = self.retried(Verb::StartParts, path, start).await?;
         Ok(Box::new(Parts { process: self.clone(), path: path.clone(), upload }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        let (store, key) = (self.store.clone(), path.clone());
-        self.call(Verb::Get, path, async move { store.get_opts(&key, options).await })
-            .await
-            .map(Option::unwrap)
+        let get = |store: Arc<InMemory>, key| {
+            let options = options.clone();
+            async move { store.get_opts(&key, options).await }
+        };
+        self.retried(Verb::Get, path, get).await.map(Option::unwrap)
     }
 
     fn delete_stream(
@@ -223,54 +242,37 @@ impl ObjectStore for Process {
     ) -> BoxStream<'static, Result<Path>> {
         let process = self.clone();
         let delete = move |path: Path| {
-            let (process, store, key) = (process.clone(), process.store.clone(), path.clone());
-            async move {
-                process
-                    .call(Verb::Delete, &path, async move { store.delete(&key).await })
-                    .await
-                    .map(|_| path)
-            }
+            let process = process.clone();
+            let delete = |store: Arc<InMemory>, key| async move { store.delete(&key).await };
+            async move { process.retried(Verb::Delete, &path, delete).await.map(|_| path) }
         };
         paths.and_then(delete).boxed()
     }
 
     fn list(&self, folder: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (process, store, folder) =
-            (self.clone(), self.store.clone(), folder.cloned().unwrap_or_default());
-        let key = folder.clone();
-        let listing = async move {
-            process
-                .call(Verb::List, &folder, async move {
-                    store.list(Some(&key)).try_collect::<Vec<_>>().await
-                })
-                .await
-        };
-        stream::once(listing)
+        let (process, folder) = (self.clone(), folder.cloned().unwrap_or_default());
+        let list = |store: Arc<InMemory>, key| store.list(Some(&key)).try_collect::<Vec<_>>();
+        stream::once(async move { process.retried(Verb::List, &folder, list).await })
             .map_ok(|files| stream::iter(files.unwrap_or_default()).map(Ok))
             .try_flatten()
             .boxed()
     }
 
     async fn list_with_delimiter(&self, folder: Option<&Path>) -> Result<ListResult> {
-        let (store, key) = (self.store.clone(), folder.cloned().unwrap_or_default());
-        match self
-            .call(
-                Verb::List,
-                &key.clone(),
-                async move { store.list_with_delimiter(Some(&key)).await },
-            )
-            .await?
-        {
+        let list =
+            |store: Arc<InMemory>, key| async move { store.list_with_delimiter(Some(&key)).await };
+        match self.retried(Verb::List, &folder.cloned().unwrap_or_default(), list).await? {
             Some(listing) => Ok(listing),
             None => InMemory::new().list_with_delimiter(None).await,
         }
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        let (store, from, key) = (self.store.clone(), from.clone(), to.clone());
-        self.call(Verb::Create, to, async move { store.copy_opts(&from, &key, options).await })
-            .await
-            .map(drop)
+        let copy = |store: Arc<InMemory>, key| {
+            let (from, options) = (from.clone(), options.clone());
+            async move { store.copy_opts(&from, &key, options).await }
+        };
+        self.retried(Verb::Create, to, copy).await.map(drop)
     }
 }
 
