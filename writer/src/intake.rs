@@ -16,7 +16,6 @@ use weir_table::{
     conform_columns, with_column,
 };
 
-use crate::flushes::FlushGuard;
 use crate::index::Assigner;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed, Shuffle};
@@ -121,18 +120,12 @@ impl Intake {
         Some(assigner.barrier())
     }
 
-    /// Makes the index's compaction wait for as long as the result is held.
-    pub(crate) fn pause_index_compaction(&mut self) -> Option<FlushGuard> {
-        self.assigner.as_mut().map(Assigner::flushing)
-    }
-
     /// Ends a checkpoint after the rows so far. The result has one report from the assigner and
     /// from each write task, and comes when their files are durable.
     pub(crate) fn barrier(&mut self) -> impl Future<Output = Result<Vec<Report>>> + Send + use<> {
-        let (assigned, pause) = (self.assigner_barrier(), self.pause_index_compaction());
+        let assigned = self.assigner_barrier();
         let written = self.tasks.as_ref().map(Tasks::barrier);
         async move {
-            let _pause = pause;
             let written = futures::future::OptionFuture::from(written).await.transpose()?;
             Ok(written.into_iter().flatten().chain(assigned).collect())
         }

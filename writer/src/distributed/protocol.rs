@@ -9,7 +9,6 @@ use crate::report::Report;
 
 pub(super) const BOUNDARIES: &str = "/v1/weir/due";
 pub(super) const REPORT: &str = "/v1/weir/deliver";
-pub(super) const PREPARED: &str = "/v1/weir/prepared";
 pub(super) const SNAPSHOT: &str = "/v1/weir/save";
 pub(super) const COMMIT: &str = "/v1/weir/commit";
 pub(super) const STATUS: &str = "/v1/weir/work";

@@ -8,7 +8,7 @@ use weir_timeline::ServerClient;
 use super::barriers::{CheckpointBoundary, CheckpointEvent};
 use super::host::Host;
 use super::layout;
-use super::protocol::{BOUNDARIES, PREPARED, REPORT, ReportMessage};
+use super::protocol::{BOUNDARIES, REPORT, ReportMessage};
 use crate::failure::Failure;
 use crate::parts::{Assigner, Keyed, Report, Task, Ticket};
 use crate::pending::SerialQueue;
@@ -97,16 +97,7 @@ impl Subtask {
     fn flush(&mut self) -> BoxFuture<'static, Result<Report>> {
         match &mut self.stage {
             Stage::Write(task) => task.flush().boxed(),
-            Stage::Assign(assigner) => {
-                let (report, pause) = (assigner.flush(), assigner.intake.pause_index_compaction());
-                let (coordinator, checkpoints) = (self.coordinator.clone(), self.checkpoints);
-                // The index's compaction waits until the write tasks have flushed this checkpoint.
-                tokio::spawn(async move {
-                    let _pause = pause;
-                    coordinator.post_json::<bool>(PREPARED, &checkpoints).await
-                });
-                std::future::ready(report).boxed()
-            }
+            Stage::Assign(assigner) => std::future::ready(assigner.flush()).boxed(),
         }
     }
 

@@ -14,7 +14,7 @@ use weir_timeline::{ErrorResponse, Positions, to_versioned};
 
 use super::barriers::{Barriers, CheckpointBoundary, CheckpointEvent};
 use super::protocol::{
-    BOUNDARIES, COMMIT, JobStatus, PREPARED, REPORT, ReportMessage, SNAPSHOT, STATUS, WorkerStatus,
+    BOUNDARIES, COMMIT, JobStatus, REPORT, ReportMessage, SNAPSHOT, STATUS, WorkerStatus,
 };
 use super::state::{CommitterState, FlinkPosition};
 use crate::coordinator::Coordination;
@@ -215,9 +215,6 @@ pub(super) fn routes(tracker: Arc<CheckpointTracker>) -> Router {
     let deliver = async |State(shared): Shared, Json(message): Json<ReportMessage>| {
         run_detached(async move { shared.deliver(message).await }).await
     };
-    let prepared = async |State(shared): Shared, Json(count): Json<u64>| {
-        shared.has_prepared(count).await.map(Json).map_err(ErrorResponse)
-    };
     let snapshot = async |State(shared): Shared, Json(boundary): Json<CheckpointBoundary>| {
         run_detached(async move { shared.snapshot(boundary).await }).await
     };
@@ -231,7 +228,6 @@ pub(super) fn routes(tracker: Arc<CheckpointTracker>) -> Router {
         .route(BOUNDARIES, post(due))
         // A report can list any number of files. No limit is needed, since callers must have the token.
         .route(REPORT, post(deliver).layer(DefaultBodyLimit::disable()))
-        .route(PREPARED, post(prepared))
         .route(SNAPSHOT, post(snapshot))
         .route(COMMIT, post(commit))
         .route(STATUS, post(work))

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::UInt32Type;
 use tokio::runtime::Handle;
@@ -17,11 +17,11 @@ use weir_table::{GROUP, KEY, batch_bytes};
 
 use super::entry::Entry;
 use super::folder::Manifest;
+use super::key_hash::KeyHash;
 use super::place::{HeldRows, Placing, with_group_keys};
 use super::{Index, IndexSetup};
 use crate::config::WriteConfig;
 use crate::control::TableStamp;
-use crate::flushes::FlushGuard;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed};
 
@@ -47,8 +47,6 @@ pub(crate) struct Assigner {
     next_poll: Instant,
     /// Each checkpoint that may not be committed yet, with the time when it first changed an entry.
     uncommitted: VecDeque<(u64, u32)>,
-    /// Pauses the index's compaction until this checkpoint is committed.
-    flushing: Option<(u64, FlushGuard)>,
     now: u32,
 }
 
@@ -85,7 +83,6 @@ impl Assigner {
             next_save: began + SAVE_INTERVAL,
             next_poll: began,
             uncommitted: VecDeque::new(),
-            flushing: None,
             now: 0,
             index,
             setup,
@@ -132,17 +129,17 @@ impl Assigner {
     /// Returns the only file group that can have a row of each key. No rows may be held.
     pub(crate) async fn locate(&mut self, routed: &Routed) -> Result<Vec<Option<GroupKey>>> {
         let (keys, _) = self.fetch(routed).await?;
-        let group = |key: &[u8]| {
+        let group = |key: KeyHash| {
             let entry = self.index.store.buffer.get(key);
             Some(self.index.groups.get(Entry::decode(entry.as_deref()?)?.group)?.key.clone())
         };
-        let groups = keys.iter().flatten().map(group).collect();
+        let groups = keys.into_iter().map(group).collect();
         self.index.make_room().map(|()| groups)
     }
 
-    /// Brings the entries of the rows' keys into memory. Returns the rows' index keys, and the
+    /// Brings the entries of the rows' keys into memory. Returns the keys' hashes, and the
     /// partition number of each of their groups.
-    async fn fetch(&mut self, routed: &Routed) -> Result<(BinaryArray, Vec<u32>)> {
+    async fn fetch(&mut self, routed: &Routed) -> Result<(Vec<KeyHash>, Vec<u32>)> {
         if !std::mem::replace(&mut self.has_rows, true) && Instant::now() >= self.next_save {
             self.snapshot()?;
         }
@@ -160,12 +157,10 @@ impl Assigner {
         let partitions: Vec<_> =
             routed.groups.iter().map(|it| index.groups.partition_number(&it.partition)).collect();
         let of_row = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values();
-        let keys = index.table.form.shorten(
-            routed.rows.column(KEY).as_binary(),
-            of_row.iter().map(|group| partitions[*group as usize]),
-        );
+        let texts = routed.rows.column(KEY).as_binary();
+        let keys = index.store.hasher.hash(texts, of_row.iter().map(|it| partitions[*it as usize]));
         index.is_saved = false;
-        index.store.fetch(&keys)?;
+        index.store.fetch(&keys, |greatest, row| greatest.is_below(texts.value(row)))?;
         if !index.expired.is_empty() {
             index.revive(&keys, self.now, &self.setup).await?;
         }
@@ -195,26 +190,16 @@ impl Assigner {
         Ok((moving.into_iter().map(join).collect::<Result<_>>()?, later))
     }
 
-    /// Ends a checkpoint after the rows so far. The index's compaction pauses until that is
-    /// committed.
+    /// Ends a checkpoint after the rows so far.
     pub(crate) fn barrier(&mut self) -> Report {
         let overwrites = self.setup.context.config.overwrites();
         self.index.groups.end_checkpoint(overwrites);
         if overwrites {
             self.replaced_through = self.index.groups.last_number;
         }
-        if std::mem::take(&mut self.has_rows) {
-            self.flushing = Some((self.report.checkpoint, self.setup.flushes.begin()));
-        }
+        self.has_rows = false;
         self.index.is_saved = false;
         self.report.take()
-    }
-
-    /// Makes the index's compaction pause only while the result is held, rather than until the
-    /// commit.
-    pub(crate) fn flushing(&mut self) -> FlushGuard {
-        self.flushing = None;
-        self.setup.flushes.begin()
     }
 
     /// Saves the index for the next run, if all its checkpoints are committed.
@@ -252,7 +237,6 @@ impl Assigner {
         let waiting = self.snapshot.as_ref().map_or(0, |(checkpoints, _)| *checkpoints);
         let progress = self.setup.context.control.commit_progress(waiting).await?;
         self.row_bytes = progress.row_bytes.or(self.row_bytes);
-        self.flushing.take_if(|(checkpoint, _)| *checkpoint < progress.committed);
         self.uncommitted.retain(|(checkpoint, _)| *checkpoint >= progress.committed);
         if let Some((_, manifest)) = self.snapshot.take_if(|_| waiting <= progress.committed)
             && let Some(stamp) = progress.stamp.filter(|stamp| *stamp != TableStamp::default())

@@ -2,8 +2,8 @@
 
 use arrow::array::AsArray;
 use futures::TryStreamExt;
-use weir_storage::{Error, ErrorKind, Result};
-use weir_table::{KEY, Kind, PAYLOAD, Run};
+use weir_storage::{Error, ErrorKind, Result, new_uuid};
+use weir_table::{Kind, PAYLOAD};
 use weir_timeline::FileSlice;
 
 use super::changes::KeyChanges;
@@ -11,11 +11,12 @@ use super::entry::Entry;
 use super::expired::ExpiredKeys;
 use super::folder::{Folder, Manifest};
 use super::groups::{Groups, keys_at_most};
+use super::key_hash::{KeyHash, KeyHasher};
 use super::metrics::IndexMetrics;
-use super::run_writer::RunWriter;
+use super::run_file::Lookup;
 use super::sorted_keys::read_sorted;
 use super::store::Store;
-use super::table_keys::{GroupRead, TableKeys};
+use super::table_keys::{GroupRead, TableKeys, hashes};
 use super::{Index, IndexSetup};
 use crate::control::FileGroupListing;
 
@@ -113,13 +114,11 @@ impl Index {
             config.index_bytes() / shard.count,
             if shard.count == 1 { config.assigners() } else { 1 },
         );
-        let store = Store::open(
-            (folder.live().join("tree"), saved.seqno, is_new && reads.is_empty()),
-            sizes,
-            setup.flushes.clone(),
-            IndexMetrics::new(&context.storage),
-        )?;
-        let table = TableKeys::new(config, &context.storage, *shard);
+        let secret = if is_new { new_uuid(&*context.ids).as_u64_pair() } else { saved.secret };
+        let hasher = KeyHasher::new(secret, config.table.scopes_keys(), saved.greatest_key);
+        let table = TableKeys::new(config, &context.storage, *shard, hasher.clone());
+        let metrics = IndexMetrics::new(&context.storage);
+        let store = Store::open((folder.live(), &saved.runs), sizes, hasher, metrics)?;
         let mut index = Self {
             store,
             expired,
@@ -139,8 +138,7 @@ impl Index {
             if !old.is_empty() {
                 index.expire_groups(old, setup).await?;
             }
-            let sorted = read_sorted(&index.table, setup, reads);
-            index.merge_keys(sorted, is_new, setup).await?;
+            index.merge_keys(reads, setup).await?;
         }
         if shard.count == 1 {
             index.groups.count_rows_by_keys();
@@ -148,48 +146,39 @@ impl Index {
         Ok(Some(index))
     }
 
-    async fn merge_keys(
-        &mut self,
-        mut sorted: Run<'static>,
-        is_new: bool,
-        setup: &IndexSetup,
-    ) -> Result<()> {
-        let tree = self.store.tree.clone();
-        let (mut run, mut count) = (RunWriter::start(tree.clone())?, 0);
-        let mut changes = KeyChanges::new(self.table.form.clone());
+    /// Reads the keys of some groups, and writes the entries that they change as a new run.
+    async fn merge_keys(&mut self, reads: Vec<GroupRead>, setup: &IndexSetup) -> Result<()> {
+        let keys = reads.iter().map(GroupRead::rows).sum::<u64>() / setup.shard.count as u64;
+        let mut run = self.store.runs.create(keys).map_err(|cause| self.store.failure(cause))?;
+        let (mut lookup, mut count) = (Lookup::default(), 0);
+        let may_remove = self.expired.is_empty() && !setup.expires();
         let mut settle = |index: &mut Self, changes: &mut KeyChanges| -> Result<()> {
-            let stored = if is_new { None } else { tree.get(&changes.key)? };
+            if changes.key == KeyHash::END {
+                return Ok(());
+            }
+            let Self { store, groups, .. } = index;
             let stored =
-                stored.as_deref().and_then(Entry::decode).filter(|it| index.groups.knows(it.group));
-            if changes.settle(
-                stored,
-                &mut index.groups,
-                index.expired.is_empty() && !setup.expires(),
-            )? {
-                run.put(&changes.key, &changes.entry)?;
+                store.runs.get(changes.key, &mut lookup).map_err(|it| store.failure(it))?;
+            let stored = Entry::decode(stored).filter(|entry| groups.knows(entry.group));
+            if changes.settle(stored, groups, may_remove)? {
+                run.put(changes.key, &changes.entry).map_err(|cause| store.failure(cause))?;
             }
             count += 1;
             if count % KEYS_BETWEEN_MEASURES == 0 { index.measure() } else { Ok(()) }
         };
+        let (mut sorted, mut changes) = (read_sorted(&self.table, setup, reads), KeyChanges::new());
         while let Some(batch) = sorted.try_next().await? {
             self.store.metrics.loaded_keys.increment(batch.num_rows() as u64);
-            let (keys, entries) =
-                (batch.column(KEY).as_binary::<i32>(), batch.column(PAYLOAD).as_binary::<i32>());
+            let (keys, entries) = (hashes(&batch), batch.column(PAYLOAD).as_binary::<i32>());
             for (row, kind) in Kind::of(&batch).enumerate() {
-                if keys.value(row) != changes.key {
-                    if !changes.key.is_empty() {
-                        settle(self, &mut changes)?;
-                    }
-                    changes.begin(keys.value(row));
+                if keys[row] != changes.key {
+                    settle(self, &mut changes)?;
+                    changes.begin(keys[row]);
                 }
                 changes.add(kind, entries.value(row), &self.groups)?;
             }
         }
-        if !changes.key.is_empty() {
-            settle(self, &mut changes)?;
-        }
-        run.finish()?;
-        self.store.compactor.wake();
-        Ok(())
+        settle(self, &mut changes)?;
+        self.store.push(run)
     }
 }

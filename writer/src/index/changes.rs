@@ -7,11 +7,11 @@ use weir_table::{Kind, Version};
 
 use super::entry::Entry;
 use super::groups::Groups;
-use super::keys::KeyForm;
+use super::key_hash::KeyHash;
 
 /// What the file groups that were read say about one key.
 pub(super) struct KeyChanges {
-    pub(super) key: Vec<u8>,
+    pub(super) key: KeyHash,
     /// The entry of the key's row, if a group has one. After [`Self::settle`], the entry to store.
     pub(super) entry: Vec<u8>,
     /// The kind of that row.
@@ -19,17 +19,17 @@ pub(super) struct KeyChanges {
     /// The key's deletes, each with the range of its entry in `deleted`.
     deletes: Vec<(Kind, Range<usize>)>,
     deleted: Vec<u8>,
-    form: KeyForm,
 }
 
 impl KeyChanges {
-    pub(super) fn new(form: KeyForm) -> Self {
-        let (key, entry, deletes, deleted) = Default::default();
-        Self { key, entry, kind: Kind::UPSERT, deletes, deleted, form }
+    /// Starts with no key.
+    pub(super) fn new() -> Self {
+        let (entry, deletes, deleted) = Default::default();
+        Self { key: KeyHash::END, entry, kind: Kind::UPSERT, deletes, deleted }
     }
 
-    pub(super) fn begin(&mut self, key: &[u8]) {
-        key.clone_into(&mut self.key);
+    pub(super) fn begin(&mut self, key: KeyHash) {
+        self.key = key;
         self.entry.clear();
         self.deletes.clear();
         self.deleted.clear();
@@ -42,14 +42,14 @@ impl KeyChanges {
             return Ok(());
         }
         if let (Some(first), Some(second)) = (Entry::decode(&self.entry), Entry::decode(entry)) {
-            self.check_one_group(first, second, groups)?;
+            Self::check_one_group(first, second, groups)?;
         }
         entry.clone_into(&mut self.entry);
         self.kind = kind;
         Ok(())
     }
 
-    fn check_one_group(&self, first: Entry<'_>, second: Entry<'_>, groups: &Groups) -> Result<()> {
+    fn check_one_group(first: Entry<'_>, second: Entry<'_>, groups: &Groups) -> Result<()> {
         let [Some(a), Some(b)] = [first, second].map(|entry| groups.get(entry.group)) else {
             return Ok(());
         };
@@ -60,10 +60,8 @@ impl KeyChanges {
             Corrupt,
             [
                 format!(
-                    "another writer has stored the key {:?} in two file groups, {} and {}. ",
-                    self.form.spell(&self.key),
-                    a.key,
-                    b.key
+                    "another writer has stored a key in two file groups, {} and {}. ",
+                    a.key, b.key
                 ),
                 Term::Verify,
                 " names such keys. Delete them with that writer, and write them again"
@@ -108,7 +106,7 @@ impl KeyChanges {
             }
             (old, Some(new), delete) => {
                 if let Some(old) = old.filter(|old| !old.may_be_deleted && delete.is_none()) {
-                    self.check_one_group(old, new, groups)?;
+                    Self::check_one_group(old, new, groups)?;
                 }
                 groups.count_move(from, Some(new.group));
                 Ok(true)

@@ -11,15 +11,13 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use weir_storage::Result;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::tree::failure;
+use super::folder::failure;
+use super::key_hash::KeyHash;
 
 const NAME: &str = "expired";
 const PAGE_MARKS: usize = 512;
 const TAG: u64 = 0xFFFF;
-/// This makes the hash independent of the one that selects a key's assigner.
-const SEED: u64 = 1;
 
 pub(super) struct ExpiredKeys {
     folder: PathBuf,
@@ -29,8 +27,8 @@ pub(super) struct ExpiredKeys {
     pub(super) marks: usize,
 }
 
-pub(super) fn mark(key: &[u8], group: u32) -> u64 {
-    xxh3_64_with_seed(key, SEED) & !TAG | u64::from(tag(group))
+pub(super) fn mark(key: KeyHash, group: u32) -> u64 {
+    key.high & !TAG | u64::from(tag(group))
 }
 
 pub(super) fn tag(group: u32) -> u16 {
@@ -71,7 +69,7 @@ impl ExpiredKeys {
     }
 
     /// Calls `found` with the tag of each group that may have `key`.
-    pub(super) fn find(&self, key: &[u8], mut found: impl FnMut(u16)) -> Result<()> {
+    pub(super) fn find(&self, key: KeyHash, mut found: impl FnMut(u16)) -> Result<()> {
         let (Some(file), least) = (&self.file, mark(key, 0)) else { return Ok(()) };
         let first = self.fences.partition_point(|fence| *fence < least).saturating_sub(1);
         let mut bytes = [0; 8 * PAGE_MARKS];

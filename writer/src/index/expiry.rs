@@ -12,8 +12,9 @@ use weir_table::{KEY, Layout, PAYLOAD, Reduce, sort_run};
 
 use super::entry::Entry;
 use super::expired::{mark, tag};
-use super::table_keys::GroupRead;
-use super::tree::NewRun;
+use super::folder::failure;
+use super::key_hash::KeyHash;
+use super::table_keys::{GroupRead, hashes};
 use super::{Index, IndexSetup};
 
 const MARKS_A_BATCH: usize = 8192;
@@ -29,35 +30,28 @@ impl Index {
         let _stall = Stall::begin(&self.store.metrics.stalls);
         self.groups.iter_mut().for_each(|(_, group)| group.visits = 0);
         let known: HashSet<_> = self.groups.iter_mut().map(|(number, _)| number).collect();
-        let is_old = |entry: &Entry<'_>| entry.touched < cutoff;
-        let mark_of = |key: &[u8], value: &[u8]| {
-            Entry::decode(value)
-                .filter(|it| is_old(it) && known.contains(&it.group))
-                .map(|it| mark(key, it.group).to_be_bytes())
+        let is_known = |entry: &Entry<'_>| known.contains(&entry.group);
+        let mut scan = self.store.runs.scan().map_err(|cause| self.store.failure(cause))?;
+        let mut next_mark = || {
+            while let Some((key, value)) = scan.next()? {
+                if let Some(old) =
+                    Entry::decode(value).filter(|it| is_known(it) && it.touched < cutoff)
+                {
+                    return Ok(Some(mark(key, old.group).to_be_bytes()));
+                }
+            }
+            std::io::Result::Ok(None)
         };
-        let marks = self
-            .store
-            .tree
-            .scan()
-            .filter_map(|pair| pair.map(|(key, value)| mark_of(&key, &value)).transpose());
+        let folder = self.folder.live();
+        let marks =
+            std::iter::from_fn(|| next_mark().map_err(|it| failure(&folder, it)).transpose());
         self.add_marks(stream::iter(marks).boxed(), setup).await?;
 
-        let mut run = None;
-        for pair in self.store.tree.scan() {
-            let (key, value) = pair?;
-            if Entry::decode(&value).is_none_or(|it| is_old(&it) || !known.contains(&it.group)) {
-                let run = match &mut run {
-                    Some(run) => run,
-                    none => none.insert(self.store.tree.run()?),
-                };
-
-                run.put(&key, &[])?;
-            }
-        }
-        if run.map(NewRun::finish).transpose()?.is_some() {
-            self.is_saved = false;
-            self.store.tree.compact_all()?;
-        }
+        let stays = |value: &[u8]| {
+            Entry::decode(value).is_some_and(|it| is_known(&it) && it.touched >= cutoff)
+        };
+        self.store.runs.retain(stays).map_err(|cause| self.store.failure(cause))?;
+        self.is_saved = false;
         self.measure()
     }
 
@@ -76,7 +70,7 @@ impl Index {
         let of_group = move |read: GroupRead| {
             let (table, scratch, group) = (table.clone(), scratch.clone(), read.group);
             let marks = move |batch: RecordBatch| {
-                let keys = batch.column(KEY).as_binary::<i32>().iter().flatten();
+                let keys = hashes(&batch).into_iter();
                 stream::iter(keys.map(|key| Ok(mark(key, group).to_be_bytes())).collect::<Vec<_>>())
             };
             stream::once(async move { table.read(read, scratch).await })
@@ -120,12 +114,12 @@ impl Index {
     /// Restores from the table the entries of those fetched `keys` that have expired.
     pub(super) async fn revive(
         &mut self,
-        keys: &BinaryArray,
+        keys: &[KeyHash],
         now: u32,
         setup: &IndexSetup,
     ) -> Result<()> {
-        let mut wanted = BTreeMap::<u16, BTreeSet<&[u8]>>::new();
-        for key in keys.iter().flatten().filter(|key| !self.has_entry(key)) {
+        let mut wanted = BTreeMap::<u16, BTreeSet<KeyHash>>::new();
+        for key in keys.iter().copied().filter(|key| !self.has_entry(*key)) {
             self.expired.find(key, |tag| {
                 wanted.entry(tag).or_default().insert(key);
             })?;
@@ -147,19 +141,16 @@ impl Index {
             let read = GroupRead { group, partition, slice, is_of_changes: false, touched: now };
             let mut batches = self.table.read(read, setup.scratch()).await?;
             while let Some(batch) = batches.try_next().await? {
-                let (found, entries) = (
-                    batch.column(KEY).as_binary::<i32>(),
-                    batch.column(PAYLOAD).as_binary::<i32>(),
-                );
+                let (found, entries) = (hashes(&batch), batch.column(PAYLOAD).as_binary::<i32>());
                 if takes_all {
-                    self.store.fetch(found)?;
+                    self.store.fetch(&found, |_, _| false)?;
                 }
-                for (key, entry) in found.iter().flatten().zip(entries.iter().flatten()) {
+                for (key, entry) in found.into_iter().zip(entries.iter().flatten()) {
                     // An existing entry is left alone, because it may reflect changes that are not
                     // committed.
-                    let is_wanted = takes_all || wanted[&tag(group)].contains(key);
+                    let is_wanted = takes_all || wanted[&tag(group)].contains(&key);
                     if is_wanted && !self.has_entry(key) {
-                        self.store.buffer.put(key, entry, true);
+                        self.store.buffer.put(key, entry);
                     }
                 }
                 if takes_all {
@@ -167,7 +158,7 @@ impl Index {
                 }
             }
             if takes_all {
-                self.store.fetch(keys)?;
+                self.store.fetch(keys, |_, _| false)?;
             }
         }
         Ok(())

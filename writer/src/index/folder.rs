@@ -1,7 +1,7 @@
 //! The index's files under `state.local-dir`.
 //!
 //! A run works in a folder of its own, and never changes a saved index. To save the index, it makes
-//! hard links to the tree's immutable files at a checkpoint's barrier, and moves them next to its
+//! hard links to the immutable files at a checkpoint's barrier, and moves them next to its
 //! folder once that checkpoint is committed. A saved index therefore has no entry of an aborted
 //! instant.
 
@@ -14,16 +14,17 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
-use weir_storage::Result;
+use weir_storage::{Error, Result, error};
 use weir_table::{Disk, DiskClaim};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::Shard;
 use super::groups::StoredGroups;
-use super::tree::failure;
+use super::key_hash::GreatestKey;
+use super::runs::StoredRuns;
 use crate::control::TableStamp;
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const MANIFEST: &str = "manifest";
 const LOCK: &str = "lock";
 const SAVED_PREFIX: &str = "kept-";
@@ -37,7 +38,10 @@ pub(super) struct Manifest {
     /// The table's last commit that the entries know.
     pub(super) stamp: TableStamp,
     pub(super) groups: StoredGroups,
-    pub(super) seqno: u64,
+    pub(super) runs: StoredRuns,
+    /// The secret of the keys' hashes.
+    pub(super) secret: (u64, u64),
+    pub(super) greatest_key: GreatestKey,
     pub(super) swept: u32,
 }
 
@@ -66,8 +70,8 @@ impl Folder {
         let of_table = root.join(format!("{:016x}", xxh3_64(table.as_bytes())));
         let home = of_table.join(format!("{number}-of-{count}"));
         let open = || {
-            // Only this user may read the folder, because keys are user data and the temporary
-            // folder is shared.
+            // Only this user may read the folder, because it has user data and the secret of the
+            // hashes, and the temporary folder is shared.
             fs::create_dir_all(disk.folder())?;
             DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
             if fs::symlink_metadata(&root)?.uid() != user {
@@ -97,7 +101,7 @@ impl Folder {
         })
     }
 
-    /// Where the run's tree and filter are.
+    /// Where the sorted runs and the filter of expired keys are.
     pub(super) fn live(&self) -> PathBuf {
         self.run.path().join("live")
     }
@@ -189,6 +193,15 @@ impl Folder {
         let bytes = sizes.values().sum();
         self.claim.set(bytes).map(|()| bytes)
     }
+}
+
+pub(super) fn failure(folder: &Path, cause: impl std::error::Error) -> Error {
+    error!(
+        Unavailable,
+        "the index cannot use {}: {cause}. Free some space, or set state.local-dir to another folder, \
+         and run again. The table has lost nothing",
+        folder.display()
+    ).with_source(&cause)
 }
 
 fn children(folder: &Path, prefix: &'static str) -> impl Iterator<Item = PathBuf> + use<> {

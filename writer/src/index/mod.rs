@@ -7,22 +7,21 @@ mod assigner;
 mod bootstrap;
 mod buffer;
 mod changes;
-mod compactor;
 mod entry;
 mod expired;
 mod expiry;
 mod folder;
 mod groups;
-mod keys;
+mod key_hash;
 mod metrics;
 mod place;
-mod run_writer;
-mod search;
+mod run_file;
+mod runs;
 mod slots;
 mod sorted_keys;
 mod store;
+mod summary;
 mod table_keys;
-mod tree;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -34,10 +33,10 @@ use self::entry::Entry;
 use self::expired::ExpiredKeys;
 use self::folder::{Folder, Manifest};
 use self::groups::Groups;
+use self::key_hash::KeyHash;
 use self::store::Store;
 use self::table_keys::TableKeys;
 use crate::config::WriteConfig;
-use crate::flushes::Flushes;
 use crate::task::Context;
 
 pub(crate) use self::assigner::Assigner;
@@ -60,8 +59,6 @@ pub(crate) struct IndexSetup {
     /// Whether the write tasks are in other processes, where they cannot pass rows to each other.
     pub(crate) has_remote_tasks: bool,
     pub(crate) progress: Option<BootstrapProgress>,
-    /// The checkpoints that are being flushed, to which the index's compaction yields.
-    pub(crate) flushes: Flushes,
 }
 
 impl IndexSetup {
@@ -72,7 +69,7 @@ impl IndexSetup {
     }
 
     pub(crate) fn remote(context: Context, shard: Shard) -> Self {
-        Self { context, shard, has_remote_tasks: true, progress: None, flushes: Flushes::default() }
+        Self { context, shard, has_remote_tasks: true, progress: None }
     }
 
     fn rules(&self) -> String {
@@ -134,7 +131,7 @@ struct Index {
 
 impl Index {
     /// Whether a fetched key has an entry whose group still exists.
-    fn has_entry(&self, key: &[u8]) -> bool {
+    fn has_entry(&self, key: KeyHash) -> bool {
         let value = self.store.buffer.get(key);
         value.as_deref().and_then(Entry::decode).is_some_and(|entry| self.groups.knows(entry.group))
     }
@@ -145,11 +142,11 @@ impl Index {
 
     /// Updates the metrics. Fails if the files exceed the limit for local disk.
     fn measure(&mut self) -> Result<()> {
-        let (metrics, tree, keys) = (&self.store.metrics, &self.store.tree, self.groups.keys());
+        let (metrics, runs, keys) = (&self.store.metrics, &self.store.runs, self.groups.keys());
         metrics.keys.set(keys as f64);
         let marks = self.expired.marks as u64;
-        metrics.live_bytes.set(tree.live_bytes(keys.saturating_sub(marks)) + 8.0 * marks as f64);
-        metrics.waiting_runs.set(tree.waiting_runs() as f64);
+        metrics.live_bytes.set(runs.live_bytes(keys.saturating_sub(marks)) + 8.0 * marks as f64);
+        metrics.waiting_runs.set(runs.due().len() as f64);
         self.folder.measure().map(|bytes| metrics.disk_bytes.set(bytes as f64))
     }
 
@@ -157,17 +154,15 @@ impl Index {
     /// committed.
     fn snapshot(&mut self, setup: &IndexSetup) -> Result<Manifest> {
         self.store.flush()?;
-        let tree = self.store.tree.clone();
-        let held = tree.hold_files()?;
         self.folder.snapshot()?;
-        let (groups, seqno) = (self.groups.stored(), tree.seqno());
-        drop(held);
         self.measure()?;
         self.is_saved = true;
         Ok(Manifest {
             rules: setup.rules(),
-            groups,
-            seqno,
+            groups: self.groups.stored(),
+            runs: self.store.runs.stored(),
+            secret: self.store.hasher.secret,
+            greatest_key: self.store.greatest_on_disk.clone(),
             swept: self.swept,
             ..Manifest::default()
         })

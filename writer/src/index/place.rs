@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
+use arrow::array::{AsArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
 use weir_storage::{Error, Result};
@@ -12,6 +12,7 @@ use super::Index;
 use super::buffer::KEYS_AT_ONCE;
 use super::entry::Entry;
 use super::groups::Groups;
+use super::key_hash::KeyHash;
 use crate::config::WriteConfig;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed};
@@ -19,7 +20,7 @@ use crate::router::{GroupKey, Routed};
 /// Partial rows that wait to be filled from their old groups, and the later rows of their keys.
 #[derive(Default)]
 pub(super) struct HeldRows {
-    pub(super) keys: HashSet<Vec<u8>>,
+    pub(super) keys: HashSet<KeyHash>,
     /// The partial rows that change partition, by their old group. Their group column has the
     /// index's number of their new group.
     pub(super) moving: BTreeMap<u32, Vec<RecordBatch>>,
@@ -69,12 +70,12 @@ impl Picks {
 }
 
 impl Placing<'_> {
-    /// `keys` are the rows' index keys, which must have been fetched. `partitions` has the
+    /// `keys` are the hashes of the rows' keys, which must have been fetched. `partitions` has the
     /// partition number of each group of `routed`.
     pub(super) fn place(
         &mut self,
         routed: &Routed,
-        keys: &BinaryArray,
+        keys: &[KeyHash],
         partitions: &[u32],
     ) -> Result<Routed> {
         let (table, rows) = (&self.config.table, &routed.rows);
@@ -87,10 +88,10 @@ impl Placing<'_> {
         let (mut moving, mut later) = (BTreeMap::<u32, Picks>::new(), Vec::new());
         for (row, kind) in Kind::of(rows).enumerate() {
             if row.is_multiple_of(KEYS_AT_ONCE) {
-                self.index.store.buffer.warm((row..rows.num_rows()).map(|row| keys.value(row)));
+                self.index.store.buffer.warm(&keys[row..]);
             }
-            let (key, partition) = (keys.value(row), partitions[of_row[row] as usize]);
-            if !self.held.keys.is_empty() && self.held.keys.contains(key) {
+            let (key, partition) = (keys[row], partitions[of_row[row] as usize]);
+            if !self.held.keys.is_empty() && self.held.keys.contains(&key) {
                 later.push(row as u32);
                 continue;
             }
@@ -152,7 +153,7 @@ impl Placing<'_> {
                     groups.release(old_group);
                     let needs_old_row = kind.column_mask().is_some() && !has_no_row;
                     if needs_old_row {
-                        self.held.keys.insert(key.to_vec());
+                        self.held.keys.insert(key);
                         destination = moving.entry(old_group).or_default();
                     } else {
                         destination.push(row, Kind::UNORDERED_DELETE, old_group);
@@ -177,7 +178,7 @@ impl Placing<'_> {
                     Some(new) => new.encode(&mut bytes),
                     None => groups.release(group),
                 }
-                store.buffer.put(key, &bytes, true);
+                store.buffer.put(key, &bytes);
             }
         }
         for (old_group, picks) in moving {

@@ -1,57 +1,48 @@
-//! One segment of the buffer: a hash table with 12 bytes per entry, which fills the memory that it
+//! One segment of the buffer: a hash table with 20 bytes per entry, which fills the memory that it
 //! is given.
 //!
 //! It is written by hand because a library's table grows by doubling, and so leaves up to half of
-//! the memory unused. Here the slots are sorted by hash, each at its home position or soon after,
-//! so that a rebuild is one quick pass. All full tables have the same size, which avoids
-//! fragmenting the heap.
+//! the memory unused. Here the slots are sorted by hash, each at its home position or soon after.
+//! So a rebuild is one quick pass, and the changes can be written to a run without sorting.
 
 use std::ops::Range;
 
-const VACANT: Slot = Slot { hash: [u32::MAX; 2], rest: 0 };
+use super::key_hash::{KeyHash, part_of};
+
+const VACANT: Slot = Slot { hash: KeyHash::END, rest: 0 };
 /// Room for slots that are pushed past the last home.
 const TAIL_SLOTS: usize = 16;
 
 /// Load factors in percent: when a small table doubles, when a full one must evict, what eviction
 /// aims for, and when a table has to grow in the middle of a batch.
-const LOAD_TO_DOUBLE: usize = 80;
-const LOAD_CROWDED: usize = 92;
-const LOAD_THINNED: usize = 85;
-const LOAD_MAX: usize = 97;
+const LOAD_TO_DOUBLE: usize = 75;
+const LOAD_CROWDED: usize = 85;
+const LOAD_THINNED: usize = 70;
+const LOAD_MAX: usize = 95;
 /// Hashes fall into this many classes, and entries are evicted one class at a time, in turn.
 const CLASSES: usize = 16;
 
-const TAG_SHIFT: u32 = 24;
-const IS_CHANGED: u32 = 1 << 23;
+const IS_CHANGED: u32 = 1 << 31;
 /// Set if the slot holds the number of a long value instead of the value itself.
-const IS_APART: u32 = 1 << 22;
+const IS_APART: u32 = 1 << 30;
 const CONTENT: u32 = IS_APART - 1;
 const NO_VALUE: u32 = IS_APART | CONTENT;
 
-/// The 72 bits that identify a key within a segment.
 #[derive(Clone, Copy)]
-pub(super) struct Hash(u64, u8);
-
-impl Hash {
-    pub(super) fn new(bits: u64, tag: u8) -> Self {
-        Self(bits.min(VACANT.hash() - 1), tag)
-    }
-}
-
-#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
 struct Slot {
-    hash: [u32; 2],
-    /// The hash's tag, the flags and the content.
+    hash: KeyHash,
+    /// The flags and the content.
     rest: u32,
 }
 
 impl Slot {
-    fn hash(self) -> u64 {
-        u64::from(self.hash[1]) << 32 | u64::from(self.hash[0])
+    fn hash(self) -> KeyHash {
+        self.hash
     }
 
     fn is_vacant(self) -> bool {
-        self.hash == VACANT.hash
+        self.hash().high == KeyHash::END.high
     }
 
     /// The index of its value in [`LongValues`], if it is stored there.
@@ -65,7 +56,7 @@ impl Slot {
     }
 
     fn class(self) -> usize {
-        (self.rest >> TAG_SHIFT) as usize % CLASSES
+        (self.hash().low >> 60) as usize % CLASSES
     }
 
     fn set_content(&mut self, content: u32) {
@@ -125,16 +116,17 @@ pub(super) struct Slots {
     homes: usize,
     len: usize,
     long: LongValues,
-    bytes_max: usize,
-    /// One bit for each class that may have entries which are only in the tree.
-    dropped: u16,
+    pub(super) bytes_max: usize,
+    /// The number of entries that are not on disk yet.
+    pub(super) changes: usize,
+    /// The number of segments in the buffer.
+    segments: u64,
     next_class: usize,
 }
 
 impl Slots {
-    /// `has_all` is true if the tree is empty.
-    pub(super) fn new(bytes_max: usize, has_all: bool) -> Self {
-        Self { bytes_max, dropped: if has_all { 0 } else { u16::MAX }, ..Self::default() }
+    pub(super) fn new(bytes_max: usize, segments: usize) -> Self {
+        Self { bytes_max, segments: segments as u64, ..Self::default() }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -143,27 +135,25 @@ impl Slots {
             + size_of::<u32>() * self.long.ends.capacity()
     }
 
-    fn home(&self, hash: u64) -> usize {
-        ((u128::from(hash) * self.homes as u128) >> 64) as usize
+    fn home(&self, hash: KeyHash) -> usize {
+        // The product stretches this segment's range of hashes over all numbers.
+        part_of(hash.high.wrapping_mul(self.segments), self.homes)
     }
 
     /// Reads the memory that a search for `hash` begins with.
-    pub(super) fn touch(&self, hash: Hash) -> u32 {
-        let home = self.home(hash.0);
+    pub(super) fn touch(&self, hash: KeyHash) -> u32 {
+        let home = self.home(hash);
         let read = |at: usize| self.slots.get(at).map_or(0, |slot| slot.rest);
-        read(home) ^ read(home + 5) ^ read(home + 10)
+        read(home) ^ read(home + 3) ^ read(home + 6)
     }
 
     /// Returns the position of the hash's slot, or as an error the position where it belongs.
-    fn find(&self, Hash(hash, tag): Hash) -> Result<usize, usize> {
+    fn find(&self, hash: KeyHash) -> Result<usize, usize> {
         let mut at = self.home(hash);
-        while let Some(slot) = self.slots.get(at).filter(|slot| slot.hash() <= hash) {
-            if slot.hash() == hash && slot.rest >> TAG_SHIFT == u32::from(tag) {
-                return Ok(at);
-            }
+        while self.slots.get(at).is_some_and(|slot| slot.hash() < hash) {
             at += 1;
         }
-        Err(at)
+        if self.slots.get(at).is_some_and(|slot| slot.hash() == hash) { Ok(at) } else { Err(at) }
     }
 
     fn value(&self, slot: Slot) -> Value<'_> {
@@ -174,31 +164,35 @@ impl Slots {
         }
     }
 
-    pub(super) fn get(&self, hash: Hash) -> Option<Value<'_>> {
+    pub(super) fn get(&self, hash: KeyHash) -> Option<Value<'_>> {
         Some(self.value(self.slots[self.find(hash).ok()?]))
     }
 
-    /// Whether the key must be looked up in the tree.
-    pub(super) fn lacks(&self, hash: Hash) -> bool {
-        self.dropped >> (usize::from(hash.1) % CLASSES) & 1 != 0 && self.find(hash).is_err()
+    /// Calls `take` with each changed entry in order, and marks it as unchanged.
+    pub(super) fn take_changes<E>(
+        &mut self,
+        mut take: impl FnMut(KeyHash, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut at = 0;
+        while self.changes > 0 {
+            let slot = self.slots[at];
+            if slot.is_changed() {
+                take(slot.hash(), &self.value(slot))?;
+                self.slots[at].rest &= !IS_CHANGED;
+                self.changes -= 1;
+            }
+            at += 1;
+        }
+        Ok(())
     }
 
-    /// Like [`Self::get`], but also marks the value as unchanged.
-    pub(super) fn take_change(&mut self, hash: Hash) -> Option<Value<'_>> {
-        let at = self.find(hash).ok()?;
-        self.slots[at].rest &= !IS_CHANGED;
-        Some(self.value(self.slots[at]))
-    }
-
-    /// Stores a value, and says whether the key was already marked as changed. It never evicts.
-    pub(super) fn put(&mut self, hash: Hash, value: &[u8], is_change: bool) -> bool {
+    /// Stores a value. It never evicts.
+    pub(super) fn put(&mut self, hash: KeyHash, value: &[u8], is_change: bool) {
         let is_small = self.bytes() < self.bytes_max / 2;
         if 100 * self.len >= self.homes * if is_small { LOAD_TO_DOUBLE } else { LOAD_MAX } {
-            let (doubled, full) = (2 * self.len + TAIL_SLOTS, self.full_homes());
-            // A table jumps to its full size early, because the smaller copies that doubling frees
-            // would fragment the heap.
+            let (doubled, full) = (2 * self.homes + TAIL_SLOTS, self.full_homes());
             self.rebuild(
-                if doubled <= full / 4 { doubled } else { full.max(homes_for(self.len)) },
+                if doubled <= full / 2 { doubled } else { full.max(homes_for(self.len)) },
                 0,
             );
         } else if self.long.ends.len() > 2 * self.len {
@@ -215,17 +209,15 @@ impl Slots {
             }
             _ => slot.set_content(self.long.push(value)),
         }
-        let was_changed = slot.is_changed();
+        self.changes += usize::from(is_change && !slot.is_changed());
         slot.rest |= u32::from(is_change) * IS_CHANGED;
-        was_changed
     }
 
-    fn insert(&mut self, at: usize, Hash(hash, tag): Hash) -> usize {
+    fn insert(&mut self, at: usize, hash: KeyHash) -> usize {
         let vacant = self.slots[at..].iter().position(|slot| slot.is_vacant());
         let vacant = vacant.map_or_else(|| self.lengthen(), |distance| at + distance);
         self.slots.copy_within(at..vacant, at + 1);
-        self.slots[at] =
-            Slot { hash: [hash as u32, (hash >> 32) as u32], rest: u32::from(tag) << TAG_SHIFT };
+        self.slots[at] = Slot { hash, rest: 0 };
         self.len += 1;
         at
     }
@@ -240,6 +232,11 @@ impl Slots {
 
     pub(super) fn is_crowded(&self) -> bool {
         100 * self.len > LOAD_CROWDED * self.homes || self.bytes() > self.bytes_max / 8 * 9
+    }
+
+    /// Whether evicting all unchanged entries would not make enough room.
+    pub(super) fn has_many_changes(&self) -> bool {
+        100 * self.changes > LOAD_THINNED * self.full_homes()
     }
 
     /// Evicts unchanged entries until the table is no longer crowded.
@@ -258,7 +255,7 @@ impl Slots {
 
     /// Evicts all unchanged entries.
     pub(super) fn forget(&mut self) {
-        self.rebuild(homes_for(self.len - self.unchanged().iter().sum::<usize>()), u16::MAX);
+        self.rebuild(homes_for(self.changes), u16::MAX);
     }
 
     /// Counts the unchanged entries of each class.
@@ -295,7 +292,7 @@ impl Slots {
         let long = LongValues { bytes: Vec::with_capacity(bytes), ends: Vec::with_capacity(count) };
         let mut slots = Vec::with_capacity(homes + 2 * TAIL_SLOTS);
         slots.resize(homes + TAIL_SLOTS, VACANT);
-        let new = Self { slots, homes, len: 0, long, dropped: self.dropped | classes, ..*self };
+        let new = Self { slots, homes, len: 0, long, ..*self };
         let old = std::mem::replace(self, new);
         let is_wanted = |slot: &Slot| slot.is_changed() || classes >> slot.class() & 1 == 0;
         let mut next = 0;
@@ -314,7 +311,7 @@ impl Slots {
 }
 
 fn homes_for(entries: usize) -> usize {
-    entries / 3 * 4 + TAIL_SLOTS
+    entries / 2 * 3 + TAIL_SLOTS
 }
 
 #[cfg(test)]
@@ -322,10 +319,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hashes_that_crowd_at_either_end_or_differ_in_their_tags_alone_are_told_apart() {
-        let bits = (0..100).chain(u64::MAX - 100..u64::MAX);
-        let hashes: Vec<_> = bits.flat_map(|it| [0, 255].map(|tag| Hash::new(it, tag))).collect();
-        let mut slots = Slots::new(1 << 10, true);
+    fn hashes_that_crowd_at_either_end_or_differ_in_one_half_alone_are_told_apart() {
+        let highs = (0..100).chain(u64::MAX - 100..u64::MAX);
+        let hashes = highs.flat_map(|high| [u64::MAX, 0].map(|low| KeyHash { high, low }));
+        let (hashes, mut slots) = (Vec::from_iter(hashes), Slots::new(1 << 10, 1));
         for (hash, number) in hashes.iter().zip(0u32..) {
             assert!(slots.get(*hash).is_none());
             slots.put(*hash, &number.to_le_bytes(), false);
@@ -337,9 +334,9 @@ mod tests {
 
     #[test]
     fn replaced_values_do_not_pile_up() {
-        let mut slots = Slots::new(64 << 10, true);
+        let mut slots = Slots::new(64 << 10, 1);
         for round in 0..10_000 {
-            slots.put(Hash::new(7, 7), &[1; 40][round % 2..], true);
+            slots.put(KeyHash { high: 7, low: 7 }, &[1; 40][round % 2..], true);
         }
         assert!(slots.bytes() < 2000, "{} bytes", slots.bytes());
     }

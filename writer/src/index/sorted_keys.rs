@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use weir_storage::{Error, Result};
-use weir_table::{Merge, Reduce, Run, Scratch, Spills};
+use weir_table::{Merge, Reduce, Run, Scratch, sort_run};
 
 use super::table_keys::{GroupRead, TableKeys};
 use super::{BootstrapProgress, IndexSetup};
@@ -30,19 +30,18 @@ struct BootstrapWorker {
     rows: u64,
 }
 
-/// Returns the entries of all `reads`, in key order.
+/// Returns the entries of all `reads`, in the order of their hashes.
 pub(super) fn read_sorted(
     table: &TableKeys,
     setup: &IndexSetup,
-    mut reads: Vec<GroupRead>,
+    reads: Vec<GroupRead>,
 ) -> Run<'static> {
     let config = &setup.context.config;
-    // The index's buffer is still empty, so its memory is free for this. A fifth is left for
-    // spills.
-    let memory_bytes = (config.index_bytes() / setup.shard.count / 5 * 4).min(MEMORY_BYTES_MAX);
+    // The index's buffer is still empty, so its memory is free for this. A quarter is for the
+    // summaries of the runs.
+    let memory_bytes = (config.index_bytes() / setup.shard.count / 4 * 3).min(MEMORY_BYTES_MAX);
     let workers = config.loaders().min(memory_bytes / WORKER_BYTES_MIN).max(1).min(reads.len());
     let rows = reads.iter().map(GroupRead::rows).sum();
-    let last_reads = reads.split_off(reads.len() - workers);
     let worker = BootstrapWorker {
         table: table.clone(),
         scratch: Scratch::new(config.settings.disk(), memory_bytes).share(workers.max(1)),
@@ -52,16 +51,16 @@ pub(super) fn read_sorted(
         rows,
     };
     worker.advance(0);
-    let runs = last_reads.into_iter().map(|last| worker.clone().start(last)).collect();
+    let runs = (0..workers).map(|_| worker.clone().start()).collect();
     Merge::new(&table.layout, Reduce::Nothing, worker.scratch.batch_bytes(), runs).into_run()
 }
 
 impl BootstrapWorker {
     /// Starts the worker, which stops when the result is dropped.
-    fn start(self, last: GroupRead) -> Run<'static> {
+    fn start(self) -> Run<'static> {
         let ((sender, batches), mut running) = (mpsc::channel(BATCHES_WAITING_MAX), JoinSet::new());
         running.spawn(async move {
-            let mut sorted = self.sort(last).await?;
+            let mut sorted = self.sort();
             while let Some(batch) = sorted.try_next().await? {
                 sender.send(batch).await.map_err(Error::internal)?;
             }
@@ -78,19 +77,16 @@ impl BootstrapWorker {
         stream::try_unfold((batches, running), next).boxed()
     }
 
-    /// Spills its share of the groups, and merges those with `last` while that is read.
-    async fn sort(&self, last: GroupRead) -> Result<Run<'static>> {
-        let mut spills = Spills::new(&self.scratch.share(4), &self.table.layout, Reduce::Nothing);
-        let next = || self.reads.lock().pop_front();
-        while let Some(read) = next() {
-            spills.push(self.read(read).await?).await?;
-        }
-        spills.drain(Some(self.read(last).await?)).await
+    /// Reads one group after another while there are any, and sorts all their entries.
+    fn sort(&self) -> Run<'_> {
+        let reads = stream::iter(std::iter::from_fn(|| self.reads.lock().pop_front()));
+        let entries = reads.then(|read| self.read(read)).try_flatten().boxed();
+        sort_run(entries, &self.scratch.share(2), &self.table.layout, Reduce::Nothing)
     }
 
     async fn read(&self, read: GroupRead) -> Result<Run<'static>> {
         let (worker, rows) = (self.clone(), read.rows());
-        let batches = self.table.read(read, self.scratch.clone()).await?;
+        let batches = self.table.read(read, self.scratch.share(2)).await?;
         // Rows that the merge drops are added to the progress when their group ends.
         let counted =
             stream::unfold((batches, rows, worker), |(mut batches, left, worker)| async move {

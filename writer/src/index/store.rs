@@ -1,114 +1,174 @@
-//! The entries: the tree on local disk, behind the buffer in memory.
+//! The entries: the sorted runs on local disk, behind the buffer in memory.
 
+use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
-use arrow::array::{Array, BinaryArray};
 use weir_storage::{Error, Result, Stall};
 
 use super::buffer::Buffer;
-use super::compactor::Compactor;
+use super::folder::failure;
+use super::key_hash::{GreatestKey, KeyHash, KeyHasher};
 use super::metrics::IndexMetrics;
-use super::tree::{CompactionGoal, Tree};
-use crate::flushes::Flushes;
+use super::run_file::{Lookup, RunWriter};
+use super::runs::{Runs, StoredRuns};
 
-/// With more runs than this waiting for compaction, intake waits for it.
-const RUNS_MAX: usize = 12;
-/// After this many missed reads, the assigner runs a step of compaction itself, which takes about
-/// as long.
-const MISSED_READS_MAX: usize = 2 << 20;
-const KEYS_FOR_A_THREAD: usize = 512;
-const YIELD_MAX: Duration = Duration::from_secs(5);
+/// With more runs than this due to be merged, intake waits for the merge.
+const DUE_RUNS_MAX: usize = 12;
+/// A merge advances by this many entries for each key that is fetched, and so never stalls intake
+/// for long. Each batch counts as having some more keys, so that small ones make progress too.
+const MERGED_A_KEY: usize = 16;
+const KEYS_A_BATCH: usize = 4096;
+/// Starting a thread does not pay for fewer reads than this.
+const READS_FOR_A_THREAD: usize = 512;
 
 pub(super) struct Store {
-    pub(super) tree: Arc<Tree>,
+    pub(super) runs: Runs,
     pub(super) buffer: Buffer,
+    pub(super) hasher: KeyHasher,
+    /// No run has a greater key than this.
+    pub(super) greatest_on_disk: GreatestKey,
     pub(super) metrics: IndexMetrics,
-    pub(super) compactor: Compactor,
+    folder: PathBuf,
+    memory_bytes: usize,
     threads: usize,
-    flushes: Flushes,
-    missed_reads: usize,
+    /// The number of keys since the merge last advanced.
+    fetched: usize,
 }
 
 impl Store {
-    /// `stays_empty` is true if the tree is empty and gets all its entries through the buffer.
     pub(super) fn open(
-        (folder, seqno, stays_empty): (PathBuf, u64, bool),
+        (folder, stored): (PathBuf, &StoredRuns),
         (memory_bytes, threads): (usize, usize),
-        flushes: Flushes,
+        hasher: KeyHasher,
         metrics: IndexMetrics,
     ) -> Result<Self> {
-        // Memory saves more reads in the buffer than in the block cache, so the cache is small.
-        let cache_bytes = memory_bytes / 16;
-        let tree = Arc::new(Tree::open(folder, seqno, cache_bytes)?);
+        // Older runs keep their larger summaries, and a merge has a summary too. So all of them
+        // together take up to three times the limit.
+        let runs = Runs::open(folder.clone(), stored, memory_bytes / 4);
+        let runs = runs.map_err(|cause| failure(&folder, cause))?;
         Ok(Self {
-            buffer: Buffer::new(memory_bytes - cache_bytes, stays_empty),
-            compactor: Compactor::start(&tree, flushes.clone(), YIELD_MAX)?,
-            tree,
+            buffer: Buffer::new(memory_bytes),
+            greatest_on_disk: hasher.greatest(),
+            runs,
+            hasher,
             metrics,
+            folder,
+            memory_bytes,
             threads,
-            flushes,
-            missed_reads: 0,
+            fetched: 0,
         })
     }
 
-    /// Brings the entries of those keys that have one into the buffer.
-    pub(super) fn fetch(&mut self, keys: &BinaryArray) -> Result<()> {
-        let mut missing = self.buffer.missing(keys.iter().flatten());
-        missing.sort_unstable();
-        missing.dedup();
-        self.metrics.count_lookups(keys.len(), missing.len());
-        let tree = &*self.tree;
-        let mut shares =
-            missing.chunks(missing.len().div_ceil(self.threads).max(KEYS_FOR_A_THREAD));
-        let Some(own) = shares.next() else { return Ok(()) };
-        let found = thread::scope(|scope| {
-            let others: Vec<_> = shares.map(|keys| scope.spawn(|| tree.get_all(keys))).collect();
-            let others = others.into_iter().map(|other| {
-                other.join().unwrap_or_else(|_| Err(Error::internal("a look-up panicked")))
-            });
-            std::iter::once(tree.get_all(own)).chain(others).collect::<Result<Vec<_>>>()
-        })?;
-        for found in found {
-            self.missed_reads += found.missed_reads;
-            found.iter().for_each(|(key, value)| self.buffer.put(key, value, false));
+    pub(super) fn failure(&self, cause: io::Error) -> Error {
+        failure(&self.folder, cause)
+    }
+
+    /// Brings the entries of those hashes that have one into the buffer. `is_new` is true at the
+    /// position of a hash that is known not to be on disk.
+    pub(super) fn fetch(
+        &mut self,
+        hashes: &[KeyHash],
+        is_new: impl Fn(&GreatestKey, usize) -> bool,
+    ) -> Result<()> {
+        let mut wanted = Vec::new();
+        if !self.runs.is_empty() {
+            let old = (0..hashes.len()).filter(|at| !is_new(&self.greatest_on_disk, *at));
+            wanted = self.buffer.missing(&Vec::from_iter(old.map(|at| hashes[at])));
+        }
+        self.runs.filter(&mut wanted);
+        wanted.sort_unstable();
+        wanted.dedup();
+        self.fetched += hashes.len();
+        self.metrics.count_lookups(hashes.len(), wanted.len());
+        for found in self.read(&wanted).map_err(|cause| self.failure(cause))? {
+            self.buffer.fill(&found.hashes, found.values());
         }
         Ok(())
     }
 
-    /// Flushes and evicts as needed, and says whether it wrote to disk. Call it only between
-    /// batches, because it may evict fetched entries.
-    pub(super) fn make_room(&mut self) -> Result<bool> {
-        let writes = self.buffer.has_many_changes();
-        if writes {
-            self.flush()?;
-        }
-        self.buffer.shrink();
-        // On a busy machine the low-priority compactor gets no time, although its work would pay
-        // off.
-        let compacts = self.missed_reads >= MISSED_READS_MAX && !self.flushes.are_running();
-        if compacts {
-            let _stall = Stall::begin(&self.metrics.stalls);
-            self.missed_reads = 0;
-            self.tree.compact_once(CompactionGoal::FewRuns)?;
-        }
-        Ok(writes || compacts)
+    fn read(&self, hashes: &[KeyHash]) -> io::Result<Vec<Found>> {
+        let runs = &self.runs;
+        let mut shares = hashes.chunks(hashes.len().div_ceil(self.threads).max(READS_FOR_A_THREAD));
+        let Some(own) = shares.next() else { return Ok(Vec::new()) };
+        thread::scope(|scope| {
+            let others: Vec<_> = shares.map(|it| scope.spawn(|| Found::read(runs, it))).collect();
+            let others = others
+                .into_iter()
+                .map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            std::iter::once(Found::read(runs, own)).chain(others).collect()
+        })
     }
 
+    /// Flushes, merges and evicts as needed, and says whether the files have changed. Call it only
+    /// between batches, because it may evict fetched entries.
+    pub(super) fn make_room(&mut self) -> Result<bool> {
+        let has_merged = self.merge().map_err(|cause| self.failure(cause))?;
+        let summary_bytes = self.runs.summary_bytes().min(self.memory_bytes / 4 * 3);
+        self.buffer.lower_limit(self.memory_bytes - summary_bytes);
+        let flushes = self.buffer.has_many_changes();
+        if flushes {
+            self.flush()?;
+        }
+        self.buffer.evict();
+        Ok(flushes || has_merged)
+    }
+
+    fn merge(&mut self) -> io::Result<bool> {
+        let steps = MERGED_A_KEY * (std::mem::take(&mut self.fetched) + KEYS_A_BATCH);
+        let mut has_merged = self.runs.merge_some(steps)?;
+        while self.runs.due().len() > DUE_RUNS_MAX {
+            let _stall = Stall::begin(&self.metrics.stalls);
+            has_merged |= self.runs.merge_some(usize::MAX)?;
+        }
+        Ok(has_merged)
+    }
+
+    /// Writes the buffer's changes to disk.
     pub(super) fn flush(&mut self) -> Result<()> {
-        if self.buffer.changes() == 0 {
+        let changes = self.buffer.changes();
+        if changes == 0 {
             return Ok(());
         }
         let _stall = Stall::begin(&self.metrics.stalls);
-        let mut run = self.tree.run()?;
-        self.buffer.take_changes(|key, value| run.put(key, value))?;
-        run.finish()?;
-        while self.tree.waiting_runs() > RUNS_MAX
-            && self.tree.compact_once(CompactionGoal::FewWrites)?
-        {}
-        self.compactor.wake();
-        Ok(())
+        let written = self.runs.create(changes as u64).and_then(|mut run| {
+            self.buffer.take_changes(|hash, value| run.put(hash, value)).map(|()| run)
+        });
+        self.push(written.map_err(|cause| self.failure(cause))?)
+    }
+
+    /// Adds the newest run.
+    pub(super) fn push(&mut self, run: RunWriter) -> Result<()> {
+        self.greatest_on_disk = self.hasher.greatest();
+        self.runs.push(run).map_err(|cause| self.failure(cause))
+    }
+}
+
+/// The entries that were read from disk.
+#[derive(Default)]
+struct Found {
+    hashes: Vec<KeyHash>,
+    bytes: Vec<u8>,
+    /// Where each value ends in `bytes`.
+    ends: Vec<usize>,
+}
+
+impl Found {
+    fn read(runs: &Runs, hashes: &[KeyHash]) -> io::Result<Self> {
+        let (mut found, mut lookup) = (Self::default(), Lookup::default());
+        for hash in hashes {
+            let value = runs.get(*hash, &mut lookup)?;
+            if !value.is_empty() {
+                found.hashes.push(*hash);
+                found.bytes.extend_from_slice(value);
+                found.ends.push(found.bytes.len());
+            }
+        }
+        Ok(found)
+    }
+
+    fn values(&self) -> impl Iterator<Item = &[u8]> {
+        let mut start = 0;
+        self.ends.iter().map(move |end| &self.bytes[std::mem::replace(&mut start, *end)..*end])
     }
 }

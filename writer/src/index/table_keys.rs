@@ -1,21 +1,19 @@
-//! Reads a file group's keys from the table, as the index's keys and entries.
+//! Reads a file group's keys from the table, as hashes and entries.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryBuilder, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field};
-use futures::{StreamExt, TryStreamExt, future, stream};
-use weir_storage::{Error, Result, Storage, error};
-use weir_table::{
-    GROUP, KEY, KIND, Kind, Layout, Orderings, Reduce, Run, Scratch, SliceReader, sort_run,
-};
+use futures::StreamExt;
+use weir_storage::{Error, Result, Storage};
+use weir_table::{GROUP, KEY, KIND, Kind, Layout, Orderings, Run, Scratch, SliceReader};
 use weir_timeline::FileSlice;
 
 use super::Shard;
 use super::entry::Entry;
 use super::groups::keys_at_most;
-use super::keys::{KeyForm, has_long};
+use super::key_hash::{KeyHash, KeyHasher};
 use crate::config::WriteConfig;
 use crate::router::shard_of;
 
@@ -42,22 +40,27 @@ pub(super) struct TableKeys {
     config: Arc<WriteConfig>,
     storage: Storage,
     shard: Shard,
-    /// The layout of the result, whose only payload column holds entries.
+    /// The layout of the result, whose keys are hashes, and whose only payload column holds
+    /// entries.
     pub(super) layout: Layout,
-    pub(super) form: KeyForm,
+    hasher: KeyHasher,
 }
 
 impl TableKeys {
-    pub(super) fn new(config: &Arc<WriteConfig>, storage: &Storage, shard: Shard) -> Self {
+    pub(super) fn new(
+        config: &Arc<WriteConfig>,
+        storage: &Storage,
+        shard: Shard,
+        hasher: KeyHasher,
+    ) -> Self {
         let layout = Layout::new([Arc::new(Field::new("entry", DataType::Binary, true))], &[]);
-        let form = KeyForm::of(&config.table);
-        Self { config: config.clone(), storage: storage.clone(), shard, layout, form }
+        Self { config: config.clone(), storage: storage.clone(), shard, layout, hasher }
     }
 
-    /// Returns the group's keys and entries, in key order.
+    /// Returns one entry for each of the group's keys, in no order.
     pub(super) async fn read(&self, mut read: GroupRead, scratch: Scratch) -> Result<Run<'static>> {
         let layout = self.config.layout.only_ordering();
-        let reader = SliceReader::new(self.storage.clone(), layout.clone(), scratch.clone(), 0);
+        let reader = SliceReader::new(self.storage.clone(), layout.clone(), scratch, 0);
         let rows = match std::mem::take(&mut read.slice) {
             slice if read.is_of_changes => reader.logged_changes(slice.logs).await?,
             FileSlice { base: Some(base), logs, .. }
@@ -68,26 +71,7 @@ impl TableKeys {
             slice => reader.compact(slice).await?.into_run(),
         };
         let own = self.clone();
-        let entries = rows.map(move |rows| own.entries(own.of_shard(rows?)?, &layout, &read));
-        Ok(self.in_order(entries.boxed(), scratch.share(2)))
-    }
-
-    /// Sorts the entries from the first batch with a truncated key on. Truncated keys may be out of
-    /// order among themselves, but never sort before an earlier batch.
-    fn in_order(&self, entries: Run<'static>, scratch: Scratch) -> Run<'static> {
-        let start = Some((entries, scratch, self.layout.clone()));
-        let next = |state: Option<(Run<'static>, Scratch, Layout)>| async move {
-            let Some((mut rest, scratch, layout)) = state else { return Ok(None) };
-            let Some(batch) = rest.try_next().await? else { return Ok(None) };
-            let is_cut = has_long(batch.column(KEY).as_binary());
-            let first = stream::once(future::ok(batch));
-            Result::Ok(Some(if is_cut {
-                (sort_run(first.chain(rest).boxed(), &scratch, &layout, Reduce::Nothing), None)
-            } else {
-                (first.boxed(), Some((rest, scratch, layout)))
-            }))
-        };
-        stream::try_unfold(start, next).try_flatten().boxed()
+        Ok(rows.map(move |rows| own.entries(own.of_shard(rows?)?, &layout, &read)).boxed())
     }
 
     fn of_shard(&self, rows: RecordBatch) -> Result<RecordBatch> {
@@ -103,14 +87,8 @@ impl TableKeys {
 
     fn entries(&self, rows: RecordBatch, layout: &Layout, read: &GroupRead) -> Result<RecordBatch> {
         let keys = rows.column(KEY).as_binary::<i32>();
-        if keys.offsets().lengths().any(|bytes| bytes == 0) {
-            return Err(error!(
-                Unsupported,
-                "{} has an empty key, which the state index cannot hold",
-                self.storage.location()
-            ));
-        }
-        let keys = self.form.shorten(keys, std::iter::repeat(read.partition));
+        let keys = self.hasher.hash(keys, std::iter::repeat(read.partition));
+        let keys = BinaryArray::from_iter_values(keys.into_iter().map(KeyHash::to_bytes));
         let orderings = if self.config.table.keys_can_move() {
             Orderings::of(&rows, layout)?
         } else {
@@ -134,4 +112,9 @@ impl TableKeys {
             [rows.column(GROUP).clone(), Arc::new(keys), rows.column(KIND).clone()];
         self.layout.batch(own, [Arc::new(entries.finish()) as ArrayRef])
     }
+}
+
+/// The hashes in a batch that [`TableKeys::read`] has returned.
+pub(super) fn hashes(batch: &RecordBatch) -> Vec<KeyHash> {
+    batch.column(KEY).as_binary::<i32>().iter().flatten().map(KeyHash::from_slice).collect()
 }

@@ -205,7 +205,7 @@ async fn a_cache_that_is_damaged_or_of_another_table_is_built_anew() {
             walkdir::WalkDir::new(&lake.kept_caches()[0]).sort_by_file_name().into_iter().flatten();
         all.filter(|it| it.file_type().is_file()).map(|it| it.into_path()).collect::<Vec<_>>()
     };
-    for number in 0..4 {
+    for number in 0..2 {
         let file = &files()[number];
         let mut bytes = fs::read(file).unwrap();
         let middle = bytes.len() / 2;

@@ -1,0 +1,264 @@
+//! The entries on local disk: a few sorted runs, which are merged as they accumulate.
+//!
+//! There is no write-ahead log, because the index is rebuilt from the table after a crash.
+
+use std::fs;
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::key_hash::KeyHash;
+use super::run_file::{Lookup, RunFile, RunWriter, Scan};
+use super::summary::{ENTRY_BITS_MAX, Summary};
+
+/// Merging fewer runs would rewrite the entries too often.
+const MERGED_RUNS_MIN: usize = 3;
+/// Runs with fewer entries count as having this many, so that they are merged early.
+const SMALL_RUN_ENTRIES: u64 = 4096;
+
+/// The number and the count of entries of each run, oldest first.
+pub(super) type StoredRuns = Vec<(u64, u64)>;
+
+pub(super) struct Runs {
+    folder: PathBuf,
+    /// The oldest run comes first.
+    runs: Vec<RunFile>,
+    last_number: u64,
+    merge: Option<Merge>,
+    /// The memory for a summary of all entries.
+    summary_bytes_max: usize,
+}
+
+/// A merge that is under way. Its inputs serve the look-ups until it ends.
+struct Merge {
+    inputs: Range<usize>,
+    scan: Scan,
+    output: RunWriter,
+}
+
+impl Runs {
+    pub(super) fn open(
+        folder: PathBuf,
+        stored: &StoredRuns,
+        summary_bytes_max: usize,
+    ) -> io::Result<Self> {
+        let last_number = stored.iter().map(|(number, _)| *number).max().unwrap_or(0);
+        let mut runs =
+            Self { folder, runs: Vec::new(), last_number, merge: None, summary_bytes_max };
+        let entry_bits = runs.entry_bits(stored.iter().map(|(_, entries)| entries).sum());
+        for (number, entries) in stored {
+            runs.runs.push(RunFile::open(runs.path(*number), Summary::new(*entries, entry_bits))?);
+        }
+        Ok(runs)
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.folder.join(number.to_string())
+    }
+
+    pub(super) fn stored(&self) -> StoredRuns {
+        let number = |run: &RunFile| run.path.file_name()?.to_str()?.parse().ok();
+        self.runs.iter().filter_map(|run| Some((number(run)?, run.entries))).collect()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// The more entries there are, the less memory each gets in its run's summary.
+    fn entry_bits(&self, entries: u64) -> f64 {
+        ENTRY_BITS_MAX.min(8.0 * self.summary_bytes_max as f64 / entries.max(1) as f64)
+    }
+
+    pub(super) fn summary_bytes(&self) -> usize {
+        let merging = self.merge.as_ref().map_or(0, |merge| merge.output.summary_bytes());
+        self.runs.iter().map(|run| run.summary.bytes()).sum::<usize>() + merging
+    }
+
+    /// Estimates the disk space that this many keys would take without their older versions.
+    pub(super) fn live_bytes(&self, keys: u64) -> f64 {
+        let bytes: u64 = self.runs.iter().map(|run| run.bytes).sum();
+        bytes as f64 * (keys as f64 / entries(&self.runs).max(1) as f64).min(1.0)
+    }
+
+    /// Removes the hashes that no run can have, without reading the disk.
+    pub(super) fn filter(&self, hashes: &mut Vec<KeyHash>) {
+        // A loop without branches lets the reads of a large filter overlap.
+        let mut may_have = vec![false; hashes.len()];
+        for run in &self.runs {
+            for (may_have, hash) in may_have.iter_mut().zip(&*hashes) {
+                *may_have |= run.summary.may_have(*hash);
+            }
+        }
+        let mut may_have = may_have.into_iter();
+        hashes.retain(|_| may_have.next() == Some(true));
+    }
+
+    /// Returns the newest value of a hash, which is empty if there is none.
+    pub(super) fn get<'a>(&self, hash: KeyHash, lookup: &'a mut Lookup) -> io::Result<&'a [u8]> {
+        for run in self.runs.iter().rev() {
+            if run.find(hash, lookup)? {
+                return Ok(&lookup.value);
+            }
+        }
+        Ok(&[])
+    }
+
+    pub(super) fn scan(&self) -> io::Result<Scan> {
+        Scan::open(&self.runs)
+    }
+
+    /// Starts a run of about this many new entries, for [`Self::push`].
+    pub(super) fn create(&mut self, new_entries: u64) -> io::Result<RunWriter> {
+        let summary = Summary::new(new_entries, self.entry_bits(entries(&self.runs) + new_entries));
+        self.writer(self.runs.len(), summary)
+    }
+
+    fn writer(&mut self, older_runs: usize, summary: Summary) -> io::Result<RunWriter> {
+        self.last_number += 1;
+        // An unfinished file must stay out of the folder, all of which is saved.
+        let unfinished = self.folder.parent().unwrap_or(&self.folder);
+        RunWriter::create((unfinished, self.path(self.last_number)), summary, older_runs > 0)
+    }
+
+    /// Adds the newest run.
+    pub(super) fn push(&mut self, run: RunWriter) -> io::Result<()> {
+        self.runs.extend(run.finish()?);
+        Ok(())
+    }
+
+    /// The runs that are due to be merged: the oldest that is no larger than all newer ones
+    /// together, and those. So the number of runs grows with the logarithm of the entries.
+    pub(super) fn due(&self) -> Range<usize> {
+        let (mut first, mut newer) = (self.runs.len(), 0);
+        for (at, run) in self.runs.iter().enumerate().rev() {
+            let size = run.entries.max(SMALL_RUN_ENTRIES);
+            if size <= newer && self.runs.len() - at >= MERGED_RUNS_MIN {
+                first = at;
+            }
+            newer += size;
+        }
+        first..self.runs.len()
+    }
+
+    /// Merges up to `steps` entries of the runs that are due. Says whether a merge has ended.
+    pub(super) fn merge_some(&mut self, steps: usize) -> io::Result<bool> {
+        let merge = match self.merge.take() {
+            Some(merge) => merge,
+            None if self.due().is_empty() => return Ok(false),
+            None => self.begin_merge(self.due())?,
+        };
+        self.advance(merge, steps, |_| true)
+    }
+
+    /// Merges all runs at once, and keeps only the values that are wanted.
+    pub(super) fn retain(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> io::Result<()> {
+        self.merge = None;
+        let merge = self.begin_merge(0..self.runs.len())?;
+        self.advance(merge, usize::MAX, is_wanted).map(drop)
+    }
+
+    fn begin_merge(&mut self, inputs: Range<usize>) -> io::Result<Merge> {
+        let runs = &self.runs[inputs.clone()];
+        let summary = Summary::new(entries(runs), self.entry_bits(entries(&self.runs)));
+        Ok(Merge { scan: Scan::open(runs)?, output: self.writer(inputs.start, summary)?, inputs })
+    }
+
+    fn advance(
+        &mut self,
+        mut merge: Merge,
+        steps: usize,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> io::Result<bool> {
+        for _ in 0..steps {
+            let Some((hash, value)) = merge.scan.next()? else {
+                let merged = Vec::from_iter(self.runs.splice(merge.inputs, merge.output.finish()?));
+                return merged.iter().try_for_each(|run| fs::remove_file(&run.path)).map(|()| true);
+            };
+            if is_wanted(value) {
+                merge.output.put(hash, value)?;
+            }
+        }
+        self.merge = Some(merge);
+        Ok(false)
+    }
+}
+
+fn entries(runs: &[RunFile]) -> u64 {
+    runs.iter().map(|run| run.entries).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn every_hash_has_its_newest_value_during_merges_and_after_a_restart() {
+        let (mut dice, root) = (StdRng::seed_from_u64(1), tempfile::tempdir().unwrap());
+        // A tenth of the hashes have the same high half as another, and so the same block.
+        let highs =
+            Vec::from_iter((0..9000).map(|_| dice.random::<u64>()).chain([0, u64::MAX - 1]));
+        let hashes =
+            (0..10_000).map(|n| KeyHash { high: highs[n % highs.len()], low: dice.random() });
+        let hashes = Vec::from_iter(hashes);
+        for summary_bytes in [1 << 20, 1 << 10] {
+            let folder = root.path().join(summary_bytes.to_string());
+            fs::create_dir(&folder).unwrap();
+            let mut runs = Runs::open(folder.clone(), &Vec::new(), summary_bytes).unwrap();
+            let (mut model, mut lookup, mut merges) = (BTreeMap::new(), Lookup::default(), 0);
+            for round in 0..16u8 {
+                let mut changes = BTreeMap::new();
+                for _ in 0..dice.random_range(0..8000) {
+                    let length = [0, 4, 4, 13, 254, 255, 300][dice.random_range(0..7)];
+                    changes.insert(hashes[dice.random_range(0..hashes.len())], vec![round; length]);
+                }
+                let mut run = runs.create(changes.len() as u64).unwrap();
+                changes.iter().for_each(|(hash, value)| run.put(*hash, value).unwrap());
+                runs.push(run).unwrap();
+                model.append(&mut changes);
+                merges += u32::from(runs.merge_some(6000).unwrap());
+                if round % 7 == 6 {
+                    runs = Runs::open(folder.clone(), &runs.stored(), summary_bytes).unwrap();
+                }
+                for hash in hashes.iter().step_by(3) {
+                    let expected = model.get(hash).map_or(&[][..], Vec::as_slice);
+                    assert_eq!(runs.get(*hash, &mut lookup).unwrap(), expected);
+                }
+                assert!(runs.summary_bytes() <= 3 * summary_bytes + 64 * runs.runs.len());
+            }
+            assert!(merges >= 3, "{merges} merges");
+
+            runs.retain(|value| value.len() != 13).unwrap();
+            model.retain(|_, value| ![0, 13].contains(&value.len()));
+            assert_eq!(entries(&runs.runs), model.len() as u64);
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+            let mut passed = Vec::from_iter(model.keys().copied());
+            runs.filter(&mut passed);
+            assert_eq!(passed.len(), model.len());
+        }
+    }
+
+    #[test]
+    fn few_new_keys_cause_a_read() {
+        let (mut dice, root) = (StdRng::seed_from_u64(1), tempfile::tempdir().unwrap());
+        let mut some_hashes = || {
+            let mut hashes =
+                Vec::from_iter((0..50_000).map(|_| KeyHash::from_bytes(dice.random())));
+            hashes.sort();
+            hashes
+        };
+        fs::create_dir(root.path().join("live")).unwrap();
+        let mut runs = Runs::open(root.path().join("live"), &Vec::new(), 1 << 20).unwrap();
+        let mut run = runs.create(50_000).unwrap();
+        some_hashes().into_iter().for_each(|hash| run.put(hash, b"1").unwrap());
+        runs.push(run).unwrap();
+        let mut new = some_hashes();
+        runs.filter(&mut new);
+        assert!(new.len() < 500, "{} of 50,000 pass", new.len());
+    }
+}
