@@ -254,7 +254,8 @@ impl Services {
             if planned.is_empty() {
                 break;
             }
-            let (is_all, spent) = (left.is_empty(), planned.iter().map(compaction::io_of).sum());
+            let (is_all, spent) =
+                (left.is_empty(), planned.iter().map(|it| compaction::io_of(&it.2)).sum());
             let planned: Vec<_> = planned.iter().map(|(part, id, it)| (*part, *id, it)).collect();
             let content = RewritePlan::compaction(&planned);
             if let Some(plan) = self.request(Action::Compaction, content, reserved).await? {

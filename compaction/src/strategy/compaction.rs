@@ -14,6 +14,14 @@ use crate::Compaction;
 
 const LARGE_LOAD_ROWS: u64 = 100_000;
 
+/// Without `compaction.delta_commits`, a compaction is due after this many commits.
+const DEFAULT_COMMITS: u64 = 5;
+/// It is then spaced from the last one by a second for each so many bytes that it reads and writes.
+/// That is several times as long as it takes, so a job with a backlog spends its time on intake.
+const SPACING_BYTES: u64 = 10 << 20;
+/// Readers open every log, so the spacing ends after this many commits.
+const SPACED_COMMITS_MAX: u64 = 50;
+
 /// Whether the table's logs get compacted: they have been, or they will be when that is due.
 pub(crate) fn is_expected(meta_client: &MetaClient, settings: &Compaction) -> bool {
     meta_client.view().last_service().is_some()
@@ -36,17 +44,30 @@ pub(crate) fn due_in(meta_client: &MetaClient, settings: &Compaction) -> Option<
     let requested =
         meta_client.timeline().pending().rfind(|instant| instant.action == Action::Compaction);
     let requested = requested.filter(|_| settings.trigger == Trigger::CommitsAfterRequest);
-    let has_commits =
-        view.writes_since_service(requested.map(|plan| plan.time)) >= settings.delta_commits;
+    let commits = view.writes_since_service(requested.map(|plan| plan.time));
     let since = view.last_service().or(view.first_commit())?;
     let waited = meta_client.age(since).max(unpublished_for.unwrap_or_default());
     let time_left = settings.delta_time.saturating_sub(waited);
+    let for_commits = match settings.delta_commits {
+        Some(wanted) => (commits >= wanted).then_some(Duration::ZERO),
+        None if commits < DEFAULT_COMMITS => None,
+        // The compaction should be well under way before the backlog stops intake.
+        None if commits >= SPACED_COMMITS_MAX || log_bytes > settings.backlog_bytes / 4 => {
+            Some(Duration::ZERO)
+        }
+        None => Some(spacing(view).saturating_sub(meta_client.age(since))),
+    };
     match settings.trigger {
-        Trigger::Commits | Trigger::CommitsAfterRequest => has_commits.then_some(Duration::ZERO),
+        Trigger::Commits | Trigger::CommitsAfterRequest => for_commits,
         Trigger::Time => Some(time_left),
-        Trigger::CommitsAndTime => has_commits.then_some(time_left),
-        Trigger::CommitsOrTime => Some(if has_commits { Duration::ZERO } else { time_left }),
+        Trigger::CommitsAndTime => for_commits.map(|wait| wait.max(time_left)),
+        Trigger::CommitsOrTime => Some(for_commits.map_or(time_left, |wait| wait.min(time_left))),
     }
+}
+
+fn spacing(view: &FileSystemView) -> Duration {
+    let slices = view.slices().map(|(_, _, slice)| slice).filter(|slice| !slice.logs.is_empty());
+    Duration::from_secs(slices.map(io_of).sum::<u64>() / SPACING_BYTES)
 }
 
 /// How long a commit has waited for a compaction that lets Iceberg's readers see it. The wait is endless
@@ -104,14 +125,14 @@ pub(crate) fn slices<'a>(
     let mut spent = 0;
     slices.retain(|slice| {
         let has_room = spent < io_bytes;
-        spent += io_of(slice);
+        spent += io_of(&slice.2);
         has_room
     });
     slices
 }
 
 /// The bytes that compacting the slice reads, plus an estimate of those it writes.
-pub(crate) fn io_of((_, _, slice): &Planned<'_>) -> u64 {
+pub(crate) fn io_of(slice: &FileSlice) -> u64 {
     slice.bytes() + slice.base.as_ref().map_or(slice.bytes(), |base| base.size)
 }
 

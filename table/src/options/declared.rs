@@ -152,8 +152,8 @@ options! {
         runs_compaction: bool = "true", ["compaction.async.enabled"];
         /// When a job plans: after `compaction.delta_commits`, counted from the last compaction that was completed or requested, after `compaction.delta_seconds`, after both, or after either. With `num_or_time`, a run that has loaded much also compacts at its end.
         trigger: Trigger = "num_or_time", ["compaction.trigger.strategy"];
-        /// The commits between two compactions.
-        delta_commits: NonZeroU32 = "5", ["compaction.delta_commits"];
+        /// The commits between two compactions. By default 5, or up to 50 while they come quickly and a compaction would be large.
+        delta_commits: Option<NonZeroU32>, ["compaction.delta_commits"];
         /// The seconds between two compactions.
         delta_seconds: u32 = "600", ["compaction.delta_seconds"];
         /// Workers; by default as many as write tasks, and no more than fit into memory.
