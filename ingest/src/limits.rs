@@ -58,6 +58,12 @@ impl ReadMemory {
         (self.0 / 8).min(RECORD_BYTES_MAX / 2)
     }
 
+    /// Returns the size limit of a Parquet page, which must be decompressed whole. It is the memory
+    /// of all tasks, but never less than what DuckDB writes by default.
+    pub(crate) fn page_bytes_max(self) -> usize {
+        (8 * self.0).max(128 << 20)
+    }
+
     /// Returns how much text one job parses.
     pub(crate) fn block_bytes(self) -> usize {
         (self.0 / 32).min(1 << 20)

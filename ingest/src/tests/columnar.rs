@@ -4,8 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, Float32Array, Int32Array, Int64Array, RecordBatch, StringArray, StructArray,
+    ArrayRef, Float32Array, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
+    StructArray, new_null_array,
 };
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::Field;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
 use parquet::arrow::ArrowWriter;
 use parquet::data_type::{Int96, Int96Type};
@@ -86,6 +89,30 @@ fn a_row_past_the_limit_is_refused_after_those_before_it() {
     let loaded = load("a.arrows", content, "", None);
     loaded.assert_refused(&["a.arrows, row 2", "16 MiB"]);
     assert_eq!(loaded.delivered(), ["a"]);
+}
+
+#[test]
+fn a_parquet_row_past_the_limit_is_refused_before_it_is_decoded() {
+    let lists = |lengths: [usize; 4], values: ArrayRef| -> ArrayRef {
+        let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+        Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), values, None))
+    };
+    let ones = |count| Arc::new(Int32Array::from_value(1, count)) as ArrayRef;
+    let texts = |count| Arc::new(StringArray::new_repeated("x".repeat(100_000), count)) as ArrayRef;
+    for (column, place) in [
+        (Arc::new(StringArray::from(vec!["x".repeat(17 << 20)])) as ArrayRef, "row 2"),
+        (lists([3, 0, 4_300_000, 1], ones(4_300_004)), "row 4"),
+        (lists([100, 170, 0, 100], texts(370)), "row 3"),
+    ] {
+        let parts = [column.slice(0, 0), new_null_array(column.data_type(), 1), column];
+        let part = |it| RecordBatch::try_from_iter_with_nullable([("s", it, true)]).unwrap();
+        let loaded = load("a.parquet", parquet(&parts.map(part)), "", None);
+        loaded.assert_refused(&[place, "16 MiB", "Shorten `s` in this row"]);
+        assert_eq!(loaded.delivered(), ["~"]);
+    }
+    let within = lists([100, 160, 0, 100], texts(360));
+    let loaded = load("a.parquet", parquet(&[batch(vec![("s", within)])]), "", None);
+    assert_eq!(loaded.rows().len(), 4);
 }
 
 #[test]

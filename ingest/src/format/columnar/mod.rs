@@ -1,6 +1,7 @@
 //! Parquet and Arrow IPC, whose batches are passed on in their own types.
 
 mod batches;
+mod oversized;
 pub(crate) mod parquet;
 mod provenance;
 pub(crate) mod reader;

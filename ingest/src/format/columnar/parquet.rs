@@ -21,8 +21,8 @@ use weir_table::Calendar;
 
 use crate::config::format::FormatKind;
 use crate::format::columnar::provenance::{End, RowProvenance, damaged};
-use crate::format::columnar::schema;
 use crate::format::columnar::split::Pieces;
+use crate::format::columnar::{oversized, schema};
 use crate::limits::{CHUNK_ROWS_MAX, ReadMemory};
 use crate::names::quoted;
 use crate::panics::without_panic;
@@ -83,6 +83,14 @@ impl Parquet {
             let first_row = group_start.max(rows.loaded_rows);
             if first_row >= end_row {
                 continue;
+            }
+            let found =
+                without_panic(|| oversized::find(&self.file, group, memory.page_bytes_max()))
+                    .map_err(|error| {
+                        damaged(&rows.origin(first_row), FormatKind::Parquet, error)
+                    })?;
+            if let Some((row, problem)) = found {
+                return Err(rows.refuse(group_start + row as u64, &anyhow!(problem)));
             }
             let row_bytes = self.decoded_bytes(group) / (end_row - group_start) as usize + 1;
             // A quarter of the chunk is left for rows that are wider than the average.
