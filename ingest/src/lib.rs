@@ -49,6 +49,7 @@ mod syntax;
 mod target;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod transform;
 mod unpacker;
 mod workers;

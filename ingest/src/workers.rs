@@ -11,13 +11,14 @@ use std::thread;
 
 use anyhow::{Result, anyhow};
 use futures::executor::block_on;
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::cancellation::is_cancellation;
 use crate::limits::ReadMemory;
 use crate::panics::without_panic;
 use crate::record::chunk::Chunk;
+use crate::threads;
 
 const JOBS_PER_WORKER: usize = 8;
 
@@ -136,15 +137,22 @@ impl Chunks {
             thread::available_parallelism().map_or(1, usize::from).min(memory.workers_max());
         let (order, ordered) = mpsc::channel(JOBS_PER_WORKER * workers);
         let permits = Arc::new(Semaphore::new(memory.jobs_bytes()));
+        let start_worker = |worker: ThreadBuilder| {
+            threads::spawn(|| worker.run());
+            Ok(())
+        };
         let jobs = Jobs {
             order,
-            pool: ThreadPoolBuilder::new().num_threads(workers).build()?,
+            pool: ThreadPoolBuilder::new()
+                .num_threads(workers)
+                .spawn_handler(start_worker)
+                .build()?,
             memory: Arc::clone(&permits),
             memory_bytes: memory.jobs_bytes(),
             of_input: RefCell::default(),
             of_run: transform,
         };
-        thread::spawn(move || {
+        threads::spawn(move || {
             if let Err(error) = without_panic(|| submit(&jobs)) {
                 // Submitting the error as a job delivers it after all earlier rows.
                 let _ = jobs.submit(0, 1, |_| Err(error));

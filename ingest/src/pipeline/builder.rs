@@ -3,7 +3,6 @@
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -20,9 +19,7 @@ use crate::health::Health;
 use crate::pipeline::event::{Event, Summary};
 use crate::pipeline::run::run_pipeline;
 use crate::pipeline::settings::{PipelineSettings, SourceConfig};
-
-/// The stack size of the pipeline's thread, which matches that of a main thread.
-const STACK_BYTES: usize = 8 << 20;
+use crate::threads;
 
 /// Loads a source into a table, which it creates if need be.
 ///
@@ -158,9 +155,7 @@ impl Pipeline {
             let outcome = span.in_scope(|| runtime.block_on(run_pipeline(self.0)));
             drop(done.send(outcome.map_err(into_public)));
         };
-        let thread =
-            thread::Builder::new().name("weir-pipeline".to_owned()).stack_size(STACK_BYTES);
-        thread.spawn(run).map_err(Error::internal)?;
+        threads::spawn(run);
         outcome.await.map_err(Error::internal)?
     }
 

@@ -23,6 +23,20 @@ fn records_may_be_lines_spread_out_or_an_array() {
 }
 
 #[test]
+fn records_that_start_alike_are_still_told_apart() {
+    let start = r#"{"s":{"t":["}{\""]}"#;
+    let records =
+        [r#","a":1}"#, r#","a":2} "#, "}\n\n", r#" ,"a":3}"#].map(|it| format!("{start}{it}"));
+    let content = format!("{}{{\"s\":{{}},\"a\":4}}{}", records.concat(), records[0]);
+    let numbers = json(&content)
+        .rows()
+        .iter()
+        .map(|row| row.rsplit('|').next().unwrap().to_owned())
+        .collect::<Vec<_>>();
+    assert_eq!(numbers, ["1", "2", "~", "3", "4", "1"]);
+}
+
+#[test]
 fn nested_values_are_inferred_and_renamed() {
     let folder = Folder::new();
     folder.write(

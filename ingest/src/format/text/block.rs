@@ -129,6 +129,9 @@ pub(crate) fn line_end_bytes(text: &[u8]) -> usize {
 
 /// Counts LF, CR and CRLF line ends. A CRLF may straddle the start of `text`.
 pub(crate) fn count_lines(text: &[u8], byte_before: Option<u8>) -> u64 {
+    if byte_before != Some(b'\r') && memchr::memchr(b'\r', text).is_none() {
+        return memchr::memchr_iter(b'\n', text).count() as u64;
+    }
     let before = |at: usize| at.checked_sub(1).map_or(byte_before, |at| Some(text[at]));
     memchr::memchr2_iter(b'\n', b'\r', text)
         .filter(|&at| text[at] == b'\r' || before(at) != Some(b'\r'))

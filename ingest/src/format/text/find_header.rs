@@ -16,10 +16,10 @@ pub(crate) fn find_header(scanner: &mut Scanner, options: &ReadOptions) -> Resul
         let delimiters = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
         Framer::Csv(CsvFramer::new(delimiters))
     };
-    let mut line = scanner.next_line(&mut framer(delimiter))?;
+    let mut line = scanner.next_line(&mut framer(delimiter), &options.cancellation)?;
     if let Some(stated) = line.as_ref().and_then(|line| excel_separator(&line.text)) {
         delimiter = delimiter.or(Some(stated));
-        line = scanner.next_line(&mut framer(delimiter))?;
+        line = scanner.next_line(&mut framer(delimiter), &options.cancellation)?;
     }
     let Some(line) = line else {
         return Ok(Header::empty());

@@ -7,6 +7,8 @@ use memchr::{memchr, memchr2, memchr3};
 use crate::limits::{NESTING_MAX, RECORD_TOO_LONG};
 use crate::record::record_error::RecordError;
 
+const KNOWN_START_BYTES_MAX: usize = 1 << 20;
+
 /// What the text starts with.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Frame {
@@ -31,6 +33,14 @@ impl Framer {
             Self::Csv(framer) => framer.frame(text, at_end),
             Self::Json(framer) => framer.frame(text, at_end),
         }
+    }
+
+    /// Returns the length of the white space at the start of `text` that can belong to no record.
+    pub(crate) fn blank_bytes(&self, text: &[u8]) -> usize {
+        let is_json = matches!(self, Self::Json(_));
+        let is_blank =
+            |it: &u8| matches!(it, b'\n' | b'\r') || is_json && matches!(it, b' ' | b'\t');
+        text.iter().position(|byte| !is_blank(byte)).unwrap_or(text.len())
     }
 
     /// Returns whether a top-level JSON array is open, so that the input cannot end even between
@@ -137,6 +147,11 @@ pub(crate) struct JsonFramer {
     in_string: bool,
     /// The last byte outside strings that was not white space.
     last_mark: u8,
+    /// The start of an earlier record, up to the end of its first nested value. In a change event
+    /// that is the schema, which makes up most of the record and is skipped by comparison.
+    known_start: Vec<u8>,
+    /// Whether the present record's first nested value has ended.
+    is_past_start: bool,
 }
 
 impl JsonFramer {
@@ -187,6 +202,14 @@ impl JsonFramer {
             return Ok(self.finish(&text[..end]));
         }
         let mut at = self.scanned;
+        if at == 0 {
+            self.is_past_start =
+                !self.known_start.is_empty() && text.starts_with(&self.known_start);
+            if self.is_past_start {
+                at = self.known_start.len();
+                (self.depth, self.last_mark) = (1, text[at - 1]);
+            }
+        }
         while at < text.len() {
             if self.in_string {
                 let Some(index) = memchr3(b'"', b'\\', b'\n', &text[at..]) else {
@@ -216,7 +239,7 @@ impl JsonFramer {
                     }
                     b'{' | b'[' => self.depth += 1,
                     b'}' | b']' if self.depth == 1 => return Ok(self.end(text, at + 1, at_end)),
-                    b'}' | b']' => self.depth -= 1,
+                    b'}' | b']' => self.close(&text[..=at]),
                     _ => {}
                 }
                 if !text[at].is_ascii_whitespace() {
@@ -227,6 +250,17 @@ impl JsonFramer {
         }
         self.scanned = at;
         Ok(if at_end { self.finish(text) } else { Frame::Incomplete })
+    }
+
+    /// Leaves the nested value with which `start` ends.
+    fn close(&mut self, start: &[u8]) {
+        self.depth -= 1;
+        if self.depth == 1
+            && !std::mem::replace(&mut self.is_past_start, true)
+            && start.len() <= KNOWN_START_BYTES_MAX
+        {
+            start.clone_into(&mut self.known_start);
+        }
     }
 
     fn expects_value(&self) -> bool {

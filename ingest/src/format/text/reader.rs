@@ -7,11 +7,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
+use crate::cancellation::check_cancelled;
 use crate::config::format::FormatKind;
 use crate::error::bail_input;
 use crate::format::csv::header::Header;
@@ -36,6 +36,7 @@ use crate::record::records::Records;
 use crate::setting;
 use crate::stream::byte_stream::{ByteStream, Reopen, StartPosition};
 use crate::target::Target;
+use crate::threads;
 use crate::unpacker::{Unpacker, unpack_each};
 use crate::workers::Jobs;
 
@@ -92,7 +93,7 @@ impl TextReader {
             _ => Arc::new(Json),
         };
         let (sender, mut blocks) = sync_channel(0);
-        thread::spawn(move || scanner.send_blocks(framer, &sender));
+        threads::spawn(move || scanner.send_blocks(framer, &sender));
         if options.unpacker.editor.is_some() && kind != FormatKind::DeadLetters {
             blocks = edited(blocks, given, kind.has_events(), options.unpacker.clone());
         }
@@ -128,6 +129,7 @@ impl TextReader {
             if block.is_last {
                 return Ok(());
             }
+            check_cancelled(&self.options.cancellation)?;
         }
     }
 
@@ -258,7 +260,9 @@ impl TextReader {
     }
 
     fn whole_input(&self) -> Option<WholeInput> {
-        let open = self.opener(self.start, self.options.lenient())?;
+        // A type that was inferred from only part of the input must not be committed.
+        let options = ReadOptions { cancellation: Default::default(), ..self.options.lenient() };
+        let open = self.opener(self.start, options)?;
         Some(Box::new(|inference| {
             // A bad record is reported when reading reaches it.
             let _ = open()?.infer(inference);
@@ -303,7 +307,7 @@ fn edited(
         Ok(block)
     };
     let (sender, edited) = sync_channel(0);
-    thread::spawn(move || {
+    threads::spawn(move || {
         blocks.into_iter().try_for_each(|it| sender.send(it.and_then(&edit)).ok())
     });
     edited

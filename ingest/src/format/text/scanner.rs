@@ -7,7 +7,9 @@ use std::sync::mpsc::{SyncSender, channel};
 
 use anyhow::{Error, Result};
 use serde::de::IgnoredAny;
+use tokio_util::sync::CancellationToken;
 
+use crate::cancellation::check_cancelled;
 use crate::error::unreadable;
 use crate::format::csv::dialect::Dialect;
 use crate::format::csv::header::Line;
@@ -115,13 +117,18 @@ impl Scanner {
     }
 
     /// Consumes and returns the next record.
-    pub(crate) fn next_line(&mut self, framer: &mut Framer) -> Result<Option<Line>> {
+    pub(crate) fn next_line(
+        &mut self,
+        framer: &mut Framer,
+        cancellation: &CancellationToken,
+    ) -> Result<Option<Line>> {
         loop {
             let line = self.frame_line(framer)?;
             self.take();
             if line.is_some() || self.is_exhausted() {
                 return Ok(line);
             }
+            check_cancelled(cancellation)?;
         }
     }
 
@@ -145,7 +152,9 @@ impl Scanner {
                     let text = text.to_owned();
                     return Ok(Some(Line { text, number }));
                 }
-                Frame::Filler(_) => {}
+                Frame::Filler(_) => {
+                    self.framed += framer.blank_bytes(&self.buffer[self.framed..self.filled])
+                }
                 Frame::Incomplete => self.fill()?,
             }
         }
@@ -257,7 +266,9 @@ impl Scanner {
                     records.push((end - bytes) as u32..end as u32);
                     self.framed += line_end_bytes(&self.buffer[self.framed..self.filled]);
                 }
-                Frame::Filler(_) => {}
+                Frame::Filler(_) => {
+                    self.framed += framer.blank_bytes(&self.buffer[self.framed..self.filled])
+                }
                 Frame::Incomplete if self.at_end => return Ok(true),
                 // The next read may block for a long time, and must not delay these records.
                 Frame::Incomplete if is_stream && !records.is_empty() => break,

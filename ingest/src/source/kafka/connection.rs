@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -14,6 +13,7 @@ use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
 use crate::source::kafka::oauth::{self, TokenServer};
 use crate::source::kafka::topic_id::NO_TOPIC_ID;
+use crate::threads;
 
 const WARNING_PAUSE: Duration = Duration::from_secs(30);
 
@@ -114,7 +114,7 @@ impl Drop for Connection {
     /// Closes the consumer on another thread, because closing waits for brokers that may be gone.
     fn drop(&mut self) {
         if let Some(consumer) = self.0.take() {
-            thread::spawn(move || drop(consumer));
+            threads::spawn(move || drop(consumer));
         }
     }
 }

@@ -21,6 +21,7 @@ use crate::source::kafka::connection::unreported;
 use crate::source::kafka::cursor;
 use crate::source::kafka::cursor::Cursors;
 use crate::source::record_source::CheckpointListener;
+use crate::threads;
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// How often unchanged offsets are reported again. A broker expires offsets that are not refreshed,
@@ -101,7 +102,7 @@ impl LagMonitor {
                 thread::sleep(PAUSE);
             }
         };
-        self.started.call_once(|| drop(thread::spawn(keep_watching)));
+        self.started.call_once(|| threads::spawn(keep_watching));
     }
 
     fn report(&self, mode: CommitMode) -> KafkaResult<()> {
@@ -193,7 +194,7 @@ impl CheckpointListener for Arc<LagMonitor> {
     async fn close(&mut self) {
         let monitor = self.clone();
         let (done, outcome) = tokio::sync::oneshot::channel();
-        thread::spawn(move || done.send(monitor.report(CommitMode::Sync)));
+        threads::spawn(move || done.send(monitor.report(CommitMode::Sync)));
         match tokio::time::timeout(ANSWER_TIME, outcome).await {
             Ok(Ok(Ok(()))) => {}
             Ok(Ok(Err(error))) => tracing::warn!("{}", unreported(&error)),
