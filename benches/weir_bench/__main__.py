@@ -12,6 +12,8 @@ from weir_bench import (
     backlog,
     buffers,
     compaction,
+    debezium,
+    defaults,
     flink,
     flink_scan,
     freshness,
@@ -32,6 +34,10 @@ from weir_bench import (
 from weir_bench.workload import Workload
 
 _SUITES = (
+    "defaults",
+    "random-keys",
+    "debezium",
+    "partitions",
     "speed",
     "index",
     "many-keys",
@@ -68,7 +74,7 @@ def main() -> None:
         "--suite",
         action="append",
         choices=_SUITES,
-        help="repeatable; by default speed. It, json, avro, flink* and compaction have peers",
+        help="repeatable; by default `defaults`, which measures weir against Paimon",
     )
     parser.add_argument(
         "--scale",
@@ -99,6 +105,10 @@ def main() -> None:
     work, scale = Workload(arguments.work.resolve(), not arguments.unchecked), arguments.scale
     suites = {
         "speed": lambda: speed.run(work, scale, arguments.peer or (), arguments.job or speed.JOBS),
+        "defaults": lambda: defaults.run(work, scale),
+        "random-keys": lambda: defaults.run_random_keys(work, scale),
+        "debezium": lambda: debezium.run(work, scale),
+        "partitions": lambda: defaults.run_partitions(work, scale),
         "compaction": lambda: compaction.run(work, scale, arguments.peer or ()),
         "flink": lambda: flink.run(work, scale),
         "flink-scan": lambda: flink_scan.run(work, scale),
@@ -125,7 +135,7 @@ def main() -> None:
     print(f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores")
     if arguments.unchecked:
         print("The tables' content is not checked.")
-    for name in arguments.suite or ["speed"]:
+    for name in arguments.suite or ["defaults"]:
         suites[name]()
 
 

@@ -3,19 +3,19 @@
 import random
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from weir_bench.checksum import Checksum, checksum_by_weir, checksum_of_files
+from weir_bench.checksum import Checksum, checksum_of_files
 from weir_bench.layout import KEY, ORDERING
 from weir_bench.measure import Result, emptied, measure, metered
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Job, Workload
-from weir_bench.writers import Weir
+from weir_bench.writers import ReadByWeir, Weir
 
 _STATE = Weir(has_buckets=False)
 _COPIES = 10
@@ -30,14 +30,6 @@ _SKEWS: dict[str, Callable[[random.Random, int], int]] = {
     ),
     "40 % on one key": lambda dice, keys: 0 if dice.random() < 0.4 else dice.randrange(keys),
 }
-
-
-@dataclass(frozen=True)
-class _ReadByWeir(Weir):
-    """DuckDB's merge of so many rows would take longer than all else."""
-
-    def checksum(self, job: Job, table: Path) -> Checksum:
-        return checksum_by_weir(table)
 
 
 def run(workload: Workload, scale: float) -> None:
@@ -84,7 +76,7 @@ def run_large(workload: Workload, scale: float) -> None:
     )
     for name, has_buckets, wanted in [("bucket", True, 0.9), ("state", False, 0.5)]:
         small = measure(Weir(has_buckets=has_buckets), job, folder)
-        large = measure(_ReadByWeir(has_buckets=has_buckets), many, folder)
+        large = measure(ReadByWeir(has_buckets=has_buckets), many, folder)
         ratio = large.rows_a_second / small.rows_a_second
         is_met = ratio >= wanted and large.peak_mib <= _CEILING_MIB
         figures = (large.rows_a_second, large.cpu_seconds, large.peak_mib)

@@ -4,17 +4,16 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import duckdb
 import pyarrow.parquet as pq
 
 from harness import tools
 from weir_bench.measure import emptied, measure, metered
 from weir_bench.report import Table, verdict
-from weir_bench.workload import Job, Workload
+from weir_bench.workload import Job, Workload, derived, rows_of
 from weir_bench.writers import Weir
 
 _TARGET = 0.6
-_SOURCE = """{
+SOURCE = """{
     'version': '3.7.1.Final', 'connector': 'postgresql', 'name': 'shop',
     'ts_ms': 1798221060917 + ts, 'snapshot': 'false', 'db': 'shop', 'schema': 'public',
     'table': 'lineitem', 'txId': ts // 8, 'lsn': 1000 + 64 * ts}"""
@@ -62,24 +61,16 @@ def run(workload: Workload, scale: float) -> None:
 
 def _text_of(file: Path, kind: str) -> Path:
     """Written once, and read so that it is in memory for whoever is timed."""
-    text = file.with_suffix(f".{kind}")
-    if not text.exists():
-        query = "select * from read_parquet($file)"
-        if kind == "debezium-json":
-            query = f"""select null as before, struct_pack({_as_sent(file)}) as after,
-                {_SOURCE} as source, 'c' as op, 1798221061429 + ts as ts_ms
-                from read_parquet($file)"""
-        partial = text.with_suffix(".partial")
-        with duckdb.connect().execute("set enable_progress_bar = false") as database:
-            database.execute(
-                f"copy ({query}) to $out (format json)", {"file": str(file), "out": str(partial)}
-            )
-        partial.rename(text)
+    query = f"select * from {rows_of(file)}"
+    if kind == "debezium-json":
+        query = f"""select null as before, struct_pack({as_sent(file)}) as after,
+            {SOURCE} as source, 'c' as op, 1798221061429 + ts as ts_ms from {rows_of(file)}"""
+    text = derived(file.with_suffix(f".{kind}"), query, "json")
     text.read_bytes()
     return text
 
 
-def _as_sent(file: Path) -> str:
+def as_sent(file: Path) -> str:
     """Debezium sends a date as days, and a decimal as base64 of its unscaled integer."""
     spellings = {
         "date32[day]": "{0} - date '1970-01-01'",

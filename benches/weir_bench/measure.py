@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple, Protocol
 
 from weir_bench.checksum import Checksum
+from weir_bench.report import Table, verdict
 from weir_bench.workload import Job
 
 MIB = 2**20
@@ -88,3 +90,16 @@ def measure(writer: Writer, job: Job, folder: Path) -> Result:
     )
     shutil.rmtree(folder)
     return result
+
+
+def compare(title: str, cases: dict[str, Callable[[], Result]], wanted: float) -> None:
+    """Runs two cases in turns, and prints the first one's rate over the second one's."""
+    report = Table(title, "Case".ljust(16), "Rows/s", "CPU, s", "Peak, MiB", "Written, MiB")
+    ratios = []
+    for _ in range(ROUNDS):
+        own, other = results = [run() for run in cases.values()]
+        for name, it in zip(cases, results, strict=True):
+            report.row(name, it.rows_a_second, it.cpu_seconds, it.peak_mib, it.written_mib)
+        ratios.append(own.rows_a_second / other.rows_a_second)
+    print(f"\nRatio: {median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}. ", end="")
+    print(f"At least {wanted}: {verdict(median(ratios) >= wanted)}")

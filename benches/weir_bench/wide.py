@@ -3,11 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-import duckdb
-
 from weir_bench.measure import measure
 from weir_bench.report import Table
-from weir_bench.workload import Workload
+from weir_bench.workload import Workload, derived, rows_of
 from weir_bench.writers import Weir
 
 _PARTITIONS = 300
@@ -40,18 +38,10 @@ def run(workload: Workload, scale: float) -> None:
 
 def _widened(file: Path) -> Path:
     """Each key gets a UUID and a tenant of its own, so the table's sums stay the same."""
-    wide, partial = file.with_name(f"wide-{file.name}"), file.with_suffix(".partial")
-    if not wide.exists():
-        key = "concat_ws('-', l_orderkey, l_linenumber)"
-        texts = ", ".join(
-            f"concat(repeat(l_comment, 6), md5(concat(ts, {n}))) as text_{n}" for n in range(_TEXTS)
-        )
-        query = f"""select *, md5({key})::uuid::varchar as uuid,
-            concat('t', hash({key}) % {_PARTITIONS}) as tenant, {texts} from read_parquet($file)"""
-        with duckdb.connect().execute("set enable_progress_bar = false") as database:
-            database.execute(
-                f"copy ({query}) to $out (format parquet, row_group_size 8192)",
-                {"file": str(file), "out": str(partial)},
-            )
-        partial.rename(wide)
-    return wide
+    key = "concat_ws('-', l_orderkey, l_linenumber)"
+    texts = ", ".join(
+        f"concat(repeat(l_comment, 6), md5(concat(ts, {n}))) as text_{n}" for n in range(_TEXTS)
+    )
+    query = f"""select *, md5({key})::uuid::varchar as uuid,
+        concat('t', hash({key}) % {_PARTITIONS}) as tenant, {texts} from {rows_of(file)}"""
+    return derived(file.with_name(f"wide-{file.name}"), query, "parquet, row_group_size 8192")

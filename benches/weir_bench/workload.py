@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -112,3 +113,18 @@ def _changed(lineitem: pa.Table, count: int, chance: random.Random) -> pa.Table:
     for name in ("l_quantity", "l_comment"):
         rows = rows.set_column(rows.column_names.index(name), name, lineitem[name].take(donors))
     return rows
+
+
+def derived(file: Path, query: str, form: str = "parquet") -> Path:
+    """Has DuckDB write a query's rows to `file`, unless an earlier run has done so."""
+    if not file.exists():
+        partial = file.with_suffix(".partial")
+        with duckdb.connect().execute("set enable_progress_bar = false") as database:
+            database.execute(f"copy ({query}) to $out (format {form})", {"out": str(partial)})
+        partial.rename(file)
+    return file
+
+
+def rows_of(file: Path) -> str:
+    """A Parquet file, as a query names it."""
+    return "read_parquet('{}')".format(str(file).replace("'", "''"))

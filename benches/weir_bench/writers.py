@@ -52,9 +52,11 @@ class Weir(HudiFormat):
     commit_each_file: bool = True
     has_buckets: bool = True
     key: tuple[str, ...] = tuple(KEY)
+    # Whether the number of tasks and the table services are left at their defaults.
+    has_defaults: bool = False
 
     def command(self, job: Job, table: Path, timing: Path) -> list[str | Path]:
-        flags = options(WEIR_SETTINGS | self.settings)
+        flags = options(({} if self.has_defaults else WEIR_SETTINGS) | self.settings)
         if job.is_keyed:
             index = ["--buckets", str(BUCKETS)] if self.has_buckets else []
             flags += [
@@ -71,6 +73,10 @@ class Weir(HudiFormat):
             flags += ["--commit-rows", str(job.rows_per_commit)]
         return [tools.weir_binary(), "write", table, *job.files, *flags]
 
+    def checksum(self, job: Job, table: Path) -> Checksum:
+        """A job with services ends compacted, so hudi-rs is quick."""
+        return checksum_of_hudi(table) if self.has_defaults else super().checksum(job, table)
+
     def compaction(self, job: Job, table: Path, timing: Path) -> list[str | Path]:
         flags = options({"compaction.tasks": TASKS})
         return [tools.weir_binary(), "compact", table, "--schedule", *flags]
@@ -79,6 +85,14 @@ class Weir(HudiFormat):
         last = table_files.commits(table)[-1].instant
         if not all(file.stem.endswith(last) for file in files):
             raise SystemExit(f"{table} has new files that its last commit has not written")
+
+
+@dataclass(frozen=True)
+class ReadByWeir(Weir):
+    """DuckDB's merge of very many rows would take longer than all else."""
+
+    def checksum(self, job: Job, table: Path) -> Checksum:
+        return checksum_by_weir(table)
 
 
 class HudiOnSpark(HudiFormat):
@@ -102,7 +116,8 @@ class DeltaRs:
 
 @dataclass(frozen=True)
 class PaimonOnFlink:
-    heap_mib: int = 4096
+    # It upserts as fast with this heap as with one of 4 GiB, which the suite `flink` shows.
+    heap_mib: int = 1024
 
     def command(self, job: Job, table: Path, timing: Path) -> list[str | Path]:
         return [*self.compaction(job, table, timing), *job.files]
