@@ -282,8 +282,11 @@ def test_a_stream_of_small_commits_leaves_few_files(weir, spark, readers, table,
     target = options({"clustering.plan.strategy.target.file.max.bytes": 1 << 20})
     # By default, the last 15 minutes would stay on the timeline too.
     target += options({"clean.retain_commits": 30})
-    weir.run("write", table, weir.input(rows), "--type", table_type, "--commit-rows", "5", *target)
+    flags = ("--type", table_type, "--commit-rows", "5", *target)
+    weir.write(table, rows.slice(0, 800), *flags)
     assert status(weir, table)["file_groups"] <= 12
+    # A clustering holds archival back from its start, however long it took, until it is cleaned.
+    weir.write(table, rows.slice(800), *flags, *options({"clustering.async.enabled": "false"}))
     assert len(table_files.commits(table)) <= 50
     readers.expect(table, canonical(rows.to_pylist()))
 
