@@ -128,7 +128,9 @@ def test_every_kind_of_request_outlasts_a_reply_that_breaks_off(weir, s3_table, 
     rows = pa.table({"n": range(500), "noise": [noise.randbytes(16_000) for _ in range(500)]})
 
     def is_first_try(request):
-        return broken.setdefault((request.kind, request.target), request) is request
+        # The reply to a HEAD request has no body that could break off.
+        first = broken.setdefault((request.kind, request.target), request)
+        return first is request and request.kind != "HEAD"
 
     proxy.breaks_off = is_first_try
     weir.write(s3_table, rows, *options({"write.tasks": 1}))

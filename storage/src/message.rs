@@ -32,8 +32,6 @@ pub enum Term {
     Columns,
     /// The instant after which a read begins.
     Since,
-    /// Following a table's changes.
-    Follow,
     /// Writing to the table.
     Write,
     /// Running the pending compactions.
@@ -105,7 +103,6 @@ impl fmt::Display for Term {
             Self::CommitInterval => "the time between checkpoints",
             Self::Columns => "`Scan::columns`",
             Self::Since => "`Scan::since`",
-            Self::Follow => "`Scan::follow`",
             Self::Write => "`Sink`",
             Self::Compact => "`Maintenance::compact`",
             Self::ScheduleCompaction => "`Maintenance::compact` with `schedule`",

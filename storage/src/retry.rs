@@ -1,6 +1,6 @@
 //! Sets up `object_store`'s retries, which are the only ones for requests to a store.
 //!
-//! By itself, it repeats neither a write that has timed out nor a reply that breaks off. All of
+//! By itself, it repeats neither a write that has timed out nor a listing that breaks off. All of
 //! weir's requests may be sent twice, since a create-only write is settled by reading the file back.
 //! So [`send`] reports such failures as kinds that are always retried.
 
@@ -22,20 +22,27 @@ pub(crate) fn config() -> RetryConfig {
     RetryConfig { backoff, max_retries: RETRIES_MAX, ..RetryConfig::default() }
 }
 
-/// Sends a request, and reads its whole reply.
+/// Sends a request, and reads the whole reply unless that is a file.
 pub(crate) async fn send(
     client: &HttpClient,
     request: HttpRequest,
 ) -> Result<HttpResponse, HttpError> {
-    let (is_post, retryable) =
-        (request.method() == "POST", |cause| HttpError::new(HttpErrorKind::Request, cause));
-    let (mut head, body) = client.execute(request).await.map_err(retryable)?.into_parts();
+    let (is_read, retryable) =
+        (request.method() == "GET", |cause| HttpError::new(HttpErrorKind::Request, cause));
+    let response = client.execute(request).await.map_err(retryable)?;
+    // `object_store` resumes such a download where it broke off, which a slow one depends on.
+    if is_read && response.status().is_success() && response.headers().contains_key("etag") {
+        return Ok(response);
+    }
+    let (mut head, body) = response.into_parts();
     let body = body.bytes().await.map_err(retryable)?;
-    let has_code = |code| String::from_utf8_lossy(&body).contains(&format!("<Code>{code}</Code>"));
-    // S3 answers a slow upload with 400, and a bulk delete that has failed for some keys with 200.
+    let has = |parts: [&str; 2]| parts.iter().any(|it| String::from_utf8_lossy(&body).contains(it));
     let status = match head.status.as_u16() {
-        400 if has_code("RequestTimeout") => 408,
-        200 if is_post && (has_code("InternalError") || has_code("SlowDown")) => 503,
+        // S3 answers so if an upload is slow or cut short.
+        400 if has(["<Code>RequestTimeout<", "<Code>IncompleteBody<"]) => 408,
+        // A copy on S3, and a bulk delete on S3 or Azure, can fail inside a successful reply.
+        200 if !is_read && has(["<Code>InternalError<", "<Code>SlowDown<"]) => 503,
+        202 if has(["HTTP/1.1 500 ", "HTTP/1.1 503 "]) => 503,
         other => other,
     };
     head.status = status.try_into().unwrap_or(head.status);

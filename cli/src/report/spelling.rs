@@ -46,7 +46,6 @@ pub(crate) fn spell(term: &Term) -> Option<String> {
         Term::CommitInterval => "--commit-every",
         Term::Columns => "--columns",
         Term::Since => "--since",
-        Term::Follow => "`weir read --follow`",
         Term::Write => "`weir write`",
         Term::ScheduleCompaction => "`weir compact --schedule`",
         Term::Cluster => "`weir cluster`",

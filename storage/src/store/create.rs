@@ -108,7 +108,9 @@ impl Storage {
                 match store.copy_if_not_exists(&from, &to).await {
                     Err(NotSupported { .. } | NotImplemented { .. }) => Ok(Some(false)),
                     Err(AlreadyExists { .. }) => Ok(if_found(store.head(&to).await)?.map(|_| true)),
-                    other => other.map(|()| Some(true)),
+                    // The copy may have been completed although its reply was lost.
+                    Err(cause) => store.head(&to).await.map(|_| Some(true)).map_err(|_| cause),
+                    Ok(()) => Ok(Some(true)),
                 }
             }
         })
