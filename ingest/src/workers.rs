@@ -137,10 +137,7 @@ impl Chunks {
             thread::available_parallelism().map_or(1, usize::from).min(memory.workers_max());
         let (order, ordered) = mpsc::channel(JOBS_PER_WORKER * workers);
         let permits = Arc::new(Semaphore::new(memory.jobs_bytes()));
-        let start_worker = |worker: ThreadBuilder| {
-            threads::spawn(|| worker.run());
-            Ok(())
-        };
+        let start_worker = |worker: ThreadBuilder| threads::spawn(|| worker.run());
         let jobs = Jobs {
             order,
             pool: ThreadPoolBuilder::new()
@@ -157,7 +154,7 @@ impl Chunks {
                 // Submitting the error as a job delivers it after all earlier rows.
                 let _ = jobs.submit(0, 1, |_| Err(error));
             }
-        });
+        })?;
         Ok(Self { jobs: Some(ordered), current: None, memory: permits })
     }
 

@@ -155,7 +155,7 @@ impl Pipeline {
             let outcome = span.in_scope(|| runtime.block_on(run_pipeline(self.0)));
             drop(done.send(outcome.map_err(into_public)));
         };
-        threads::spawn(run);
+        threads::spawn(run).map_err(Error::internal)?;
         outcome.await.map_err(Error::internal)?
     }
 

@@ -79,7 +79,11 @@ impl Column<'_> {
         while let Some(page) = pages.peek_next_page()? {
             let (bytes, values) = (headers.page_bytes.load(Relaxed), page.num_levels);
             let place = if self.rows == 1 { "this row" } else { "this or a later row" };
-            if bytes / values.unwrap_or(count(self.chunk.num_values())).max(1) > RECORD_BYTES_MAX {
+            // A dictionary may have entries that no row uses, so only the footer tells of its rows.
+            let text_bytes = self.chunk.unencoded_byte_array_data_bytes().map_or(0, count);
+            if values.map_or(text_bytes / self.rows.max(1), |it| bytes / it.max(1))
+                > RECORD_BYTES_MAX
+            {
                 return Ok(Some((row, self.too_long(place))));
             } else if bytes > page_bytes_max {
                 let problem = format!(

@@ -93,9 +93,9 @@ impl TextReader {
             _ => Arc::new(Json),
         };
         let (sender, mut blocks) = sync_channel(0);
-        threads::spawn(move || scanner.send_blocks(framer, &sender));
+        threads::spawn(move || scanner.send_blocks(framer, &sender))?;
         if options.unpacker.editor.is_some() && kind != FormatKind::DeadLetters {
-            blocks = edited(blocks, given, kind.has_events(), options.unpacker.clone());
+            blocks = edited(blocks, given, kind.has_events(), options.unpacker.clone())?;
         }
         let (options, sample) = (options.clone(), Vec::new());
         Ok(Self { name, kind, format, header, start, reopen, options, sample, blocks })
@@ -296,7 +296,7 @@ fn edited(
     header: Option<Header>,
     has_events: bool,
     unpacker: Arc<Unpacker>,
-) -> Receiver<Result<Block>> {
+) -> Result<Receiver<Result<Block>>> {
     let edit = move |mut block: Block| {
         block.unpacked = unpack_each(block.rows(), |record| {
             let raw = block.raw(record as u64).unwrap_or_default();
@@ -309,6 +309,6 @@ fn edited(
     let (sender, edited) = sync_channel(0);
     threads::spawn(move || {
         blocks.into_iter().try_for_each(|it| sender.send(it.and_then(&edit)).ok())
-    });
-    edited
+    })?;
+    Ok(edited)
 }

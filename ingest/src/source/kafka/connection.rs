@@ -114,7 +114,8 @@ impl Drop for Connection {
     /// Closes the consumer on another thread, because closing waits for brokers that may be gone.
     fn drop(&mut self) {
         if let Some(consumer) = self.0.take() {
-            threads::spawn(move || drop(consumer));
+            // Without a thread, the consumer is closed once one is free.
+            let _ = threads::spawn(move || drop(consumer));
         }
     }
 }

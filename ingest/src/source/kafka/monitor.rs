@@ -102,7 +102,11 @@ impl LagMonitor {
                 thread::sleep(PAUSE);
             }
         };
-        self.started.call_once(|| threads::spawn(keep_watching));
+        self.started.call_once(|| {
+            if let Err(error) = threads::spawn(keep_watching) {
+                tracing::warn!("the topic's lag is not watched: {error}");
+            }
+        });
     }
 
     fn report(&self, mode: CommitMode) -> KafkaResult<()> {
@@ -194,7 +198,8 @@ impl CheckpointListener for Arc<LagMonitor> {
     async fn close(&mut self) {
         let monitor = self.clone();
         let (done, outcome) = tokio::sync::oneshot::channel();
-        threads::spawn(move || done.send(monitor.report(CommitMode::Sync)));
+        // If no thread starts, the warning below says that the offsets are not reported.
+        let _ = threads::spawn(move || done.send(monitor.report(CommitMode::Sync)));
         match tokio::time::timeout(ANSWER_TIME, outcome).await {
             Ok(Ok(Ok(()))) => {}
             Ok(Ok(Err(error))) => tracing::warn!("{}", unreported(&error)),
