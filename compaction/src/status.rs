@@ -359,7 +359,7 @@ impl Status {
         }
         let amplification = self.write_amplification.unwrap_or(0.0);
         let remedy = if table.config.has_logs() {
-            message!["Raise compaction.delta_commits"]
+            message!["Raise compaction.delta_commits, which is up to 50 if it is not set"]
         } else {
             message![
                 "Raise ",

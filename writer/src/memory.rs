@@ -68,12 +68,15 @@ pub(crate) fn size_tasks(settings: &Settings, available_bytes: usize) -> Sizing 
 
 /// Like [`size_tasks`], for the workers of compaction and clustering.
 pub(crate) fn size_workers(settings: &Settings, available_bytes: usize) -> Sizing {
+    size_workers_up_to(settings, available_bytes, WORKER_BYTES_DEFAULT)
+}
+
+fn size_workers_up_to(settings: &Settings, available_bytes: usize, bytes_max: usize) -> Sizing {
     let set_bytes = settings.worker_memory.map(|size| size.bytes);
     let fitting = available_bytes / set_bytes.unwrap_or(WORKER_BYTES_DEFAULT);
     let wanted = settings.tasks.map_or(default_tasks(), usize::from);
     let workers = settings.workers.map_or(fitting.clamp(1, wanted), usize::from);
-    let shared_bytes =
-        (available_bytes / workers / MIB * MIB).clamp(WORKER_BYTES_MIN, WORKER_BYTES_DEFAULT);
+    let shared_bytes = (available_bytes / workers / MIB * MIB).clamp(WORKER_BYTES_MIN, bytes_max);
     Sizing { count: workers, bytes: set_bytes.unwrap_or(shared_bytes) }
 }
 
@@ -83,7 +86,13 @@ fn default_tasks() -> usize {
 
 /// Divides a job's memory between its write tasks and its service workers.
 pub(crate) fn size_job(settings: &Settings, available_bytes: usize) -> JobSizing {
-    let workers = size_workers(settings, available_bytes / 4);
+    // Large tasks write logs with large row groups, which a small worker would have to copy to disk.
+    let tasks = size_tasks(settings, available_bytes / 4 * 3);
+    let spare_bytes = available_bytes.saturating_sub(tasks.count * tasks.bytes)
+        / settings.workers.map_or(tasks.count, usize::from);
+    let wanted_bytes = tasks.bytes.min(TASK_BYTES_DEFAULT) / 2;
+    let worker_bytes_max = WORKER_BYTES_DEFAULT.max(wanted_bytes.min(spare_bytes) / MIB * MIB);
+    let workers = size_workers_up_to(settings, available_bytes / 4, worker_bytes_max);
     let taken = if settings.has_workers() { workers.count * workers.bytes } else { 0 };
     JobSizing { tasks: size_tasks(settings, available_bytes.saturating_sub(taken)), workers }
 }
@@ -215,6 +224,16 @@ mod tests {
             [sizing(2, 120 * MIB), sizing(1, 80 * MIB)]
         );
         assert_eq!(job("false").tasks, sizing(2, 160 * MIB));
+    }
+
+    #[test]
+    fn a_jobs_workers_grow_with_its_tasks_where_there_is_room() {
+        let workers = |task_mib, available_mib: usize| {
+            let given = [("write.tasks", "2"), ("write.task.max.size", task_mib)];
+            size_job(&settings(&given), available_mib * MIB).workers.bytes / MIB
+        };
+        assert_eq!([workers("128", 8192), workers("1024", 8192)], [100, 512]);
+        assert_eq!([workers("4096", 65_536), workers("1024", 2400)], [512, 176]);
     }
 
     #[test]

@@ -55,7 +55,7 @@ pub(crate) fn due_in(meta_client: &MetaClient, settings: &Compaction) -> Option<
         None if commits >= SPACED_COMMITS_MAX || log_bytes > settings.backlog_bytes / 4 => {
             Some(Duration::ZERO)
         }
-        None => Some(spacing(view).saturating_sub(meta_client.age(since))),
+        None => Some(spacing(view).min(settings.delta_time).saturating_sub(meta_client.age(since))),
     };
     match settings.trigger {
         Trigger::Commits | Trigger::CommitsAfterRequest => for_commits,

@@ -158,7 +158,7 @@ options! {
         delta_seconds: u32 = "600", ["compaction.delta_seconds"];
         /// Workers; by default as many as write tasks, and no more than fit into memory.
         workers: Option<NonZeroUsize>, ["compaction.tasks"];
-        /// The memory of one worker, from 32 up; by default 100, or what the machine or container has room for.
+        /// The memory of one worker, from 32 up; by default 100, or in a job half of a larger write task up to 512, and no more than the machine or container has room for.
         worker_memory: Option<Mebibytes>, ["compaction.max_memory"];
         /// The most data that one round of plans may read and write. Groups with the most log bytes go first.
         target_io: Mebibytes = "512000", ["compaction.target_io"];
