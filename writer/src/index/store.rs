@@ -172,3 +172,48 @@ impl Found {
         self.ends.iter().map(move |end| &self.bytes[std::mem::replace(&mut start, *end)..*end])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use arrow::array::BinaryArray;
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+    use weir_storage::Storage;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn many_more_keys_than_memory_holds_keep_their_entries() {
+        let (mut dice, root) = (StdRng::seed_from_u64(1), tempfile::tempdir().unwrap());
+        let folder = root.path().join("live");
+        std::fs::create_dir(&folder).unwrap();
+        let metrics = IndexMetrics::new(&Storage::open(root.path().to_str().unwrap()).unwrap());
+        let open = |runs: &StoredRuns, greatest| {
+            let hasher = KeyHasher::new((1, 2), false, greatest);
+            Store::open((folder.clone(), runs), (256 << 10, 2), hasher, metrics.clone()).unwrap()
+        };
+        let (mut store, mut model) = (open(&Vec::new(), GreatestKey::default()), HashMap::new());
+        for round in 1..=60u32 {
+            // Most new keys are greater than all stored ones, as a counter's are.
+            let keys =
+                Vec::from_iter((0..2000).map(|_| dice.random_range(0..1000 * round).to_string()));
+            let hashes = store.hasher.hash(&BinaryArray::from_iter_values(&keys), 0..);
+            store.fetch(&hashes, |greatest, at| greatest.is_below(keys[at].as_bytes())).unwrap();
+            for (key, hash) in keys.into_iter().zip(hashes) {
+                let expected: &mut Vec<u8> = model.entry(key).or_default();
+                assert_eq!(store.buffer.get(hash).as_deref().unwrap_or_default(), expected);
+                *expected = [&round.to_le_bytes()[..], &[7; 9]].concat();
+                expected.truncate([0, 4, 4, 13][dice.random_range(0..4)]);
+                store.buffer.put(hash, expected);
+            }
+            store.make_room().unwrap();
+            if round % 25 == 0 {
+                store.flush().unwrap();
+                store = open(&store.runs.stored(), store.greatest_on_disk.clone());
+            }
+        }
+        assert!((1..DUE_RUNS_MAX).contains(&store.runs.stored().len()));
+    }
+}

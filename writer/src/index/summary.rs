@@ -13,8 +13,8 @@ const PROBES_MAX: u32 = 6;
 /// Hashes are spread evenly, so each word of the filter and each block has an equal range of them.
 pub(super) struct Summary {
     filter: Vec<u64>,
-    /// How many bits of its word an entry sets.
-    probes: u32,
+    /// Selects six bits of a hash for each bit that its entry sets in its word.
+    probe_mask: u64,
     blocks: usize,
     starts: Vec<u64>,
 }
@@ -25,7 +25,7 @@ impl Summary {
         let blocks = (entries as f64 * entry_bits / 64.0) as usize / WORDS_A_BLOCK + 1;
         Self {
             filter: vec![0; blocks * (WORDS_A_BLOCK - 1)],
-            probes: ((entry_bits / 2.0) as u32).clamp(1, PROBES_MAX),
+            probe_mask: (1 << (6 * ((entry_bits / 2.0) as u32).clamp(1, PROBES_MAX))) - 1,
             blocks,
             starts: Vec::with_capacity(blocks),
         }
@@ -37,8 +37,9 @@ impl Summary {
 
     /// Returns the position of a hash's word in the filter, and its bits there.
     fn bits(&self, hash: KeyHash) -> (usize, u64) {
-        let bits =
-            (0..self.probes).fold(0, |bits, probe| bits | 1 << (hash.low >> (6 * probe) & 63));
+        // The probes that are masked out all give the first bit. A loop of fixed length is faster.
+        let probes = hash.low & self.probe_mask;
+        let bits = (0..PROBES_MAX).fold(0, |bits, probe| bits | 1 << (probes >> (6 * probe) & 63));
         (part_of(hash.high, self.filter.len()), bits)
     }
 

@@ -73,6 +73,24 @@ async fn each_trigger_fires_when_hudi_says() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_large_compaction_waits_while_commits_come_quickly_unless_their_number_is_set() {
+    for (set, plans_at_once) in [(None, 0), (Some(("compaction.delta_commits", "5")), 1)] {
+        let lake = Lake::new(Kind::Mor);
+        let options = [ONLY_PLANS, ("hoodie.parquet.compression.codec", "uncompressed")];
+        let options = Vec::from_iter(options.into_iter().chain(set));
+        let mut sink = lake.with_services(&options).open().await.unwrap();
+        // Each commit has 8 MiB, so the compaction would read 40 MiB and write 8.
+        for number in 0..5 {
+            let changes = (0..8).map(|id| upsert(id, number, id.to_string().repeat(1 << 20)));
+            commit_and_rest(&mut sink, &Vec::from_iter(changes)).await;
+        }
+        assert_eq!(lake.files("compaction.requested").await.len(), plans_at_once);
+        rest(10_000).await;
+        assert_eq!(lake.files("compaction.requested").await.len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quiet_stream_is_compacted_by_the_time_triggers_alone() {
     for (strategy, is_compacted) in [
         ("time_elapsed", true),
