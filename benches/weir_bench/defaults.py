@@ -5,7 +5,7 @@ from functools import partial
 
 from weir_bench.checksum import checksum_of_files
 from weir_bench.layout import KEY, ORDERING
-from weir_bench.measure import compare, measure
+from weir_bench.measure import Writer, compare, measure
 from weir_bench.workload import Job, Workload, derived, rows_of
 from weir_bench.writers import PaimonOnFlink, ReadByWeir, Weir
 
@@ -17,7 +17,8 @@ _PARTITIONS = 300
 
 def run(workload: Workload, scale: float) -> None:
     job, folder = workload.jobs(scale)["upsert"], workload.folder / "defaults"
-    cases = {"weir": _DEFAULTS, "Paimon": PaimonOnFlink()}
+    # Paimon upserts as fast with this heap as with one of 4 GiB, which the suite `flink` shows.
+    cases: dict[str, Writer] = {"weir": _DEFAULTS, "Paimon": PaimonOnFlink(1024)}
     compare(
         f"MOR upserts at scale {scale:g}. weir's time includes its compactions.",
         {name: partial(measure, writer, job, folder) for name, writer in cases.items()},
@@ -37,7 +38,9 @@ def run_random_keys(workload: Workload, scale: float) -> None:
         derived(inputs.with_name(f"random-{n}.parquet"), query.format(n * rows, (n + 1) * rows))
         for n in range(_FILES)
     ]
-    job = Job("upsert", files, checksum_of_files(files, KEY, ORDERING) if workload.is_checked else None)
+    job = Job(
+        "upsert", files, checksum_of_files(files, KEY, ORDERING) if workload.is_checked else None
+    )
     bucket = ReadByWeir({"write.task.max.size": 128}, key=("uuid",))
     cases = {"State index": replace(bucket, has_buckets=False), "Bucket index": bucket}
     folder = workload.folder / "random-keys"

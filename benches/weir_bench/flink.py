@@ -9,7 +9,7 @@ from weir_bench.writers import PaimonOnFlink, WeirOnFlink
 _WRITERS: dict[str, Writer] = {
     "weir, heap of 512 MiB": WeirOnFlink(512),
     "Paimon, heap of 1 GiB": PaimonOnFlink(1024),
-    "Paimon, heap of 4 GiB": PaimonOnFlink(4096),
+    "Paimon, heap of 4 GiB": PaimonOnFlink(),
 }
 _RATIO_WANTED = 2.5
 

@@ -116,8 +116,7 @@ class DeltaRs:
 
 @dataclass(frozen=True)
 class PaimonOnFlink:
-    # It upserts as fast with this heap as with one of 4 GiB, which the suite `flink` shows.
-    heap_mib: int = 1024
+    heap_mib: int = 4096
 
     def command(self, job: Job, table: Path, timing: Path) -> list[str | Path]:
         return [*self.compaction(job, table, timing), *job.files]
