@@ -373,9 +373,11 @@ def test_each_record_lands_once_although_weir_and_the_broker_are_killed(
 ):
     topic, dice = Topic(broker, 3), random.Random(6)
     topic.send(records(range(6000)), topic.producer(sticky_partitioning_linger_ms=0))
-    command = ("write", table, topic.url, *OFTEN, "-o", "write.rate.limit=1500", *monitor.flags)
+    job = ("write", table, topic.url, *OFTEN, *monitor.flags)
+    command = (*job, "-o", "write.rate.limit=1500")
     for _ in range(4):
-        run = weir.start(*command)
+        # Even on a busy machine, the kills must leave records to read.
+        run = weir.start(*job, "-o", "write.rate.limit=400")
         run.wait_for(lambda: monitor.value("weir_commits_total"), "a commit")
         time.sleep(dice.uniform(0, 0.3))
         run.kill()
