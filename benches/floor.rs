@@ -13,7 +13,8 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use weir_table::{
-    Codec, Encoding, Layout, META_COLUMNS, ParquetWriter, RECORD_KEY, Stamp, TableSchema,
+    Codec, Disk, Encoding, Layout, META_COLUMNS, ParquetWriter, RECORD_KEY, Scratch, Stamp,
+    TableSchema,
 };
 
 #[global_allocator]
@@ -32,8 +33,9 @@ fn main() -> Result<()> {
 
     let first = batches(&paths[middle + 1])?.next().context("an output is empty")??;
     let schema = TableSchema::for_new_table("floor", &first.schema())?;
+    let scratch = Scratch::new(Disk::new(env::temp_dir(), None), ROW_GROUP_BYTES);
     let (encoding, layout) = (
-        Encoding::new(&schema, Codec::Zstd, ROW_GROUP_BYTES, PAGE_BYTES)?,
+        Encoding::new(&schema, Codec::Zstd, ROW_GROUP_BYTES, PAGE_BYTES, &scratch)?,
         Layout::new(schema.arrow().fields().iter().cloned(), &[]),
     );
     let load = |path: &String| batches(path)?.map(|batch| as_buffered(&layout, &batch?)).collect();

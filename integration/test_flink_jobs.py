@@ -178,6 +178,28 @@ def test_a_retraction_of_version_0_spares_a_later_version(flink, spark, topic, t
     assert spark.read(table) == [new]
 
 
+def test_a_job_adds_its_new_column_and_keeps_the_one_that_it_lacks(flink, spark, weir, table):
+    stored = [{"id": n, "version": 0, "note": f"note {n}"} for n in range(4)]
+    keyed = ("--type", "mor", "--key", "id", "--order-by", "version")
+    weir.run("write", table, weir.lines(stored), *keyed)
+    columns = "id BIGINT, version BIGINT, price BIGINT, PRIMARY KEY (id) NOT ENFORCED"
+    upserts = "INSERT INTO sink SELECT n + 2, 1, 10 * n FROM numbers"
+
+    flink.submit(numbers(3), sink(table, columns, MOR | ORDERED, by=None), upserts).ends_as(
+        "FINISHED"
+    )
+
+    assert spark.read(table) == canonical(
+        [
+            {"id": 0, "version": 0, "note": "note 0", "price": None},
+            {"id": 1, "version": 0, "note": "note 1", "price": None},
+            {"id": 2, "version": 1, "note": "note 2", "price": 0},
+            {"id": 3, "version": 1, "note": "note 3", "price": 10},
+            {"id": 4, "version": 1, "note": None, "price": 20},
+        ]
+    )
+
+
 def test_batch_jobs_upsert_and_overwrite(flink, readers, table):
     ddl = sink(f"file:{table}", KEYED_ORDERS, MOR | ORDERED | {"compaction.delta_commits": 2})
     rows = latest(orders(range(3000), 500))

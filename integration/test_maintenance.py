@@ -22,7 +22,7 @@ from harness.upkeep import (
 )
 from harness.weir import options
 
-SLOWLY = options({"compaction.rate.limit": 0.02})
+SLOWLY = options({"compaction.rate.limit": 0.008})
 
 
 def pending(weir, table):

@@ -5,6 +5,7 @@ import re
 import signal
 import time
 import uuid
+from datetime import UTC, datetime
 
 import pyarrow as pa
 import pytest
@@ -51,6 +52,15 @@ def lake(weir, broker, tmp_path):
 
 def numbered(numbers):
     return [{"n": n} for n in numbers]
+
+
+def test_a_job_drops_old_partitions(lake):
+    topic, today = lake.topic("clicks"), datetime.now(UTC).isoformat()
+    topic.send([{"n": 1, "at": "2001-01-01T00:00:00Z"}, {"n": 2, "at": today}])
+    more = 'partition-by = "day(at)"\noptions."partition.ttl" = "30d"'
+    lake.describe(lake.job("clicks", topic.url, more=more))
+
+    lake.wait_for(lake.start(), "clicks", [2])
 
 
 def test_one_entry_mirrors_a_database(lake, weir, spark):

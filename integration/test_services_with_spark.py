@@ -107,7 +107,7 @@ def test_compaction_keeps_each_rows_commit_time(weir, spark, table):
 def test_spark_finishes_a_compaction_that_weir_was_killed_in(weir, spark, readers, table):
     model = write_logs(weir, table)
     files = len(table_files.base_files(table))
-    run = weir.start("compact", table, "--schedule", *options({"compaction.rate.limit": 0.02}))
+    run = weir.start("compact", table, "--schedule", *options({"compaction.rate.limit": 0.008}))
     run.wait_for(lambda: len(table_files.base_files(table)) > files, "a compacted file")
     run.kill()
     [plan] = table_files.pending(table)

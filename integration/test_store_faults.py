@@ -2,6 +2,7 @@
 
 import random
 import time
+from contextlib import contextmanager
 
 import pyarrow as pa
 import pytest
@@ -16,13 +17,10 @@ ROWS = 2000
 SECONDS = 20
 
 
-def test_tokens_are_renewed_in_time_and_seldom(weir, minio, s3_table, tmp_path, monkeypatch):
-    noise = random.Random(1)
-    rows = pa.table({"n": range(ROWS), "noise": [noise.randbytes(16_000) for _ in range(ROWS)]})
+@contextmanager
+def short_lived_tokens(minio, tmp_path, monkeypatch):
+    """Makes weir reach MinIO through a proxy, with tokens from a container's agent."""
     (tmp_path / "authorization").write_text("of-the-container")
-    flags = ["--commit-rows", "400", "--verbose"]
-    flags += options({"write.rate.limit": ROWS // SECONDS, "write.tasks": 1})
-
     with (
         token_service(minio.port) as tokens,
         counting_proxy(minio.port) as proxy,
@@ -37,6 +35,16 @@ def test_tokens_are_renewed_in_time_and_seldom(weir, minio, s3_table, tmp_path, 
         environment.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
         environment.delenv("AWS_ACCESS_KEY_ID")
         environment.delenv("AWS_SECRET_ACCESS_KEY")
+        yield tokens, proxy
+
+
+def test_tokens_are_renewed_in_time_and_seldom(weir, minio, s3_table, tmp_path, monkeypatch):
+    noise = random.Random(1)
+    rows = pa.table({"n": range(ROWS), "noise": [noise.randbytes(16_000) for _ in range(ROWS)]})
+    flags = ["--commit-rows", "400", "--verbose"]
+    flags += options({"write.rate.limit": ROWS // SECONDS, "write.tasks": 1})
+
+    with short_lived_tokens(minio, tmp_path, monkeypatch) as (tokens, proxy):
         start = time.time()
         log = weir.run("write", s3_table, weir.input(rows), *flags).stderr
         lifetimes = (time.time() - start) / LIFETIME_SECONDS
@@ -46,6 +54,32 @@ def test_tokens_are_renewed_in_time_and_seldom(weir, minio, s3_table, tmp_path, 
     assert 1 < len(tokens.expiries) <= 2 * lifetimes + 1
     assert not [secret for secret in tokens.secrets if secret in log]
     assert sorted(row["n"] for row in hudi_rs.read(s3_table)) == list(range(ROWS))
+
+
+def test_a_token_that_expires_during_retries_is_replaced(
+    weir, minio, s3_table, tmp_path, monkeypatch
+):
+    noise, tries = random.Random(1), []
+    rows = pa.table({"n": range(500), "noise": [noise.randbytes(16_000) for _ in range(500)]})
+
+    with short_lived_tokens(minio, tmp_path, monkeypatch) as (tokens, proxy):
+
+        def fail_the_first_part_for_a_tokens_lifetime(request):
+            if "partNumber=1&" not in request.target:
+                return None
+            tries.append(request)
+            if len(tries) == 1:
+                time.sleep(LIFETIME_SECONDS + 1)
+                return 503, {}, ""
+            if request.arrived > tokens.expiries[request.session_token]:
+                return 400, {}, "<Error><Code>ExpiredToken</Code></Error>"
+            return None
+
+        proxy.answer = fail_the_first_part_for_a_tokens_lifetime
+        weir.write(s3_table, rows, *options({"write.tasks": 1}))
+
+    assert len({request.session_token for request in tries}) == 2
+    assert sorted(row["n"] for row in hudi_rs.read(s3_table)) == list(range(500))
 
 
 def test_a_part_that_times_out_is_sent_again(weir, minio, s3_table, monkeypatch):

@@ -6,17 +6,18 @@ from pathlib import Path
 import pytest
 from pyiceberg.table import StaticTable
 
-from harness import stored
+from harness import hudi_rs, stored, stored_features
 from harness.rows import META_COLUMNS, from_arrow
 from harness.stored import HOME
 
-ARCHIVES = [Path(__file__).parent / "stored" / f"format-{number}.tar.xz" for number in [1, 2]]
+OF_JOBS = pytest.mark.parametrize("archive", ["format-1", "format-2"])
+OF_FEATURES = pytest.mark.parametrize("archive", ["features-format-2"])
 
 
-@pytest.fixture(params=ARCHIVES, ids=lambda it: it.name, autouse=True)
-def _unpacked(request):
+@pytest.fixture(autouse=True)
+def _unpacked(archive):
     with stored.empty_home():
-        shutil.unpack_archive(request.param, HOME)
+        shutil.unpack_archive(Path(__file__).parent / "stored" / f"{archive}.tar.xz", HOME)
         yield
 
 
@@ -24,6 +25,7 @@ def without_position(rows):
     return [{name: it for name, it in row.items() if name != "_source_position"} for row in rows]
 
 
+@OF_JOBS
 @pytest.mark.parametrize("command", stored.COMMANDS)
 def test_a_command_goes_on(weir, spark, broker, command):
     table = HOME / command.__name__
@@ -46,7 +48,33 @@ def test_a_command_goes_on(weir, spark, broker, command):
     assert from_arrow(published.drop_columns(META_COLUMNS)) == found
 
 
+@OF_JOBS
 def test_a_flink_job_goes_on_from_its_savepoint(weir, readers, broker, flink):
     rows = stored.on_flink(weir, broker, flink, 2)
 
     readers.expect(HOME / "on_flink", rows)
+
+
+@OF_FEATURES
+@pytest.mark.parametrize("command", stored_features.COMMANDS)
+def test_a_command_with_later_features_goes_on(weir, spark, broker, command):
+    table = HOME / command.__name__
+    weir.run("verify", table)
+
+    rows = command(weir, broker, 2)
+
+    found = weir.read(table)
+    assert spark.read(table) == found
+    assert sorted(without_position(found), key=str) == sorted(rows, key=str)
+    weir.run("verify", table)
+    if command is stored_features.altered:
+        weir.run("compact", table, "--schedule")
+        published = StaticTable.from_metadata(str(table)).scan().to_arrow()
+        assert from_arrow(published.drop_columns(META_COLUMNS)) == found
+
+
+@OF_FEATURES
+def test_a_flink_source_goes_on_in_the_middle_of_a_split(weir, broker, flink):
+    rows = stored_features.followed_by_flink(weir, broker, flink, 2)
+
+    assert hudi_rs.read(HOME / "copy") == rows

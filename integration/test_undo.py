@@ -54,6 +54,20 @@ def test_a_restore_undoes_rows_columns_and_deletes(weir, readers, table, flags):
     assert weir.run("savepoint", table, "--list").stdout.split() == [saved]
 
 
+def test_a_dry_run_neither_makes_nor_deletes_a_savepoint(weir, table):
+    weir.write(table, version(1), *FLAGS)
+    [commit] = [it.instant for it in table_files.commits(table)]
+
+    assert weir.run("savepoint", table, "--dry-run").stdout == f"Would keep {commit}.\n"
+    for unknown in (["20010101000000000"], ["--delete", commit]):
+        weir.start("savepoint", table, *unknown, "--dry-run").ends_with(1, 2)
+    assert weir.run("savepoint", table, "--list").stdout == ""
+
+    savepoint(weir, table)
+    assert "Would delete" in weir.run("savepoint", table, "--delete", commit, "--dry-run").stdout
+    assert weir.run("savepoint", table, "--list").stdout.split() == [commit]
+
+
 def test_spark_keeps_and_restores_a_savepoint_of_weirs(weir, spark, readers, table):
     weir.write(table, version(1), *FLAGS)
     saved, rows = savepoint(weir, table), weir.read(table)

@@ -17,8 +17,7 @@ _PARTITIONS = 300
 
 def run(workload: Workload, scale: float) -> None:
     job, folder = workload.jobs(scale)["upsert"], workload.folder / "defaults"
-    # Paimon upserts as fast with this heap as with one of 4 GiB, which the suite `flink` shows.
-    cases: dict[str, Writer] = {"weir": _DEFAULTS, "Paimon": PaimonOnFlink(1024)}
+    cases: dict[str, Writer] = {"weir": _DEFAULTS, "Paimon": PaimonOnFlink()}
     compare(
         f"MOR upserts at scale {scale:g}. weir's time includes its compactions.",
         {name: partial(measure, writer, job, folder) for name, writer in cases.items()},

@@ -8,8 +8,8 @@ from weir_bench.writers import PaimonOnFlink, WeirOnFlink
 # Paimon buffers on the heap and weir beside it, so it is also run with all that weir has.
 _WRITERS: dict[str, Writer] = {
     "weir, heap of 512 MiB": WeirOnFlink(512),
-    "Paimon, heap of 1 GiB": PaimonOnFlink(1024),
-    "Paimon, heap of 4 GiB": PaimonOnFlink(),
+    "Paimon, heap of 1 GiB": PaimonOnFlink(),
+    "Paimon, heap of 4 GiB": PaimonOnFlink(4096),
 }
 _RATIO_WANTED = 2.5
 

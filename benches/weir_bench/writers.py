@@ -116,7 +116,8 @@ class DeltaRs:
 
 @dataclass(frozen=True)
 class PaimonOnFlink:
-    heap_mib: int = 4096
+    # Paimon is no faster with more, which the suite `flink` shows.
+    heap_mib: int = 1024
 
     def command(self, job: Job, table: Path, timing: Path) -> list[str | Path]:
         return [*self.compaction(job, table, timing), *job.files]

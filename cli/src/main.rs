@@ -144,7 +144,8 @@ fn run(command: Command) -> Result<()> {
                 .write_all(weir_writer::options::reference_page(report::spell).as_bytes())?),
         }
     });
-    runtime.shutdown_background();
+    // The process is about to end. Shutting down would make background tasks fail, and warn of it.
+    std::mem::forget(runtime);
     outcome
 }
 

@@ -1,6 +1,7 @@
 //! The `-o` and `--config` of every command.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -91,8 +92,7 @@ impl Given {
 
 fn read_config(path: &Path) -> Result<Options> {
     let file = path.display();
-    let unreadable =
-        |cause: &dyn std::error::Error| UsageError(format!("cannot read {file}: {cause}"));
+    let unreadable = |cause: &dyn Display| UsageError(format!("cannot read {file}: {cause}"));
     let text = std::fs::read_to_string(path).map_err(|cause| unreadable(&cause))?;
     let mut given = Given::default();
     for Property { line, key, value } in read_properties(&text).map_err(|it| unreadable(&it))? {

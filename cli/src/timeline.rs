@@ -41,15 +41,8 @@ pub(crate) async fn run(args: TimelineArgs) -> Result<()> {
         for entry in timeline {
             let completed = entry.completed.map_or("-".to_owned(), String::from);
             let [rows, deletes, inputs] = entry.commit.as_ref().map(columns).unwrap_or_default();
-            line([
-                &entry.instant.to_string(),
-                entry.action,
-                entry.state,
-                &completed,
-                &rows,
-                &deletes,
-                &inputs,
-            ])?;
+            let instant = entry.instant.to_string();
+            line([&instant, entry.action, entry.state, &completed, &rows, &deletes, &inputs])?;
         }
     }
     Ok(out.flush()?)

@@ -8,7 +8,7 @@ use weir_storage::{Error, Result, error, fail};
 use weir_table::StoredTable;
 use weir_timeline::{
     Action, Attempt, CommitMetadata, CommitNote, FileId, FileSlice, FileSystemView, Instant,
-    LEASE_RENEWAL, PlannedSlice, RewritePlan, Runner, State, WriteStat,
+    LEASE_RENEWAL, PlanOwner, PlannedSlice, RewritePlan, State, WriteStat,
 };
 
 use crate::rewrite::{Job, Rewriter};
@@ -43,9 +43,9 @@ impl Services {
             let pending =
                 self.meta_client.timeline().get(plan.time).filter(|it| it.completed().is_none());
             let Some(&plan) = pending else { return Ok(Outcome::DoneElsewhere) };
-            match self.meta_client.runner(&plan, self.settings.timeout).await? {
-                Runner::Nobody => break plan,
-                Runner::Weir(heartbeat)
+            match self.meta_client.plan_owner(&plan, self.settings.timeout).await? {
+                PlanOwner::Nobody => break plan,
+                PlanOwner::Weir(heartbeat)
                     if waits && *first_heartbeat.get_or_insert(heartbeat) == heartbeat => {}
                 _ => return Ok(Outcome::RunsElsewhere),
             }

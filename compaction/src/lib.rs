@@ -36,5 +36,5 @@ pub use status::{PendingInstant, Skew, Status};
 pub use strategy::Size;
 pub use sync::{Syncing, not_synced};
 pub use sync_status::SyncStatus;
-pub use threads::{SharedThreads, Threads, lower_priority};
+pub use threads::{SharedThreads, Threads};
 pub use verify::{CheckedFiles, check_files, check_rows};

@@ -7,12 +7,12 @@ use arrow::array::{AsArray, BinaryArray, RecordBatch, StringArray};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::row::{RowConverter, SortField};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use weir_storage::{Error, ErrorKind, PART_BYTES, Result, Storage, Upload, Uploads, error};
 use weir_table::{
-    BaseFileSize, BaseFileWriter, COMMIT_TIME, Encoding, KEY, Layout, META_COLUMNS, MergeStats,
-    PAYLOAD, RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, StoredTable, TableSchema,
-    column_name, sort_run, with_column,
+    BaseFileSize, BaseFileWriter, COMMIT_TIME, Encoding, FileBytes, KEY, Layout, META_COLUMNS,
+    MergeStats, PAYLOAD, RECORD_KEY, Reduce, Run, SEQNO, Scratch, SliceReader, Stamp, StoredTable,
+    TableSchema, column_name, sort_run, with_column,
 };
 use weir_timeline::{
     Attempt, FileId, FileSlice, KeptDeletes, LiveFile, MarkerType, RewritePlan, WriteStat,
@@ -58,11 +58,10 @@ impl WorkerMemory {
             ((memory / 8).min(120 << 20), (memory / 16).max(PART_BYTES));
         let merge_bytes = memory - row_group_bytes * 3 / 2 - upload_bytes - PART_BYTES - memory / 4;
         let page_bytes = (memory / 512).min(1 << 20);
-        Ok(Self {
-            encoding: Encoding::new(schema, settings.codec, row_group_bytes, page_bytes)?,
-            scratch: Scratch::new(settings.disk.clone(), merge_bytes),
-            upload_bytes,
-        })
+        let scratch = Scratch::new(settings.disk.clone(), merge_bytes);
+        let encoding =
+            Encoding::new(schema, settings.codec, row_group_bytes, page_bytes, &scratch)?;
+        Ok(Self { encoding, scratch, upload_bytes })
     }
 }
 
@@ -114,11 +113,14 @@ impl Rewriter {
         let path = self.attempt.output(&job.partition, &job.file_id);
         let replaced = job.inputs[0].base.as_ref().filter(|_| job.is_compaction);
         let kind = if replaced.is_some() { MarkerType::Merge } else { MarkerType::Create };
-        self.attempt.mark(path.clone(), kind).await?;
+        let (attempt, marked_path) = (self.attempt.clone(), path.clone());
+        let marked = async move { attempt.mark(marked_path, kind).await }.boxed();
         let mut tally = MergeStats::default();
-        if !self.can_adopt(&path).await? {
+        if self.can_adopt(&path).await? {
+            marked.await?;
+        } else {
             let mut uploads = Uploads::new(self.storage.clone(), self.memory.upload_bytes);
-            let upload = uploads.start_once(path.clone(), self.attempt.staging_path());
+            let upload = uploads.start_once(path.clone(), self.attempt.staging_path(), marked);
             let encoded = self.encode(&job, &path, upload, &mut uploads).await;
             let stored = uploads.settle().await;
             tally = encoded.and_then(|tally| stored.map(|()| tally))?;
@@ -258,20 +260,23 @@ pub(crate) struct Output<'a> {
 
 impl Output<'_> {
     pub(crate) async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        for bytes in self.writer.write(batch)?.into_iter().filter(|bytes| !bytes.is_empty()) {
-            self.signals.throttle_io(bytes.len() as u64).await;
-            self.upload.write(bytes).await;
-        }
+        upload_throttled(&mut self.upload, self.writer.write(batch)?, self.signals).await?;
         self.uploads.check()
     }
 
     /// Returns the size of the file, and of its kept deletes.
     pub(crate) async fn finish(mut self) -> Result<(u64, Option<KeptDeletes>)> {
         let (last, deletes) = self.writer.finish()?;
-        for bytes in last {
-            self.signals.throttle_io(bytes.len() as u64).await;
-            self.upload.write(bytes).await;
-        }
+        upload_throttled(&mut self.upload, last, self.signals).await?;
         Ok((self.upload.finish().await, deletes))
     }
+}
+
+async fn upload_throttled(upload: &mut Upload, next: FileBytes, signals: &Signals) -> Result<()> {
+    for bytes in next {
+        let bytes = bytes?;
+        signals.throttle_io(bytes.len() as u64).await;
+        upload.write(bytes).await;
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time;
 use weir_storage::Result;
-use weir_timeline::{Attempt, Instant, InstantTime, RewritePlan, Runner};
+use weir_timeline::{Attempt, Instant, InstantTime, PlanOwner, RewritePlan};
 
 use crate::Services;
 use crate::rewrite::Job;
@@ -56,8 +56,8 @@ impl Services {
         self.refresh().await?;
         assisted.retain(|time| self.meta_client.timeline().is_pending(*time));
         for plan in self.pending_rewrites() {
-            let runner = self.meta_client.runner(&plan, self.settings.timeout).await?;
-            if !matches!(runner, Runner::Weir(_)) || !assisted.insert(plan.time) {
+            let owner = self.meta_client.plan_owner(&plan, self.settings.timeout).await?;
+            if !matches!(owner, PlanOwner::Weir(_)) || !assisted.insert(plan.time) {
                 continue;
             }
             let (content, attempt) = (self.read_plan(&plan).await?, self.meta_client.join(&plan));

@@ -8,8 +8,8 @@ use weir_storage::{Message, Result, Term, message};
 use weir_table::StoredTable;
 use weir_table::options::TableType;
 use weir_timeline::{
-    Action, ArchivalBlocker, InstantTime, KeptDeletes, MetaClient, Positions, RewritePlan, Runner,
-    State,
+    Action, ArchivalBlocker, InstantTime, KeptDeletes, MetaClient, PlanOwner, Positions,
+    RewritePlan, State,
 };
 
 use crate::strategy::{PlannedFiles, cleaning, clustering, compaction};
@@ -240,9 +240,9 @@ impl Status {
                 }
             }
             let is_old = meta_client.age(time).as_secs() >= OLD_PLAN_SECONDS;
-            self.advice.extend(match meta_client.runner(plan, settings.timeout).await? {
-                Runner::Nobody if plan.state == State::Inflight => Some(message!["{action} {time} has failed or was abandoned. ", command, " finishes it, or says why it cannot"]),
-                Runner::Nobody => Some(message!["{action} {time} waits to be run. Run ", command, ", or write with {action}.async.enabled=true"]),
+            self.advice.extend(match meta_client.plan_owner(plan, settings.timeout).await? {
+                PlanOwner::Nobody if plan.state == State::Inflight => Some(message!["{action} {time} has failed or was abandoned. ", command, " finishes it, or says why it cannot"]),
+                PlanOwner::Nobody => Some(message!["{action} {time} waits to be run. Run ", command, ", or write with {action}.async.enabled=true"]),
                 _ => is_old.then(|| message!["{action} {time} is slow. Raise {action}.tasks, compaction.max_memory or compaction.rate.limit"]),
             });
         }

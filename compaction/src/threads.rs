@@ -88,7 +88,7 @@ fn cores() -> usize {
 
 /// Lowers the calling thread's priority, so that write tasks get the cores first. Only Linux has
 /// priorities for single threads.
-pub fn lower_priority() {
+fn lower_priority() {
     // If this fails, the threads share the cores equally.
     #[cfg(target_os = "linux")]
     let _ = rustix::process::nice(10);

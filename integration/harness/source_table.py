@@ -207,8 +207,11 @@ def _json(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def send(topic: Topic, partitions: int, messages: list[Message]) -> None:
-    """Sends one partition after the other, so that timestamps say nothing about the order."""
+def send(topic: Topic, partitions: int, messages: list[Message], timestamp: int = 0) -> None:
+    """Sends one partition after the other, so that timestamps say nothing about the order.
+
+    A `timestamp` of 0 is the present time.
+    """
     producer = topic.producer()
     for message in sorted(messages, key=lambda it: -it.partition(partitions)):
         producer.produce(
@@ -216,6 +219,7 @@ def send(topic: Topic, partitions: int, messages: list[Message]) -> None:
             _json(message.value) if message.value else None,
             _json(message.key) if message.key else None,
             message.partition(partitions),
+            timestamp=timestamp,
             headers=[(name, _json(key)) for name, key in message.headers.items()],
         )
     assert producer.flush(60) == 0

@@ -67,10 +67,16 @@ impl Uploads {
         })
     }
 
-    /// Begins a create-only file. A multipart upload cannot be create-only, so a large file is
-    /// uploaded to `staging` and then copied.
-    pub fn start_once(&mut self, path: String, staging: String) -> Upload {
+    /// Like [`Self::start`], for a create-only file. A multipart upload cannot be create-only, so a
+    /// large file is uploaded to `staging` and then copied.
+    pub fn start_once(
+        &mut self,
+        path: String,
+        staging: String,
+        marker_created: BoxFuture<'static, Result<()>>,
+    ) -> Upload {
         self.start_with(move |storage, mut queue| async move {
+            marker_created.await?;
             match queue.recv().await {
                 None => Ok(()),
                 Some(whole) if whole.is_last => {

@@ -8,6 +8,8 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, UInt16Type};
 use futures::stream::BoxStream;
 use weir_storage::{Error, Result};
 
+use crate::size::{count_leaves, least_batch_bytes};
+
 /// The column with the number of a row's file group. Runs are sorted by it first.
 pub const GROUP: usize = 0;
 /// The column with the sort key within a file group. In a keyed table it is the record key.
@@ -126,6 +128,7 @@ pub struct Layout {
     /// The column masks of partial updates. Each says for every payload column whether the update
     /// sets it.
     column_masks: Arc<[Vec<bool>]>,
+    least_batch_bytes: usize,
 }
 
 impl Layout {
@@ -147,6 +150,7 @@ impl Layout {
                 .filter_map(|name| Some(PAYLOAD + payload.find(name)?.0))
                 .collect(),
             column_masks: Arc::default(),
+            least_batch_bytes: least_batch_bytes(count_leaves(&payload)),
             payload,
         }
     }
@@ -164,6 +168,11 @@ impl Layout {
     /// The indices of the ordering columns.
     pub fn ordering(&self) -> &[usize] {
         &self.ordering
+    }
+
+    /// The size below which batches are not cut.
+    pub fn least_batch_bytes(&self) -> usize {
+        self.least_batch_bytes
     }
 
     /// The same layout with no payload but the ordering columns.

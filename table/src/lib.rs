@@ -63,6 +63,7 @@ pub use merge::spill::{Scratch, Spills, sort_run};
 pub use names::column_name;
 pub use parquet_file::calendar::{Calendar, GREGORIAN_FOOTER_ENTRY};
 pub use parquet_file::encoding::{Codec, Encoding};
+pub use parquet_file::outbox::FileBytes;
 pub use parquet_file::row_group::{EncodedRows, RowGroup};
 pub use parquet_file::writer::ParquetWriter;
 pub use read::history::KeyHistory;
@@ -74,7 +75,7 @@ pub use schema::{
     COMMIT_TIME, DELETE_FLAG, META_COLUMNS, RECORD_KEY, SEQNO, TableSchema, Widened, field_id,
     first_incompatible, map_value, parse_type, type_name, typed_part, widen,
 };
-pub use size::{batch_bytes, compact};
+pub use size::{batch_bytes, compact, count_leaves, least_batch_bytes};
 pub use stamp::{Stamp, repeat_text};
 pub use stored_keys::StoredKeys;
 pub use time_zone::TimeZone;

@@ -15,6 +15,9 @@ use self::checksums::Checksums;
 /// How much is fetched at once to check a whole region.
 const CHECK_BYTES: u64 = 4 << 20;
 
+/// A file of up to this size is fetched whole. Its header, footer and rows would each take a request.
+const SMALL_FILE_BYTES: u64 = 128 << 10;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Region {
     storage: Storage,
@@ -23,24 +26,30 @@ pub(crate) struct Region {
     length: u64,
     /// If there are any, they cover the whole region, and no byte is returned unchecked.
     checksums: Option<Arc<Checksums>>,
+    /// The whole file, if it is small.
+    held: Option<Bytes>,
 }
 
 impl Region {
     /// Opens a whole file. Fails if it is missing or shorter than its commit says.
     pub(crate) async fn of_file(storage: &Storage, file: &LiveFile) -> Result<Self> {
         let (name, instant, committed) = (storage.absolute(&file.path), file.instant, file.size);
-        match storage.size(&file.path).await? {
+        let found = match committed {
+            ..=SMALL_FILE_BYTES => storage.get_if_small(&file.path, SMALL_FILE_BYTES).await?,
+            _ => storage.size(&file.path).await?.map(|length| (length, None)),
+        };
+        match found {
             None => fail!(
                 Corrupt,
                 "{name} is missing, although commit {instant} lists it. Restore it from a backup; \
                  if a cleaner has removed it, read a later instant"
             ),
-            Some(length) if length < committed => fail!(
+            Some((length, _)) if length < committed => fail!(
                 Corrupt,
                 "{name} is truncated: it has {length} bytes, and commit {instant} wrote \
                  {committed}. Restore it from a backup"
             ),
-            Some(length) => Ok(Self::new(storage, &file.path, length)),
+            Some((length, held)) => Ok(Self { held, ..Self::new(storage, &file.path, length) }),
         }
     }
 
@@ -52,7 +61,18 @@ impl Region {
     }
 
     fn new(storage: &Storage, path: &str, length: u64) -> Self {
-        Self { storage: storage.clone(), path: path.into(), offset: 0, length, checksums: None }
+        let (storage, path) = (storage.clone(), path.into());
+        Self { storage, path, offset: 0, length, checksums: None, held: None }
+    }
+
+    /// The size of the file, if it is held in memory.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// Frees the file's memory, so that each read fetches its bytes.
+    pub(crate) fn release(&mut self) {
+        self.held = None;
     }
 
     /// Returns the same region, with every read verified against `checksums`.
@@ -105,7 +125,13 @@ impl Region {
 
     async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let ranges = ranges.iter().map(|range| self.offset + range.start..self.offset + range.end);
-        self.storage.get_ranges(&self.path, ranges.collect()).await
+        let slice = |file: &Bytes, range: Range<u64>| {
+            file.slice(file.len().min(range.start as usize)..file.len().min(range.end as usize))
+        };
+        match &self.held {
+            Some(file) => Ok(ranges.map(|range| slice(file, range)).collect()),
+            None => self.storage.get_ranges(&self.path, ranges.collect()).await,
+        }
     }
 
     /// Rounds `end` up to the end of a checksum span, so that the next read does not fetch that

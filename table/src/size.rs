@@ -3,8 +3,39 @@
 use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take_record_batch;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Fields};
 use weir_storage::{Error, Result};
+
+/// The memory that an array takes apart from its values.
+const ARRAY_BYTES: usize = 256;
+
+/// Each array of a batch costs time and memory, whatever its length. With this many bytes, which are
+/// 64 numbers, its values cost more.
+const ARRAY_VALUES_BYTES_MIN: usize = 512;
+
+/// The number of columns without children, nested ones included.
+pub fn count_leaves(fields: &Fields) -> usize {
+    fields.iter().map(|field| leaves_of(field.data_type())).sum()
+}
+
+pub(crate) fn leaves_of(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::List(inner) | DataType::Map(inner, _) => leaves_of(inner.data_type()),
+        DataType::Struct(fields) => count_leaves(fields),
+        _ => 1,
+    }
+}
+
+/// The size below which batches of this many leaves are not cut. Smaller ones would save no memory,
+/// and would make the time grow with the square of the columns.
+pub fn least_batch_bytes(leaves: usize) -> usize {
+    leaves * ARRAY_VALUES_BYTES_MIN
+}
+
+/// The memory of a batch's own rows and of the arrays that hold them.
+pub(crate) fn memory_bytes(batch: &RecordBatch) -> usize {
+    batch_bytes(batch) + ARRAY_BYTES * count_leaves(batch.schema_ref().fields())
+}
 
 /// The bytes of a batch's own rows. A slice does not count the rest of the buffers that it shares.
 pub fn batch_bytes(batch: &RecordBatch) -> usize {
@@ -48,7 +79,7 @@ fn array_bytes(array: &dyn Array) -> usize {
 
 /// The same rows, copied if they would keep much larger buffers alive.
 pub fn compact(batch: RecordBatch) -> Result<RecordBatch> {
-    let slack = 1024 * batch.num_columns();
+    let slack = 1024 * count_leaves(batch.schema_ref().fields());
     if batch.get_array_memory_size() <= batch_bytes(&batch) * 5 / 4 + slack {
         return Ok(batch);
     }

@@ -40,7 +40,7 @@ pub(crate) async fn instants(storage: &Storage) -> Result<BTreeSet<InstantTime>>
 
 /// Who is running a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Runner {
+pub enum PlanOwner {
     /// The plan was never started, or was abandoned.
     Nobody,
     /// A weir process. The value is the time of its last heartbeat, in Unix seconds.
@@ -116,21 +116,21 @@ impl Attempt {
 impl MetaClient {
     /// Finds out who is running a pending plan. Another engine's attempt counts as alive for
     /// `timeout` after it began, and for as long as its heartbeat is fresh.
-    pub async fn runner(&self, plan: &Instant, timeout: Duration) -> Result<Runner> {
+    pub async fn plan_owner(&self, plan: &Instant, timeout: Duration) -> Result<PlanOwner> {
         let TableContext { storage, clock, .. } = &self.context;
         let lease = heartbeat::read(storage, &lease_path(plan.time)).await?;
         if let Some(lease) = lease.filter(|lease| lease.age(&**clock) < LEASE_LIFETIME) {
-            return Ok(Runner::Weir(lease.unix_seconds));
+            return Ok(PlanOwner::Weir(lease.unix_seconds));
         }
         if plan.state == State::Requested
             || lease.is_some() && self.foreign_files(plan.time).await?.is_empty()
         {
-            return Ok(Runner::Nobody);
+            return Ok(PlanOwner::Nobody);
         }
         let begun = storage.modified(&plan.path(State::Inflight)).await?;
         let is_alive = begun.is_some_and(|begun| begun + timeout > clock.now())
             || heartbeat::live_instants(storage, &**clock).await?.contains(&plan.time);
-        Ok(if is_alive { Runner::Foreign } else { Runner::Nobody })
+        Ok(if is_alive { PlanOwner::Foreign } else { PlanOwner::Nobody })
     }
 
     /// Takes part in an attempt that another process has begun.

@@ -44,7 +44,7 @@ mod view;
 
 pub use alteration::{ALTERATION_TOKEN, Alteration, RowEffect};
 pub use archival::ArchivalBlocker;
-pub use attempt::{Attempt, LEASE_RENEWAL, Runner};
+pub use attempt::{Attempt, LEASE_RENEWAL, PlanOwner};
 pub use commit_metadata::{
     CommitMetadata, CommitNote, KeptDeletes, Positions, STREAMER_POSITION, WriteStat,
 };

@@ -12,8 +12,8 @@ use crate::folder::own_files;
 use crate::meta_client::lost_commit_message;
 use crate::rollback::Rollback;
 use crate::{
-    Action, CleanPlan, DataFileName, FileSystemView, Instant, InstantTime, MetaClient, RewritePlan,
-    Runner, State, TableContext, Timeline, create_partition, file_path, misdated, plans,
+    Action, CleanPlan, DataFileName, FileSystemView, Instant, InstantTime, MetaClient, PlanOwner,
+    RewritePlan, State, TableContext, Timeline, create_partition, file_path, misdated, plans,
 };
 
 /// Where stray files are kept, in case one was wanted after all.
@@ -300,7 +300,7 @@ impl MetaClient {
             );
         }
         if !matches!(plan.action, Action::Clean | Action::Rollback) {
-            if self.runner(plan, timeout).await? != Runner::Nobody {
+            if self.plan_owner(plan, timeout).await? != PlanOwner::Nobody {
                 fail!(
                     Conflict,
                     "{} {} may still be running. Stop it, or wait for compaction.timeout.seconds",

@@ -71,19 +71,24 @@ impl MetaClient {
         Ok(state)
     }
 
+    /// The state that a savepoint of `commit` would keep. Fails if it cannot have one now.
+    pub async fn state_to_save(&self, commit: InstantTime) -> Result<FileSystemView> {
+        if self.timeline.pending().any(|it| it.action.is_commit() && it.time < commit) {
+            fail!(
+                Unavailable,
+                "a write from before {commit} is unfinished. Run again, or choose another commit"
+            );
+        }
+        self.retained_state(commit).await
+    }
+
     /// Makes a savepoint of `commit`. Returns false if it has one already.
     pub async fn create_savepoint(&mut self, commit: InstantTime, comment: &str) -> Result<bool> {
         let mut is_new = false;
         while self.savepoint(commit).is_none_or(|it| it.completed().is_none()) {
             is_new = true;
-            if self.timeline.pending().any(|it| it.action.is_commit() && it.time < commit) {
-                fail!(
-                    Unavailable,
-                    "a write from before {commit} is unfinished. Run again, or choose another commit"
-                );
-            }
             let mut files = BTreeMap::<_, Vec<_>>::new();
-            let state = self.retained_state(commit).await?;
+            let state = self.state_to_save(commit).await?;
             for (partition, _, slice) in state.slices() {
                 files.entry(partition).or_default().extend(slice.files().map(|it| it.name()));
             }

@@ -69,6 +69,9 @@ impl Intake {
                 let step_rows = rate::step_size(self.context.config.settings.rate_limit)
                     .filter(|_| self.obeys_rate_limit);
                 let piece_bytes = self.tasks.as_ref().map_or(usize::MAX, Tasks::piece_bytes);
+                // Halving must not make a piece smaller than the least batch.
+                let piece_bytes =
+                    piece_bytes.max(2 * self.context.config.layout.least_batch_bytes());
                 for piece in routed.pieces(step_rows.unwrap_or(usize::MAX), piece_bytes) {
                     if step_rows.is_some() {
                         control.admit(piece.rows.num_rows()).await?;

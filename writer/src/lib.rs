@@ -40,7 +40,6 @@ pub mod distributed;
 mod dry_run;
 mod environment;
 mod failure;
-mod flushes;
 mod handle;
 mod index;
 mod intake;

@@ -42,9 +42,7 @@ pub(crate) async fn run(args: CleanArgs) -> Result<()> {
 
 pub(super) fn print_dry_run(clean: &CleanDryRun) -> Result<()> {
     let mut out = io::BufWriter::new(stdout());
-    for path in &clean.paths {
-        writeln!(out, "{path}")?;
-    }
+    clean.paths.iter().try_for_each(|path| writeln!(out, "{path}"))?;
     out.flush()?;
     say(format_args!(
         "Would delete {}, and archive at least {}, to keep {}.",

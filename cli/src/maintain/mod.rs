@@ -23,8 +23,7 @@ use weir_writer::maintenance::{
     Check, Event, Maintenance, MaintenanceBuilder, Outcome, PendingPlan, Size,
 };
 
-use crate::options::OptionFlags;
-use crate::options::Options;
+use crate::options::{OptionFlags, Options};
 use crate::report::{counted, progress_bar, say, stdout, with_plan_bar};
 use crate::signal::Stop;
 

@@ -37,20 +37,28 @@ pub(crate) struct SavepointArgs {
     #[arg(long, value_name = "INSTANT", group = "what")]
     delete: Option<InstantTime>,
 
+    /// Change nothing, and say which savepoint would be made or deleted
+    #[arg(long, conflicts_with = "list")]
+    dry_run: bool,
+
     #[command(flatten)]
     options: OptionFlags,
 }
 
 pub(crate) async fn run(args: SavepointArgs) -> Result<()> {
     let mut table = builder(&args.table, args.options.gather(&[])?).open().await?;
-    if let Some(commit) = args.delete {
-        if !table.delete_savepoint(commit).await? {
-            bail!("commit {commit} has no savepoint. --list shows those that have one");
+    let lines = match (args.delete, args.dry_run) {
+        (Some(commit), true) if table.savepoints().contains(&commit) => {
+            vec![format!("Would delete the savepoint of commit {commit}.")]
         }
-        say(format_args!("Deleted the savepoint of commit {commit}."));
-        return Ok(());
-    }
-    let commits =
-        if args.list { table.savepoints() } else { vec![table.savepoint(args.instant).await?] };
-    commits.iter().try_for_each(|commit| Ok(writeln!(stdout(), "{commit}")?))
+        (Some(commit), false) if table.delete_savepoint(commit).await? => {
+            say(format_args!("Deleted the savepoint of commit {commit}."));
+            return Ok(());
+        }
+        (Some(it), _) => bail!("commit {it} has no savepoint. --list shows those that have one"),
+        _ if args.list => table.savepoints().iter().map(ToString::to_string).collect(),
+        (_, true) => vec![format!("Would keep {}.", table.savepoint_dry_run(args.instant).await?)],
+        (_, false) => vec![table.savepoint(args.instant).await?.to_string()],
+    };
+    lines.iter().try_for_each(|line| Ok(writeln!(stdout(), "{line}")?))
 }

@@ -37,7 +37,6 @@ pub(crate) async fn run(args: VerifyArgs) -> Result<()> {
         return Ok(());
     }
     let lines: Vec<_> = report.faults.iter().map(|fault| fault.spelled(spell)).collect();
-    // A closed pipe must not turn faults into success.
     // If nobody reads the output, the exit status still tells the result.
     let _ = writeln!(stdout(), "{}", lines.join("\n"));
     let advice = match report.repairable {

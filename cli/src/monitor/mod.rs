@@ -37,13 +37,13 @@ impl MetricsFlag {
         let Some(address) = &self.metrics else { return Ok(()) };
         let listener = TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("--metrics cannot listen at {address}"))?;
-        let figures = PrometheusBuilder::new().set_buckets(&BUCKET_SECONDS)?.install_recorder()?;
+        let handle = PrometheusBuilder::new().set_buckets(&BUCKET_SECONDS)?.install_recorder()?;
         catalog::describe();
         tracing::info!(
             "metrics are at http://{}/metrics, and health at /healthz",
             listener.local_addr()?
         );
-        let kept = figures.clone();
+        let kept = handle.clone();
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(UPKEEP_PAUSE).await;
@@ -51,7 +51,7 @@ impl MetricsFlag {
             }
         });
         let page =
-            async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], render(&figures));
+            async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], render(&handle));
         let routes =
             Router::new().route("/metrics", get(page)).route("/healthz", get(async || verdict()));
         tokio::spawn(axum::serve(listener, routes).into_future());
@@ -63,7 +63,7 @@ pub(crate) fn show_ceiling(bytes: usize) {
     gauge!("weir_memory_ceiling_bytes").set(bytes as f64);
 }
 
-fn render(figures: &PrometheusHandle) -> String {
+fn render(handle: &PrometheusHandle) -> String {
     let (mut system, own) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
     let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, memory);
@@ -71,7 +71,7 @@ fn render(figures: &PrometheusHandle) -> String {
         gauge!("process_resident_memory_bytes").set(process.memory() as f64);
     }
     gauge!("weir_failing_checks").set(HEALTH.failures().len() as f64);
-    figures.render()
+    handle.render()
 }
 
 fn verdict() -> (StatusCode, String) {

@@ -8,6 +8,7 @@ use crate::report::{counted, say};
 
 /// The widest that the column of names gets. A longer name shifts only its own type to the right.
 const NAME_WIDTH_MAX: usize = 60;
+const TYPE_WIDTH_MAX: usize = 1000;
 
 /// Describes a table, with its columns and the names that they had in the input.
 pub(crate) fn table(heading: &str, table: &DryRun, renamed: &[(String, String)]) -> String {
@@ -17,7 +18,10 @@ pub(crate) fn table(heading: &str, table: &DryRun, renamed: &[(String, String)])
     let mut text = format!("{heading}: {}", table.description());
     for field in schema.fields() {
         let required = if field.is_nullable() { "" } else { ", required" };
-        text += &format!("\n  {:width$}  {}{required}", field.name(), type_name(field.data_type()));
+        let type_name = type_name(field.data_type());
+        let cut = if type_name.len() > TYPE_WIDTH_MAX { " ..." } else { "" };
+        text +=
+            &format!("\n  {:width$}  {type_name:.TYPE_WIDTH_MAX$}{cut}{required}", field.name());
     }
     for (given, stored) in renamed {
         text += &format!("\n  {given:?} is renamed to {stored}, a name that Avro can hold");

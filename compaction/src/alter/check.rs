@@ -16,7 +16,7 @@ use weir_table::{
 use weir_timeline::FileSystemView;
 
 use super::progress::AlterProgress;
-use super::source::{Group, Halt, Source, Tally};
+use super::source::{Group, GroupReader, Halt, Tally};
 use super::{Alterer, Checked};
 use crate::workers;
 
@@ -48,8 +48,13 @@ impl Alterer {
                 let scratch =
                     Scratch::new(self.settings.disk.clone(), self.settings.memory_bytes / 3);
                 let mapping = RowMapping::for_checking(&plan)?;
-                let source =
-                    Source::new(self.storage().clone(), &plan, mapping, scratch.clone(), halt)?;
+                let source = GroupReader::new(
+                    self.storage().clone(),
+                    &plan,
+                    mapping,
+                    scratch.clone(),
+                    halt,
+                )?;
                 let of_groups = self.count_rows(&source, groups.clone()).await?;
                 if plan.may_merge_rows {
                     let check = check_keys(
@@ -74,7 +79,7 @@ impl Alterer {
     /// Returns what happens to the rows of each group, and whether it must be replaced.
     async fn count_rows(
         &self,
-        source: &Source,
+        source: &GroupReader,
         groups: Vec<Group>,
     ) -> Result<Vec<(RowCounts, bool)>> {
         (self.show)(AlterProgress::CheckingRows(Group::total_bytes(&groups)));
@@ -101,7 +106,7 @@ impl Alterer {
 /// partition.
 async fn check_keys(
     plan: Arc<AlterPlan>,
-    source: Source,
+    source: GroupReader,
     groups: Vec<Group>,
     scratch: Scratch,
     show: super::ShowProgress,

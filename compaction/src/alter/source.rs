@@ -63,7 +63,7 @@ impl Halt {
 }
 
 #[derive(Clone)]
-pub(super) struct Source {
+pub(super) struct GroupReader {
     pub(super) halt: Halt,
     reader: SliceReader,
     plan: Arc<AlterPlan>,
@@ -71,7 +71,7 @@ pub(super) struct Source {
     placement: Option<Arc<Placement>>,
 }
 
-impl Source {
+impl GroupReader {
     pub(super) fn new(
         storage: Storage,
         plan: &Arc<AlterPlan>,

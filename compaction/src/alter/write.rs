@@ -18,7 +18,7 @@ use weir_timeline::{
 
 use super::Alterer;
 use super::progress::{AlterProgress, RewriteMeter};
-use super::source::{Group, Halt, Source, Tally};
+use super::source::{Group, GroupReader, Halt, Tally};
 use crate::rewrite::{Output, WorkerMemory};
 use crate::{Signals, workers};
 
@@ -27,7 +27,7 @@ struct FileWriter {
     context: TableContext,
     plan: Arc<AlterPlan>,
     instant: InstantTime,
-    source: Source,
+    source: GroupReader,
     memory: WorkerMemory,
     markers: Arc<MarkerStore>,
     signals: Arc<Signals>,
@@ -58,7 +58,7 @@ impl Alterer {
             context: self.owner.context.clone(),
             plan: plan.clone(),
             instant,
-            source: Source::new(storage, plan, mapping, memory.scratch.clone(), halt)?,
+            source: GroupReader::new(storage, plan, mapping, memory.scratch.clone(), halt)?,
             memory,
             markers: markers.clone(),
             signals,

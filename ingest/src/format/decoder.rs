@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, Schema};
+use weir_table::{count_leaves, least_batch_bytes};
 
 use crate::format::evolution::{SchemaEvolution, WholeInput};
 use crate::format::record_format::{Format, RecordReader};
@@ -66,6 +67,10 @@ impl Decoder {
         self.style
     }
 
+    fn chunk_bytes(&self, table: &Fields) -> usize {
+        self.chunk_bytes.max(least_batch_bytes(count_leaves(table)))
+    }
+
     /// Submits a job that parses `records`, whose size is `bytes`. `hold` is dropped when the job
     /// ends.
     pub(crate) fn submit(
@@ -75,7 +80,7 @@ impl Decoder {
         jobs: &Jobs,
     ) -> Result<()> {
         let decoder = self.clone();
-        jobs.submit(2 * bytes + 2 * self.chunk_bytes, 1, move |output| {
+        jobs.submit(2 * bytes + 2 * self.chunk_bytes(&self.target.fields()), 1, move |output| {
             let _hold = hold;
             decoder.decode(&records, output)
         })
@@ -176,7 +181,7 @@ impl Decoder {
         let rules = &self.target.rules;
         let mut context = ParseContext::new(self.style, rules.zone, rules.evolves);
         context.epochs = rules.unpacker.epochs.clone();
-        let mut reader = RecordReader::new(records, range, self.chunk_bytes, context);
+        let mut reader = RecordReader::new(records, range, self.chunk_bytes(table), context);
         let rows =
             self.format.parse(&mut reader, table, rules).map_err(|it| (reader.range.start, it))?;
         let RecordReader { range, context, of_row, .. } = reader;

@@ -29,7 +29,7 @@ use crate::pipeline::steps::filled_columns;
 use crate::read_options::ReadOptions;
 use crate::retype::{self, TypeOrigins};
 use crate::setting;
-use crate::source::record_source::{InferredSchema, Resumed, Source, SourceInfo, SourceKind};
+use crate::source::record_source::{InferredSchema, RecordSource, Resumed, SourceInfo, SourceKind};
 use crate::target::Rules;
 use crate::transform::remembered::NewTransforms;
 use crate::workers::Chunks;
@@ -48,7 +48,7 @@ pub(crate) struct Job<'a> {
     pub(crate) builder: SinkBuilder,
     pub(crate) storage: Storage,
     /// `None` once it is being read.
-    source: Option<Box<dyn Source>>,
+    source: Option<Box<dyn RecordSource>>,
     pub(crate) info: SourceInfo,
     /// The inferred columns whose names had to change.
     pub(crate) renamed: Vec<(String, String)>,
@@ -133,7 +133,7 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn source(&mut self) -> &mut dyn Source {
+    fn source(&mut self) -> &mut dyn RecordSource {
         self.source.as_deref_mut().expect("a source that has been read is opened again")
     }
 
@@ -143,7 +143,7 @@ impl<'a> Job<'a> {
     }
 
     /// Lists the watched files again, and resumes from what the table has committed. It has these `columns`.
-    pub(crate) async fn look_again(&mut self, columns: SchemaRef) -> Result<()> {
+    pub(crate) async fn refresh_files(&mut self, columns: SchemaRef) -> Result<()> {
         self.reopen_source()?;
         let table = self.builder.clone().schema(columns).dry_run().await?;
         let stored = table.positions().cloned().unwrap_or_default();
@@ -352,7 +352,7 @@ impl<'a> Job<'a> {
         self.resumed = self.source().resume(stored, table, &rules).await?;
         self.info = self.source().describe();
         if !self.resumed.is_exhausted || self.resumed.deferred.is_some() {
-            self.run.watch.iter().for_each(|it| it.look_again());
+            self.run.watch.iter().for_each(|it| it.refresh_files());
         }
         self.resumed.first.extend(updates);
         // A later run must hide the same values, even if this one has nothing to load.

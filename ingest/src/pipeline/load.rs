@@ -213,13 +213,13 @@ impl Load<'_> {
                 self.take_step(step, "the last run", positions, &schema).await?;
             }
             match self.pump(job.read(schema)?).await {
-                Err(error) if job.run.can_look_again(&error) => self.checkpoint().await?,
+                Err(error) if job.run.can_refresh_files(&error) => self.checkpoint().await?,
                 outcome => outcome?,
             }
             if job.run.watch.is_none() && !self.settings.cancellation.is_cancelled() {
                 return self.expire().await;
             }
-            if job.run.watch.is_none() || !self.look_again(job).await? {
+            if job.run.watch.is_none() || !self.refresh_files(job).await? {
                 return Ok(());
             }
         }
@@ -247,7 +247,7 @@ impl Load<'_> {
     }
 
     /// Waits until files have arrived, and resumes the job with them. Returns false if the run is cancelled.
-    async fn look_again(&mut self, job: &mut Job<'_>) -> Result<bool> {
+    async fn refresh_files(&mut self, job: &mut Job<'_>) -> Result<bool> {
         self.finish_commits().await?;
         let mut deferred = self.resumed.deferred.take();
         loop {
@@ -264,8 +264,8 @@ impl Load<'_> {
                 Some(()) = expiry => self.expire().await?,
                 arrived = arrived => if !arrived? { return Ok(false) },
             }
-            match job.look_again(self.sink().schema()).await {
-                Err(error) if run.can_look_again(&error) => continue,
+            match job.refresh_files(self.sink().schema()).await {
+                Err(error) if run.can_refresh_files(&error) => continue,
                 outcome => outcome?,
             }
             deferred = job.resumed.deferred.take_if(|it| it.blocks_all);

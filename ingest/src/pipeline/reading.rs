@@ -21,7 +21,7 @@ use crate::source::files::folder::OwnFolders;
 use crate::source::files::source::FileSource;
 use crate::source::files::watch::{Watch, is_outdated_listing};
 use crate::source::kafka::source::{KafkaSource, SampledLogs};
-use crate::source::record_source::Source;
+use crate::source::record_source::RecordSource;
 use crate::transform::remembered::Transforms;
 use crate::unpacker::{UnpackSettings, Unpacker};
 
@@ -124,7 +124,7 @@ impl Run<'_> {
         &self,
         options: &ReadOptions,
         table: &Storage,
-    ) -> Result<Box<dyn Source>> {
+    ) -> Result<Box<dyn RecordSource>> {
         let settings = self.settings;
         Ok(match &settings.source {
             SourceConfig::Kafka(config) => Box::new(KafkaSource::open(
@@ -177,10 +177,10 @@ impl Run<'_> {
     }
 
     /// Returns whether a look has failed only because a file has moved, so that the next one goes on.
-    pub(super) fn can_look_again(&self, error: &anyhow::Error) -> bool {
+    pub(super) fn can_refresh_files(&self, error: &anyhow::Error) -> bool {
         let watch = self.watch.as_ref().filter(|_| is_outdated_listing(error));
         watch
-            .inspect(|watch| watch.look_again())
+            .inspect(|watch| watch.refresh_files())
             .inspect(|_| tracing::debug!("{error:#}"))
             .is_some()
     }

@@ -58,7 +58,7 @@ async fn run_passes(run: &Run<'_>) -> Result<Summary> {
     loop {
         let Pass { summary, deferred, overwrites } = match pass(run).await {
             // At first, a missing input is more likely misspelt.
-            Err(error) if !is_first && run.can_look_again(&error) => Pass::default(),
+            Err(error) if !is_first && run.can_refresh_files(&error) => Pass::default(),
             Err(error) if is_cancellation(&*error) => {
                 settings.tell(Event::Cancelled);
                 return Ok(total);

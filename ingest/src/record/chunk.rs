@@ -1,6 +1,6 @@
 //! A batch of rows that knows where in the input it came from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -193,9 +193,10 @@ impl Chunk {
             return;
         }
         let schema = self.batch.schema();
+        let known: HashSet<_> = table.fields().iter().map(|field| field.name()).collect();
         for (index, field) in schema.fields().iter().enumerate().rev() {
             let is_idle = self.batch.column(index).null_count() == self.batch.num_rows();
-            if is_idle && table.fields().find(field.name()).is_none() {
+            if is_idle && !known.contains(field.name()) {
                 self.batch.remove_column(index);
             }
         }

@@ -65,8 +65,9 @@ impl Job {
         Self::of(JobKind::Table(Box::new(TableJob { topic, files, take_over: false })))
     }
 
-    /// A job that loads `files` beside the topic of `pipeline`, whose format is for the one of the two that can have
-    /// it. The files are loaded between the topic's commits. A table with a key needs an ordering field for this.
+    /// A job that loads `files` beside the topic of `pipeline`, between the topic's commits. A table with a key needs
+    /// an ordering field for this. The formats CSV, Parquet and Arrow apply to the files, Debezium's to both inputs,
+    /// and any other to the topic. The format of an input that gets none is detected.
     pub fn with_backfill(pipeline: Pipeline, files: FileConfig) -> weir_writer::Result<Self> {
         let mut job = Self::new(pipeline);
         let JobKind::Table(table) = &mut job.kind else { unreachable!("a new job has a table") };

@@ -33,6 +33,21 @@ use crate::source::kafka::cluster::Cluster;
 ///
 /// Each table commits at its own interval, and an idle one holds no memory. A table that fails stops alone, and is
 /// tried again if that can help.
+///
+/// ```no_run
+/// # use weir_ingest::{FormatKind, Job, KafkaConfig, Pipeline, Runner};
+/// # use weir_writer::Sink;
+/// # async fn mirror() -> weir_writer::Result<()> {
+/// let pattern = KafkaConfig::new("kafka://broker:9092/shop.public.*");
+/// let job = Job::for_topics(pattern, |topic, names| {
+///     let table = Sink::builder(format!("s3://lake/shop/{}", names[0]));
+///     let source = KafkaConfig::new(format!("kafka://broker:9092/{topic}"));
+///     Ok(Pipeline::new(table, source).format(FormatKind::DebeziumJson).into())
+/// });
+/// let outcomes = Runner::new([job]).memory(512 << 20).run().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[must_use]
 pub struct Runner {
     jobs: Vec<Job>,

@@ -135,7 +135,7 @@ impl Table {
         let last_error = loop {
             let step = async {
                 if !is_checked {
-                    self.look_at_table().await?;
+                    self.load_offsets().await?;
                     is_checked = true;
                 }
                 let Some(input) = self.next_input().await? else { return Ok(false) };
@@ -214,7 +214,7 @@ impl Table {
         (self.is_topic_owed, self.topic_from) = (self.job.topic.is_some(), Instant::now());
         self.files_from = self.job.files.as_ref().map(|_| Instant::now());
         self.reject_window = Arc::default();
-        self.watch.look_again();
+        self.watch.refresh_files();
     }
 
     fn interval(&self) -> Duration {
@@ -226,7 +226,7 @@ impl Table {
     }
 
     /// Reads where the table is in its topic, and checks that it can take a backfill.
-    async fn look_at_table(&mut self) -> Result<()> {
+    async fn load_offsets(&mut self) -> Result<()> {
         let Some((topic, cluster)) = &mut self.topic else { return Ok(()) };
         let mut builder = self.job.settings().table.clone();
         builder.take_partition_ttl()?;
@@ -457,7 +457,7 @@ impl Table {
             }
             Input::Files if is_cut_short => {
                 self.is_busy = self.job.topic.is_none();
-                self.watch.look_again();
+                self.watch.refresh_files();
             }
             Input::Files => {
                 (self.files_from, self.is_busy) =

@@ -19,7 +19,7 @@ use crate::workers::{Chunks, Jobs, Transform};
 /// Finds records, has a [`Format`](crate::format::record_format::Format) parse them, and knows how
 /// far they are loaded. A pipeline calls these methods in their order, and any of them may block.
 #[async_trait(?Send)]
-pub(crate) trait Source {
+pub(crate) trait RecordSource {
     fn describe(&self) -> SourceInfo;
 
     /// Returns whether the registry's schemas say that the records are Debezium's events in Avro.

@@ -1,4 +1,6 @@
 //! Numbers as text, converted exactly or not at all.
+//!
+//! Arrow's parsers would cut a decimal to its scale and round a long number to a double, without saying so.
 
 use std::fmt::{LowerExp, Write};
 use std::ops::Neg;

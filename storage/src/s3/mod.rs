@@ -1,8 +1,8 @@
 //! Builds the clients of S3 and of other services of AWS.
 
 mod profile;
-mod region;
 mod service;
+mod signing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +17,8 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
-use self::region::RegionConnector;
 pub use self::service::{AwsService, Refusal};
+use self::signing::SigningConnector;
 use crate::faults::MonitoringConnector;
 use crate::{Result, error, fail, retry};
 
@@ -113,7 +113,7 @@ fn build(builder: AmazonS3Builder) -> object_store::Result<AmazonS3> {
     }
     let credentials = credentials(builder.clone().with_http_connector(MonitoringConnector))?;
     builder
-        .with_http_connector(RegionConnector(credentials.clone()))
+        .with_http_connector(SigningConnector(credentials.clone()))
         .with_credentials(credentials)
         .build()
 }

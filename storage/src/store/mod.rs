@@ -283,6 +283,25 @@ impl Storage {
         self.request("read", path, |store, key| async move { read(&store, &key).await }).await
     }
 
+    /// Returns a data file's size, if it exists. The same request reads the file if it has at most
+    /// `bytes_max`.
+    pub async fn get_if_small(
+        &self,
+        path: &str,
+        bytes_max: u64,
+    ) -> Result<Option<(u64, Option<Bytes>)>> {
+        let read = move |store: Store, key| async move {
+            let Some(file) = if_found(store.get(&key).await)? else { return Ok(None) };
+            let size = file.meta.size;
+            Ok(Some((size, if size <= bytes_max { Some(file.bytes().await?) } else { None })))
+        };
+        let found = self.request("read", path, read).await?;
+        if let (Some(meter), Some((size, Some(_)))) = (&self.meter, &found) {
+            meter.read(*size).await;
+        }
+        Ok(found)
+    }
+
     /// Reads a range of a file, if that still has this entity tag.
     pub async fn get_version(
         &self,

@@ -12,7 +12,6 @@ pub(crate) mod stats;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, Storage};
@@ -20,8 +19,9 @@ use weir_timeline::KeptDeletes;
 
 use self::section::SectionWriter;
 use crate::parquet_file::metadata::Footer;
+use crate::parquet_file::outbox::in_memory;
 use crate::region::Region;
-use crate::{EncodedRows, Encoding, Kind, Layout, ParquetWriter, Run, Stamp};
+use crate::{EncodedRows, Encoding, FileBytes, Kind, Layout, ParquetWriter, Run, Stamp};
 
 /// The footer's entry that lists the sections, as JSON.
 const SECTIONS_KEY: &str = "weir.deletes.v1";
@@ -65,44 +65,42 @@ impl BaseFileWriter {
 
     /// Adds rows and deletes, and returns the file's next bytes. A delete without an ordering value
     /// is dropped, since it cannot suppress any later row.
-    pub fn write(&mut self, batch: RecordBatch) -> Result<Vec<Bytes>> {
+    pub fn write(&mut self, batch: RecordBatch) -> Result<FileBytes> {
         if !Kind::of(&batch).any(|kind| kind.is(Kind::DELETE)) {
-            return Ok(vec![self.rows.write(batch)?]);
+            return self.rows.write(batch);
         }
-        let mut bytes = vec![self.rows.write(Kind::upserts(&batch)?)?];
+        let rows = self.rows.write(Kind::upserts(&batch)?)?;
         self.deletes.write(&batch)?;
-        if self.deletes.is_full() {
-            bytes.extend(self.end_section()?);
-        }
-        Ok(bytes)
+        Ok(if self.deletes.is_full() { Box::new(rows.chain(self.end_section()?)) } else { rows })
     }
 
     /// Adds a row group of the file that this one replaces, and returns the file's next bytes.
-    pub fn copy(&mut self, stored: EncodedRows) -> Result<Bytes> {
+    pub fn copy(&mut self, stored: EncodedRows) -> Result<FileBytes> {
         self.rows.copy(stored)
     }
 
     /// Encodes the buffered rows as a row group, and returns the file's next bytes.
-    pub fn end_row_group(&mut self) -> Result<Bytes> {
+    pub fn end_row_group(&mut self) -> Result<FileBytes> {
         self.rows.end_row_group()
     }
 
     /// Returns the file's last bytes, and the size of its deletes if it has any.
-    pub fn finish(mut self) -> Result<(Vec<Bytes>, Option<KeptDeletes>)> {
-        let mut bytes = Vec::from_iter(self.end_section()?);
+    pub fn finish(mut self) -> Result<(FileBytes, Option<KeptDeletes>)> {
+        let section = self.end_section()?;
         if !self.sections.is_empty() {
             let listed = serde_json::to_string(&self.sections).map_err(Error::internal)?;
             self.rows.set_footer_entry(SECTIONS_KEY, listed);
         }
-        bytes.push(self.rows.finish()?);
-        Ok((bytes, total(&self.sections)))
+        Ok((Box::new(section.chain(self.rows.finish()?)), total(&self.sections)))
     }
 
-    fn end_section(&mut self) -> Result<Option<Bytes>> {
-        let Some((content, keys)) = self.deletes.take()? else { return Ok(None) };
+    fn end_section(&mut self) -> Result<FileBytes> {
+        let Some((content, keys)) = self.deletes.take()? else {
+            return Ok(in_memory([].as_slice()));
+        };
         let (offset, next_bytes) = self.rows.embed(&content)?;
         self.sections.push(Section { offset, bytes: content.len() as u64, keys });
-        Ok(Some(next_bytes))
+        Ok(next_bytes)
     }
 }
 

@@ -9,7 +9,7 @@ use weir_timeline::TableVersion;
 use super::avro::AvroWriter;
 use super::block::{BlockType, frame};
 use super::deletes::{DeleteWriter, is_ordered_by_zero};
-use crate::{Encoding, KEY, Kind, Layout, ParquetWriter, Stamp};
+use crate::{Encoding, FileBytes, KEY, Kind, Layout, ParquetWriter, Stamp};
 
 /// A reader holds a delete block whole, so they are kept small.
 const DELETE_BLOCK_BYTES: usize = 1 << 20;
@@ -59,7 +59,8 @@ impl LogWriter {
         block_bytes: usize,
     ) -> Self {
         Self {
-            encoding: encoding.clone(),
+            // A block is held in memory whole, so none of its row groups may outgrow that memory.
+            encoding: encoding.with_long_row_groups_of(encoding.row_group_bytes),
             layout: layout.clone(),
             stamp,
             format,
@@ -76,7 +77,7 @@ impl LogWriter {
     }
 
     /// Adds changes, and returns the file's next bytes if they complete a block.
-    pub fn write(&mut self, changes: &RecordBatch) -> Result<Vec<Bytes>> {
+    pub fn write(&mut self, changes: &RecordBatch) -> Result<FileBytes> {
         self.add_deletes(changes);
         let upserts = Kind::upserts(changes)?;
         if upserts.num_rows() > 0 {
@@ -90,11 +91,11 @@ impl LogWriter {
                 ),
             };
             let bytes = match self.data.insert(block) {
-                DataBlock::Parquet(writer) => writer.write(upserts)?,
-                DataBlock::Avro(writer) => writer.write(&upserts)?,
+                DataBlock::Parquet(writer) => writer.write(upserts)?.collect::<Result<_>>()?,
+                DataBlock::Avro(writer) => vec![writer.write(&upserts)?],
             };
-            self.content_bytes += bytes.len();
-            self.content.push(bytes);
+            self.content_bytes += bytes.iter().map(Bytes::len).sum::<usize>();
+            self.content.extend(bytes);
         }
         let deletes = [&self.unordered_deletes, &self.ordered_deletes, &self.zero_deletes];
         if deletes.iter().map(|block| block.bytes()).sum::<usize>() >= DELETE_BLOCK_BYTES {
@@ -103,7 +104,7 @@ impl LogWriter {
         if self.content_bytes >= self.block_bytes {
             self.end_blocks()?;
         }
-        Ok(std::mem::take(&mut self.ready))
+        Ok(self.take_ready())
     }
 
     /// Counts the delete records that the changes need. A forced row needs one too.
@@ -114,9 +115,13 @@ impl LogWriter {
     }
 
     /// Returns the file's last bytes.
-    pub fn finish(mut self) -> Result<Vec<Bytes>> {
+    pub fn finish(mut self) -> Result<FileBytes> {
         self.end_blocks()?;
-        Ok(self.ready)
+        Ok(self.take_ready())
+    }
+
+    fn take_ready(&mut self) -> FileBytes {
+        Box::new(std::mem::take(&mut self.ready).into_iter().map(Ok))
     }
 
     fn add_deletes(&mut self, changes: &RecordBatch) {
@@ -161,7 +166,7 @@ impl LogWriter {
         match self.data.take() {
             None => {}
             Some(DataBlock::Parquet(writer)) => {
-                content.push(writer.finish()?);
+                content.extend(writer.finish()?.collect::<Result<Vec<_>>>()?);
                 self.emit(BlockType::Parquet, false, content);
             }
             Some(DataBlock::Avro(writer)) => {

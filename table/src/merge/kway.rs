@@ -62,7 +62,7 @@ impl<'a> Merge<'a> {
             layout: layout.clone(),
             reduce,
             difference: None,
-            batch_bytes,
+            batch_bytes: batch_bytes.max(layout.least_batch_bytes()),
             runs,
             heads,
             tournament,

@@ -104,7 +104,7 @@ impl Grouped {
             held: self.held.clone(),
             layout: layout.clone(),
             reduce,
-            batch_bytes,
+            batch_bytes: batch_bytes.max(layout.least_batch_bytes()),
             waiting: waiting.into_iter(),
             current: Vec::new().into_iter(),
         };

@@ -11,6 +11,7 @@ use weir_storage::{Error, Result, error};
 use super::kway::Merge;
 use super::rule::Reduce;
 use super::sort::{Grouped, SORT_ROW_BYTES};
+use crate::size::memory_bytes;
 use crate::{Disk, DiskClaim, Layout, Run, batch_bytes};
 
 /// The most runs in one merge. It limits the open files and the comparisons for each row.
@@ -27,12 +28,13 @@ pub struct Scratch {
     memory_bytes: usize,
     /// How many batches must fit into the memory.
     batches: usize,
+    least_batch_bytes: usize,
 }
 
 impl Scratch {
     /// Spill files go to `disk`. They have no names, so no crash leaves one behind.
     pub fn new(disk: Disk, memory_bytes: usize) -> Self {
-        Self { disk, memory_bytes, batches: FAN_IN_MAX }
+        Self { disk, memory_bytes, batches: FAN_IN_MAX, least_batch_bytes: 16 << 10 }
     }
 
     /// The same folder with one of `parts` equal shares of the memory.
@@ -51,7 +53,12 @@ impl Scratch {
     /// Returns a copy with the memory for one input of a merge, which holds one batch at a time.
     pub(crate) fn for_one_run(&self, memory_bytes: usize) -> Self {
         let batches = (memory_bytes / QUICK_BATCH_BYTES).clamp(2, self.batches);
-        Self { disk: self.disk.clone(), memory_bytes, batches }
+        Self { memory_bytes, batches, ..self.clone() }
+    }
+
+    /// Returns a copy whose batches are large enough for the columns of `layout`.
+    pub(crate) fn for_layout(self, layout: &Layout) -> Self {
+        Self { least_batch_bytes: self.least_batch_bytes.max(layout.least_batch_bytes()), ..self }
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
@@ -60,7 +67,7 @@ impl Scratch {
 
     /// The size that batches are cut to.
     pub fn batch_bytes(&self) -> usize {
-        (self.memory_bytes / self.batches).clamp(16 << 10, 2 << 20)
+        (self.memory_bytes / self.batches).min(2 << 20).max(self.least_batch_bytes)
     }
 
     /// Creates an empty spill file, and its claim on the disk quota.
@@ -208,9 +215,8 @@ impl Spills {
         let mut writer = StreamWriter::try_new(file, self.layout.schema()).map_err(failure)?;
         let mut largest_batch_bytes = 0;
         while let Some(batch) = run.try_next().await? {
-            let bytes = batch_bytes(&batch);
-            largest_batch_bytes = largest_batch_bytes.max(bytes);
-            claim.grow(bytes as u64)?;
+            largest_batch_bytes = largest_batch_bytes.max(memory_bytes(&batch));
+            claim.grow(batch_bytes(&batch) as u64)?;
             writer.write(&batch).map_err(failure)?;
         }
         let file = writer
@@ -238,7 +244,7 @@ pub fn sort_run<'a>(
             let is_last = batch.is_none();
             bytes += batch
                 .as_ref()
-                .map_or(0, |batch| batch_bytes(batch) + SORT_ROW_BYTES * batch.num_rows());
+                .map_or(0, |batch| memory_bytes(batch) + SORT_ROW_BYTES * batch.num_rows());
             batches.extend(batch);
             if is_last || bytes >= spills.scratch.memory_bytes {
                 let mut grouped = Grouped::new(std::mem::take(&mut batches));

@@ -106,9 +106,9 @@ options! {
         codec: Codec = "zstd", ["hoodie.parquet.compression.codec"];
         /// The size at which a file of an append-only table ends, and a group of the state index takes no more keys. A bucket has no limit.
         base_file: Mebibytes = "120", ["write.parquet.max.file.size"];
-        /// The size of a row group's rows in memory; by default a sixteenth of the task, up to 120.
+        /// The size of a row group's rows in memory; by default a sixteenth of the task, up to 120. A wide table also makes larger ones on local disk.
         row_group: Option<Mebibytes>, ["write.parquet.block.size"];
-        /// The size of a Parquet page; by default a 1,024th of the task, up to 1.
+        /// The size of a Parquet page; by default a 1,024th of the task, up to 1. Wide tables get smaller pages, so that one of each column fits into 16 MiB.
         page: Option<Mebibytes>, ["write.parquet.page.size"];
         /// The size at which a log block ends; by default a 32nd of the task, up to 128.
         log_block: Option<Mebibytes>, ["write.log_block.size"];
@@ -226,7 +226,7 @@ options! {
         check_interval: Pause = "1", ["read.streaming.check-interval"];
     }
     "Markers" {
-        /// One file for each marker, which is the default on local disk, or batches, the default on object stores.
+        /// One file for each marker, or batches. The default is batches, which on local disk are stored at once and need no server.
         markers_type: Option<MarkersType>, ["hoodie.write.markers.type"];
         /// How many milliseconds markers are collected for one batch.
         marker_interval_ms: u32 = "50", ["hoodie.markers.timeline_server_based.batch.interval_ms"];

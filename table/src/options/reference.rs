@@ -32,7 +32,7 @@ const DIFFERENT_DEFAULTS: &str = "
 | `clustering.async.enabled` | `false` | `true` | File count follows data size, and not commit count |
 | `clustering.plan.strategy.target.file.max.bytes`, `clustering.plan.strategy.small.file.limit` | 1 GiB, 600 | The writer's file size, half of it | A file that the writer has filled is not rewritten |
 | `clustering.plan.strategy.max.num.groups` | 30 | 1000 | Clustering keeps up with a stream over many partitions |
-| `hoodie.write.markers.type` | `DIRECT` | Batched on object stores | Fewer requests |
+| `hoodie.write.markers.type` | `DIRECT` | Batched | Fewer requests and files |
 | `read.streaming.check-interval`, `read.start-commit` | 60, the last commit | 1, the next | A poll is one listing, and no change shows twice |
 | `metadata.enabled` | `true` | Off | weir finds files from commits, and would leave a metadata table stale |
 ";

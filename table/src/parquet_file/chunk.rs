@@ -4,19 +4,22 @@
 //! one run without visiting each row, and it does not let a caller tune zstd.
 
 use std::cell::RefCell;
+use std::io::Write;
 
 use bytes::Bytes;
+use flate2::write::GzEncoder;
 use parquet::basic::{Compression, Encoding, PageType};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats};
 use parquet::file::statistics::Statistics;
-use parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
+use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 use zstd::bulk::Compressor;
 use zstd::zstd_safe::CParameter;
 
+use super::outbox::RowGroupWriter;
 use crate::varint::put_unsigned;
 
 thread_local! {
@@ -55,7 +58,6 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    /// `compression` must be zstd or none.
     pub(super) fn new(compression: Compression, repeats: Repeats) -> Self {
         let (stored, (plain_bytes, data_offset, pages, rows)) =
             (TrackedWrite::new(Vec::new()), Default::default());
@@ -102,7 +104,13 @@ impl Chunk {
                 }
                 compressor.compress(plain)
             })?,
-            other => unreachable!("{other} is left to the library"),
+            Compression::SNAPPY => snap::raw::Encoder::new().compress_vec(plain)?,
+            Compression::GZIP(level) => {
+                let level = flate2::Compression::new(level.compression_level());
+                let mut encoder = GzEncoder::new(Vec::new(), level);
+                encoder.write_all(plain).and_then(|()| encoder.finish())?
+            }
+            other => unreachable!("no option selects {other}"),
         };
         let page = CompressedPage::new(page(content.into()), plain.len());
         let written = SerializedPageWriter::new(&mut self.stored).write_page(page)?;
@@ -114,7 +122,7 @@ impl Chunk {
     /// values.
     pub(super) fn append(
         self,
-        group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
+        group: &mut RowGroupWriter<'_>,
         column: &ColumnDescPtr,
         statistics: Statistics,
         text_bytes: Option<usize>,
@@ -152,6 +160,22 @@ impl Chunk {
             offset_index: None,
         };
         group.append_column(&stored, closed)
+    }
+
+    /// Appends the chunk to a row group, in place of an uncompressed one that has the same pages.
+    pub(super) fn append_instead_of(
+        self,
+        group: &mut RowGroupWriter<'_>,
+        plain: ColumnCloseResult,
+    ) -> Result<()> {
+        let stored = Bytes::from(self.stored.into_inner()?);
+        let metadata = (plain.metadata.into_builder())
+            .set_compression(self.compression)
+            .set_total_compressed_size(stored.len() as i64)
+            .set_total_uncompressed_size(self.plain_bytes as i64)
+            .build()?;
+        let bytes_written = stored.len() as u64;
+        group.append_column(&stored, ColumnCloseResult { bytes_written, metadata, ..plain })
     }
 }
 

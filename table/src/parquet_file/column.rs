@@ -10,14 +10,17 @@ use arrow::datatypes::{DataType, FieldRef, Schema};
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Encoding as PageEncoding;
 use parquet::errors::Result;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::file::properties::{
+    DEFAULT_WRITE_BATCH_SIZE, EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
+};
+use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::chunk::Repeats;
 use super::encoding::Encoding;
 use super::flat::Flat;
+use super::outbox::RowGroupWriter;
 use crate::schema::RECORD_KEY;
 
 /// How many values are sampled to decide whether a column gets a dictionary.
@@ -31,21 +34,19 @@ const DISTINCT_VALUES_MAX: usize = 16_384;
 pub(super) const DICTIONARY_BYTES_MAX: usize = 256 << 10;
 
 pub(super) fn append(
-    group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
+    group: &mut RowGroupWriter<'_>,
     encoding: &Encoding,
     field: &FieldRef,
     parquet: &TypePtr,
     arrays: Vec<ArrayRef>,
 ) -> Result<()> {
-    let root =
-        Arc::new(Type::group_type_builder("column").with_fields(vec![parquet.clone()]).build()?);
     // Flink's reader throws on a dictionary of decimals, which Java's writers never make.
     let is_decimal = matches!(field.data_type(), DataType::Decimal128(..));
     let has_dictionary = !is_decimal && has_repeats(&arrays);
     let dictionary_bytes = DICTIONARY_BYTES_MAX.min(encoding.page_bytes);
     let flat = Flat {
         encoding,
-        column: SchemaDescriptor::new(root.clone()).column(0),
+        column: SchemaDescriptor::new(root_of(vec![parquet.clone()])?).column(0),
         arrays: &arrays,
         repeats: if field.name() == RECORD_KEY { Repeats::Nearby } else { Repeats::Anywhere },
         dictionary_bytes_max: if has_dictionary { dictionary_bytes } else { 0 },
@@ -53,27 +54,46 @@ pub(super) fn append(
     if flat.append(group)? {
         return Ok(());
     }
-    let properties = WriterProperties::builder()
+    let properties = properties(encoding.page_bytes)
         .set_compression(encoding.compression)
-        .set_data_page_size_limit(encoding.page_bytes)
         .set_dictionary_page_size_limit(dictionary_bytes)
-        .set_dictionary_enabled(has_dictionary)
-        .set_encoding(PageEncoding::PLAIN)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_offset_index_disabled(true)
-        .build();
-    // Column writers take their settings from a file writer, so create one that discards its
-    // output.
-    let lender = SerializedFileWriter::new(std::io::sink(), root, properties.into())?;
-    let schema = Arc::new(Schema::new(vec![field.clone()]));
+        .set_dictionary_enabled(has_dictionary);
     let mut writers =
-        ArrowRowGroupWriterFactory::try_new(&lender, schema)?.create_column_writers(0)?;
+        writer_factory([(field.clone(), parquet.clone())], properties)?.create_column_writers(0)?;
     for array in arrays {
         for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, &array)?) {
             writer.write(&leaf)?;
         }
     }
     writers.into_iter().try_for_each(|writer| writer.close()?.append_to_row_group(group))
+}
+
+/// The settings for the `parquet` crate's column writers, apart from codec and dictionary.
+pub(super) fn properties(page_bytes: usize) -> WriterPropertiesBuilder {
+    WriterProperties::builder()
+        .set_data_page_size_limit(page_bytes)
+        // A page's size is checked only after this many values.
+        .set_write_batch_size((page_bytes / 16).clamp(1, DEFAULT_WRITE_BATCH_SIZE))
+        .set_encoding(PageEncoding::PLAIN)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+}
+
+/// Makes the `parquet` crate's writers for the leaves of some top-level columns.
+pub(super) fn writer_factory(
+    columns: impl IntoIterator<Item = (FieldRef, TypePtr)>,
+    properties: WriterPropertiesBuilder,
+) -> Result<ArrowRowGroupWriterFactory> {
+    let (fields, types): (Vec<_>, _) = columns.into_iter().unzip();
+    // Column writers take their settings from a file writer, so create one that discards its
+    // output.
+    let lender =
+        SerializedFileWriter::new(std::io::sink(), root_of(types)?, properties.build().into())?;
+    ArrowRowGroupWriterFactory::try_new(&lender, Arc::new(Schema::new(fields)))
+}
+
+fn root_of(columns: Vec<TypePtr>) -> Result<TypePtr> {
+    Ok(Arc::new(Type::group_type_builder("columns").with_fields(columns).build()?))
 }
 
 /// Whether a sample of the values has enough repeats for a dictionary to pay off.

@@ -3,14 +3,14 @@
 use parquet::basic::Compression;
 use parquet::errors::Result;
 use parquet::file::statistics::Statistics;
-use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::chunk::{Chunk, Repeats, put_first_entries, put_levels};
+use super::outbox::RowGroupWriter;
 
 /// Appends a chunk of two pages: a dictionary of one entry, and one run that points to it.
 pub(super) fn append(
-    group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
+    group: &mut RowGroupWriter<'_>,
     column: &ColumnDescPtr,
     text: &str,
     rows: usize,

@@ -8,8 +8,9 @@ use parquet::schema::types::{Type, TypePtr};
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result};
 
-use crate::TableSchema;
 use crate::schema::parquet_type;
+use crate::size::count_leaves;
+use crate::{Scratch, TableSchema};
 
 pub(super) const ROOT_NAME: &str = "hoodie_record";
 pub(super) const KEY_COLUMN: usize = 2;
@@ -17,6 +18,13 @@ pub(super) const KEY_COLUMN: usize = 2;
 /// The footer key for the size of the largest row, which cannot be inferred from the sizes of the
 /// chunks.
 pub(super) const LARGE_ROW_KEY: &str = "weir.large.row.bytes.v1";
+
+/// A reader holds one page of each leaf. This limits their sum.
+const OPEN_PAGES_BYTES_MAX: usize = 16 << 20;
+
+/// The size of a long row group before compression: for each leaf, and at most.
+const LONG_CHUNK_BYTES: usize = 128 << 10;
+const LONG_ROW_GROUP_BYTES_MAX: usize = 128 << 20;
 
 /// How pages are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +44,11 @@ pub struct Encoding {
     pub(super) root: TypePtr,
     pub(super) compression: Compression,
     pub(super) page_bytes: usize,
-    pub(super) row_group_bytes: usize,
+    pub(crate) row_group_bytes: usize,
+    pub(super) long_row_group_bytes: usize,
+    pub(super) leaves: usize,
+    /// Where long row groups wait.
+    pub(super) scratch: Scratch,
 }
 
 impl Encoding {
@@ -46,6 +58,7 @@ impl Encoding {
         codec: Codec,
         row_group_bytes: usize,
         page_bytes: usize,
+        scratch: &Scratch,
     ) -> Result<Self> {
         let (fields, with_ids) = (schema.fields_with_meta(), schema.fields_with_ids());
         let columns =
@@ -61,13 +74,24 @@ impl Encoding {
             Codec::Uncompressed => Compression::UNCOMPRESSED,
         };
         let avro_with_meta = schema.avro_with_meta().into();
+        let leaves = count_leaves(&fields);
+        let long_bytes = (leaves * LONG_CHUNK_BYTES).min(LONG_ROW_GROUP_BYTES_MAX);
         Ok(Self {
             fields,
             avro_with_meta,
             root: Arc::new(root),
             compression,
-            page_bytes,
+            page_bytes: page_bytes.min(OPEN_PAGES_BYTES_MAX / leaves),
             row_group_bytes,
+            long_row_group_bytes: long_bytes.max(row_group_bytes),
+            leaves,
+            scratch: scratch.clone(),
         })
+    }
+
+    /// Returns a copy whose long row groups end at no more than `bytes` before compression.
+    #[must_use]
+    pub fn with_long_row_groups_of(&self, bytes: usize) -> Self {
+        Self { long_row_group_bytes: self.long_row_group_bytes.min(bytes), ..self.clone() }
     }
 }

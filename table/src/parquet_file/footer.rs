@@ -16,10 +16,10 @@ use parquet::file::metadata::{
     FileMetaData, FooterTail, KeyValue, ParquetMetaData, ParquetMetaDataOptions,
     ParquetMetaDataReader,
 };
-use parquet::file::writer::SerializedFileWriter;
 use weir_storage::Result;
 
 use super::encoding::ROOT_NAME;
+use super::outbox::FileWriter;
 use crate::region::Region;
 use crate::region::checksums::{Checksums, crc32};
 
@@ -35,12 +35,12 @@ const END_BYTES_GUESS: u64 = 64 << 10;
 /// Returns the end of a file. All earlier bytes must have been taken from the writer and added to
 /// `checksums`.
 pub(super) fn write(
-    mut file: SerializedFileWriter<Vec<u8>>,
+    mut file: FileWriter,
     checksums: &Checksums,
 ) -> parquet::errors::Result<Vec<u8>> {
     file.append_key_value_metadata(KeyValue::new(CHECKSUMS_KEY.into(), "crc32".to_owned()));
     // The footer does not contain its own offset, so bytes can be inserted before it afterwards.
-    let footer = file.into_inner()?;
+    let footer = file.into_inner()?.memory;
     let mut end = checksums.to_json().into_bytes();
     end.put_u32_le(end.len() as u32);
     end.put_u32_le(crc32(&[&end, &footer]));

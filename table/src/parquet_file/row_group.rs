@@ -6,11 +6,11 @@ use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
-use parquet::file::writer::SerializedRowGroupWriter;
 use weir_storage::Result;
 
 use super::encoding::{Encoding, KEY_COLUMN};
 use super::metadata::{Footer, sizes};
+use super::outbox::RowGroupWriter;
 use crate::Scratch;
 use crate::region::Region;
 
@@ -85,7 +85,7 @@ impl EncodedRows {
     pub(super) fn append(
         &self,
         column: usize,
-        group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
+        group: &mut RowGroupWriter<'_>,
     ) -> parquet::errors::Result<()> {
         let (stored, chunk) = (self.metadata.column(column), &self.chunks[column]);
         let start = stored.byte_range().0 as i64;

@@ -98,7 +98,10 @@ impl SliceReader {
 }
 
 /// The logs that `after` adds, if that is all that it does.
-fn appended_logs<'a>(before: &FileSlice, after: &'a FileSlice) -> Option<&'a [LiveFile]> {
+pub(crate) fn appended_logs<'a>(
+    before: &FileSlice,
+    after: &'a FileSlice,
+) -> Option<&'a [LiveFile]> {
     let appended = after.logs.strip_prefix(&before.logs[..])?;
     (before.base == after.base).then_some(appended)
 }

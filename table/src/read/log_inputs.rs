@@ -1,5 +1,6 @@
 //! A slice's logs as the inputs of a merge, and the memory that each input needs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,6 +17,9 @@ use crate::region::Region;
 use crate::{Kind, Reduce, Run, TableSchema};
 
 pub(super) const SCANS_IN_FLIGHT: usize = 8;
+
+/// Small logs stay in memory from their scan on, up to one part in this many of the merge's memory.
+const HELD_LOGS_SHARE: usize = 16;
 
 /// The memory that sorting takes for each stored byte, including the sort's working space.
 const SORTING_FACTOR: usize = 32;
@@ -116,7 +120,12 @@ impl SliceReader {
         });
         let (mut files, mut schema) = (scans.buffered(SCANS_IN_FLIGHT).boxed(), Arc::from(""));
         let (mut log_inputs, mut column_masks) = (Vec::<LogInput>::new(), Vec::new());
+        let mut held_bytes = 0;
         while let Some((mut blocks, is_sorted)) = files.try_next().await? {
+            held_bytes += blocks.first().map_or(0, |block| block.content.held_bytes());
+            if held_bytes > self.scratch.memory_bytes() / HELD_LOGS_SHARE {
+                blocks.iter_mut().for_each(|block| block.content.release());
+            }
             // Every block repeats its schema. Share one copy, since there may be thousands of logs.
             for block in &mut blocks {
                 if block.schema != schema {
@@ -153,12 +162,9 @@ impl SliceReader {
 
     fn partial_kind(&self, block: &Block, column_masks: &mut Vec<Vec<bool>>) -> Result<Kind> {
         let changed = TableSchema::from_avro(&block.schema)?.fields_with_meta();
-        let column_mask: Vec<_> = self
-            .layout
-            .payload()
-            .iter()
-            .map(|field| changed.find(field.name()).is_some())
-            .collect();
+        let changed: HashSet<_> = changed.iter().map(|field| field.name()).collect();
+        let column_mask: Vec<_> =
+            self.layout.payload().iter().map(|field| changed.contains(field.name())).collect();
         let index =
             column_masks.iter().position(|known| *known == column_mask).unwrap_or_else(|| {
                 column_masks.push(column_mask);

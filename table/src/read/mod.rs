@@ -1,6 +1,6 @@
 //! Reading a file slice: its base file and its logs, merged.
 
-mod changelog;
+pub(crate) mod changelog;
 pub(crate) mod history;
 mod log_inputs;
 mod memory;
@@ -62,7 +62,7 @@ pub struct KeyRange {
 impl SliceReader {
     /// A reader of the layout's payload, which may name meta columns too.
     pub fn new(storage: Storage, layout: Layout, scratch: Scratch, group: u32) -> Self {
-        Self { storage, layout, scratch, group, only: None }
+        Self { storage, scratch: scratch.for_layout(&layout), layout, group, only: None }
     }
 
     /// The rows of a slice, as Hudi's snapshot query has them.

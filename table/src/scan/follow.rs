@@ -171,7 +171,7 @@ impl Follower {
             latest = latest.max(commit.completed().unwrap_or(commit.time));
             self.lag.issued.set(latest);
             rounds.add(commit, false).await?;
-            let splits = rounds.take();
+            let splits = rounds.take_as_upserts()?;
             if !splits.is_empty() {
                 self.send(splits, &rounds, latest).await?;
             }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use weir_storage::{Result, Storage};
 use weir_timeline::{
-    CommitFeed, Effect, FileSystemView, GroupChanges, Instant, InstantTime, Properties, Replay,
-    Scope, Timeline, check_not_reshaped,
+    CommitFeed, Effect, FileSlice, FileSystemView, GroupChange, GroupChanges, Instant, InstantTime,
+    Properties, Replay, Scope, Timeline, check_not_reshaped,
 };
 
 use super::split::{GroupSplit, Split};
 use super::table::Table;
-use crate::{TableSchema, first_incompatible};
+use crate::read::changelog::appended_logs;
+use crate::{TableConfig, TableSchema, first_incompatible};
 
 /// Plans the reading of the commits after some time.
 pub(crate) struct Rounds {
@@ -80,6 +81,21 @@ impl Rounds {
     /// Ends the round, and returns its splits in the order in which they must be applied.
     pub(crate) fn take(&mut self) -> Vec<GroupSplit> {
         Split::of_changes(std::mem::take(&mut self.changes))
+    }
+
+    /// Like [`Self::take`], for a reader that need not tell an update from an insert. Without ordering
+    /// fields each logged row wins, so such a reader can leave a group's earlier files alone.
+    pub(crate) fn take_as_upserts(&mut self) -> Result<Vec<GroupSplit>> {
+        let is_ordered = !TableConfig::for_reading(&self.properties()?).ordering.is_empty();
+        let only_upserts =
+            |it: &&mut GroupChange| !(is_ordered || it.may_delete || it.has_foreign_logs);
+        for change in self.changes.values_mut().filter(only_upserts) {
+            if let Some(logs @ [_, ..]) = appended_logs(&change.before, &change.after) {
+                change.after = FileSlice { logs: logs.to_vec(), ..FileSlice::default() };
+                change.before = FileSlice::default();
+            }
+        }
+        Ok(self.take())
     }
 }
 

@@ -59,21 +59,18 @@ impl RunningCoordinator {
         let ResolvedTable { config, properties, view } = resolved;
         let (context, settings) = (claim.context().clone(), &config.settings);
         let storage = context.storage.clone();
-        let default_type =
-            if storage.is_local() { MarkersType::Direct } else { MarkersType::TimelineServerBased };
-        let is_batched =
-            settings.markers_type.unwrap_or(default_type) == MarkersType::TimelineServerBased;
+        let is_batched = settings.markers_type != Some(MarkersType::Direct);
+        // A local batch is stored so quickly that a wait or an HTTP request would cost more.
+        let is_at_once = storage.is_local() && settings.markers_type.is_none();
+        let interval_ms = if is_at_once { 0 } else { settings.marker_interval_ms };
         let markers = if is_batched {
-            MarkerStore::batched(
-                storage.clone(),
-                Duration::from_millis(settings.marker_interval_ms.into()),
-            )
+            MarkerStore::batched(storage.clone(), Duration::from_millis(interval_ms.into()))
         } else {
             MarkerStore::direct(storage.clone())
         };
         // The port is bound before the take-over, so that a port in use does not fence the current
         // owner.
-        let has_server = has_remote_tasks || is_batched && settings.has_server;
+        let has_server = has_remote_tasks || is_batched && !is_at_once && settings.has_server;
         let port = if has_server {
             Some(ServerPort::bind(settings.server_host.as_deref(), settings.server_port).await?)
         } else {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use arrow::array::{AsArray, RecordBatch, UInt16Array, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
+use hashbrown::HashTable;
 use weir_storage::{Error, Result};
 use weir_table::{GROUP, IfUnfilled, KEY, KIND, Kind, Orderings, with_column};
 
@@ -100,8 +101,9 @@ impl Placing<'_> {
             let version = orderings.version(row, kind);
             let Index { store, groups, .. } = &mut *self.index;
             let stored = store.buffer.get(key);
-            let mut old =
-                stored.as_deref().and_then(Entry::decode).filter(|it| groups.knows(it.group));
+            let old = stored.as_deref().and_then(Entry::decode);
+            let home = old.and_then(|old| Some((old.group, groups.get(old.group)?.partition)));
+            let mut old = old.filter(|_| home.is_some());
             if let Some(replaced) =
                 old.take_if(|old| overwrites && old.group <= self.replaced_through)
             {
@@ -133,9 +135,8 @@ impl Placing<'_> {
                 self.report.stats.rows_merged += 1;
                 continue;
             }
-            let home = old.and_then(|old| Some((old.group, groups.get(old.group)?.partition)));
             let mut destination = &mut picks;
-            let group = match home {
+            let group = match home.filter(|_| old.is_some()) {
                 None if is_sure_delete => {
                     self.report.stats.rows_in += 1;
                     self.report.stats.rows_deleted += 1;
@@ -198,12 +199,15 @@ impl Placing<'_> {
 
 /// Replaces the index's group numbers in `rows` with positions in a list of those groups.
 pub(super) fn with_group_keys(rows: RecordBatch, groups: &Groups) -> Result<Routed> {
-    let (mut keys, mut positions) = (Vec::<GroupKey>::new(), BTreeMap::new());
+    let (mut keys, mut positions) = (Vec::<GroupKey>::new(), HashTable::<(u32, u32)>::new());
+    let hash = |number: u32| u64::from(number).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let position = |number: &u32| {
-        *positions.entry(*number).or_insert_with(|| {
+        let entry = positions.entry(hash(*number), |it| it.0 == *number, |it| hash(it.0));
+        let add = || {
             keys.extend(groups.get(*number).map(|group| group.key.clone()));
-            keys.len() as u32 - 1
-        })
+            (*number, keys.len() as u32 - 1)
+        };
+        entry.or_insert_with(add).get().1
     };
     let numbers = rows.column(GROUP).as_primitive::<UInt32Type>().values();
     let column = UInt32Array::from_iter_values(numbers.iter().map(position));

@@ -13,13 +13,22 @@ impl Maintenance {
     /// Keeps the state of a commit from the cleaner, by default the current one, and returns that commit. It
     /// is safe beside a job. The commits from there on are not archived until the savepoint is deleted.
     pub async fn savepoint(&mut self, commit: Option<InstantTime>) -> Result<InstantTime> {
+        let commit = self.commit_or_current(commit).await?;
+        self.services.meta_client_mut().create_savepoint(commit, "").await.map(|_| commit)
+    }
+
+    /// Returns the commit that [`Self::savepoint`] would keep, or fails as that would.
+    pub async fn savepoint_dry_run(&mut self, commit: Option<InstantTime>) -> Result<InstantTime> {
+        let commit = self.commit_or_current(commit).await?;
+        self.services.meta_client().state_to_save(commit).await.map(|_| commit)
+    }
+
+    async fn commit_or_current(&mut self, commit: Option<InstantTime>) -> Result<InstantTime> {
         self.refresh().await?;
-        let client = self.services.meta_client_mut();
-        let commit = match commit {
-            Some(commit) => commit,
-            None => client.current_commit().await?,
-        };
-        client.create_savepoint(commit, "").await.map(|_| commit)
+        match commit {
+            Some(commit) => Ok(commit),
+            None => self.services.meta_client().current_commit().await,
+        }
     }
 
     /// The commits that had a savepoint when the table was last read, oldest first.

@@ -10,13 +10,13 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use weir_storage::{Error, Result};
-use weir_table::{GROUP, Reservation, batch_bytes, with_column};
+use weir_table::{GROUP, Reservation, batch_bytes, count_leaves, least_batch_bytes, with_column};
 
 use super::Context;
 use super::fill::Fill;
+use super::flushes::{FlushGuard, Flushes};
 use crate::config::WriteConfig;
 use crate::control::InstantGrant;
-use crate::flushes::{FlushGuard, Flushes};
 use crate::memory::MemoryShares;
 use crate::report::Report;
 use crate::router::{GroupKey, Routed};
@@ -209,12 +209,14 @@ impl State {
         );
         let batch = with_column(routed.rows, GROUP, groups)?;
 
-        if bytes >= SMALL_BATCH_BYTES {
+        let least_bytes = least_batch_bytes(count_leaves(batch.schema_ref().fields()));
+        let small_bytes = SMALL_BATCH_BYTES.max(least_bytes / 2);
+        if bytes >= small_bytes {
             self.join_small_batches()?;
         }
         self.small_batches.push(batch);
         self.small_bytes += bytes;
-        if self.small_bytes >= SMALL_BATCH_BYTES || self.small_batches.len() >= SMALL_BATCHES_MAX {
+        if self.small_bytes >= small_bytes || self.small_batches.len() >= SMALL_BATCHES_MAX {
             self.join_small_batches()?;
         }
         match &mut self.buffer.memory.reservation {

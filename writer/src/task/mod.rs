@@ -4,6 +4,7 @@ mod buffer;
 mod files;
 mod fill;
 mod flusher;
+mod flushes;
 mod hand_off;
 mod ring;
 

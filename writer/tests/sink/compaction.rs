@@ -284,7 +284,7 @@ async fn longest_commit(has_services: &str) -> Duration {
         .with_services(&[EVERY_TWO, ("hoodie.table.services.enabled", has_services)])
         .store(lake.process(|call| {
             let is_slow = reads_data(call) && call.path.contains(".log.");
-            Fault::Delay(Duration::from_millis(if is_slow { 60_000 } else { 10 }))
+            Fault::Delay(Duration::from_millis(if is_slow { 300_000 } else { 10 }))
         }))
         .open()
         .await

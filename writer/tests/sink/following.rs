@@ -76,9 +76,10 @@ async fn applying_the_changes_by_key_gives_the_rows() {
     for seed in seeds(0..12) {
         let random = &mut StdRng::seed_from_u64(seed);
         let lake = Lake::with_state_index(KINDS[1 + seed as usize % 2]).of_version_for(seed);
-        let options = [("ordering.fields", "version"), ("compaction.delta_commits", "3")];
+        let order_by = if seed % 3 == 0 { OrderBy::Arrival } else { OrderBy::Version };
+        let options = [("ordering.fields", order_by.fields()), ("compaction.delta_commits", "3")];
         let mut sink = lake.with_services(&options).open().await.unwrap();
-        let (mut model, mut mirror) = (Model::new(OrderBy::Version, true), BTreeMap::new());
+        let (mut model, mut mirror) = (Model::new(order_by, true), BTreeMap::new());
         model.apply(&numbered(0..3));
         commit_and_rest(&mut sink, &numbered(0..3)).await;
         let mut changes = follow(&lake, "earliest").await;
@@ -105,6 +106,24 @@ async fn applying_the_changes_by_key_gives_the_rows() {
             assert_eq!(rows, model.rows(), "seed {seed}, round {round}");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn upserts_without_ordering_fields_are_followed_without_the_earlier_files() {
+    let lake = Lake::new(Kind::Mor);
+    lake.commit(&numbered(0..9)).await;
+    lake.commit(&numbered(0..9)).await;
+    let earlier = lake.data_files().await;
+    let store =
+        lake.process(move |call| match earlier.iter().any(|path| call.path.ends_with(path)) {
+            true => Fault::Deny,
+            false => Fault::None,
+        });
+    let mut changes = lake.table().store(store).open().await.unwrap().scan().follow().unwrap();
+
+    lake.commit(&[upsert(1, 1, "new")]).await;
+
+    assert_eq!(commits(&mut changes).await.unwrap(), [[(1, Some("new".to_owned()))]]);
 }
 
 #[tokio::test(start_paused = true)]

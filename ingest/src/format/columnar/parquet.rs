@@ -18,6 +18,7 @@ use parquet::file::metadata::{
 };
 use parquet::file::serialized_reader::SerializedPageReader;
 use weir_table::Calendar;
+use weir_table::least_batch_bytes;
 
 use crate::config::format::FormatKind;
 use crate::format::columnar::provenance::{End, RowProvenance, damaged};
@@ -76,7 +77,8 @@ impl Parquet {
     ) -> Result<Option<End>> {
         let groups = self.metadata.metadata().row_groups();
         let file_rows = row_count(groups);
-        let mut end_row = 0;
+        let leaves = self.metadata.parquet_schema().num_columns();
+        let (chunk_bytes, mut end_row) = (memory.chunk_bytes().max(least_batch_bytes(leaves)), 0);
         for (index, group) in groups.iter().enumerate() {
             let group_start = end_row;
             end_row += row_count(&groups[index..=index]);
@@ -94,7 +96,7 @@ impl Parquet {
             }
             let row_bytes = self.decoded_bytes(group) / (end_row - group_start) as usize + 1;
             // A quarter of the chunk is left for rows that are wider than the average.
-            let batch_rows = (memory.chunk_bytes() * 3 / 4 / row_bytes).clamp(1, CHUNK_ROWS_MAX);
+            let batch_rows = (chunk_bytes * 3 / 4 / row_bytes).clamp(1, CHUNK_ROWS_MAX);
             let batch_bytes = batch_rows * row_bytes;
             let batches = (end_row - first_row).div_ceil(batch_rows as u64) as usize;
             let working_bytes: usize = (group.columns().iter())
@@ -111,7 +113,7 @@ impl Parquet {
                 end_row,
                 file_rows,
                 batch_rows,
-                chunk_bytes: memory.chunk_bytes(),
+                chunk_bytes,
             };
             let bytes = working_bytes + (queued + 1).min(batches) * batch_bytes;
             jobs.submit(bytes, queued, |output| job.run(output))?;

@@ -33,7 +33,8 @@ impl Skimmer {
     /// event.
     fn envelope(&mut self, text: &mut &[u8], is_outer: bool) -> Option<EventHeader> {
         let (mut payload, mut op, mut schema) = (None, None, None);
-        let (mut times, mut source, mut row) = (Times::default(), Source::default(), &b""[..]);
+        let (mut times, mut source, mut row) =
+            (Times::default(), SourceFields::default(), &b""[..]);
         each_member(text, |key, text| {
             match key {
                 b"schema" => schema = self.take_schema(text)?,
@@ -122,7 +123,7 @@ impl<'a> Times<'a> {
 
 /// The members of an event's `source`, without their quotes. Each connector sends some of them.
 #[derive(Default)]
-struct Source<'a> {
+struct SourceFields<'a> {
     origin: u64,
     snapshot: &'a [u8],
     times: Times<'a>,
@@ -138,7 +139,7 @@ struct Source<'a> {
     scn: &'a [u8],
 }
 
-impl<'a> Source<'a> {
+impl<'a> SourceFields<'a> {
     fn note(&mut self, key: &[u8], value: &'a [u8]) {
         let value = unquoted(value);
         match key {

@@ -1,4 +1,7 @@
 //! Builds an Arrow array, nested or not, from CSV fields, JSON and the values of change events.
+//!
+//! The decoders of `arrow-json` fail for a whole batch. These name the record and the field, so that one bad
+//! record can be set aside, or can evolve the schema.
 
 use std::collections::HashSet;
 

@@ -23,7 +23,7 @@ use crate::source::files::resume::{Mode, Resume, ResumeOptions};
 use crate::source::files::watch::Watch;
 use crate::source::files::{emit_times, letter_order};
 use crate::source::record_source::{
-    Deferred, InferredSchema, Resumed, Source, SourceInfo, SourceKind,
+    Deferred, InferredSchema, RecordSource, Resumed, SourceInfo, SourceKind,
 };
 use crate::stream::objects::is_url;
 use crate::target::Rules;
@@ -129,7 +129,7 @@ impl FileSource {
 }
 
 #[async_trait(?Send)]
-impl Source for FileSource {
+impl RecordSource for FileSource {
     fn describe(&self) -> SourceInfo {
         let (files, is_stream) = (&self.files, self.files.is_stream());
         SourceInfo {

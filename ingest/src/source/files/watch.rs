@@ -54,12 +54,12 @@ impl Watch {
         let (count, known) = (inputs.len(), std::mem::take(&mut *self.complete.lock()));
         inputs.retain(|input| is_url(input.path()) || self.is_ready(input, &known));
         if inputs.len() < count {
-            self.look_again();
+            self.refresh_files();
         }
     }
 
     /// Has the next look go through the files even if the listing is the same.
-    pub(crate) fn look_again(&self) {
+    pub(crate) fn refresh_files(&self) {
         *self.settled.lock() = None;
     }
 

@@ -64,7 +64,7 @@ impl Cluster {
         thread::Builder::new().name("weir-cluster".to_owned()).spawn(move || {
             while !sender.is_closed() {
                 let mut topics = sender.borrow().clone();
-                watcher.look(&mut topics);
+                watcher.refresh(&mut topics);
                 sender.send_if_modified(|known| {
                     *known != topics && {
                         *known = topics;
@@ -92,7 +92,7 @@ struct Watcher {
 }
 
 impl Watcher {
-    fn look(&mut self, topics: &mut Topics) {
+    fn refresh(&mut self, topics: &mut Topics) {
         self.client.serve_events();
         let (listed, mut answer) = (self.listed, self.ask(topics));
         // The request may have named a topic that has been deleted since the listing.

@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
-use crate::source::kafka::oauth::{self, TokenServer};
+use crate::source::kafka::oauth::{Refused, TokenServer};
 use crate::source::kafka::topic_id::NO_TOPIC_ID;
 use crate::threads;
 
@@ -27,6 +27,8 @@ pub(crate) struct ClientEvents {
     pub(super) is_spoilt: AtomicBool,
     pub(super) has_seen_topic: AtomicBool,
     token_server: Option<TokenServer>,
+    /// Whether the last request for a token has failed, for a cause that may pass.
+    is_token_server_down: AtomicBool,
 }
 
 impl ClientEvents {
@@ -47,9 +49,14 @@ impl ClientContext for ClientEvents {
         _: Option<&str>,
     ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
         let server = self.token_server.as_ref().ok_or("there is no token server")?;
-        Ok(server.token().map_err(|cause| format!("{cause:#}"))?)
+        let token = server.token();
+        let is_down = token.as_ref().is_err_and(|cause| !cause.is::<Refused>());
+        self.is_token_server_down.store(is_down, Ordering::Relaxed);
+        Ok(token.map_err(|cause| format!("{cause:#}"))?)
     }
 
+    /// librdkafka goes on fetching from a recreated topic, and tells of the new id only in its log.
+    /// Asking the broker for the id would come too late for the messages in between.
     fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
         tracing::debug!("Kafka client: {message}");
         if let Some((before, ids)) = message.split_once(" changed id from ")
@@ -67,7 +74,7 @@ impl ClientContext for ClientEvents {
             .iter()
             .any(|cause| reason.contains(cause));
         // A token server that is down may come back.
-        let lacks_token = reason.contains("the token server") && !reason.contains(oauth::REFUSED);
+        let lacks_token = self.is_token_server_down.load(Ordering::Relaxed);
         let code = error.rdkafka_error_code().filter(|_| !is_cut_off && !lacks_token);
         // Every client looks up its group, but reading works without access to it.
         if !matches!(

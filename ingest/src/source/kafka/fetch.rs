@@ -160,9 +160,9 @@ impl<'a> Fetcher<'a> {
             self.reader = Some(reader);
         }
         let is_idle = messages.memory_bytes() < bytes;
-        self.topic
-            .monitor
-            .fetched(&self.cursors, if is_idle { began.elapsed() } else { Duration::ZERO });
+        let waited = if is_idle { began.elapsed() } else { Duration::ZERO };
+        let awaits_listing = self.interleaver.as_ref().is_some_and(Interleaver::awaits_horizon);
+        self.topic.monitor.fetched(&self.cursors, waited, awaits_listing);
         messages.unpack()?;
         if let Merging::AtFirst(Some(key_order)) = &mut self.merging {
             key_order.sample(&messages);

@@ -249,6 +249,12 @@ impl Interleaver {
         Ok(())
     }
 
+    /// Returns whether a message waits that is newer than the last listing.
+    pub(crate) fn awaits_horizon(&self) -> bool {
+        let mut heads = self.partitions.values().filter_map(|it| it.waiting.front()?.as_ref());
+        heads.any(|head| self.is_past_horizon(&head.message))
+    }
+
     fn is_past_horizon(&self, message: &OwnedMessage) -> bool {
         let end = |horizon: &Offsets| horizon.get(&message.partition()).copied();
         self.horizon().is_some_and(|it| end(it).is_none_or(|end| message.offset() >= end))

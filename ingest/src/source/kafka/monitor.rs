@@ -24,6 +24,8 @@ use crate::source::record_source::CheckpointListener;
 use crate::threads;
 
 const PAUSE: Duration = Duration::from_secs(1);
+/// The pause between two listings while messages wait for the next one.
+const SHORT_PAUSE: Duration = Duration::from_millis(200);
 /// How often unchanged offsets are reported again. A broker expires offsets that are not refreshed,
 /// and a report may have failed.
 const REPORT_PAUSE: Duration = Duration::from_secs(30);
@@ -49,6 +51,8 @@ struct State {
     waited: Duration,
     /// For each partition that is behind, its offset and the value of `waited` when it reached it.
     behind: BTreeMap<i32, (i64, Duration)>,
+    /// Whether the reader holds messages back until the partitions are listed again.
+    is_awaited: bool,
 }
 
 impl LagMonitor {
@@ -74,24 +78,26 @@ impl LagMonitor {
         self.state().logs.iter().map(|(partition, log)| (*partition, log.end)).collect()
     }
 
-    pub(crate) fn fetched(&self, cursors: &Cursors, waited: Duration) {
+    pub(crate) fn fetched(&self, cursors: &Cursors, waited: Duration, awaits_listing: bool) {
         let mut state = self.state();
         state.fetched.clone_from(cursors);
         state.waited += waited;
+        state.is_awaited = awaits_listing;
     }
 
     /// Starts the monitor's thread, unless it is running. It ends when the monitor is dropped.
     pub(crate) fn start(self: &Arc<Self>, table: &Storage) {
-        let (monitor, table) = (Arc::downgrade(self), table.clone());
+        let (weak, table) = (Arc::downgrade(self), table.clone());
         let (mut reported, mut reported_at) = (Cursors::new(), Instant::now());
         let keep_watching = move || {
-            while let Some(monitor) = monitor.upgrade() {
+            let is_awaited = || weak.upgrade().is_some_and(|it| it.state().is_awaited);
+            while let Some(monitor) = weak.upgrade() {
                 let state = monitor.state();
                 let committed = Some(state.committed.clone()).filter(|_| state.is_writing);
                 drop(state);
                 let due =
                     committed.filter(|it| *it != reported || reported_at.elapsed() >= REPORT_PAUSE);
-                if monitor.look()
+                if monitor.refresh()
                     && let Some(committed) = due
                     && monitor.report(CommitMode::Async).is_ok()
                 {
@@ -99,7 +105,12 @@ impl LagMonitor {
                 }
                 monitor.show_lag(&table);
                 drop(monitor);
-                thread::sleep(PAUSE);
+                for _ in 0..PAUSE.as_millis() / SHORT_PAUSE.as_millis() {
+                    thread::sleep(SHORT_PAUSE);
+                    if is_awaited() {
+                        break;
+                    }
+                }
             }
         };
         self.started.call_once(|| {
@@ -121,7 +132,7 @@ impl LagMonitor {
     }
 
     /// Refreshes the end offsets and the health checks. Returns whether the cluster answered.
-    fn look(&self) -> bool {
+    fn refresh(&self) -> bool {
         self.client.serve_events();
         let logs = match self.client.logs() {
             Ok(logs) => logs,

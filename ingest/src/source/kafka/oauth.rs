@@ -3,6 +3,7 @@
 //! librdkafka does that itself only when it is built with libcurl. Its settings keep their names here.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
@@ -29,8 +30,17 @@ pub(super) const SETTINGS: [&str; 6] = [METHOD, ENDPOINT, CLIENT_ID, SECRET, SCO
 /// How long a token is used if neither it nor its server says when it expires.
 const LIFETIME_DEFAULT: Duration = Duration::from_secs(300);
 
-/// The start of the error for credentials that the server refuses, which waiting does not mend.
-pub(super) const REFUSED: &str = "the token server has refused the client";
+/// The error for credentials that the server refuses, which waiting does not mend.
+#[derive(Debug)]
+pub(super) struct Refused(reqwest::StatusCode);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the token server has refused the client with {}", self.0)
+    }
+}
+
+impl std::error::Error for Refused {}
 
 #[derive(Clone)]
 pub(crate) struct TokenServer {
@@ -91,7 +101,7 @@ impl TokenServer {
             http::ask(&self.runtime, request).context("the token server does not answer")?;
         let token = match reply["access_token"].as_str() {
             Some(token) if status.is_success() => token.to_owned(),
-            _ if matches!(status.as_u16(), 400..=404) => bail!("{REFUSED} with {status}"),
+            _ if matches!(status.as_u16(), 400..=404) => bail!(Refused(status)),
             _ => bail!("the token server has answered {status} and no token"),
         };
         let claims = token.split('.').nth(1).and_then(|it| BASE64_URL_SAFE_NO_PAD.decode(it).ok());

@@ -36,7 +36,7 @@ use crate::source::kafka::start::Beginning;
 use crate::source::kafka::tombstone::{PlainKeys, Tombstones};
 use crate::source::kafka::topic::Topic;
 use crate::source::record_source::{
-    InferredSchema, Resumed, Source, SourceInfo, SourceKind, start_reading,
+    InferredSchema, RecordSource, Resumed, SourceInfo, SourceKind, start_reading,
 };
 use crate::target::{Rules, Target};
 use crate::workers::{Chunks, Jobs};
@@ -251,7 +251,7 @@ impl KafkaSource {
 }
 
 #[async_trait(?Send)]
-impl Source for KafkaSource {
+impl RecordSource for KafkaSource {
     fn describe(&self) -> SourceInfo {
         SourceInfo {
             job_name: format!("kafka:{}", self.topic.name),

@@ -10,11 +10,11 @@ use arrow::datatypes::{ArrowNativeType, DataType};
 use hashbrown::HashTable;
 use parquet::basic::Compression;
 use parquet::errors::Result;
-use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::chunk::{Chunk, Repeats, put_indexes, put_levels};
 use super::encoding::Encoding;
+use super::outbox::RowGroupWriter;
 use super::value::{Text, Value, Values};
 
 const PAGE_ROWS_MAX: usize = 20_480;
@@ -28,7 +28,7 @@ pub(super) struct Flat<'a> {
     pub(super) dictionary_bytes_max: usize,
 }
 
-type Group<'a, 'b> = &'a mut SerializedRowGroupWriter<'b, Vec<u8>>;
+type Group<'a, 'b> = &'a mut RowGroupWriter<'b>;
 
 impl Flat<'_> {
     /// Appends the column and returns true, or returns false if this encoder does not handle it.

@@ -14,8 +14,9 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::super::column;
+use super::super::outbox::Outbox;
 use crate::schema::parquet_type;
-use crate::{Codec, Encoding, TableSchema};
+use crate::{Codec, Disk, Encoding, Scratch, TableSchema};
 
 type Summary = (Option<Vec<u8>>, Option<Vec<u8>>, Option<u64>);
 
@@ -24,17 +25,19 @@ type Summary = (Option<Vec<u8>>, Option<Vec<u8>>, Option<u64>);
 fn round_trip(values: &ArrayRef, codec: Codec) -> Summary {
     let field = Arc::new(Field::new("c", values.data_type().clone(), values.null_count() > 0));
     let table = TableSchema::for_new_table("t", &Schema::new(vec![field.clone()])).unwrap();
-    let encoding = Encoding::new(&table, codec, 1 << 20, 10_001).unwrap();
+    let scratch = Scratch::new(Disk::new("unused".into(), None), 0);
+    let encoding = Encoding::new(&table, codec, 1 << 20, 10_001, &scratch).unwrap();
     let parquet = parquet_type(&field).unwrap();
     let root = Type::group_type_builder("r").with_fields(vec![parquet.clone()]).build().unwrap();
-    let mut file = SerializedFileWriter::new(Vec::new(), root.into(), Arc::default()).unwrap();
+    let mut file =
+        SerializedFileWriter::new(Outbox::default(), root.into(), Arc::default()).unwrap();
     let slices = (0..values.len()).step_by(4099);
     let slices = slices.map(|start| values.slice(start, 4099.min(values.len() - start)));
     let mut group = file.next_row_group().unwrap();
     column::append(&mut group, &encoding, &field, &parquet, slices.collect()).unwrap();
     group.close().unwrap();
 
-    let stored = Bytes::from(file.into_inner().unwrap());
+    let stored = Bytes::from(file.into_inner().unwrap().memory);
     let reader = ParquetRecordBatchReaderBuilder::try_new(stored).unwrap();
     let found = reader.metadata().row_group(0).column(0).statistics().unwrap().clone();
     let read: Vec<_> = reader.build().unwrap().map(|it| it.unwrap().column(0).clone()).collect();

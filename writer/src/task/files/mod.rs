@@ -107,9 +107,17 @@ pub(super) struct Files {
     report: Report,
 }
 
-fn encoding(config: &WriteConfig, shares: &MemoryShares) -> Result<Encoding> {
+fn encoding(config: &WriteConfig, shares: &MemoryShares, scratch: &Scratch) -> Result<Encoding> {
     let row_group_bytes = shares.row_group_bytes.min(config.least_file_bytes());
-    Encoding::new(&config.schema, config.settings.codec, row_group_bytes, shares.page_bytes)
+    let (schema, codec) = (&config.schema, config.settings.codec);
+    let encoding = Encoding::new(schema, codec, row_group_bytes, shares.page_bytes, scratch)?;
+    // An appended file can end only between row groups.
+    let long_bytes = row_group_bytes.max(config.settings.base_file.bytes / 4);
+    Ok(if config.table.is_keyed() {
+        encoding
+    } else {
+        encoding.with_long_row_groups_of(long_bytes)
+    })
 }
 
 fn stamped(config: &WriteConfig) -> Layout {
@@ -131,7 +139,7 @@ impl Files {
         let config = &context.config;
         Ok(Self {
             context: context.clone(),
-            encoding: encoding(config, shares)?,
+            encoding: encoding(config, shares, &scratch)?,
             log_block_bytes: shares.log_block_bytes.min(config.settings.log_file.bytes),
             scratch,
             stamped: stamped(config),
@@ -157,7 +165,8 @@ impl Files {
         if let Some(open) = self.open.take() {
             self.finish(open).await?;
         }
-        (self.encoding, self.stamped) = (encoding(&config, shares)?, stamped(&config));
+        (self.encoding, self.stamped) =
+            (encoding(&config, shares, &self.scratch)?, stamped(&config));
         self.context.config = config;
         Ok(())
     }
@@ -354,7 +363,7 @@ impl Files {
             (&self.context.config, self.stamp(group, name.instant, name.to_string()));
         let retention = config.settings.delete_retention();
         let writer = BaseFileWriter::new(&self.encoding, &config.layout, stamp, retention)?;
-        Ok(self.start(group, name, replaced, Encoder::Base(writer)))
+        Ok(self.start(group, name, replaced, Encoder::Base(writer.into())))
     }
 
     fn start_log(&mut self, group: &GroupKey, own: &mut OwnGroup) -> OpenFile {
@@ -376,7 +385,7 @@ impl Files {
             None => self.name(own, Some(own.logs_of_instant)),
         };
         own.last_log = own.last_log.take().and_then(|_| LogPlace::of(&name.to_string()));
-        self.start(group, name, None, Encoder::Log(writer))
+        self.start(group, name, None, Encoder::Log(writer.into()))
     }
 
     /// Starts a file. Its marker and any new partition are created while the file is being encoded.

@@ -2,14 +2,14 @@
 
 use arrow::array::RecordBatch;
 use weir_storage::{Result, Upload};
-use weir_table::{BaseFileWriter, EncodedRows, Kind, LogWriter, MergeStats};
+use weir_table::{BaseFileWriter, EncodedRows, FileBytes, Kind, LogWriter, MergeStats};
 use weir_timeline::{DataFileName, InstantTime, LiveFile, WriteStat, file_path};
 
 use crate::router::GroupKey;
 
 pub(super) enum Encoder {
-    Base(BaseFileWriter),
-    Log(LogWriter),
+    Base(Box<BaseFileWriter>),
+    Log(Box<LogWriter>),
 }
 
 pub(super) struct OpenFile {
@@ -67,24 +67,20 @@ impl OpenFile {
                 writer.write(&batch)?
             }
         };
-        for bytes in next {
-            self.upload.write(bytes).await;
-        }
-        Ok(())
+        upload_all(&mut self.upload, next).await
     }
 
     /// Copies an encoded row group from another base file.
     pub(super) async fn copy(&mut self, stored: EncodedRows) -> Result<()> {
         let Encoder::Base(writer) = &mut self.encoder else { unreachable!("no log is rewritten") };
         self.stat.num_writes += stored.rows() as u64;
-        self.upload.write(writer.copy(stored)?).await;
-        Ok(())
+        upload_all(&mut self.upload, writer.copy(stored)?).await
     }
 
     /// Encodes the rows that a base file has buffered, which frees their memory.
     pub(super) async fn end_row_group(&mut self) -> Result<()> {
         if let Encoder::Base(writer) = &mut self.encoder {
-            self.upload.write(writer.end_row_group()?).await;
+            upload_all(&mut self.upload, writer.end_row_group()?).await?;
         }
         Ok(())
     }
@@ -101,9 +97,7 @@ impl OpenFile {
             Encoder::Base(writer) => writer.finish()?,
             Encoder::Log(writer) => (writer.finish()?, None),
         };
-        for bytes in last {
-            self.upload.write(bytes).await;
-        }
+        upload_all(&mut self.upload, last).await?;
         let size = self.upload.finish().await;
         Ok((
             WriteStat {
@@ -115,4 +109,11 @@ impl OpenFile {
             self.instant,
         ))
     }
+}
+
+async fn upload_all(upload: &mut Upload, next: FileBytes) -> Result<()> {
+    for bytes in next {
+        upload.write(bytes?).await;
+    }
+    Ok(())
 }

@@ -19,7 +19,7 @@ impl Messages {
         if is_plain && !(0..count).any(|record| self.given(record).and_then(framed).is_some()) {
             return Ok(());
         }
-        let is_complete = if has_events { vec![false; count] } else { self.survey()? };
+        let is_complete = if has_events { vec![false; count] } else { self.note_schemas()? };
         if is_complete.contains(&false) {
             self.unpacked = unpack_each(count, |record| match self.given(record) {
                 Some(value) if !is_complete[record] => self.unpack_value(record, value),
@@ -50,7 +50,7 @@ impl Messages {
 
     /// Notes the columns of the messages' schemas. Returns for each message whether it is Avro that needs
     /// nothing of its key, and so is ready as it is.
-    fn survey(&mut self) -> Result<Vec<bool>> {
+    fn note_schemas(&mut self) -> Result<Vec<bool>> {
         let (parts, mut last) = (self.parts.clone(), None);
         let mut all = Vec::with_capacity(self.entries.len());
         for record in 0..self.entries.len() {

@@ -1,7 +1,8 @@
-//! Follows a bucket to its region.
+//! Signs a request again if its region or its token is no longer the right one.
 //!
-//! S3 refuses a request that is sent to another region or signed for one, and names the bucket's
-//! region in a header. `object_store` has one fixed region, so its requests are signed again here.
+//! `object_store` signs a request once, for one fixed region, and repeats it unchanged. But a token
+//! can expire during the retries. And S3 refuses a request that is sent to another region or signed
+//! for one, and names the bucket's region in a header.
 
 use std::sync::Arc;
 
@@ -16,42 +17,48 @@ use parking_lot::Mutex;
 use crate::faults::{MonitoringConnector, WrongRegion};
 
 #[derive(Debug)]
-pub(super) struct RegionConnector(pub(super) AwsCredentialProvider);
+pub(super) struct SigningConnector(pub(super) AwsCredentialProvider);
 
-impl HttpConnector for RegionConnector {
+impl HttpConnector for SigningConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let (inner, credentials) = (MonitoringConnector.connect(options)?, self.0.clone());
-        Ok(HttpClient::new(RegionClient { inner, credentials, region: Mutex::default() }))
+        Ok(HttpClient::new(SigningClient { inner, credentials, region: Mutex::default() }))
     }
 }
 
 #[derive(Debug)]
-struct RegionClient {
+struct SigningClient {
     inner: HttpClient,
     credentials: AwsCredentialProvider,
     /// The region that S3 has named, once it has refused a request.
     region: Mutex<Option<Arc<str>>>,
 }
 
-impl RegionClient {
+impl SigningClient {
     async fn send(
         &self,
         mut request: HttpRequest,
         region: Option<&str>,
     ) -> Result<HttpResponse, HttpError> {
-        if let Some((region, given)) = region.zip(signed_region(&request)) {
-            let moved = self.move_request(&mut request, &given, region).await;
-            moved.map_err(|cause| HttpError::new(HttpErrorKind::Request, cause))?;
+        if let Some(given) = signed_region(&request) {
+            let signed = self.sign_again(&mut request, &given, region.unwrap_or(&given)).await;
+            signed.map_err(|cause| HttpError::new(HttpErrorKind::Request, cause))?;
         }
         self.inner.execute(request).await
     }
 
-    async fn move_request(
+    /// Moves a request from one region to another, and gives it the current token.
+    async fn sign_again(
         &self,
         request: &mut HttpRequest,
         from: &str,
         to: &str,
     ) -> object_store::Result<()> {
+        let credential = self.credentials.get_credential().await?;
+        let token = request.headers().get("x-amz-security-token").and_then(|it| it.to_str().ok());
+        if from == to && token.is_none_or(|token| credential.token.as_deref() == Some(token)) {
+            return Ok(());
+        }
         if let Some(Ok(uri)) =
             moved_url(&request.uri().to_string(), from, to).map(|url| url.parse())
         {
@@ -60,7 +67,6 @@ impl RegionClient {
         // The header has the payload's hash, or a word that says that it is not signed.
         let digest =
             request.headers().get("x-amz-content-sha256").and_then(|it| hex::decode(it).ok());
-        let credential = self.credentials.get_credential().await?;
         request.headers_mut().remove("authorization");
         let signer = AwsAuthorizer::new(&credential, "s3", to).with_sign_payload(digest.is_some());
         signer.try_authorize(request, digest.as_deref())
@@ -68,7 +74,7 @@ impl RegionClient {
 }
 
 #[async_trait]
-impl HttpService for RegionClient {
+impl HttpService for SigningClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let known = self.region.lock().clone();
         let used = known.as_deref().map(str::to_owned).or_else(|| signed_region(&request));

@@ -1,24 +1,24 @@
-//! Counts the flushes that are under way, so that other work can yield to them.
+//! Counts the flushes that are under way, so that a writer knows whether memory will be freed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// A count of flushes, which its clones share.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Flushes(Arc<AtomicUsize>);
+pub(super) struct Flushes(Arc<AtomicUsize>);
 
 /// Counts as one flush until it is dropped.
 #[derive(Debug)]
 #[must_use]
-pub(crate) struct FlushGuard(Flushes);
+pub(super) struct FlushGuard(Flushes);
 
 impl Flushes {
-    pub(crate) fn begin(&self) -> FlushGuard {
+    pub(super) fn begin(&self) -> FlushGuard {
         self.0.fetch_add(1, SeqCst);
         FlushGuard(self.clone())
     }
 
-    pub(crate) fn are_running(&self) -> bool {
+    pub(super) fn are_running(&self) -> bool {
         self.0.load(SeqCst) > 0
     }
 }

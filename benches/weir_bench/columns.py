@@ -1,0 +1,99 @@
+"""Memory and time with 400 and 4,000 columns, in the smallest task and the smallest worker."""
+
+import json
+import random
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from harness import table_files, tools
+from harness.weir import options
+from weir_bench.measure import MIB, Usage, emptied, metered
+from weir_bench.report import Table, verdict
+
+_COLUMNS = (400, 4000)
+_DENSE_ROWS = 5000
+_SPARSE_ROWS = 12_000
+_TASK_MIB, _WORKER_MIB, _OUTSIDE_TASKS_MIB = 64, 32, 64
+_CEILING_MIB = _TASK_MIB + _WORKER_MIB + _OUTSIDE_TASKS_MIB
+_SMALL = options(
+    {
+        "write.tasks": 1,
+        "write.task.max.size": _TASK_MIB,
+        "compaction.tasks": 1,
+        "compaction.max_memory": _WORKER_MIB,
+    }
+)
+
+# Each line of an input, with the sum of its values.
+Lines = Iterator[tuple[str, int]]
+
+
+def _dense(columns: int, scale: float, dice: random.Random) -> Lines:
+    yield ",".join(["id", *(f"c{n}" for n in range(columns - 1))]), 0
+    for row in range(int(_DENSE_ROWS * scale)):
+        values = [row, *dice.choices(range(1000), k=columns - 1)]
+        yield ",".join(map(str, values)), sum(values)
+
+
+def _sparse(columns: int, scale: float, dice: random.Random) -> Lines:
+    for row in range(int(_SPARSE_ROWS * scale)):
+        value = dice.randrange(1000)
+        yield json.dumps({"id": row, "tags": {f"k{row % (columns - 1)}": value}}), row + value
+
+
+_INPUTS: dict[str, Callable[[int, float, random.Random], Lines]] = {"csv": _dense, "jsonl": _sparse}
+
+
+def run(work: Path, scale: float) -> None:
+    folder = emptied(work / "columns")
+    report = Table(
+        f"CSV with every value set, and JSON with one key a row. At most {_CEILING_MIB} MiB.",
+        *("Input", "Columns", "Step", "CPU, s", "Peak, MiB", "Verdict", "Table, MiB"),
+    )
+    cpu: dict[tuple[str, str], list[float]] = {}
+    for suffix in _INPUTS:
+        for columns in _COLUMNS:
+            for step, (_, seconds, peak), size in _steps(folder, suffix, columns, scale):
+                report.row(
+                    suffix, columns, step, seconds, peak, verdict(peak <= _CEILING_MIB), size
+                )
+                cpu.setdefault((suffix, step), []).append(seconds)
+    report = Table("The CPU for ten times the columns.", "Input", "Step", "Times")
+    for (suffix, step), (few, many) in cpu.items():
+        report.row(suffix, step, many / few)
+    shutil.rmtree(folder)
+
+
+def _steps(
+    folder: Path, suffix: str, columns: int, scale: float
+) -> Iterator[tuple[str, Usage, float]]:
+    """Loads a MOR table, updates all its rows, and compacts it."""
+    table, total = folder / f"{suffix}-{columns}", 0
+
+    def step(name: str, *arguments: object) -> tuple[str, Usage, float]:
+        usage = metered([tools.weir_binary(), *arguments, *_SMALL], folder)
+        return name, usage, sum(it.stat().st_size for it in table.iterdir()) / MIB
+
+    for seed, name in enumerate(("Load", "Update")):
+        lines, sums = zip(*_INPUTS[suffix](columns, scale, random.Random(seed)), strict=True)
+        file, total = folder / f"{table.name}-{seed}.{suffix}", sum(sums)
+        file.write_text("\n".join(lines) + "\n")
+        yield step(name, "write", table, file, "--type", "mor", "--key", "id")
+    yield step("Compact", "compact", table, "--schedule")
+
+    newest = {file.name.partition("_")[0]: file for file in _oldest_first(table)}
+    if (found := sum(map(_sum_of, newest.values()))) != total:
+        raise SystemExit(f"{table} has the sum {found}, and not {total}")
+
+
+def _oldest_first(table: Path) -> list[Path]:
+    return sorted(table_files.base_files(table), key=lambda file: file.stem[-17:])
+
+
+def _sum_of(file: Path) -> int:
+    rows = pq.read_table(file).flatten()
+    return sum(pc.sum(column).as_py() or 0 for column in rows.columns[5:])
