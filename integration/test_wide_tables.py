@@ -70,3 +70,27 @@ def test_the_disk_quota_covers_long_row_groups(weir, table, tmp_path):
     local = {"state.local-dir": tmp_path / "local", "state.local-dir.max-size": 1}
     assert "state.local-dir.max-size" in weir.refusal(table, rows, *options(SMALL | local))
     assert weir.values(table, "r") == []
+
+
+def test_a_parquet_input_with_too_many_columns_to_open_at_once(weir, table, tmp_path):
+    """Its bands end inside a struct and inside a list of structs, and must not end inside a map."""
+    ids = range(300)
+    record = [{f"k{k}": n * k if (n + k) % 3 else None for k in range(120)} for n in ids]
+    maps = pa.array([[("a", it)] for it in record], pa.map_(pa.string(), pa.array(record).type))
+    rows = (
+        wide(ids)
+        .append_column("record", pa.array([it if it["k1"] else None for it in record]))
+        .append_column("records", pa.array([[it] * (n % 3) for n, it in enumerate(record)]))
+        .append_column("maps", maps)
+        .append_column("secret", pa.array([f"hidden {n}" for n in ids]))
+    )
+    colours = pa.array([("red", "green")[n % 2] for n in ids])
+    file, flags = tmp_path / "wide.parquet", ["--drop", "secret", *options(SMALL)]
+    pq.write_table(rows.append_column("colour", colours.dictionary_encode()), file)
+
+    no_folder = {"TMPDIR": str(tmp_path / "missing")}
+    local = options({"state.local-dir": tmp_path / "local"})
+    assert "TMPDIR" in weir.fails("write", table, file, *flags, *local, env=no_folder)
+    weir.run("write", table, file, *flags)
+    expected = rows.drop_columns("secret").append_column("colour", colours)
+    assert weir.read(table) == from_arrow(expected)

@@ -64,6 +64,17 @@ impl ReadMemory {
         (8 * self.0).max(128 << 20)
     }
 
+    /// Returns how much the open columns of a Parquet row group may take. With more, it is read in
+    /// bands.
+    pub(crate) fn open_columns_bytes(self) -> usize {
+        self.0.max(24 << 20)
+    }
+
+    /// Returns how much the open columns of one band may take.
+    pub(crate) fn band_bytes(self) -> usize {
+        self.0 / 4
+    }
+
     /// Returns how much text one job parses.
     pub(crate) fn block_bytes(self) -> usize {
         (self.0 / 32).min(1 << 20)

@@ -27,6 +27,9 @@ use crate::stream::shared_file::SharedFile;
 /// While it is decoded, each value of a list takes at least four bytes.
 const ROW_VALUES_MAX: usize = RECORD_BYTES_MAX / 4;
 
+/// A chunk of this size is taken for a single page, which saves reading its headers.
+const SMALL_CHUNK_BYTES: usize = 256 << 10;
+
 /// Returns the index of a row at or before the one that is too large, and the problem.
 pub(super) fn find(
     file: &SharedFile,
@@ -43,6 +46,28 @@ pub(super) fn find(
         }
     }
     Ok(None)
+}
+
+/// Estimates the memory of an open column by its dictionary and its first page.
+pub(super) fn open_bytes(
+    file: &SharedFile,
+    group: &RowGroupMetaData,
+    chunk: &ColumnChunkMetaData,
+) -> Result<usize> {
+    let whole = count(chunk.uncompressed_size());
+    if whole <= SMALL_CHUNK_BYTES {
+        return Ok(whole);
+    }
+    let (headers, mut pages) = Column { file, chunk, rows: count(group.num_rows()) }.headers()?;
+    let mut bytes = 0;
+    while let Some(page) = pages.peek_next_page()? {
+        bytes += headers.page_bytes.load(Relaxed);
+        if !page.is_dict {
+            break;
+        }
+        pages.skip_next_page()?;
+    }
+    Ok(bytes)
 }
 
 fn count(number: i64) -> usize {
@@ -68,13 +93,19 @@ impl Column<'_> {
         Ok(SerializedPageReader::new(Arc::new(self.file.clone()), self.chunk, self.rows, None)?)
     }
 
+    /// Returns the pages, and the size in the header that was peeked at last.
+    fn headers(&self) -> Result<(Arc<Headers>, SerializedPageReader<Headers>)> {
+        let headers = Arc::new(Headers { file: self.file.clone(), page_bytes: 0.into() });
+        let pages = SerializedPageReader::new(headers.clone(), self.chunk, self.rows, None)?;
+        Ok((headers, pages))
+    }
+
     /// Reads only the headers of the pages.
     fn large_page(&self, page_bytes_max: usize) -> Result<Option<(usize, String)>> {
         if count(self.chunk.uncompressed_size()) <= RECORD_BYTES_MAX {
             return Ok(None);
         }
-        let headers = Arc::new(Headers { file: self.file.clone(), page_bytes: 0.into() });
-        let mut pages = SerializedPageReader::new(headers.clone(), self.chunk, self.rows, None)?;
+        let (headers, mut pages) = self.headers()?;
         let (is_flat, mut row) = (self.chunk.column_descr().max_rep_level() == 0, 0);
         while let Some(page) = pages.peek_next_page()? {
             let (bytes, values) = (headers.page_bytes.load(Relaxed), page.num_levels);

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -21,9 +22,10 @@ use weir_table::Calendar;
 use weir_table::least_batch_bytes;
 
 use crate::config::format::FormatKind;
+use crate::format::columnar::band_file::BandFile;
 use crate::format::columnar::provenance::{End, RowProvenance, damaged};
 use crate::format::columnar::split::Pieces;
-use crate::format::columnar::{oversized, schema};
+use crate::format::columnar::{bands, oversized, schema};
 use crate::limits::{CHUNK_ROWS_MAX, ReadMemory};
 use crate::names::quoted;
 use crate::panics::without_panic;
@@ -35,6 +37,8 @@ use crate::workers::{Jobs, Output};
 
 /// The memory that decoding a column usually takes: a page and a dictionary of 1 MiB each.
 const COLUMN_WORKING_BYTES: usize = 2 << 20;
+/// The memory of a column's decoders and its codec.
+const DECODER_BYTES: usize = 48 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Parquet {
@@ -99,15 +103,21 @@ impl Parquet {
             let batch_rows = (chunk_bytes * 3 / 4 / row_bytes).clamp(1, CHUNK_ROWS_MAX);
             let batch_bytes = batch_rows * row_bytes;
             let batches = (end_row - first_row).div_ceil(batch_rows as u64) as usize;
-            let working_bytes: usize = (group.columns().iter())
-                .map(|column| size(column.uncompressed_size()).min(COLUMN_WORKING_BYTES))
-                .sum();
+            let bands = without_panic(|| self.bands(group, memory))
+                .map_err(|error| damaged(&rows.origin(first_row), FormatKind::Parquet, error))?;
+            let working_bytes: usize = match bands.is_empty() {
+                false => memory.band_bytes(),
+                true => (group.columns().iter())
+                    .map(|column| size(column.uncompressed_size()).min(COLUMN_WORKING_BYTES))
+                    .sum(),
+            };
             let spare_bytes = (jobs.bytes_per_worker()).saturating_sub(working_bytes + batch_bytes);
             let queued = (spare_bytes / batch_bytes).clamp(1, batches);
             let job = RowGroupJob {
                 parquet: self.clone(),
                 rows: Arc::clone(rows),
                 index,
+                bands,
                 skipped_rows: (first_row - group_start) as usize,
                 next_row: first_row,
                 end_row,
@@ -120,6 +130,23 @@ impl Parquet {
         }
         Ok((rows.loaded_rows >= file_rows)
             .then(|| End { rows: file_rows, input_bytes: rows.bytes_left.unwrap_or(0) }))
+    }
+
+    /// Returns the leaves of each band, or no bands if all columns can be open at once.
+    fn bands(&self, group: &RowGroupMetaData, memory: ReadMemory) -> Result<Vec<Vec<usize>>> {
+        let fits = |leaves: &[usize]| leaves.iter().sum::<usize>() <= memory.open_columns_bytes();
+        let whole = |column: &ColumnChunkMetaData| size(column.uncompressed_size()) + DECODER_BYTES;
+        if fits(&Vec::from_iter(group.columns().iter().map(whole))) {
+            return Ok(Vec::new());
+        }
+        let open = |it| Ok(oversized::open_bytes(&self.file, group, it)? + DECODER_BYTES);
+        let leaf_bytes = group.columns().iter().map(open).collect::<Result<Vec<_>>>()?;
+        if fits(&leaf_bytes) {
+            return Ok(Vec::new());
+        }
+        let schema = self.metadata.schema();
+        let wanted = schema::wanted_columns(schema);
+        Ok(bands::plan(schema.fields(), &wanted, &leaf_bytes, memory.band_bytes()))
     }
 
     /// Estimates the size of a row group as Arrow arrays.
@@ -163,6 +190,7 @@ struct RowGroupJob {
     parquet: Parquet,
     rows: Arc<RowProvenance>,
     index: usize,
+    bands: Vec<Vec<usize>>,
     skipped_rows: usize,
     /// This and the next two fields count rows from the start of the file.
     next_row: u64,
@@ -173,36 +201,28 @@ struct RowGroupJob {
 }
 
 impl RowGroupJob {
-    fn run(mut self, output: &Output) -> Result<()> {
-        let Parquet { file, metadata } = self.parquet;
-        let file_bytes = file.bytes();
+    fn run(self, output: &Output) -> Result<()> {
+        let Parquet { file, metadata } = &self.parquet;
+        let (file_bytes, mut next_row) = (file.bytes(), self.next_row);
         let wanted = schema::wanted_columns(metadata.schema());
-        let projection = ProjectionMask::roots(metadata.parquet_schema(), wanted);
+        let projection = ProjectionMask::roots(metadata.parquet_schema(), wanted.clone());
         let calendar = Calendar::of(metadata.metadata().file_metadata(), &projection);
-        without_panic(|| check_int96(&file, metadata.metadata().row_group(self.index)))
+        without_panic(|| check_int96(file, metadata.metadata().row_group(self.index)))
             .map_err(|error| anyhow!("{}: {error}", self.rows.name))?;
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
-            .with_row_groups(vec![self.index])
-            .with_projection(projection)
-            .with_batch_size(self.batch_rows);
-        if self.skipped_rows > 0 {
-            builder = builder.with_offset(self.skipped_rows);
-        }
-        let damaged_at = |row, error| damaged(&self.rows.origin(row), FormatKind::Parquet, error);
-        let mut batches = without_panic(|| Ok(builder.build()?))
-            .map_err(|error| damaged_at(self.next_row, error))?;
-        while self.next_row < self.end_row {
-            let batch =
-                without_panic(|| Ok(batches.next().context("a row group lacks rows")??))
-                    .map_err(|error| damaged_at(self.next_row, error))?;
+        let batches: Box<dyn Iterator<Item = Result<RecordBatch>>> = match self.bands.len() {
+            0 | 1 => Box::new(self.decode(metadata, projection)?),
+            _ => Box::new(self.decode_in_bands(&wanted)?),
+        };
+        for batch in batches {
+            let batch = batch?;
             let batch = calendar.rebase(batch).map_err(|it| anyhow!("{}: {it}", self.rows.name))?;
             for piece in Pieces::new(batch, 0, self.chunk_bytes) {
-                let first_row = self.next_row;
+                let first_row = next_row;
                 let piece = piece.map_err(|error| self.rows.refuse(first_row, &error))?;
-                self.next_row += piece.num_rows() as u64;
-                let input_bytes = share(file_bytes, self.next_row, self.file_rows)
+                next_row += piece.num_rows() as u64;
+                let input_bytes = share(file_bytes, next_row, self.file_rows)
                     - share(file_bytes, first_row, self.file_rows);
-                let is_last = self.next_row == self.file_rows;
+                let is_last = next_row == self.file_rows;
                 let rows = Arc::clone(&self.rows);
                 output.send(Chunk::new(
                     Rows::named(piece),
@@ -214,6 +234,50 @@ impl RowGroupJob {
             }
         }
         Ok(())
+    }
+
+    /// Returns the job's rows, with the columns of `projection`.
+    fn decode(
+        &self,
+        metadata: &ArrowReaderMetadata,
+        projection: ProjectionMask,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
+        let (file, mut next_row) = (self.parquet.file.clone(), self.next_row);
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone())
+            .with_row_groups(vec![self.index])
+            .with_projection(projection)
+            .with_batch_size(self.batch_rows);
+        if self.skipped_rows > 0 {
+            builder = builder.with_offset(self.skipped_rows);
+        }
+        let damaged_at = |row, error| damaged(&self.rows.origin(row), FormatKind::Parquet, error);
+        let mut batches =
+            without_panic(|| Ok(builder.build()?)).map_err(|error| damaged_at(next_row, error))?;
+        Ok(std::iter::from_fn(move || {
+            (next_row < self.end_row).then(|| {
+                let batch =
+                    without_panic(|| Ok(batches.next().context("a row group lacks rows")??))
+                        .map_err(|error| damaged_at(next_row, error))?;
+                next_row += batch.num_rows() as u64;
+                Ok(batch)
+            })
+        }))
+    }
+
+    fn decode_in_bands(
+        &self,
+        wanted: &[usize],
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let metadata = &self.parquet.metadata;
+        let fields = metadata.schema().fields().iter().map(bands::with_plain_values);
+        let plain = Schema::new(Vec::from_iter(fields));
+        let fields = plain.project(wanted)?.fields;
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(plain));
+        let metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)?;
+        let decode = |leaves: &Vec<usize>| {
+            self.decode(&metadata, ProjectionMask::leaves(metadata.parquet_schema(), leaves.clone()))
+        };
+        Ok(bands::join_all(fields, BandFile::of(self.bands.iter().map(decode))?))
     }
 }
 
