@@ -22,7 +22,7 @@
   <dependencies>
     <dependency>
       <groupId>org.apache.arrow</groupId>
-      <artifactId>arrow-c-data</artifactId>
+      <artifactId>arrow-vector</artifactId>
       <version>${arrow.version}</version>
     </dependency>
     <dependency>

@@ -72,7 +72,7 @@ def test_the_disk_quota_covers_long_row_groups(weir, table, tmp_path):
     assert weir.values(table, "r") == []
 
 
-def test_a_parquet_input_with_too_many_columns_to_open_at_once(weir, table, tmp_path):
+def test_a_parquet_input_with_too_many_columns_to_open_at_once(weir, table, tmp_path, monkeypatch):
     """Its bands end inside a struct and inside a list of structs, and must not end inside a map."""
     ids = range(300)
     record = [{f"k{k}": n * k if (n + k) % 3 else None for k in range(120)} for n in ids]
@@ -85,12 +85,12 @@ def test_a_parquet_input_with_too_many_columns_to_open_at_once(weir, table, tmp_
         .append_column("secret", pa.array([f"hidden {n}" for n in ids]))
     )
     colours = pa.array([("red", "green")[n % 2] for n in ids])
-    file, flags = tmp_path / "wide.parquet", ["--drop", "secret", *options(SMALL)]
+    file, flags = tmp_path / "wide.parquet", ["--drop-columns", "secret", *options(SMALL)]
     pq.write_table(rows.append_column("colour", colours.dictionary_encode()), file)
 
-    no_folder = {"TMPDIR": str(tmp_path / "missing")}
-    local = options({"state.local-dir": tmp_path / "local"})
-    assert "TMPDIR" in weir.fails("write", table, file, *flags, *local, env=no_folder)
+    with monkeypatch.context() as environment:
+        environment.setenv("TMPDIR", str(tmp_path / "missing"))
+        assert "TMPDIR" in weir.start("write", table, file, *flags).ends_with(1).stderr
     weir.run("write", table, file, *flags)
     expected = rows.drop_columns("secret").append_column("colour", colours)
     assert weir.read(table) == from_arrow(expected)

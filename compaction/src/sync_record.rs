@@ -2,7 +2,7 @@
 //! a call to the catalog.
 
 use serde::{Deserialize, Serialize};
-use weir_storage::{Message, Result, Storage};
+use weir_storage::{ErrorKind, Message, Result, Storage};
 use weir_timeline::{CatalogAddress, InstantTime, from_versioned, to_versioned};
 
 const PATH: &str = ".hoodie/.weir/catalog.json";
@@ -21,11 +21,36 @@ pub(crate) struct SyncRecord {
 
 impl SyncRecord {
     pub(crate) async fn load(storage: &Storage) -> Result<Self> {
-        let content = storage.get(PATH).await?;
-        Ok(content.and_then(|json| from_versioned(PATH, &json).ok()).unwrap_or_default())
+        let Some(content) = storage.get(PATH).await? else { return Ok(Self::default()) };
+        match from_versioned(&storage.absolute(PATH), &content) {
+            // The next sync writes it anew.
+            Err(error) if error.kind() == ErrorKind::Corrupt => Ok(Self::default()),
+            outcome => outcome,
+        }
     }
 
     pub(crate) async fn store(&self, storage: &Storage) -> Result<()> {
         storage.put(PATH, to_versioned(self)).await
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_record_of_format_2_is_read_and_a_later_one_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let storage = Storage::open(folder.path().to_str().unwrap()).unwrap();
+        let load = async |json: &str| {
+            storage.put(PATH, json.to_owned()).await.unwrap();
+            SyncRecord::load(&storage).await
+        };
+        let record = load(FORMAT_2).await.unwrap();
+        assert_eq!(to_versioned(&record), FORMAT_2);
+        assert_eq!(load("{").await.unwrap(), SyncRecord::default());
+        assert_eq!(load(r#"{"version":3}"#).await.unwrap_err().kind(), ErrorKind::Unsupported);
+    }
+
+    const FORMAT_2: &str = r#"{"version":2,"registered":7,"entries":[{"metastore":["host:9083"]},[["lake","orders"]]],"iceberg_version":3,"failure":["20270101000000000",[{"Text":"run "},{"Term":"Sync"}]]}"#;
 }

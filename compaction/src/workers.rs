@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use weir_storage::{Error, ErrorKind, Result};
+use weir_storage::{Error, ErrorKind, Result, Threads};
 use weir_timeline::WriteStat;
 
-use crate::Threads;
 use crate::rewrite::{Job, Rewriter};
 
 /// The results of a plan's jobs.

@@ -1,12 +1,10 @@
 //! Limits on inputs, and the division of the memory for reading.
 
+pub(crate) use weir_table::{COLUMNS_MAX, NESTING_MAX};
+
 pub(crate) const RECORD_BYTES_MAX: usize = 16 << 20;
 /// The most memory that the arrays of one record may take. Nulls take much more there than in the input.
 pub(crate) const DECODED_BYTES_MAX: usize = 16 * RECORD_BYTES_MAX;
-/// The deepest nesting allowed. The record itself is the first level.
-pub(crate) const NESTING_MAX: usize = 30;
-/// The most columns allowed, including nested fields.
-pub(crate) const COLUMNS_MAX: usize = 4096;
 pub(crate) const CHUNK_ROWS_MAX: usize = 8192;
 
 pub(crate) const RECORD_TOO_LONG: &str = "the record is larger than the limit of 16 MiB";

@@ -9,6 +9,9 @@ use weir_writer::column_name;
 
 use crate::setting;
 
+pub(crate) use weir_storage::quoted;
+pub(crate) use weir_table::is_meta;
+
 /// The column that marks a row as a delete. It is never part of an inferred schema.
 pub(crate) const IS_DELETED: &str = weir_writer::DELETE_FLAG;
 
@@ -17,12 +20,6 @@ pub(crate) const DELETED: &str = "__deleted";
 
 /// The prefix of the fields that flattening adds, such as `__source_ts_ms`.
 pub(crate) const ADDED_PREFIX: &str = "__";
-
-/// Returns whether this is one of the columns that Hudi fills in itself, and that inputs cannot
-/// set.
-pub(crate) fn is_meta(name: &str) -> bool {
-    weir_table::META_COLUMNS.contains(&name)
-}
 
 /// Returns whether an inferred schema leaves this column out.
 pub(crate) fn is_reserved(name: &str) -> bool {
@@ -144,20 +141,4 @@ pub(crate) fn note_renaming(parent: &str, given: &str, renamed: &mut Vec<(String
 
 pub(crate) fn path(parent: &str, name: &str) -> String {
     if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
-}
-
-/// Formats input text for a message: in backticks, truncated, and with control characters escaped.
-pub(crate) fn quoted(text: &str) -> String {
-    let mut shown = String::from("`");
-    for (count, c) in text.chars().enumerate() {
-        if count == 60 {
-            shown.push_str("...");
-            break;
-        } else if c.is_control() {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown + "`"
 }

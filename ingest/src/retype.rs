@@ -29,7 +29,6 @@ pub(crate) struct TypeOrigins {
     stated: BTreeSet<String>,
     /// The columns whose types the input gave. All others are inferred from text.
     declared: BTreeSet<String>,
-    #[serde(default)]
     ids: ColumnIds,
 }
 

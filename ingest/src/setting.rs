@@ -2,10 +2,11 @@
 
 use weir_writer::{Message, Term};
 
+pub(crate) use weir_table::terms::{BUCKETS, KEY};
+
+pub(crate) const JOB_OPTION: &str = "write.client.id";
 pub(crate) const KEY_OPTION: &str = "hoodie.datasource.write.recordkey.field";
 
-pub(crate) const KEY: Term = Term::option(KEY_OPTION);
-pub(crate) const BUCKETS: Term = Term::option("hoodie.bucket.index.num.buckets");
 pub(crate) const SCHEMA: Term = Term::Schema;
 
 pub(crate) const FORMAT: Term = Term::setting("FormatConfig::format");

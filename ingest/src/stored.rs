@@ -1,7 +1,7 @@
 //! Reads and writes the JSON values that sources keep in a table's positions. Each has its version in `v`.
 
 use anyhow::Result;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use weir_storage::error;
 use weir_writer::Positions;
@@ -33,4 +33,10 @@ pub(crate) fn get<T: DeserializeOwned>(
     version_max: u32,
 ) -> Result<Option<T>> {
     positions.get(key).map(|json| parse(key, json, version_max)).transpose()
+}
+
+/// Fails if the table has the position `key` in a later version. It is for a value that is only
+/// compared, and never parsed.
+pub(crate) fn check_version(positions: &Positions, key: &str, version_max: u32) -> Result<()> {
+    get::<IgnoredAny>(positions, key, version_max).map(drop)
 }

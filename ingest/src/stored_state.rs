@@ -7,7 +7,7 @@ use weir_writer::{Positions, Result};
 
 use crate::config::columns::ColumnConfig;
 use crate::error::into_public;
-use crate::source::files::position::Position;
+use crate::source::files::position::{FILE, Position};
 use crate::source::kafka::cursor;
 use crate::transform::remembered::Transforms;
 
@@ -38,8 +38,7 @@ impl Inputs {
 
     /// Returns the topics and the files that have any of these positions.
     pub fn of(positions: &Positions) -> Self {
-        let topics =
-            positions.keys().filter_map(|key| Some(key.strip_prefix("kafka:")?.split_once(':')?.0));
+        let topics = cursor::topics(positions);
         let offsets = |topic: &str| {
             let cursors = cursor::of_topic(topic, positions).unwrap_or_default();
             let offsets =
@@ -49,7 +48,7 @@ impl Inputs {
         let files = positions
             .iter()
             .filter(|(_, it)| !it.is_empty())
-            .filter_map(|(key, _)| key.strip_prefix("file:"));
+            .filter_map(|(key, _)| key.strip_prefix(FILE));
         Self { topics: topics.map(offsets).collect(), files: files.map(str::to_owned).collect() }
     }
 }

@@ -11,6 +11,7 @@ use crate::secrets::redact_urls;
 /// An option or a call that a message names, and that a host may know by another name.
 ///
 /// It displays as the library's own name for it.
+// A table stores the message of a failed sync, so the variants' names are a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Term {
@@ -219,4 +220,20 @@ macro_rules! log_warning {
     ($($parts:tt)+) => {
         tracing::warn!(message = &$crate::message!($($parts)+) as &dyn std::error::Error)
     };
+}
+
+/// Formats input text for a message: in backticks, truncated, and with control characters escaped.
+pub fn quoted(text: &str) -> String {
+    let mut shown = String::from("`");
+    for (count, c) in text.chars().enumerate() {
+        if count == 60 {
+            shown.push_str("...");
+            break;
+        } else if c.is_control() {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown + "`"
 }

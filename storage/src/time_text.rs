@@ -8,8 +8,10 @@ use std::ops::RangeInclusive;
 
 use chrono::{Datelike, Month, NaiveDate};
 
-const MICROS_PER_SECOND: i64 = 1_000_000;
-const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+/// The unit of all timestamps is the microsecond.
+pub const MICROS_PER_SECOND: i64 = 1_000_000;
+/// A day without a leap second.
+pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
 /// Text whose year is outside this range is more likely a version or a part number than a date.
 const USUAL_YEARS: RangeInclusive<i32> = 1600..=2199;

@@ -60,6 +60,7 @@ impl Kind {
     const FLAG_BITS: u32 = 5;
 
     /// Whether all flags of `other` are set.
+    #[inline]
     pub fn is(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }

@@ -13,13 +13,10 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Float64Type, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
-use weir_storage::{Result, error};
+use weir_storage::{Result, error, quoted};
 
 use crate::schema::{DELETE_FLAG, is_meta, typed_part};
 use crate::{TimeZone, column_name, type_name};
-
-/// How much of a refused value a message shows.
-const SHOWN_CHARS: usize = 60;
 
 /// Where columns come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -361,8 +358,7 @@ fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ConversionE
 }
 
 fn does_not_fit(array: &ArrayRef, row: usize, to: &DataType) -> ConversionError {
-    let value: String =
-        array_value_to_string(array, row).unwrap_or_default().chars().take(SHOWN_CHARS).collect();
+    let value = quoted(&array_value_to_string(array, row).unwrap_or_default());
     let unit = if let DataType::Timestamp(unit, _) = to {
         format!(" in {unit:?}s").to_lowercase()
     } else {

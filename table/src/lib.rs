@@ -49,11 +49,13 @@ pub use config::table_config::{TableConfig, table_name};
 pub use conform::{Origin, conform_columns};
 pub use disk::{Disk, DiskClaim};
 pub use keys::derived::{DerivedColumn, Deriver, TimePart};
-pub use keys::parse::{key_part, partition_value};
+pub(crate) use keys::parse::key_part;
+pub use keys::parse::partition_value;
 pub use keys::partition::{DEFAULT_PARTITION, PartitionStyle, Partitioner, Partitions};
 pub use keys::record_key::{KeyBuilder, Keys};
 pub use log::deletes::is_ordered_by_zero;
 pub use log::writer::{BlockFormat, LogWriter};
+pub use merge::gather::take_rows;
 pub use merge::groups::Groups;
 pub use merge::kway::{Merge, MergeStats};
 pub use merge::order::{Orderings, Version};
@@ -68,14 +70,16 @@ pub use parquet_file::row_group::{EncodedRows, RowGroup};
 pub use parquet_file::writer::ParquetWriter;
 pub use read::history::KeyHistory;
 pub use read::{KeyRange, SliceReader};
+pub use retype::number::spell_decimal;
 pub use scan::follow::{Change, Changes};
 pub use scan::rows::{Rows, Scan};
 pub use scan::table::{Table, TableBuilder};
 pub use schema::{
-    COMMIT_TIME, DELETE_FLAG, META_COLUMNS, RECORD_KEY, SEQNO, TableSchema, Widened, field_id,
-    first_incompatible, map_value, parse_type, type_name, typed_part, widen,
+    COLUMNS_MAX, COMMIT_TIME, DELETE_FLAG, META_COLUMNS, NESTING_MAX, PARTITION_PATH, RECORD_KEY,
+    SEQNO, TableSchema, Widened, field_id, first_incompatible, is_meta, map_value, parse_type,
+    type_name, typed_part, widen,
 };
-pub use size::{batch_bytes, compact, count_leaves, least_batch_bytes};
+pub use size::{batch_bytes, compact, count_leaves, held_bytes, least_batch_bytes};
 pub use stamp::{Stamp, repeat_text};
 pub use stored_keys::StoredKeys;
 pub use time_zone::TimeZone;

@@ -1,7 +1,9 @@
 //! How much memory rows take.
 
-use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
-use arrow::buffer::OffsetBuffer;
+use std::ptr::NonNull;
+
+use arrow::array::{Array, ArrayData, AsArray, RecordBatch, UInt32Array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Fields};
 use weir_storage::{Error, Result};
@@ -77,10 +79,26 @@ fn array_bytes(array: &dyn Array) -> usize {
     values + array.len() / 8
 }
 
+/// The memory that a batch keeps alive. Arrow's own count has an allocation once for each array that
+/// shares it, as all arrays from one IPC message do.
+pub fn held_bytes(batch: &RecordBatch) -> usize {
+    fn list(data: &ArrayData, allocations: &mut Vec<(NonNull<u8>, usize)>) {
+        let buffers = data.buffers().iter().chain(data.nulls().map(NullBuffer::buffer));
+        allocations.extend(buffers.map(|buffer| (buffer.data_ptr(), buffer.capacity())));
+        data.child_data().iter().for_each(|child| list(child, allocations));
+    }
+    let mut allocations = Vec::new();
+    batch.columns().iter().for_each(|column| list(&column.to_data(), &mut allocations));
+    let arrays_bytes = allocations.len() * ARRAY_BYTES / 2;
+    allocations.sort_unstable();
+    allocations.dedup();
+    arrays_bytes + allocations.iter().map(|(_, bytes)| bytes).sum::<usize>()
+}
+
 /// The same rows, copied if they would keep much larger buffers alive.
 pub fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     let slack = 1024 * count_leaves(batch.schema_ref().fields());
-    if batch.get_array_memory_size() <= batch_bytes(&batch) * 5 / 4 + slack {
+    if held_bytes(&batch) <= batch_bytes(&batch) * 5 / 4 + slack {
         return Ok(batch);
     }
     take_record_batch(&batch, &UInt32Array::from_iter_values(0..batch.num_rows() as u32))

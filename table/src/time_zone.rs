@@ -6,8 +6,7 @@ use std::str::FromStr;
 use arrow::array::timezone::Tz;
 use chrono::{DateTime, MappedLocalTime, NaiveDateTime, Offset, TimeZone as _};
 use serde::{Deserialize, Serialize};
-
-const MICROS_PER_SECOND: i64 = 1_000_000;
+use weir_storage::time_text::MICROS_PER_SECOND;
 
 /// A zone of the IANA database, such as `America/New_York`, or a fixed offset. The default is UTC.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

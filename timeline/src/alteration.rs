@@ -19,8 +19,6 @@ use crate::{InstantTime, Properties, from_versioned, to_versioned};
 const LAST_KEY: &str = "weir.altered";
 /// With an alteration's instant appended, the property with the values that it has replaced.
 const BEFORE_PREFIX: &str = "weir.before.";
-/// Only a table without commits uses this, so its earlier values are not kept.
-const CREATE_SCHEMA: &str = "hoodie.table.create.schema";
 
 /// The write token of an alteration's files, by which its rollback knows them.
 pub const ALTERATION_TOKEN: &str = "0-93471-0";
@@ -70,7 +68,8 @@ impl Alteration {
                 .collect()
         };
         let (mut replaced, mut properties) = (differing(before), differing(after));
-        replaced.remove(CREATE_SCHEMA);
+        // Only a table without commits uses this, so its earlier values are not kept.
+        replaced.remove(Properties::CREATE_SCHEMA);
         if !replaced.is_empty() {
             let replaced = to_versioned(&Replaced { properties: replaced });
             properties.insert(format!("{BEFORE_PREFIX}{instant}"), replaced);

@@ -63,7 +63,7 @@ pub use plans::{CleanPlan, PlannedSlice, RewritePlan, Slice};
 pub use properties::{Properties, Property, read_properties};
 pub use repair::{Fault, check_history, check_timeline};
 pub use replay::{Commit, Effect, GroupChange, GroupChanges, Replay};
-pub use reservation::Reservation;
+pub use reservation::TableReservation;
 pub use restore::Undone;
 pub use retention::{CleanPolicy, Retention};
 pub use sync_settings::{CatalogAddress, SyncSettings};

@@ -397,10 +397,10 @@ impl MetaClient {
         is_overwrite: bool,
         state: State,
     ) -> Instant {
-        let action = match self.properties.get("hoodie.table.type") {
+        let action = match self.properties.is_merge_on_read() {
             _ if is_overwrite => Action::ReplaceCommit,
-            Some("MERGE_ON_READ") => Action::DeltaCommit,
-            _ => Action::Commit,
+            true => Action::DeltaCommit,
+            false => Action::Commit,
         };
         Instant { time, action, state, version: self.version() }
     }

@@ -11,13 +11,13 @@
 use weir_storage::{Result, fail};
 
 use crate::data_file::is_log;
-use crate::{Action, CommitMetadata, InstantTime, MetaClient, RewritePlan, markers};
+use crate::{Action, CommitMetadata, InstantTime, MetaClient, Properties, RewritePlan, markers};
 
 impl MetaClient {
     /// Whether a delta commit of this table may replace a base file, and no plan is deferred for it.
     pub(crate) fn writes_reserve_times(&self) -> bool {
-        self.properties.get("hoodie.table.type") == Some("MERGE_ON_READ")
-            && self.properties.get("hoodie.record.merge.mode") != Some("COMMIT_TIME_ORDERING")
+        self.properties.is_merge_on_read()
+            && self.properties.get(Properties::MERGE_MODE) != Some("COMMIT_TIME_ORDERING")
             && !self.version().layout().names_logs_after_slices()
     }
 

@@ -20,6 +20,25 @@ const VERSION: &str = "hoodie.table.version";
 pub struct Properties(BTreeMap<String, String>);
 
 impl Properties {
+    /// The key of the table's type.
+    pub const TYPE: &str = "hoodie.table.type";
+    /// The key of the rule by which a row's versions are merged.
+    pub const MERGE_MODE: &str = "hoodie.record.merge.mode";
+    /// The key of the ordering fields.
+    pub const ORDERING: &str = "hoodie.table.ordering.fields";
+    /// The older key of the ordering field.
+    pub const PRECOMBINE: &str = "hoodie.table.precombine.field";
+    /// The key of the key generator's kind.
+    pub const GENERATOR: &str = "hoodie.table.keygenerator.type";
+    /// The key of the key generator's Java class.
+    pub const GENERATOR_CLASS: &str = "hoodie.table.keygenerator.class";
+    /// The key of the schema that a table without commits has.
+    pub const CREATE_SCHEMA: &str = "hoodie.table.create.schema";
+
+    pub(crate) fn is_merge_on_read(&self) -> bool {
+        self.get(Self::TYPE) == Some("MERGE_ON_READ")
+    }
+
     /// The properties that every table created by weir has.
     pub fn new_table(name: &str, database: Option<&str>, version: TableVersion) -> Self {
         let checksum = crc32fast::hash(format!("{}.{name}", database.unwrap_or("")).as_bytes());

@@ -34,12 +34,12 @@ impl Record {
 
 /// Makes other jobs, alterations and restores refuse a table while its job has no sink open.
 #[derive(Debug)]
-pub struct Reservation {
+pub struct TableReservation {
     context: TableContext,
     record: Record,
 }
 
-impl Reservation {
+impl TableReservation {
     /// How often [`Self::renew`] must be called.
     pub const RENEWAL: Duration = Duration::from_secs(120);
 

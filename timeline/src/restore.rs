@@ -23,7 +23,6 @@ pub struct Undone {
     /// The source positions that those writes had reached, where they differ from the restored ones.
     pub positions: Positions,
     /// The restored positions of the same sources, where they have one.
-    #[serde(default)]
     pub restored: Positions,
 }
 

@@ -185,9 +185,8 @@ impl DryRun {
 
     fn sorted(&mut self) -> Run<'static> {
         self.key_bytes = 0;
-        let mut grouped = Grouped::new(std::mem::take(&mut self.keys));
-        let groups: Vec<_> = grouped.groups().map(|(group, _)| group).collect();
-        grouped.take(&groups, &self.layout, Reduce::ToChanges, self.scratch.batch_bytes())
+        let grouped = Grouped::new(std::mem::take(&mut self.keys));
+        grouped.into_run(&self.layout, Reduce::ToChanges, self.scratch.batch_bytes())
     }
 }
 

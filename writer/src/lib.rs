@@ -57,7 +57,7 @@ mod task;
 
 pub use arrow;
 pub use object_store;
-pub use weir_compaction::SharedThreads;
+pub use weir_storage::SharedThreads;
 pub use weir_storage::{
     Clock, Error, ErrorKind, Ids, Message, Result, Spelling, SpellingVisitor, Term, describe_error,
     redact_url, redact_urls, store_outage,
@@ -67,7 +67,7 @@ pub use weir_table::{
     Change, Changes, DELETE_FLAG, GREGORIAN_FOOTER_ENTRY, MemoryPool, Rows, Scan, Table,
     TableBuilder, TimeZone, column_name, parse_type, type_name,
 };
-pub use weir_timeline::{Positions, Reservation};
+pub use weir_timeline::{Positions, TableReservation};
 
 pub use builder::SinkBuilder;
 pub use dry_run::DryRun;

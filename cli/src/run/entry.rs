@@ -28,6 +28,10 @@ pub(super) struct Fault {
     text: String,
 }
 
+fn split_topic_url(url: &str) -> Option<(&str, &str)> {
+    url.strip_prefix("kafka://")?.trim_end_matches('/').split_once('/')
+}
+
 impl Fault {
     pub(super) fn new(line: usize, key: &str, problem: &str) -> Self {
         let place = if key.is_empty() || !may_show_name(key) {
@@ -83,8 +87,7 @@ impl Entry {
     /// The topic's name in the inputs, if it is a pattern.
     fn pattern(&self) -> Option<String> {
         let urls = self.get("inputs")?.values.iter().filter_map(|it| expanded(it).ok());
-        urls.filter_map(|it| Some(it.strip_prefix("kafka://")?.split_once('/')?.1.to_owned()))
-            .find(|it| it.contains('*'))
+        urls.filter_map(|it| Some(split_topic_url(&it)?.1.to_owned())).find(|it| it.contains('*'))
     }
 
     /// Returns the job, and its table unless it is a pattern. A pattern is checked on a topic that would match it.
@@ -169,17 +172,12 @@ impl Entry {
                 );
             }
             let value = expanded(&filled).map_err(|problem| setting.fault(&problem))?;
-            Ok(
-                match (
-                    value.strip_prefix("kafka://").and_then(|it| it.split_once('/')),
-                    texts.first(),
-                ) {
-                    (Some((brokers, _)), Some(topic)) if setting.is("inputs") => {
-                        format!("kafka://{brokers}/{topic}")
-                    }
-                    _ => value,
-                },
-            )
+            Ok(match (split_topic_url(&value), texts.first()) {
+                (Some((brokers, _)), Some(topic)) if setting.is("inputs") => {
+                    format!("kafka://{brokers}/{topic}")
+                }
+                _ => value,
+            })
         };
         setting.values.iter().map(value).collect()
     }

@@ -19,7 +19,7 @@ use weir_timeline::{
 use super::Alterer;
 use super::progress::{AlterProgress, RewriteMeter};
 use super::source::{Group, GroupReader, Halt, Tally};
-use crate::rewrite::{Output, WorkerMemory};
+use crate::output::{Output, WorkerMemory};
 use crate::{Signals, workers};
 
 /// What the workers share.

@@ -3,7 +3,7 @@
 #![expect(unsafe_code, reason = "JNI finds them by their unmangled names")]
 
 use anyhow::{Result, bail};
-use jni::objects::{JByteArray, JClass, JObject, JObjectArray, JString};
+use jni::objects::{JByteArray, JClass, JIntArray, JObject, JObjectArray, JString};
 use jni::{Env, EnvUnowned};
 use tokio::runtime::Runtime;
 use weir_writer::distributed::{
@@ -127,6 +127,7 @@ extern "system" fn Java_weir_flink_Native_openRouter<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
     given: JByteArray<'l>,
+    schema: JByteArray<'l>,
     changes: JObject<'l>,
 ) -> i64 {
     call(&mut env, |env| {
@@ -136,7 +137,8 @@ extern "system" fn Java_weir_flink_Native_openRouter<'l>(
             "REORDERED" => ChangelogOrder::Reordered,
             other => bail!("the native library knows no order of changes {other}"),
         };
-        let routing = Routing::new(&ticket(env, &given)?, changes)?;
+        let schema = rows::schema(&env.convert_byte_array(&schema)?)?;
+        let routing = Routing::new(&ticket(env, &given)?, schema, changes)?;
         parts::open(|_, _| Ok(NativePart::Router(routing.into())))
     })
 }
@@ -146,17 +148,17 @@ extern "system" fn Java_weir_flink_Native_route<'l>(
     mut env: EnvUnowned<'l>,
     _: JClass<'l>,
     router: i64,
-    array: i64,
-    schema: i64,
+    rows: i32,
+    buffers: JObjectArray<'l, JByteArray<'l>>,
+    sizes: JIntArray<'l>,
 ) -> Messages<'l> {
     call(&mut env, |env| {
-        // SAFETY: Java has just exported both, and waits for this call.
-        let batch = unsafe { rows::import(array, schema) }?;
+        let buffers = java::buffers(env, &buffers, &sizes)?;
         parts::with(router, |part, _| {
             let NativePart::Router(router) = part else {
                 unreachable!("only a router takes batches")
             };
-            java::messages(env, &router.route(batch)?)
+            java::messages(env, &router.route(rows as usize, buffers)?)
         })
     })
 }

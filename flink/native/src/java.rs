@@ -5,7 +5,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use jni::objects::{JByteArray, JObject, JObjectArray, JString, JValue};
+use arrow::buffer::{Buffer, MutableBuffer};
+use jni::objects::{JByteArray, JIntArray, JObject, JObjectArray, JString, JValue};
 use jni::strings::JNIString;
 use jni::{Env, EnvUnowned, Outcome, jni_sig, jni_str};
 use parking_lot::Mutex;
@@ -180,6 +181,26 @@ pub(crate) fn pairs(
     Ok(texts.as_chunks().0.iter().map(|[name, value]| (name.clone(), value.clone())).collect())
 }
 
+/// Copies the first `sizes` bytes of each array.
+pub(crate) fn buffers(
+    env: &mut Env,
+    arrays: &JObjectArray<JByteArray>,
+    sizes: &JIntArray,
+) -> Result<Vec<Buffer>> {
+    let mut lengths = vec![0; sizes.len(env)?];
+    sizes.get_region(env, 0, &mut lengths)?;
+    let copy = |(at, length): (usize, i32)| {
+        let mut buffer = MutableBuffer::from_len_zeroed(length as usize);
+        if length > 0 {
+            env.with_local_frame(1, |env| {
+                arrays.get_element(env, at)?.get_region(env, 0, buffer.typed_data_mut())
+            })?;
+        }
+        Ok(buffer.into())
+    };
+    lengths.into_iter().enumerate().map(copy).collect()
+}
+
 /// Serialises rows for Java. Each message starts with its subtask's number, as a big-endian 32-bit
 /// integer.
 pub(crate) fn messages<'l>(
@@ -188,9 +209,12 @@ pub(crate) fn messages<'l>(
 ) -> Result<JObjectArray<'l, JByteArray<'l>>> {
     let messages = JObjectArray::<JByteArray>::new(env, shares.len(), JByteArray::default())?;
     for (at, share) in shares.iter().enumerate() {
-        let bytes = [&(share.task() as u32).to_be_bytes()[..], &share.to_bytes()?].concat();
+        let address = (share.task() as u32).to_be_bytes().map(u8::cast_signed);
+        let rows = Buffer::from_vec(share.to_bytes()?);
         env.with_local_frame(1, |env| {
-            let message = env.byte_array_from_slice(&bytes)?;
+            let message = JByteArray::new(env, address.len() + rows.len())?;
+            message.set_region(env, 0, &address)?;
+            message.set_region(env, address.len() as i32, rows.typed_data())?;
             messages.set_element(env, at, message)
         })?;
     }

@@ -2,6 +2,7 @@
 //!
 //! It turns Java's values into calls of the sink's and the source's parts, and holds no rule of its own about tables.
 
+mod columns;
 mod exports;
 mod flag;
 mod java;

@@ -2,13 +2,16 @@
 
 use anyhow::Result;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::Buffer;
 use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::{and, filter_record_batch, nullif};
+use arrow::datatypes::SchemaRef;
 use arrow::util::display::array_value_to_string;
 use weir_writer::distributed::KeyFields;
 use weir_writer::parts::{Keyed, Router, Ticket};
 use weir_writer::{DELETE_FLAG, column_name};
 
+use crate::columns;
 use crate::spelling::spell;
 
 /// Mirrors `ChangelogOrder.java`, which describes the variants.
@@ -21,18 +24,20 @@ pub(crate) enum ChangelogOrder {
 
 pub(crate) struct Routing {
     router: Router,
+    schema: SchemaRef,
     fields: KeyFields,
     changes: ChangelogOrder,
 }
 
 impl Routing {
-    pub(crate) fn new(ticket: &Ticket, changes: ChangelogOrder) -> Result<Self> {
-        Ok(Self { router: Router::new(ticket)?, fields: KeyFields::of(ticket), changes })
+    pub(crate) fn new(ticket: &Ticket, schema: SchemaRef, changes: ChangelogOrder) -> Result<Self> {
+        Ok(Self { router: Router::new(ticket)?, schema, fields: KeyFields::of(ticket), changes })
     }
 
     /// Routes a batch. Its last column is true for `UPDATE_BEFORE`, false for `UPDATE_AFTER`, and
     /// otherwise null.
-    pub(crate) fn route(&mut self, mut batch: RecordBatch) -> Result<Vec<Keyed>> {
+    pub(crate) fn route(&mut self, rows: usize, buffers: Vec<Buffer>) -> Result<Vec<Keyed>> {
+        let mut batch = columns::batch(&self.schema, rows, buffers)?;
         let halves = batch.remove_column(batch.num_columns() - 1);
         if self.changes == ChangelogOrder::InOrder && halves.as_boolean().has_true() {
             batch = without_replaced(&batch, halves.as_boolean(), &self.fields)?;

@@ -63,14 +63,7 @@ impl Decimal {
 
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unscaled = self.unscaled.to_string();
-        let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
-        let places = usize::from(self.scale.unsigned_abs());
-        let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
-        match self.scale {
-            ..=0 => write!(f, "{sign}{digits}{:0>places$}", ""),
-            _ => write!(f, "{sign}{whole:0>1}.{fraction:0>places$}"),
-        }
+        f.write_str(&weir_table::spell_decimal(self.unscaled, self.scale))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::column_ids::ColumnIds;
 use crate::config::debezium::DecimalMode;
 use crate::stored;
 
-const STORED: &str = "debezium";
+pub(crate) const STORED: &str = "debezium";
 const VERSION: u32 = 2;
 
 /// The column by which a mirror is ordered. It holds the stamp of each row's event.

@@ -128,11 +128,9 @@ pub(crate) struct EventOrder {
     /// The greatest time of this epoch's stamps.
     latest: Nanos,
     /// The greatest time of the stamps of earlier epochs.
-    #[serde(default)]
     earlier_epochs_until: Nanos,
     /// The time at which stamping began, if the table already had rows. The emit times of those
     /// rows are unknown.
-    #[serde(default)]
     unstamped_until: Nanos,
     topics: BTreeMap<String, BTreeMap<i32, Partition>>,
     /// The clock of the file that was read last.

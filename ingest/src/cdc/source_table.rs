@@ -37,7 +37,6 @@ pub(crate) struct SourceTable {
     /// The fields of the messages' key.
     pub(crate) key: Option<Since<Vec<String>>>,
     /// The table's own key, which the user changes when the source's has changed.
-    #[serde(default)]
     table_key: TableKey,
     /// The latest truncation, or the start of the latest snapshot that replaced all rows.
     emptied: Option<Moment>,

@@ -26,7 +26,7 @@ use crate::target::Rules;
 use crate::{setting, stored};
 
 const STAGE: &str = ".pending";
-const POSITION_PREFIX: &str = "dead-letters:";
+pub(super) const POSITION_PREFIX: &str = "dead-letters:";
 const FILE_BYTES: usize = 2 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -133,10 +133,8 @@ impl DeadLetters {
             // This position replaces the previous one, so it also lists that one's unpublished
             // files.
             let staged = Staged { v: 1, files: self.unpublished.clone() };
-            positions.insert(
-                format!("{POSITION_PREFIX}{}", self.location()),
-                serde_json::to_string(&staged)?,
-            );
+            let key = format!("{POSITION_PREFIX}{}", self.location());
+            positions.extend([stored::entry(&key, &staged)]);
         }
         self.checkpointed = self.unpublished.len();
         Ok(files)

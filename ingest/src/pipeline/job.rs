@@ -34,7 +34,6 @@ use crate::target::Rules;
 use crate::transform::remembered::NewTransforms;
 use crate::workers::Chunks;
 
-const JOB_OPTION: &str = "write.client.id";
 const NULL_PARTITION_OPTION: &str = "write.delete.null-partition";
 
 const MAX_REJECTS_DEFAULT: u8 = 50;
@@ -89,7 +88,7 @@ impl<'a> Job<'a> {
         if let Some((given, _)) =
             only_for_events.into_iter().find(|(_, is_set)| *is_set && !may_hold_events)
         {
-            bail_usage!(given, " goes with ", setting::FORMAT, " debezium-json");
+            bail_usage!(given, " goes with ", setting::FORMAT, " debezium-json or debezium-avro");
         }
         if settings.registry.is_some()
             && !may_hold_events
@@ -97,8 +96,8 @@ impl<'a> Job<'a> {
         {
             bail_usage!(setting::SCHEMA_REGISTRY, " goes with a topic, or with its dead letters");
         }
-        if builder.option_value(JOB_OPTION).is_none() {
-            builder = builder.option(JOB_OPTION, job_name);
+        if builder.option_value(setting::JOB_OPTION).is_none() {
+            builder = builder.option(setting::JOB_OPTION, job_name);
         }
         // A null partition in a delete is safe to allow: if an event may have lost its old
         // partition, the run stops before the sink sees it.
@@ -212,7 +211,7 @@ impl<'a> Job<'a> {
             bail_usage!(
                 "the table mirrors Debezium's events. Pass ",
                 setting::FORMAT,
-                " debezium-json, or the ",
+                " debezium-json or debezium-avro, or the ",
                 setting::FORMAT,
                 " of other input"
             );

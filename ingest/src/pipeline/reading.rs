@@ -20,6 +20,7 @@ use crate::setting;
 use crate::source::files::folder::OwnFolders;
 use crate::source::files::source::FileSource;
 use crate::source::files::watch::{Watch, is_outdated_listing};
+use crate::source::kafka::cursor;
 use crate::source::kafka::source::{KafkaSource, SampledLogs};
 use crate::source::record_source::RecordSource;
 use crate::transform::remembered::Transforms;
@@ -192,10 +193,14 @@ impl Run<'_> {
         if self.registry.is_none() || settings.format.format.is_some() || !is_topic {
             return Ok(false);
         }
-        match table.table().open().await {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            // A table that exists says what it is, so that a quiet topic is not waited for.
-            table => return Ok(table?.positions().contains_key(delivery::STORED)),
+        let positions = match table.table().open().await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Positions::default(),
+            table => table?.positions().clone(),
+        };
+        // A table that has read a topic says what it is, so that a quiet topic is not waited for.
+        let is_mirror = positions.contains_key(delivery::STORED);
+        if is_mirror || cursor::topics(&positions).next().is_some() {
+            return Ok(is_mirror);
         }
         let (options, storage) = (
             read_options(settings, self.registry.clone())?,

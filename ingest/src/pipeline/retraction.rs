@@ -10,6 +10,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_comparator, new_n
 use arrow::compute::SortOptions;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use weir_table::{PARTITION_PATH, RECORD_KEY};
 use weir_writer::{ErrorKind, Positions, SinkBuilder};
 
 use crate::error::bail_input;
@@ -17,7 +18,7 @@ use crate::pipeline::dead_letters::has_had_letters;
 use crate::record::chunk::Chunk;
 use crate::stored;
 
-const STORED: &str = "retracted";
+pub(super) const STORED: &str = "retracted";
 const VERSION: u32 = 1;
 
 /// The row to remove, identified by Hudi's meta columns.
@@ -71,8 +72,7 @@ pub(crate) async fn plan(
     while let Some(batch) = rows.try_next().await? {
         if let Some(row) = find(&batch, &expected)? {
             let meta = |name: &str| batch[name].as_string::<i32>().value(row).to_owned();
-            let (partition, record_key) =
-                (meta("_hoodie_partition_path"), meta("_hoodie_record_key"));
+            let (partition, record_key) = (meta(PARTITION_PATH), meta(RECORD_KEY));
             let json = serde_json::to_string(&Retracted { v: VERSION, partition, record_key })?;
             tracing::info!(
                 "{}: the line has grown since it was loaded, so its row is replaced",

@@ -10,6 +10,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use weir_storage::{error, message};
+use weir_table::COMMIT_TIME;
 use weir_writer::maintenance::AlterRequest;
 use weir_writer::{Positions, Sink, SinkBuilder};
 
@@ -27,7 +28,6 @@ use crate::{retype, setting, stored};
 
 pub(crate) const SNAPSHOT_START: &str = "debezium-snapshot";
 const VERSION: u32 = 1;
-const COMMIT_TIME: &str = "_hoodie_commit_time";
 
 /// Where the latest snapshot began, in a table whose rows have no stamps.
 #[derive(Serialize, Deserialize)]

@@ -17,12 +17,5 @@ pub(crate) fn write_float(json: &mut Vec<u8>, value: impl Debug + Into<f64> + Co
 
 /// Returns the digits of a decimal whose `unscaled` integer is in big-endian two's complement.
 pub(crate) fn decimal_digits(unscaled: &[u8], scale: i16) -> String {
-    let unscaled = BigInt::from_signed_bytes_be(unscaled).to_string();
-    let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
-    let places = usize::from(scale.unsigned_abs());
-    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
-    match scale {
-        ..=0 => format!("{sign}{digits}{:0>places$}", ""),
-        _ => format!("{sign}{whole:0>1}.{fraction:0>places$}"),
-    }
+    weir_table::spell_decimal(BigInt::from_signed_bytes_be(unscaled), scale)
 }

@@ -19,8 +19,6 @@ use crate::pipeline::settings::{PipelineSettings, SourceConfig};
 use crate::setting;
 use crate::source::kafka::client_settings::{ClientSettings, address, refused};
 
-const JOB_OPTION: &str = "write.client.id";
-
 /// Makes the job of a topic, from its name and the text that each `*` of the pattern stands for.
 pub(super) type JobMaker = Arc<dyn Fn(&str, &[&str]) -> weir_writer::Result<Job> + Send + Sync>;
 
@@ -54,9 +52,9 @@ impl Job {
             SourceConfig::Kafka(config) => address(&config.url).map_or("", |(_, topic)| topic),
             SourceConfig::Files(_) => "files",
         };
-        if settings.table.option_value(JOB_OPTION).is_none() {
+        if settings.table.option_value(setting::JOB_OPTION).is_none() {
             let name = format!("run:{source}");
-            settings.table = settings.table.option(JOB_OPTION, name);
+            settings.table = settings.table.option(setting::JOB_OPTION, name);
         }
         let (topic, files) = match settings.source {
             SourceConfig::Kafka(_) => (Some(settings), None),

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use weir_storage::{Storage, fail, log_warning};
-use weir_writer::{Error, ErrorKind, Reservation, Result, SharedThreads};
+use weir_writer::{Error, ErrorKind, Result, SharedThreads, TableReservation};
 
 use super::job::{TableJob, unordered_backfill};
 use super::pool::Pool;
@@ -76,7 +76,7 @@ pub(super) struct Table {
     retry: Arc<Notify>,
     watch: Arc<Watch>,
     reject_window: Arc<Mutex<RejectWindow>>,
-    reservation: Option<Reservation>,
+    reservation: Option<TableReservation>,
     renewed: Instant,
     /// The offsets that the table has reached at least.
     reached: Offsets,
@@ -312,7 +312,7 @@ impl Table {
             if !follows_topic && topic_due.is_none() && self.files_from.is_none() {
                 break;
             }
-            let renewal = self.renewed + Reservation::RENEWAL;
+            let renewal = self.renewed + TableReservation::RENEWAL;
             let next = [topic_due, self.files_from, upkeep_due]
                 .into_iter()
                 .flatten()
@@ -352,14 +352,14 @@ impl Table {
 
     async fn renew(&mut self) -> Result<()> {
         self.renewed = Instant::now();
-        OptionFuture::from(self.reservation.as_mut().map(Reservation::renew))
+        OptionFuture::from(self.reservation.as_mut().map(TableReservation::renew))
             .await
             .unwrap_or(Ok(()))
     }
 
     async fn release(&mut self) {
         if let Some(Err(error)) =
-            OptionFuture::from(self.reservation.take().map(Reservation::release)).await
+            OptionFuture::from(self.reservation.take().map(TableReservation::release)).await
         {
             log_warning!["the table stays reserved for a few minutes: ", error.message()];
         }

@@ -15,10 +15,8 @@ use super::selection::Selection;
 use crate::config::columns::check_new_columns;
 use crate::config::properties::has_plain_generator;
 use crate::keys::text::ValueStyle;
+use crate::options::BUCKETS_MAX;
 use crate::{DerivedColumn, StoredTable, TableConfig, TableSchema};
-
-/// A file id has eight digits for its bucket.
-const BUCKETS_MAX: u32 = 99_999_999;
 
 /// A shorter age is more likely a mistake, as `3m` for three months is.
 const PARTITION_AGE_MIN: Duration = Duration::from_secs(3600);

@@ -64,7 +64,7 @@ const FEATURES: &[Feature] = &[
     feature(
         Use::MergeLogs,
         "a custom merger",
-        "hoodie.record.merge.mode",
+        Properties::MERGE_MODE,
         &["EVENT_TIME_ORDERING", "COMMIT_TIME_ORDERING"],
     ),
     feature(Use::MergeLogs, "a custom merge rule", "hoodie.record.merge.property.", &[]),

@@ -12,16 +12,10 @@ use crate::keys::time_folders::TimeFolders;
 use crate::options::{MergeMode, Settings, TableType};
 use crate::{DerivedColumn, PartitionStyle, TableSchema, TimePart, TimeZone, terms};
 
-pub(super) const CREATE_SCHEMA: &str = "hoodie.table.create.schema";
-const TYPE: &str = "hoodie.table.type";
 pub(crate) const KEY: &str = "hoodie.table.recordkey.fields";
 const PARTITION: &str = "hoodie.table.partition.fields";
-const ORDERING: &str = "hoodie.table.ordering.fields";
 const ORDERING_TWINS: [&str; 2] =
-    ["hoodie.table.precombine.field", "hoodie.datasource.write.precombine.field"];
-const MERGE_MODE: &str = "hoodie.record.merge.mode";
-const GENERATOR: &str = "hoodie.table.keygenerator.type";
-const GENERATOR_CLASS: &str = "hoodie.table.keygenerator.class";
+    [Properties::PRECOMBINE, "hoodie.datasource.write.precombine.field"];
 const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
 const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
 const WRITE_PARTITION: &str = "hoodie.datasource.write.partitionpath.field";
@@ -87,22 +81,22 @@ impl TableConfig {
     pub fn to_properties(&self, schema: &TableSchema) -> Properties {
         let mut properties =
             Properties::new_table(&self.name, self.database.as_deref(), self.version);
-        properties.set(TYPE, self.table_type.name());
-        properties.set(CREATE_SCHEMA, schema.avro());
-        properties.set(MERGE_MODE, self.merge_mode());
+        properties.set(Properties::TYPE, self.table_type.name());
+        properties.set(Properties::CREATE_SCHEMA, schema.avro());
+        properties.set(Properties::MERGE_MODE, self.merge_mode());
         properties.set(HIVE_STYLE, self.style.is_hive);
         properties.set(URL_ENCODE, self.style.is_url_encoded);
         properties.set("hoodie.datasource.write.drop.partition.columns", false);
         self.record_writers_options(&mut properties);
         for (key, names) in
-            [(KEY, &self.key), (ORDERING, &self.ordering), (PARTITION, &self.partition)]
+            [(KEY, &self.key), (Properties::ORDERING, &self.ordering), (PARTITION, &self.partition)]
         {
             if !names.is_empty() {
                 properties.set(key, names.join(","));
             }
         }
 
-        properties.set(GENERATOR, plain_generator(&self.key, &self.partition));
+        properties.set(Properties::GENERATOR, plain_generator(&self.key, &self.partition));
         self.record_key_name(&mut properties);
         if !self.derived.is_empty() {
             properties.set(PARTITION_BY, self.partition_terms().join(","));
@@ -124,7 +118,7 @@ impl TableConfig {
         // Java Hudi records some columns twice.
         let twins = [
             (&old.key, &self.key, KEY, &[][..]),
-            (&old.ordering, &self.ordering, ORDERING, &ORDERING_TWINS[..]),
+            (&old.ordering, &self.ordering, Properties::ORDERING, &ORDERING_TWINS[..]),
             (&old.partition, &self.partition, PARTITION, &[WRITE_PARTITION][..]),
         ];
         for (_, names, key, twins) in twins.into_iter().filter(|it| it.0 != it.1) {
@@ -134,11 +128,11 @@ impl TableConfig {
             }
         }
         if !old.is_keyed() && self.is_keyed() {
-            properties.set(MERGE_MODE, self.merge_mode());
+            properties.set(Properties::MERGE_MODE, self.merge_mode());
         }
         if old.key.len() != self.key.len() {
-            properties.set(GENERATOR, plain_generator(&self.key, &self.partition));
-            properties.remove(GENERATOR_CLASS);
+            properties.set(Properties::GENERATOR, plain_generator(&self.key, &self.partition));
+            properties.remove(Properties::GENERATOR_CLASS);
             properties.remove(KEY_IS_NAMED);
             self.record_key_name(properties);
         }
@@ -296,7 +290,7 @@ pub fn set_recorded_index(properties: &mut Properties, index: &str) {
 }
 
 pub(crate) fn table_type(properties: &Properties) -> TableType {
-    if properties.get(TYPE) == Some("MERGE_ON_READ") {
+    if properties.get(Properties::TYPE) == Some("MERGE_ON_READ") {
         TableType::MergeOnRead
     } else {
         TableType::CopyOnWrite
@@ -305,9 +299,11 @@ pub(crate) fn table_type(properties: &Properties) -> TableType {
 
 /// The fields that decide between two rows of a key.
 pub(crate) fn ordering(properties: &Properties) -> Vec<String> {
-    match properties.get(MERGE_MODE) {
+    match properties.get(Properties::MERGE_MODE) {
         Some("COMMIT_TIME_ORDERING") => Vec::new(),
-        _ if properties.get(ORDERING).is_some() => properties.list(ORDERING),
+        _ if properties.get(Properties::ORDERING).is_some() => {
+            properties.list(Properties::ORDERING)
+        }
         _ => properties.list("hoodie.table.precombine.field"),
     }
 }
@@ -323,8 +319,8 @@ fn plain_generator(key: &[String], partition: &[String]) -> &'static str {
 /// The type of the table's key generator. A stored class overrides the stored type, and an unknown
 /// class is returned unchanged.
 fn generator(properties: &Properties) -> Option<&str> {
-    let Some(class) = properties.get(GENERATOR_CLASS) else {
-        return properties.get(GENERATOR);
+    let Some(class) = properties.get(Properties::GENERATOR_CLASS) else {
+        return properties.get(Properties::GENERATOR);
     };
     let name = class
         .strip_prefix("org.apache.hudi.keygen.")
@@ -380,19 +376,22 @@ pub(crate) fn possible_time_folders(
 /// which row does.
 pub(super) fn unused_ordering(properties: &Properties) -> Option<&str> {
     let is_in_doubt = !properties.version().has_merge_modes()
-        && properties.get(MERGE_MODE) == Some("COMMIT_TIME_ORDERING")
+        && properties.get(Properties::MERGE_MODE) == Some("COMMIT_TIME_ORDERING")
         && properties.get(KEY).is_some();
-    properties.get(ORDERING).filter(|_| is_in_doubt)
+    properties.get(Properties::ORDERING).filter(|_| is_in_doubt)
 }
 
 /// Stores what the `settings` of an adoption choose where the properties leave it open.
 pub fn record_choices(properties: &mut Properties, settings: &Settings) {
     if unused_ordering(properties).is_some() && settings.ordering.is_some() {
-        properties.set(MERGE_MODE, "EVENT_TIME_ORDERING");
+        properties.set(Properties::MERGE_MODE, "EVENT_TIME_ORDERING");
     } else if unused_ordering(properties).is_some()
         && settings.merge_mode == Some(MergeMode::CommitTime)
     {
-        ORDERING_TWINS.into_iter().chain([ORDERING]).for_each(|key| properties.remove(key));
+        ORDERING_TWINS
+            .into_iter()
+            .chain([Properties::ORDERING])
+            .for_each(|key| properties.remove(key));
     }
     if let Some(zone) =
         settings.time_zone.filter(|it| !it.is_utc() && properties.get(TIME_ZONE).is_none())

@@ -5,7 +5,6 @@ use weir_timeline::{FileSystemView, Properties};
 
 use super::columns::check_ordering;
 use super::features::{Access, check_features};
-use super::properties;
 use super::table_config::TableConfig;
 use crate::TableSchema;
 
@@ -37,7 +36,7 @@ impl StoredTable {
     pub(crate) fn record_alteration(&self, before: &Self, properties: &mut Properties) {
         self.config.record_changes(&before.config, properties);
         if self.schema.arrow() != before.schema.arrow() {
-            properties.set(properties::CREATE_SCHEMA, self.schema.avro());
+            properties.set(Properties::CREATE_SCHEMA, self.schema.avro());
         }
     }
 }
@@ -48,7 +47,7 @@ pub fn stored_schema(
     properties: &Properties,
     view: &FileSystemView,
 ) -> Result<Option<TableSchema>> {
-    let json = view.schema().or(properties.get(properties::CREATE_SCHEMA));
+    let json = view.schema().or(properties.get(Properties::CREATE_SCHEMA));
     json.map(|json| TableSchema::from_avro(json)?.with_field_ids(view.field_ids()))
         .transpose()
         .map_err(|cause| error!(Unsupported, "{}: {cause}", storage.location()).with_source(&cause))

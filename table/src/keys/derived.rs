@@ -15,12 +15,11 @@ use arrow::util::display::array_value_to_string;
 use chrono::format::{Item, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDateTime, Timelike};
 use serde::{Deserialize, Serialize};
+use weir_storage::time_text::MICROS_PER_DAY;
 use weir_storage::{Error, Result, Term, error, fail};
 
 use super::time_folders::strftime;
 use crate::{TimeZone, type_name};
-
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 const FUNCTIONS: [(&str, TimePart); 4] = [
     ("year", TimePart::Year),

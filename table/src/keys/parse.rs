@@ -5,11 +5,17 @@ use arrow::datatypes::{DataType, Date32Type, TimeUnit};
 use percent_encoding::percent_decode_str;
 
 use super::partition::{DEFAULT_PARTITION, PartitionStyle};
+use super::record_key::{EMPTY, NULL};
 use super::text::ValueStyle;
 
 /// Returns the text of the key field `fields[at]`, or `None` if it is null. A `name:` prefix is
 /// stripped from a single-field key only if `is_named`.
-pub fn key_part<'a>(key: &'a str, fields: &[String], at: usize, is_named: bool) -> Option<&'a str> {
+pub(crate) fn key_part<'a>(
+    key: &'a str,
+    fields: &[String],
+    at: usize,
+    is_named: bool,
+) -> Option<&'a str> {
     let after_label = |text: &'a str, name: &str| text.strip_prefix(name)?.strip_prefix(':');
     if fields.len() == 1 {
         return Some(if is_named { after_label(key, &fields[0]).unwrap_or(key) } else { key });
@@ -23,8 +29,8 @@ pub fn key_part<'a>(key: &'a str, fields: &[String], at: usize, is_named: bool) 
         }
     }
     match rest {
-        "__null__" => None,
-        "__empty__" => Some(""),
+        NULL => None,
+        EMPTY => Some(""),
         value => Some(value),
     }
 }

@@ -8,8 +8,8 @@ use weir_timeline::TableVersion;
 
 use super::text::{ValueFormatter, ValueStyle, Values, check_formattable};
 
-const NULL: &[u8] = b"__null__";
-const EMPTY: &[u8] = b"__empty__";
+pub(super) const NULL: &str = "__null__";
+pub(super) const EMPTY: &str = "__empty__";
 
 /// Makes the keys of one table.
 #[derive(Clone, Debug)]
@@ -148,7 +148,7 @@ impl KeyBuilder {
             }
             has_value |= !value.is_empty();
             if value.is_empty() {
-                text.extend_from_slice(if is_null { NULL } else { EMPTY });
+                text.extend_from_slice(if is_null { NULL } else { EMPTY }.as_bytes());
             }
         }
         if !has_value {
@@ -190,7 +190,7 @@ impl KeyBuilder {
             {
                 ("holds a `:`".to_owned(), BUCKET)
             }
-            _ if is_parsed && [NULL, EMPTY].contains(&value.as_bytes()) => {
+            _ if is_parsed && [NULL, EMPTY].contains(&value) => {
                 ("is `__null__` or `__empty__`".to_owned(), PUNCTUATION)
             }
             _ => return Ok(()),

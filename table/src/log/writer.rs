@@ -59,8 +59,7 @@ impl LogWriter {
         block_bytes: usize,
     ) -> Self {
         Self {
-            // A block is held in memory whole, so none of its row groups may outgrow that memory.
-            encoding: encoding.with_long_row_groups_of(encoding.row_group_bytes),
+            encoding: encoding.for_logs(),
             layout: layout.clone(),
             stamp,
             format,

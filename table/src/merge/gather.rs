@@ -4,11 +4,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray};
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray, RecordBatch, UInt32Array};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::interleave;
+use arrow::compute::{interleave, take};
 use arrow::datatypes::{BinaryType, ByteArrayType, DataType, Utf8Type};
 use arrow::error::ArrowError;
+use weir_storage::Error;
 
 use super::At;
 
@@ -67,6 +68,19 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// Copies some rows of a batch.
+pub fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> weir_storage::Result<RecordBatch> {
+    let all: Vec<At> = rows.iter().map(|row| (0, *row as usize)).collect();
+    let (picked, indices) = (Rows::new(&all), UInt32Array::from(rows));
+    let column = |array: &ArrayRef| match array.data_type() {
+        DataType::Utf8 if array.null_count() == 0 => picked.bytes::<Utf8Type>(&[array]),
+        DataType::Binary if array.null_count() == 0 => picked.bytes::<BinaryType>(&[array]),
+        _ => take(array, &indices, None),
+    };
+    let columns = batch.columns().iter().map(column).collect::<Result<_, _>>();
+    columns.and_then(|it| RecordBatch::try_new(batch.schema(), it)).map_err(Error::internal)
+}
+
 fn room_for(size: usize) -> Result<Vec<u8>, ArrowError> {
     if size > i32::MAX as usize {
         return Err(ArrowError::OffsetOverflowError(size));
@@ -102,18 +116,26 @@ fn copy_rows(
 ) -> Result<Vec<u8>, ArrowError> {
     let span = |&(batch, row): &At| (offsets[batch][row], offsets[batch][row + 1]);
     let spans: Vec<_> = rows.iter().map(span).collect();
-    let mut values = room_for(spans.iter().map(|(start, end)| (end - start) as usize).sum())?;
-    ends.extend(rows.iter().zip(&spans).map(|((batch, _), (start, end))| {
-        let (rest, length) = (&data[*batch][*start as usize..], (end - start) as usize);
-        let end = values.len() + length;
-        match rest.first_chunk::<COPY_BYTES>() {
-            Some(chunk) if length <= COPY_BYTES => values.extend_from_slice(chunk),
-            _ => values.extend_from_slice(&rest[..length]),
+    let size = spans.iter().map(|(start, end)| (end - start) as usize).sum();
+    let (mut values, mut end) = (room_for(size)?, 0);
+    values.resize(size + COPY_BYTES, 0);
+    ends.extend(rows.iter().zip(&spans).map(|((batch, _), span)| {
+        let (rest, length) = (&data[*batch][span.0 as usize..], (span.1 - span.0) as usize);
+        match (values[end..].first_chunk_mut::<COPY_BYTES>(), rest.first_chunk()) {
+            (Some(room), Some(chunk)) if length <= COPY_BYTES => *room = *chunk,
+            _ => copy_long(&mut values[end..end + length], &rest[..length]),
         }
-        values.truncate(end);
+        end += length;
         end as i32
     }));
+    values.truncate(size);
     Ok(values)
+}
+
+/// If this were inlined, the compiler would make one call to `memcpy` of it and of the short copy.
+#[inline(never)]
+fn copy_long(room: &mut [u8], value: &[u8]) {
+    room.copy_from_slice(value);
 }
 
 #[cfg(test)]

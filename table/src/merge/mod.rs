@@ -4,7 +4,7 @@
 //! later one comes later in its run, or in a later run.
 
 pub(crate) mod difference;
-mod gather;
+pub(crate) mod gather;
 pub(crate) mod groups;
 pub(crate) mod kway;
 pub(crate) mod order;
@@ -66,6 +66,7 @@ impl HeldBatch {
     }
 }
 
+#[inline]
 fn kind(held: &[HeldBatch], (batch, row): At) -> Kind {
     Kind(held[batch].kinds[row])
 }

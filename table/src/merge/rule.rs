@@ -50,6 +50,23 @@ pub(super) fn reduce(
     rows: &[At],
     picks: &mut Picks,
 ) -> Outcome {
+    // Most keys have just one row.
+    if let [only] = rows
+        && kind(held, *only) == Kind::UPSERT
+    {
+        picks.push(held, *only, Kind::UPSERT);
+        return Outcome::Inserted;
+    }
+    reduce_several(layout, reduce, held, rows, picks)
+}
+
+fn reduce_several(
+    layout: &Layout,
+    reduce: Reduce,
+    held: &[HeldBatch],
+    rows: &[At],
+    picks: &mut Picks,
+) -> Outcome {
     let stored = rows.iter().take_while(|row| kind(held, **row).is(Kind::STORED)).count();
     let (stored, changes) = rows.split_at(stored);
     let stored = fold(layout, held, stored).map(|(row, _)| row);

@@ -7,11 +7,14 @@ use futures::{StreamExt, stream};
 use weir_storage::Result;
 
 use super::rule::{Reduce, reduce};
-use super::{At, HeldBatch, Picks, kind};
+use super::{At, BATCH_ROWS, HeldBatch, Picks, kind};
 use crate::{Layout, Run};
 
 /// The memory that sorting takes for each row.
 pub const SORT_ROW_BYTES: usize = size_of::<Entry>();
+
+/// The memory that a picked row takes until it is copied.
+const PICK_BYTES: usize = 48;
 
 /// How many bytes of a key one round of sorting compares. An eighth byte holds the remaining
 /// length.
@@ -53,6 +56,7 @@ pub struct Grouped {
     held: Arc<[HeldBatch]>,
     /// Indexed by group number.
     groups: Vec<GroupRows>,
+    gather_bytes: usize,
 }
 
 impl Grouped {
@@ -77,7 +81,14 @@ impl Grouped {
                 group.bytes += batch.mean_row_bytes;
             }
         }
-        Self { held, groups }
+        Self { held, groups, gather_bytes: 0 }
+    }
+
+    /// Lets the runs copy up to `bytes` of rows at once, which they then return a batch at a time.
+    /// Scattered rows are copied much faster so, since more of them share a cache line.
+    #[must_use]
+    pub fn with_gathers_of(self, bytes: usize) -> Self {
+        Self { gather_bytes: bytes, ..self }
     }
 
     /// The groups that have rows, each with the approximate size of its rows.
@@ -86,6 +97,12 @@ impl Grouped {
             .zip(&self.groups)
             .filter(|(_, rows)| !rows.entries.is_empty())
             .map(|(group, rows)| (group, rows.bytes))
+    }
+
+    /// Returns all rows as a run.
+    pub fn into_run(mut self, layout: &Layout, reduce: Reduce, batch_bytes: usize) -> Run<'static> {
+        let groups: Vec<_> = self.groups().map(|(group, _)| group).collect();
+        self.take(&groups, layout, reduce, batch_bytes)
     }
 
     /// Removes the rows of `groups`, which must be in ascending order, and returns them as a run.
@@ -105,6 +122,8 @@ impl Grouped {
             layout: layout.clone(),
             reduce,
             batch_bytes: batch_bytes.max(layout.least_batch_bytes()),
+            gather_bytes: self.gather_bytes,
+            gathered: Vec::new().into_iter(),
             waiting: waiting.into_iter(),
             current: Vec::new().into_iter(),
         };
@@ -117,15 +136,44 @@ struct Sorted {
     layout: Layout,
     reduce: Reduce,
     batch_bytes: usize,
+    gather_bytes: usize,
+    gathered: std::vec::IntoIter<RecordBatch>,
     waiting: std::vec::IntoIter<Vec<Entry>>,
     current: std::vec::IntoIter<Entry>,
 }
 
 impl Sorted {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let mut picks = Picks::default();
+        if self.gathered.len() == 0 {
+            let (picks, ends) = self.pick();
+            let Some(all) = picks.gather(&self.held, &self.layout)? else { return Ok(None) };
+            let cut = |ends: &[usize]| all.slice(ends[0], ends[1] - ends[0]);
+            self.gathered = Vec::from_iter(ends.windows(2).map(cut)).into_iter();
+        }
+        Ok(self.gathered.next())
+    }
+
+    /// Picks the rows of the next few batches. Also returns 0, followed by the end of each batch.
+    fn pick(&mut self) -> (Picks, Vec<usize>) {
+        let (mut picks, mut ends) = (Picks::default(), vec![0]);
+        loop {
+            let before = picks.rows.len();
+            self.pick_batch(&mut picks);
+            let count = picks.rows.len();
+            ends.extend((count > before).then_some(count));
+            if count == before
+                || picks.bytes + count * PICK_BYTES + 2 * self.batch_bytes > self.gather_bytes
+                || self.reduce == Reduce::Nothing
+            {
+                return (picks, ends);
+            }
+        }
+    }
+
+    fn pick_batch(&mut self, picks: &mut Picks) {
+        let (rows_max, bytes_max) = (picks.rows.len() + BATCH_ROWS, picks.bytes + self.batch_bytes);
         let mut rows = Vec::new();
-        while !picks.is_full(self.batch_bytes) {
+        while picks.rows.len() < rows_max && picks.bytes < bytes_max {
             let Some(entry) = self.current.next() else {
                 let Some(mut entries) = self.waiting.next() else { break };
                 sort(&self.held, &mut entries);
@@ -148,11 +196,10 @@ impl Sorted {
             }
             rows.push(entry.at());
             if next.is_none_or(|next| next.digit() != Entry::REPEATS) {
-                reduce(&self.layout, self.reduce, &self.held, &rows, &mut picks);
+                reduce(&self.layout, self.reduce, &self.held, &rows, picks);
                 rows.clear();
             }
         }
-        picks.gather(&self.held, &self.layout)
     }
 }
 
@@ -170,9 +217,8 @@ fn sort(held: &[HeldBatch], entries: &mut [Entry]) {
             let rest = &key(entry)[settled..];
             if shared.is_empty() {
                 break;
-            } else if !rest.starts_with(shared) {
-                shared = &shared[..shared.iter().zip(rest).take_while(|(a, b)| a == b).count()];
             }
+            shared = &shared[..common_prefix(shared, rest)];
         }
         let settled = settled + shared.len();
         entries.iter_mut().for_each(|entry| entry.set_digit(digit(&key(entry)[settled..])));
@@ -186,6 +232,14 @@ fn sort(held: &[HeldBatch], entries: &mut [Entry]) {
             start += ties.len();
         }
     }
+}
+
+/// The number of bytes with which both begin.
+#[inline]
+fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
+    let same = 8 * words.take_while(|(a, b)| a == b).count();
+    same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
 }
 
 #[inline]

@@ -247,10 +247,8 @@ pub fn sort_run<'a>(
                 .map_or(0, |batch| memory_bytes(batch) + SORT_ROW_BYTES * batch.num_rows());
             batches.extend(batch);
             if is_last || bytes >= spills.scratch.memory_bytes {
-                let mut grouped = Grouped::new(std::mem::take(&mut batches));
-                let groups: Vec<_> = grouped.groups().map(|(group, _)| group).collect();
-                let run =
-                    grouped.take(&groups, &spills.layout, reduce, spills.scratch.batch_bytes());
+                let grouped = Grouped::new(std::mem::take(&mut batches));
+                let run = grouped.into_run(&spills.layout, reduce, spills.scratch.batch_bytes());
                 if is_last {
                     return spills.drain(Some(run)).await;
                 }

@@ -64,7 +64,7 @@ options! {
         time_zone: Option<TimeZone>, ["hoodie.keygen.timebased.timezone"];
         /// How a key finds its file group; by default the state index, unless there are buckets. `BUCKET` alone gives 4.
         index_type: Option<IndexType>, ["index.type", "hoodie.index.type"];
-        /// File groups in each partition, under the bucket index. It cannot be changed later.
+        /// File groups in each partition, under the bucket index. Only an alteration changes it later.
         buckets: Option<NonZeroU32>, ["hoodie.bucket.index.num.buckets"];
         /// The key fields that pick the bucket; by default all.
         hashed: Option<Vec<String>>, ["hoodie.bucket.index.hash.field"];
@@ -84,7 +84,7 @@ options! {
         operation: Option<Operation>, ["write.operation", "hoodie.datasource.write.operation"];
         /// Write tasks; by default one for each core, up to 8, and no more than fit into memory.
         tasks: Option<NonZeroUsize>, ["write.tasks"];
-        /// The job's id. A new run replaces an older one of the same job, and is refused by another job. By default `files`, `stdin`, `kafka:TOPIC` or `library`.
+        /// The job's id. A new run replaces an older one of the same job, and is refused by another job. By default `files`, `stdin`, `kafka:TOPIC`, `run:…` or `library`.
         job: Option<String>, ["write.client.id"];
         /// Rows a second for the whole sink; 0 is no limit.
         rate_limit: u32 = "0", ["write.rate.limit"];

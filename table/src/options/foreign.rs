@@ -137,7 +137,7 @@ pub(super) const FOREIGN: &[Foreign] = &[
     Foreign {
         treatment: Treatment::Warn,
         names: "schema.registry.*",
-        reason: || "only `weir write` asks a schema registry".into(),
+        reason: || "only `weir write` and `weir run` ask a schema registry".into(),
     },
 ];
 

@@ -40,7 +40,7 @@ const MEMORY_PAGE_BYTES_MAX: usize = 1 << 20;
 const TASKS_MAX: usize = 4096;
 
 /// A bucket's number has eight digits in a file's name.
-const BUCKETS_MAX: u32 = 99_999_999;
+pub(crate) const BUCKETS_MAX: u32 = 99_999_999;
 
 /// Options as they were given.
 pub type Options = BTreeMap<String, String>;

@@ -4,11 +4,11 @@
 //! one run without visiting each row, and it does not let a caller tune zstd.
 
 use std::cell::RefCell;
-use std::io::Write;
+use std::io::{self, Write};
 
 use bytes::Bytes;
 use flate2::write::GzEncoder;
-use parquet::basic::{Compression, Encoding, PageType};
+use parquet::basic::{Compression, Encoding, PageType, ZstdLevel};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
@@ -17,7 +17,7 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 use zstd::bulk::Compressor;
-use zstd::zstd_safe::CParameter;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use super::outbox::RowGroupWriter;
 use crate::varint::put_unsigned;
@@ -34,22 +34,46 @@ pub(super) enum Repeats {
     /// For sorted keys, which resemble the keys just before them. With its smallest hash table zstd
     /// finds only those matches, which is faster and makes a page of keys up to a third smaller.
     Nearby,
+    /// Only the frequency of each byte is used. zstd would find a short match in nearly every number,
+    /// which takes three times as long, and for scattered numbers saves little.
+    Nowhere,
 }
 
+/// How much of a page [`Repeats::for_numbers`] tries.
+const TRIAL_BYTES: usize = 16 << 10;
+
 impl Repeats {
-    /// 0 leaves a parameter to the compression level.
-    fn zstd_parameters(self) -> [CParameter; 2] {
-        match self {
-            Self::Anywhere => [CParameter::HashLog(0), CParameter::MinMatch(0)],
-            Self::Nearby => [CParameter::HashLog(6), CParameter::MinMatch(7)],
-        }
+    /// Tries both ways on a part of a page of plain numbers. It chooses the quick one if that
+    /// makes them at most an eighth larger, plus `spare_bytes` for the whole page.
+    pub(super) fn for_numbers(page: &[u8], level: ZstdLevel, spare_bytes: usize) -> Result<Self> {
+        let Some(trial) = page.rchunks_exact(TRIAL_BYTES).nth(1) else { return Ok(Self::Anywhere) };
+        let size = |repeats: Self| repeats.compress(trial, level).map(|stored| stored.len());
+        let allowed = size(Self::Anywhere)? * 9 / 8 + spare_bytes * TRIAL_BYTES / page.len();
+        Ok(if size(Self::Nowhere)? <= allowed { Self::Nowhere } else { Self::Anywhere })
+    }
+
+    fn compress(self, plain: &[u8], level: ZstdLevel) -> io::Result<Vec<u8>> {
+        // 0 leaves a parameter to the level. The target length is the step of the search.
+        let (hash_log, min_match, step) = match self {
+            Self::Anywhere => (0, 0, 0),
+            Self::Nearby => (6, 7, 0),
+            Self::Nowhere => (6, 7, 1 << 17),
+        };
+        COMPRESSOR.with_borrow_mut(|compressor| {
+            compressor.set_compression_level(level.compression_level())?;
+            compressor.set_parameter(CParameter::HashLog(hash_log))?;
+            compressor.set_parameter(CParameter::MinMatch(min_match))?;
+            compressor.set_parameter(CParameter::TargetLength(step))?;
+            compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
+            compressor.compress(plain)
+        })
     }
 }
 
 pub(super) struct Chunk {
     stored: TrackedWrite<Vec<u8>>,
     compression: Compression,
-    repeats: Repeats,
+    pub(super) repeats: Repeats,
     plain_bytes: usize,
     /// Where the data pages begin: past the dictionary, if there is one.
     data_offset: usize,
@@ -97,13 +121,7 @@ impl Chunk {
     fn put(&mut self, plain: &[u8], page: impl FnOnce(Bytes) -> Page) -> Result<()> {
         let content = match self.compression {
             Compression::UNCOMPRESSED => plain.into(),
-            Compression::ZSTD(level) => COMPRESSOR.with_borrow_mut(|compressor| {
-                compressor.set_compression_level(level.compression_level())?;
-                for parameter in self.repeats.zstd_parameters() {
-                    compressor.set_parameter(parameter)?;
-                }
-                compressor.compress(plain)
-            })?,
+            Compression::ZSTD(level) => self.repeats.compress(plain, level)?,
             Compression::SNAPPY => snap::raw::Encoder::new().compress_vec(plain)?,
             Compression::GZIP(level) => {
                 let level = flate2::Compression::new(level.compression_level());

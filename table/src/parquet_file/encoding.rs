@@ -26,6 +26,9 @@ const OPEN_PAGES_BYTES_MAX: usize = 16 << 20;
 const LONG_CHUNK_BYTES: usize = 128 << 10;
 const LONG_ROW_GROUP_BYTES_MAX: usize = 128 << 20;
 
+/// A merge holds a stored row group of each log, and has to copy it to local disk if it is large.
+const LOG_ROW_GROUP_BYTES: usize = 24 << 20;
+
 /// How pages are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "these are Parquet's names")]
@@ -47,6 +50,8 @@ pub struct Encoding {
     pub(crate) row_group_bytes: usize,
     pub(super) long_row_group_bytes: usize,
     pub(super) leaves: usize,
+    /// Logs last only until the next compaction, so they may be a little larger if that saves time.
+    pub(super) is_for_logs: bool,
     /// Where long row groups wait.
     pub(super) scratch: Scratch,
 }
@@ -85,6 +90,7 @@ impl Encoding {
             row_group_bytes,
             long_row_group_bytes: long_bytes.max(row_group_bytes),
             leaves,
+            is_for_logs: false,
             scratch: scratch.clone(),
         })
     }
@@ -93,5 +99,15 @@ impl Encoding {
     #[must_use]
     pub fn with_long_row_groups_of(&self, bytes: usize) -> Self {
         Self { long_row_group_bytes: self.long_row_group_bytes.min(bytes), ..self.clone() }
+    }
+
+    /// Returns a copy for the blocks of a log.
+    pub(crate) fn for_logs(&self) -> Self {
+        Self {
+            is_for_logs: true,
+            row_group_bytes: self.row_group_bytes.min(LOG_ROW_GROUP_BYTES),
+            // A block is held in memory whole, so none of its row groups may outgrow that memory.
+            ..self.with_long_row_groups_of(self.row_group_bytes)
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! Unlike the conversion of input, this also crosses between numbers, text and times.
 
 mod literal;
-mod number;
+pub(crate) mod number;
 mod scalar;
 
 use std::sync::Arc;
@@ -16,15 +16,13 @@ use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Field, Fields};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
+use weir_storage::quoted;
 
 use crate::schema::map_value;
 use crate::{TimeZone, type_name};
 
 pub(crate) use literal::literal;
 pub(crate) use scalar::{convert_or_null, parse_or_null};
-
-/// How much of a value a message shows.
-const SHOWN_CHARS: usize = 60;
 
 /// Whether every value of the type `from` survives as a `to`, so that no row needs to be checked.
 ///
@@ -115,8 +113,7 @@ impl From<ArrowError> for ConvertError {
 impl ConvertError {
     fn misfit(array: &ArrayRef, row: usize, fate: &str) -> Self {
         let value = scalar::spell(array, row).or_else(|| array_value_to_string(array, row).ok());
-        let value: String = value.unwrap_or_default().chars().take(SHOWN_CHARS).collect();
-        let complaint = format!("holds `{}`, which {fate}", value.escape_debug());
+        let complaint = format!("holds {}, which {fate}", quoted(&value.unwrap_or_default()));
         Self::Misfit { row, path: String::new(), complaint }
     }
 

@@ -50,11 +50,15 @@ pub(super) fn is_plain(text: &str) -> bool {
 }
 
 /// Spells a decimal with all the digits of its scale.
-pub(super) fn spell_decimal(unscaled: i128, scale: i8) -> String {
-    let (sign, scale) = (if unscaled < 0 { "-" } else { "" }, usize::from(scale.unsigned_abs()));
-    let digits = format!("{:0width$}", unscaled.unsigned_abs(), width = scale + 1);
-    let (whole, fraction) = digits.split_at(digits.len() - scale);
-    format!("{sign}{whole}{}{fraction}", if scale == 0 { "" } else { "." })
+pub fn spell_decimal(unscaled: impl ToString, scale: i16) -> String {
+    let unscaled = unscaled.to_string();
+    let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
+    let places = usize::from(scale.unsigned_abs());
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
+    match scale {
+        ..=0 => format!("{sign}{digits}{:0>places$}", ""),
+        _ => format!("{sign}{whole:0>1}.{fraction:0>places$}"),
+    }
 }
 
 /// Spells a float as PostgreSQL does: with the fewest digits that identify it, and with an exponent

@@ -13,13 +13,11 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use chrono::DateTime;
-use weir_storage::time_text;
+use weir_storage::time_text::{self, MICROS_PER_DAY};
 
 use super::number::{Number, is_plain, spell_decimal, spell_float};
 use super::{Conversion, holds};
 use crate::TimeZone;
-
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 pub(crate) fn convert_or_null(
     array: &ArrayRef,
@@ -70,7 +68,7 @@ pub(super) fn spell(array: &ArrayRef, row: usize) -> Option<String> {
         Float32 => spell_float(array.as_primitive::<Float32Type>().value(row), 6),
         Float64 => spell_float(array.as_primitive::<Float64Type>().value(row), 15),
         Decimal128(_, scale) => {
-            spell_decimal(array.as_primitive::<Decimal128Type>().value(row), *scale)
+            spell_decimal(array.as_primitive::<Decimal128Type>().value(row), (*scale).into())
         }
         Date32 => Date32Type::to_naive_date_opt(array.as_primitive::<Date32Type>().value(row))?
             .to_string(),

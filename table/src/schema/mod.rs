@@ -34,19 +34,22 @@ pub const COMMIT_TIME: &str = "_hoodie_commit_time";
 pub const SEQNO: &str = "_hoodie_commit_seqno";
 /// A row's key, as text.
 pub const RECORD_KEY: &str = "_hoodie_record_key";
+/// The folder of a row's partition, relative to the table.
+pub const PARTITION_PATH: &str = "_hoodie_partition_path";
 /// The five text columns that lead every data file.
 pub const META_COLUMNS: [&str; 5] =
-    [COMMIT_TIME, SEQNO, RECORD_KEY, "_hoodie_partition_path", "_hoodie_file_name"];
+    [COMMIT_TIME, SEQNO, RECORD_KEY, PARTITION_PATH, "_hoodie_file_name"];
 /// A row with `true` in this column deletes its key.
 pub const DELETE_FLAG: &str = "_hoodie_is_deleted";
 
 /// Flink's changelog mode marks deletes in this column.
 pub(crate) const OPERATION: &str = "_hoodie_operation";
 
-pub(crate) const COLUMNS_MAX: usize = 4096;
+/// The most columns, including nested fields.
+pub const COLUMNS_MAX: usize = 4096;
 /// The deepest nesting, where the row itself is the first level. Each level takes four levels of
 /// JSON in the Avro schema, and the parser accepts 128.
-pub(crate) const NESTING_MAX: usize = 30;
+pub const NESTING_MAX: usize = 30;
 
 /// The columns of a table, without Hudi's meta columns.
 #[derive(Clone, Debug)]
@@ -239,7 +242,8 @@ fn has_union_record(data_type: &DataType) -> bool {
     }
 }
 
-pub(crate) fn is_meta(name: &str) -> bool {
+/// Whether this is one of the columns that Hudi fills in itself, and that inputs cannot set.
+pub fn is_meta(name: &str) -> bool {
     META_COLUMNS.contains(&name)
 }
 

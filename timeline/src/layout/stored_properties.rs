@@ -3,13 +3,8 @@
 use super::TableVersion;
 use crate::Properties;
 
-const MERGE_MODE: &str = "hoodie.record.merge.mode";
-const ORDERING: &str = "hoodie.table.ordering.fields";
-const PRECOMBINE: &str = "hoodie.table.precombine.field";
 const PAYLOAD: &str = "hoodie.compaction.payload.class";
 const STRATEGY: &str = "hoodie.record.merge.strategy.id";
-const GENERATOR: &str = "hoodie.table.keygenerator.type";
-const GENERATOR_CLASS: &str = "hoodie.table.keygenerator.class";
 
 const EVENT_TIME: &str = "EVENT_TIME_ORDERING";
 const COMMIT_TIME: &str = "COMMIT_TIME_ORDERING";
@@ -41,7 +36,7 @@ fn name_of(names: &[(&'static str, &str)], meaning: Option<&str>) -> Option<&'st
 fn mode_by_payload(stored: &Properties) -> &'static str {
     match stored.get(PAYLOAD) {
         Some(class) => PAYLOADS.iter().find(|it| it.0 == class).map_or("CUSTOM", |it| it.1),
-        None if stored.get(PRECOMBINE).is_some() => EVENT_TIME,
+        None if stored.get(Properties::PRECOMBINE).is_some() => EVENT_TIME,
         None => COMMIT_TIME,
     }
 }
@@ -78,36 +73,36 @@ impl TableVersion {
     /// Adds version 9's keys to the `stored` properties.
     pub(crate) fn read_properties(self, mut stored: Properties) -> Properties {
         if self == Self::Six {
-            stored.set(MERGE_MODE, mode_by_payload(&stored));
+            stored.set(Properties::MERGE_MODE, mode_by_payload(&stored));
         }
-        if let Some(field) = stored.get(PRECOMBINE).filter(|_| self != Self::Nine) {
-            stored.set(ORDERING, field.to_owned());
+        if let Some(field) = stored.get(Properties::PRECOMBINE).filter(|_| self != Self::Nine) {
+            stored.set(Properties::ORDERING, field.to_owned());
         }
         stored
     }
 
     /// Replaces version 9's keys with this version's.
     pub(crate) fn stored_properties(self, given: &Properties) -> Properties {
-        let (mut stored, mode) = (given.clone(), given.get(MERGE_MODE));
+        let (mut stored, mode) = (given.clone(), given.get(Properties::MERGE_MODE));
         if self == Self::Nine {
             return stored;
         }
-        stored.remove(ORDERING);
-        stored.remove(PRECOMBINE);
-        given.get(ORDERING).inspect(|field| stored.set(PRECOMBINE, field));
+        stored.remove(Properties::ORDERING);
+        stored.remove(Properties::PRECOMBINE);
+        given.get(Properties::ORDERING).inspect(|field| stored.set(Properties::PRECOMBINE, field));
         if given.get(PAYLOAD).is_none() || mode != Some(mode_by_payload(given)) {
             name_of(&PAYLOADS, mode).inspect(|class| stored.set(PAYLOAD, class));
             let strategy = given.get(STRATEGY).and(name_of(&STRATEGIES, mode));
             strategy.inspect(|id| stored.set(STRATEGY, id));
         }
         if self == Self::Six {
-            let class = name_of(&GENERATORS, given.get(GENERATOR));
+            let class = name_of(&GENERATORS, given.get(Properties::GENERATOR));
             given
-                .get(GENERATOR_CLASS)
+                .get(Properties::GENERATOR_CLASS)
                 .or(class)
-                .inspect(|class| stored.set(GENERATOR_CLASS, class));
-            stored.remove(GENERATOR);
-            stored.remove(MERGE_MODE);
+                .inspect(|class| stored.set(Properties::GENERATOR_CLASS, class));
+            stored.remove(Properties::GENERATOR);
+            stored.remove(Properties::MERGE_MODE);
         }
         stored
     }

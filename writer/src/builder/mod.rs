@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use object_store::ObjectStore;
-use weir_compaction::SharedThreads;
+use weir_storage::SharedThreads;
 use weir_storage::{Clock, Ids, Result};
 use weir_table::{MemoryPool, Table, TableBuilder};
-use weir_timeline::{Claim, CommitterSettings, Properties, Reservation};
+use weir_timeline::{Claim, CommitterSettings, Properties, TableReservation};
 
 use crate::config::WriteConfig;
 use crate::coordinator::running::{RunningCoordinator, Wiring};
@@ -168,13 +168,13 @@ impl SinkBuilder {
     }
 
     /// Reserves the table for this job, between two sinks of it. Returns `None` if there is no table.
-    pub async fn reserve(&self) -> Result<Option<Reservation>> {
+    pub async fn reserve(&self) -> Result<Option<TableReservation>> {
         let storage = self.environment.storage(&self.location)?;
         if Properties::load(&storage).await?.is_none() {
             return Ok(None);
         }
         let job = Settings::new(&self.options)?.job.unwrap_or_else(|| DEFAULT_JOB.to_owned());
-        Reservation::take(self.environment.table_context(storage), job).await.map(Some)
+        TableReservation::take(self.environment.table_context(storage), job).await.map(Some)
     }
 
     pub(crate) fn ticket(&self, running: &RunningCoordinator) -> Ticket {

@@ -11,7 +11,7 @@ use arrow::datatypes::UInt32Type;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use weir_compaction::Threads;
+use weir_storage::Threads;
 use weir_storage::{Error, Result};
 use weir_table::{GROUP, KEY, batch_bytes};
 

@@ -49,7 +49,9 @@ impl<'a> Entry<'a> {
         if self.touched > 0 {
             out.extend(self.touched.to_le_bytes());
         }
-        out.extend_from_slice(self.ordering);
+        if !self.ordering.is_empty() {
+            out.extend_from_slice(self.ordering);
+        }
     }
 }
 

@@ -64,6 +64,8 @@ struct Partition {
     filling: Vec<u32>,
     /// The number of new keys in this checkpoint.
     new_keys: u64,
+    /// The same for the checkpoint before, so that a steady load fills all its groups evenly.
+    earlier_new_keys: u64,
 }
 
 pub(super) struct Groups {
@@ -185,7 +187,8 @@ impl Groups {
     /// Chooses a group for a new key: a small one if there is one, or else a new one.
     pub(super) fn place(&mut self, number: u32) -> Result<u32> {
         let partition = self.partitions.entry(number).or_default();
-        let lanes = self.lanes_max.min(1 + (partition.new_keys / LANE_KEYS) as usize);
+        let expected = partition.new_keys.max(partition.earlier_new_keys);
+        let lanes = self.lanes_max.min(1 + (expected / LANE_KEYS) as usize);
         let lane = (partition.new_keys / TURN_KEYS) as usize % lanes;
         partition.new_keys += 1;
         let chosen = match partition.filling.get(lane) {
@@ -272,6 +275,8 @@ impl Groups {
         if overwrites {
             self.partitions.clear();
         }
-        self.partitions.values_mut().for_each(|partition| partition.new_keys = 0);
+        for partition in self.partitions.values_mut() {
+            partition.earlier_new_keys = std::mem::take(&mut partition.new_keys);
+        }
     }
 }

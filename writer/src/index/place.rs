@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use arrow::array::{AsArray, RecordBatch, UInt16Array, UInt32Array};
-use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
 use hashbrown::HashTable;
-use weir_storage::{Error, Result};
-use weir_table::{GROUP, IfUnfilled, KEY, KIND, Kind, Orderings, with_column};
+use weir_storage::Result;
+use weir_table::{GROUP, IfUnfilled, KEY, KIND, Kind, Orderings, take_rows, with_column};
 
 use super::Index;
 use super::buffer::KEYS_AT_ONCE;
@@ -63,7 +62,7 @@ impl Picks {
         let rows = if self.rows.iter().copied().eq(0..rows.num_rows() as u32) {
             rows.clone()
         } else {
-            take_record_batch(rows, &UInt32Array::from(self.rows)).map_err(Error::internal)?
+            take_rows(rows, self.rows)?
         };
         let rows = with_column(rows, GROUP, UInt32Array::from(self.groups))?;
         with_column(rows, KIND, UInt16Array::from(self.kinds))
@@ -80,7 +79,10 @@ impl Placing<'_> {
         partitions: &[u32],
     ) -> Result<Routed> {
         let (table, rows) = (&self.config.table, &routed.rows);
-        let orderings = Orderings::of(rows, &self.config.layout)?;
+        let orderings = match table.keys_can_move() {
+            true => Orderings::of(rows, &self.config.layout)?,
+            false => Orderings::NONE,
+        };
         let of_row = rows.column(GROUP).as_primitive::<UInt32Type>().values();
         let (keys_can_move, may_remove) =
             (table.keys_can_move(), self.now == 0 && self.index.expired.is_empty());
@@ -168,16 +170,16 @@ impl Placing<'_> {
                 }
             };
             destination.push(row, kind, group);
-            let ordering = if keys_can_move { version.ordering } else { &[] };
+            let ordering = version.ordering;
             let may_be_deleted =
                 is_delete || may_be_skipped && old.is_some_and(|old| old.may_be_deleted);
             let new = Some(Entry { group, may_be_deleted, touched: self.now, ordering });
             let new = new.filter(|_| !(is_sure_delete && may_remove));
-            if new != old {
-                bytes.clear();
-                match new {
-                    Some(new) => new.encode(&mut bytes),
-                    None => groups.release(group),
+            bytes.clear();
+            new.inspect(|new| new.encode(&mut bytes));
+            if bytes != stored.as_deref().filter(|_| old.is_some()).unwrap_or_default() {
+                if new.is_none() {
+                    groups.release(group);
                 }
                 store.buffer.put(key, &bytes);
             }
@@ -188,8 +190,7 @@ impl Placing<'_> {
             self.held.moving.entry(old_group).or_default().push(rows);
         }
         if !later.is_empty() {
-            let rows =
-                take_record_batch(rows, &UInt32Array::from(later)).map_err(Error::internal)?;
+            let rows = take_rows(rows, later)?;
             self.held.bytes += rows.get_array_memory_size();
             self.held.later.push(Routed::new(rows, routed.groups.clone()));
         }

@@ -143,7 +143,7 @@ impl Slots {
     /// Reads the memory that a search for `hash` begins with.
     pub(super) fn touch(&self, hash: KeyHash) -> u32 {
         let home = self.home(hash);
-        let read = |at: usize| self.slots.get(at).map_or(0, |slot| slot.rest);
+        let read = |at: usize| self.slots.get(at).map_or(0, |slot| slot.hash().high as u32);
         read(home) ^ read(home + 3) ^ read(home + 6)
     }
 

@@ -17,7 +17,7 @@ use super::reports::{AdoptReport, Check, Event};
 
 const METADATA_KEYS: [&str; 2] =
     ["hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"];
-const MERGE_KEYS: [&str; 2] = ["hoodie.record.merge.mode", "hoodie.table.ordering.fields"];
+const MERGE_KEYS: [&str; 2] = [Properties::MERGE_MODE, Properties::ORDERING];
 
 impl MaintenanceBuilder {
     /// Makes a table that Java Hudi wrote ready for weir. Stop its writers first. After a crash, call

@@ -6,7 +6,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, fail};
-use weir_table::{GROUP, PAYLOAD};
+use weir_table::{GROUP, PAYLOAD, batch_bytes, count_leaves};
 
 use super::{Ticket, decode, encode, unreadable};
 use crate::intake::Intake;
@@ -137,7 +137,7 @@ impl Keyed {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let Routed { rows, groups, combined, moved_from } = self.routed.with_own_groups()?;
         let mut bytes = encode(&(&self.envelope, &groups, combined, moved_from));
-        bytes.reserve(rows.get_array_memory_size() + 256 * rows.num_columns());
+        bytes.reserve(batch_bytes(&rows) + 512 * count_leaves(rows.schema_ref().fields()));
         bytes.push(b'\n');
         let mut writer =
             StreamWriter::try_new(bytes, rows.schema_ref()).map_err(Error::internal)?;

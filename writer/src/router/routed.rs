@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
 use arrow::datatypes::UInt32Type;
 use serde::{Deserialize, Serialize};
-use weir_storage::{Error, Result};
-use weir_table::{GROUP, KEY, Kind, batch_bytes, compact, with_column};
+use weir_storage::Result;
+use weir_table::{GROUP, KEY, Kind, batch_bytes, compact, take_rows, with_column};
 use weir_timeline::{FileId, FileSlice, FileSystemView, file_path};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -145,7 +144,7 @@ impl Routed {
             let rows = if share.len() == self.rows.num_rows() {
                 compact(self.rows.clone())?
             } else {
-                take_record_batch(&self.rows, &UInt32Array::from(share)).map_err(Error::internal)?
+                take_rows(&self.rows, share)?
             };
             Ok((owner, Self { rows, combined: std::mem::take(&mut combined), ..self.clone() }))
         };

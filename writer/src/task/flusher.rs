@@ -185,7 +185,10 @@ impl Flusher {
                 Kind::of(batch).zip(groups).filter(|(kind, _)| kind.column_mask().is_some());
             self.groups_with_partial_rows.extend(partial.map(|(_, group)| group));
         }
-        let mut grouped = Grouped::new(batches);
+        // While no merge runs, its memory is free for gathering. Two gathers can be alive at a time.
+        let is_merging = !self.spills.is_empty() || !self.context.config.table.has_logs();
+        let gather_bytes = if is_merging { 0 } else { self.shares.merge_bytes / 3 };
+        let mut grouped = Grouped::new(batches).with_gathers_of(gather_bytes);
         let sizes: Vec<_> = grouped.groups().collect();
         let ready = self.ready_groups(&sizes, ends_checkpoint);
         let waiting: Vec<_> =

@@ -19,10 +19,10 @@ use metrics::{Counter, Gauge, Histogram, counter, gauge};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
-use weir_compaction::Threads;
+use weir_storage::Threads;
 use weir_storage::{Clock, Ids, Result, Stall, Storage, error, fail};
 use weir_table::options::{MemoryType, Settings, TASK_BYTES_MIN};
-use weir_table::{Account, FixedPool, MemoryPool, Reservation, Run, SORT_ROW_BYTES};
+use weir_table::{Account, FixedPool, MemoryPool, Reservation, Run, SORT_ROW_BYTES, held_bytes};
 
 use crate::config::WriteConfig;
 use crate::control::Control;
@@ -197,7 +197,7 @@ impl Tasks {
 
     /// Buffers rows in the task with this index, once there is memory for them.
     pub(crate) async fn write(&mut self, index: usize, routed: Routed) -> Result<()> {
-        let bytes = routed.rows.get_array_memory_size() + SORT_ROW_BYTES * routed.rows.num_rows();
+        let bytes = held_bytes(&routed.rows) + SORT_ROW_BYTES * routed.rows.num_rows();
         // A row that is larger than the buffer passes through it alone.
         let reservation = self.reserve(index, bytes.min(self.buffer_bytes / 4 * 3)).await?;
         let task = &mut self.tasks[index];

@@ -243,10 +243,11 @@ impl RowGroupJob {
         projection: ProjectionMask,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
         let (file, mut next_row) = (self.parquet.file.clone(), self.next_row);
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone())
-            .with_row_groups(vec![self.index])
-            .with_projection(projection)
-            .with_batch_size(self.batch_rows);
+        let mut builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone())
+                .with_row_groups(vec![self.index])
+                .with_projection(projection)
+                .with_batch_size(self.batch_rows);
         if self.skipped_rows > 0 {
             builder = builder.with_offset(self.skipped_rows);
         }
@@ -275,7 +276,10 @@ impl RowGroupJob {
         let options = ArrowReaderOptions::new().with_schema(Arc::new(plain));
         let metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)?;
         let decode = |leaves: &Vec<usize>| {
-            self.decode(&metadata, ProjectionMask::leaves(metadata.parquet_schema(), leaves.clone()))
+            self.decode(
+                &metadata,
+                ProjectionMask::leaves(metadata.parquet_schema(), leaves.clone()),
+            )
         };
         Ok(bands::join_all(fields, BandFile::of(self.bands.iter().map(decode))?))
     }

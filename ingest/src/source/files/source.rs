@@ -13,7 +13,6 @@ use crate::config::files::FileConfig;
 use crate::config::format::FormatKind;
 use crate::error::bail_usage;
 use crate::read_options::ReadOptions;
-use crate::setting;
 use crate::source::files::copies::HeldCopy;
 use crate::source::files::folder::OwnFolders;
 use crate::source::files::input::InputFile;
@@ -28,6 +27,7 @@ use crate::source::record_source::{
 use crate::stream::objects::is_url;
 use crate::target::Rules;
 use crate::workers::Chunks;
+use crate::{setting, stored};
 
 /// The key of the position that identifies a replay's files, from its first commit until its last.
 const REPLAY: &str = "replay";
@@ -65,6 +65,7 @@ impl FileSource {
 
     /// Skips what the table has loaded, including what an interrupted replay has already reloaded.
     async fn skip_loaded(&mut self, stored: &Positions, table: &DryRun) -> Result<Resumed> {
+        stored::check_version(stored, REPLAY, 1)?;
         let name = |files: &[String]| {
             format!(r#"{{"v":1,"files":"{:016x}"}}"#, xxh3_64(files.join("\0").as_bytes()))
         };

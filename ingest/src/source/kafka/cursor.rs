@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::stored;
 
 pub(crate) const VERSION: u32 = 1;
+pub(crate) const ID_PREFIX: &str = "kafka-id:";
 
 pub(crate) type Cursors = BTreeMap<i32, Cursor>;
 
@@ -57,8 +58,7 @@ impl Cursor {
     }
 
     pub(crate) fn position(&self, topic: &str, partition: i32) -> (String, String) {
-        let value = serde_json::to_string(self).expect("numbers can be written");
-        (format!("kafka:{topic}:{partition}"), value)
+        stored::entry(&format!("kafka:{topic}:{partition}"), self)
     }
 }
 
@@ -75,11 +75,11 @@ impl TopicId {
     }
 
     pub(crate) fn of_table(topic: &str, positions: &Positions) -> Result<Option<Self>> {
-        stored::get(positions, &format!("kafka-id:{topic}"), VERSION)
+        stored::get(positions, &format!("{ID_PREFIX}{topic}"), VERSION)
     }
 
     pub(crate) fn position(&self, topic: &str) -> (String, String) {
-        (format!("kafka-id:{topic}"), serde_json::to_string(self).expect("text can be written"))
+        stored::entry(&format!("{ID_PREFIX}{topic}"), self)
     }
 }
 
@@ -98,7 +98,7 @@ pub(crate) fn of_topic(topic: &str, positions: &Positions) -> Result<Cursors> {
     of_topic.map(|(partition, value)| cursor(partition, value)).collect()
 }
 
-/// Returns the name of some topic that the table has read, or `None` if it has read none.
-pub(crate) fn any_topic(positions: &Positions) -> Option<&str> {
-    positions.keys().find_map(|key| Some(key.strip_prefix("kafka:")?.split_once(':')?.0))
+/// Returns the name of each topic that the table has read, once for each of its partitions.
+pub(crate) fn topics(positions: &Positions) -> impl Iterator<Item = &str> {
+    positions.keys().filter_map(|key| Some(key.strip_prefix("kafka:")?.split_once(':')?.0))
 }

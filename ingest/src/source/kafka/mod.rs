@@ -18,6 +18,6 @@ mod sample;
 pub(crate) mod source;
 mod start;
 mod streamer;
-mod tombstone;
+pub(crate) mod tombstone;
 mod topic;
 mod topic_id;

@@ -84,7 +84,9 @@ impl Topic {
                     setting::START
                 );
             }
-            if let Some(other) = cursor::any_topic(stored).filter(|_| self.config.start.is_none()) {
+            if let Some(other) =
+                cursor::topics(stored).next().filter(|_| self.config.start.is_none())
+            {
                 bail_usage!(
                     format!(
                         "the table is filled from topic {other}, and has never read {}. To load \
@@ -111,6 +113,7 @@ impl Topic {
         // `move_to` is still set when a job restarts after a crash, so the move is stored to apply
         // it only once.
         let (key, moved) = (format!("kafka:{}", self.name), self.config.move_to.as_ref());
+        crate::stored::check_version(stored, &key, VERSION)?;
         let note =
             moved.map(|to| serde_json::json!({"v": VERSION, "moved_to": to.text}).to_string());
         let note = note.unwrap_or_default();

@@ -47,8 +47,10 @@ impl PlainKeys {
     }
 }
 
+pub(crate) const KEYS_PREFIX: &str = "kafka-keys:";
+
 fn position_key(topic: &str) -> String {
-    format!("kafka-keys:{topic}")
+    format!("{KEYS_PREFIX}{topic}")
 }
 
 pub(crate) struct Tombstones<'a> {
@@ -115,8 +117,8 @@ impl<'a> Tombstones<'a> {
             self.plain_keys = if is_equal { PlainKeys::Equal } else { PlainKeys::Different };
         }
         if self.plain_keys != before {
-            let stored = StoredKeys { v: VERSION, plain_keys: self.plain_keys };
-            messages.notes.push((position_key(&self.topic), serde_json::to_string(&stored)?));
+            let keys = StoredKeys { v: VERSION, plain_keys: self.plain_keys };
+            messages.notes.push(stored::entry(&position_key(&self.topic), &keys));
         }
         Ok(())
     }

@@ -18,6 +18,8 @@ use super::outbox::RowGroupWriter;
 use super::value::{Text, Value, Values};
 
 const PAGE_ROWS_MAX: usize = 20_480;
+/// How often a column of numbers chooses its [`Repeats`] anew.
+const PAGES_A_TRIAL: usize = 8;
 
 pub(super) struct Flat<'a> {
     pub(super) encoding: &'a Encoding,
@@ -108,12 +110,12 @@ impl Flat<'_> {
             entries.iter().for_each(|value| widen(&mut bounds, *value));
             chunk.dictionary(&plain, entries.len())?;
             let mut rest = &indexes[..];
-            self.pages(&mut chunk, PAGE_ROWS_MAX, |page, count| {
+            self.pages(&mut chunk, PAGE_ROWS_MAX, false, |page, count| {
                 put_indexes(page, rest.split_off(..count).unwrap_or_default(), entries.len());
             })?;
         } else {
             let (mut part, mut start) = (0, 0);
-            self.pages(&mut chunk, page_rows, |page, mut count| {
+            self.pages(&mut chunk, page_rows, text_bytes.is_none(), |page, mut count| {
                 while count > 0 {
                     let end = parts[part].count().min(start + count);
                     for row in start..end {
@@ -160,6 +162,7 @@ impl Flat<'_> {
         &self,
         chunk: &mut Chunk,
         page_rows: usize,
+        has_plain_numbers: bool,
         mut put: impl FnMut(&mut Vec<u8>, usize),
     ) -> Result<()> {
         let (validity, mut page) = (self.validity(), Vec::new());
@@ -172,6 +175,13 @@ impl Flat<'_> {
                 put_levels(&mut page, rows, bits.as_ref().map(|bits| &bits[..rows.div_ceil(8)]));
             }
             put(&mut page, count);
+            if let Compression::ZSTD(level) = self.encoding.compression
+                && has_plain_numbers
+                && start.is_multiple_of(PAGES_A_TRIAL * page_rows)
+            {
+                let spare_bytes = if self.encoding.is_for_logs { count * 2 / 3 } else { 0 };
+                chunk.repeats = Repeats::for_numbers(&page, level, spare_bytes)?;
+            }
             chunk.page(&page, rows)?;
         }
         Ok(())

@@ -84,13 +84,13 @@ final class Native {
 
   static native byte[] ticket(long coordinator);
 
-  static native long openRouter(byte[] ticket, ChangelogOrder changes);
+  static native long openRouter(byte[] ticket, byte[] schema, ChangelogOrder changes);
 
   /**
-   * Routes a batch that is passed by Arrow's C data interface. Each message starts with its
+   * Routes a batch, of which {@link Column} has made the buffers. Each message starts with its
    * subtask's number.
    */
-  static native byte[][] route(long router, long array, long schema);
+  static native byte[][] route(long router, int rows, byte[][] buffers, int[] sizes);
 
   static native long open(
       Role role, String[] options, byte[] ticket, int number, long memoryBytes, String folder);

@@ -1,15 +1,9 @@
 package weir.flink;
 
-import org.apache.arrow.c.ArrowArray;
-import org.apache.arrow.c.ArrowSchema;
-import org.apache.arrow.c.Data;
-import org.apache.arrow.memory.BufferAllocator;
-import org.apache.arrow.memory.RootAllocator;
-import org.apache.arrow.util.AutoCloseables;
-import org.apache.arrow.vector.BitVector;
-import org.apache.arrow.vector.FieldVector;
-import org.apache.arrow.vector.VectorSchemaRoot;
+import java.util.ArrayList;
+import java.util.List;
 import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.types.logical.BooleanType;
 import org.apache.flink.types.RowKind;
 
 /** Gathers rows into Arrow batches, and sends each task its share of one as a single record. */
@@ -19,12 +13,15 @@ final class RouteOperator extends PartOperator<RowData> {
   private static final int BYTES_MAX = 2 << 20;
 
   private final ChangelogOrder changes;
-  private transient BufferAllocator allocator;
-  private transient VectorSchemaRoot batch;
-  private transient Columns columns;
-  private transient BitVector deletes;
-  private transient BitVector updateHalves;
+  private transient Column[] fields;
+  private transient Column deletes;
+  private transient Column updateHalves;
+  private transient boolean declaresDeletes;
+  /** The columns of {@link ArrowTypes#ofBatches}. */
+  private transient List<Column> columns;
+
   private transient int rows;
+  private transient long bytes;
 
   RouteOperator(Job job, ChangelogOrder changes) {
     super(job, Role.ROUTE);
@@ -33,13 +30,20 @@ final class RouteOperator extends PartOperator<RowData> {
 
   @Override
   public void open() throws Exception {
-    part = Native.openRouter(waitForTicket(new byte[0]), changes);
-    allocator = new RootAllocator();
-    batch = VectorSchemaRoot.create(ArrowTypes.ofBatches(job.columns), allocator);
-    batch.allocateNew();
-    columns = new Columns(job.columns, batch.getFieldVectors());
-    deletes = (BitVector) batch.getVector(ArrowTypes.DELETE_FLAG);
-    updateHalves = (BitVector) batch.getVector(ArrowTypes.UPDATE_HALF);
+    byte[] schema = ArrowTypes.ofBatches(job.columns).serializeAsMessage();
+    part = Native.openRouter(waitForTicket(new byte[0]), schema, changes);
+    fields = Column.fields(job.columns, "");
+    columns = new ArrayList<>(List.of(fields));
+    int declared = job.columns.getFieldIndex(ArrowTypes.DELETE_FLAG);
+    declaresDeletes = declared >= 0;
+    deletes = declaresDeletes ? fields[declared] : addFlags(ArrowTypes.DELETE_FLAG);
+    updateHalves = addFlags(ArrowTypes.UPDATE_HALF);
+  }
+
+  private Column addFlags(String name) {
+    Column flags = new Column(new BooleanType(), name);
+    columns.add(flags);
+    return flags;
   }
 
   @Override
@@ -51,16 +55,21 @@ final class RouteOperator extends PartOperator<RowData> {
   protected void process(RowData row) {
     RowKind kind = row.getRowKind();
     boolean isRetraction = kind == RowKind.UPDATE_BEFORE;
-    columns.set(rows, row);
+    bytes += Column.addAll(fields, row);
+    if (!declaresDeletes) {
+      deletes.addBoolean(false);
+    }
     if (isRetraction || kind == RowKind.DELETE) {
-      deletes.setSafe(rows, 1);
+      deletes.setLastTrue();
     }
     if (isRetraction || kind == RowKind.UPDATE_AFTER) {
-      updateHalves.setSafe(rows, isRetraction ? 1 : 0);
+      updateHalves.addBoolean(isRetraction);
+    } else {
+      updateHalves.addNull();
     }
     // A retraction stays in one batch with its update, unless none follows.
     int slack = isRetraction ? 2 : 1;
-    if (++rows >= slack * ROWS_MAX || columns.bytes() >= slack * BYTES_MAX) {
+    if (++rows >= slack * ROWS_MAX || bytes >= slack * BYTES_MAX) {
       send();
     }
   }
@@ -69,16 +78,13 @@ final class RouteOperator extends PartOperator<RowData> {
     if (rows == 0) {
       return;
     }
-    batch.setRowCount(rows);
-    byte[][] messages;
-    try (ArrowArray array = ArrowArray.allocateNew(allocator);
-        ArrowSchema schema = ArrowSchema.allocateNew(allocator)) {
-      Data.exportVectorSchemaRoot(allocator, batch, null, array, schema);
-      messages = Native.route(part, array.memoryAddress(), schema.memoryAddress());
-    }
-    batch.getFieldVectors().forEach(FieldVector::reset);
-    columns.resetCount();
+    List<Bytes> buffers = new ArrayList<>();
+    columns.forEach(column -> column.visitBuffers(buffers::add));
+    byte[][] arrays = buffers.stream().map(Bytes::array).toArray(byte[][]::new);
+    byte[][] messages = Native.route(part, rows, arrays, buffers.stream().mapToInt(Bytes::size).toArray());
+    columns.forEach(Column::clear);
     rows = 0;
+    bytes = 0;
     emit(messages);
   }
 
@@ -90,10 +96,5 @@ final class RouteOperator extends PartOperator<RowData> {
   @Override
   public void finish() {
     send();
-  }
-
-  @Override
-  public void close() throws Exception {
-    AutoCloseables.close(super::close, batch, allocator);
   }
 }

@@ -31,27 +31,18 @@ public final class DataTypes {
     }
   }
 
-  /** The UTF-8 bytes of one string at a time, as a range of an array. */
-  public static final class StringBytes {
-    public byte[] array;
-    public int start;
-    public int length;
-    private byte[] copy = new byte[256];
+  public static int utf8Length(StringData text) {
+    return ((BinaryStringData) text).getSizeInBytes();
+  }
 
-    public void load(StringData value) {
-      BinaryStringData binary = (BinaryStringData) value;
-      length = binary.getSizeInBytes();
-      MemorySegment[] segments = binary.getSegments();
-      if (segments.length == 1 && !segments[0].isOffHeap()) {
-        array = segments[0].getArray();
-        start = binary.getOffset();
-        return;
-      }
-      if (copy.length < length) {
-        copy = new byte[length];
-      }
-      array = BinarySegmentUtils.copyToBytes(segments, binary.getOffset(), copy, 0, length);
-      start = 0;
+  public static void copyUtf8(StringData text, byte[] to, int at) {
+    BinaryStringData binary = (BinaryStringData) text;
+    MemorySegment[] segments = binary.getSegments();
+    if (segments.length == 1 && !segments[0].isOffHeap()) {
+      // For a short string, this is quicker than the segment's own copy.
+      System.arraycopy(segments[0].getArray(), binary.getOffset(), to, at, binary.getSizeInBytes());
+    } else {
+      BinarySegmentUtils.copyToBytes(segments, binary.getOffset(), to, at, binary.getSizeInBytes());
     }
   }
 

@@ -4,7 +4,8 @@
 //! its reads and uploads. A host can lend its own runtime, as the simulation does.
 
 use tokio::runtime::{Builder, Handle, Runtime};
-use weir_storage::{Result, error};
+
+use crate::{Result, error};
 
 /// A runtime that the host has lent, or one of our own that shuts down when this is dropped.
 #[derive(Debug)]
@@ -20,7 +21,7 @@ impl Threads {
     }
 
     /// Like [`Self::start`], but with exactly `count` threads of a lower priority.
-    pub(crate) fn for_services(lent: Option<Handle>, count: usize) -> Result<Self> {
+    pub fn for_services(lent: Option<Handle>, count: usize) -> Result<Self> {
         Self::start_with(lent, count, "weir-service", lower_priority)
     }
 
