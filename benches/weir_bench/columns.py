@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from harness import table_files, tools
@@ -45,13 +46,17 @@ def _sparse(columns: int, scale: float, dice: random.Random) -> Lines:
         yield json.dumps({"id": row, "tags": {f"k{row % (columns - 1)}": value}}), row + value
 
 
-_INPUTS: dict[str, Callable[[int, float, random.Random], Lines]] = {"csv": _dense, "jsonl": _sparse}
+_INPUTS: dict[str, Callable[[int, float, random.Random], Lines]] = {
+    "csv": _dense,
+    "parquet": _dense,
+    "jsonl": _sparse,
+}
 
 
 def run(work: Path, scale: float) -> None:
     folder = emptied(work / "columns")
     report = Table(
-        f"CSV with every value set, and JSON with one key a row. At most {_CEILING_MIB} MiB.",
+        f"CSV and Parquet with all values, and JSON with one a row. At most {_CEILING_MIB} MiB.",
         *("Input", "Columns", "Step", "CPU, s", "Peak, MiB", "Verdict", "Table, MiB"),
     )
     cpu: dict[tuple[str, str], list[float]] = {}
@@ -82,6 +87,8 @@ def _steps(
         lines, sums = zip(*_INPUTS[suffix](columns, scale, random.Random(seed)), strict=True)
         file, total = folder / f"{table.name}-{seed}.{suffix}", sum(sums)
         file.write_text("\n".join(lines) + "\n")
+        if suffix == "parquet":
+            pq.write_table(pyarrow.csv.read_csv(file).combine_chunks(), file, compression="zstd")
         yield step(name, "write", table, file, "--type", "mor", "--key", "id")
     yield step("Compact", "compact", table, "--schedule")
 

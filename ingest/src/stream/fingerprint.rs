@@ -5,7 +5,7 @@
 //! places that can be worked out from the file alone.
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use memchr::memchr3_iter;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,8 @@ pub(crate) struct Fingerprint {
     last_byte: Option<u8>,
     /// The first [`HEAD_BYTES_MAX`] of the hashed bytes.
     start: Arc<Vec<u8>>,
+    /// The [`head_lengths`] of `start`, which every chunk's position needs.
+    head_lengths: OnceLock<Arc<[usize]>>,
 }
 
 impl Fingerprint {
@@ -71,6 +73,7 @@ impl Fingerprint {
         let room = HEAD_BYTES_MAX - self.start.len();
         if room > 0 {
             Arc::make_mut(&mut self.start).extend_from_slice(&bytes[..room.min(bytes.len())]);
+            self.head_lengths.take();
         }
         self.hasher.update(bytes);
         self.bytes += bytes.len() as u64;
@@ -94,10 +97,14 @@ impl Fingerprint {
         self.start.get(..bytes as usize).is_some_and(|start| xxh3_64(start) == digest.0)
     }
 
+    fn head_lengths(&self) -> &[usize] {
+        self.head_lengths.get_or_init(|| head_lengths(&self.start).into())
+    }
+
     /// Returns the hash of the longest head. A head that ends in an unterminated last line is
     /// skipped, since that line may still grow, unless that would leave no more than a header.
     pub(crate) fn head(&self) -> Digest {
-        let mut lengths = head_lengths(&self.start);
+        let mut lengths = self.head_lengths().to_vec();
         let may_grow = self.start.len() < HEAD_BYTES_MAX && self.last_byte != Some(b'}');
         if may_grow && lengths.len() > 2 && lengths.last() == Some(&self.start.len()) {
             lengths.pop();
@@ -108,13 +115,13 @@ impl Fingerprint {
 
     /// Returns every [`Self::head`] that these bytes have, or had when the file was shorter.
     pub(crate) fn heads(&self) -> Vec<Digest> {
-        let lengths = head_lengths(&self.start).into_iter();
+        let lengths = self.head_lengths().iter().copied();
         lengths.map(|length| Digest(xxh3_64(&self.start[..length]))).collect()
     }
 
     /// Packs the low 16 bits of each of the first four heads.
     pub(crate) fn opening(&self) -> Digest {
-        let heads = head_lengths(&self.start).into_iter().take(OPENING_HEADS);
+        let heads = self.head_lengths().iter().copied().take(OPENING_HEADS);
         let bits = heads.map(|length| xxh3_64(&self.start[..length]) & 0xFFFF);
         Digest(bits.enumerate().map(|(slot, bits)| bits << (16 * slot)).sum())
     }

@@ -9,12 +9,17 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::{interleave, take};
 use arrow::datatypes::{BinaryType, ByteArrayType, DataType, Utf8Type};
 use arrow::error::ArrowError;
+use prefetch_index::prefetch_index;
 use weir_storage::Error;
 
 use super::At;
 
 /// A short value is copied as a chunk of this fixed size. The next value overwrites the excess.
 const COPY_BYTES: usize = 48;
+const SHORT_COPY_BYTES: usize = 16;
+
+/// Copying this many values takes longer than a read from memory.
+const ROWS_AHEAD: usize = 24;
 
 /// If stretches of consecutive rows are shorter than this on average, copying row by row is faster.
 const STRETCH_ROWS_MIN: usize = 4;
@@ -116,20 +121,42 @@ fn copy_rows(
 ) -> Result<Vec<u8>, ArrowError> {
     let span = |&(batch, row): &At| (offsets[batch][row], offsets[batch][row + 1]);
     let spans: Vec<_> = rows.iter().map(span).collect();
-    let size = spans.iter().map(|(start, end)| (end - start) as usize).sum();
-    let (mut values, mut end) = (room_for(size)?, 0);
+    let lengths = spans.iter().map(|(start, end)| (end - start) as usize);
+    let (size, longest) = lengths.fold((0, 0), |(sum, max), it| (sum + it, it.max(max)));
+    let mut values = room_for(size)?;
     values.resize(size + COPY_BYTES, 0);
-    ends.extend(rows.iter().zip(&spans).map(|((batch, _), span)| {
+    match longest {
+        ..=SHORT_COPY_BYTES => {
+            copy_spans::<SHORT_COPY_BYTES>(data, rows, &spans, &mut values, ends)
+        }
+        _ => copy_spans::<COPY_BYTES>(data, rows, &spans, &mut values, ends),
+    }
+    values.truncate(size);
+    Ok(values)
+}
+
+fn copy_spans<const CHUNK: usize>(
+    data: &[&[u8]],
+    rows: &[At],
+    spans: &[(i32, i32)],
+    values: &mut [u8],
+    ends: &mut Vec<i32>,
+) {
+    let mut end = 0;
+    for (at, ((batch, _), span)) in rows.iter().zip(spans).enumerate() {
+        if let Some(((batch, _), span)) = rows.get(at + ROWS_AHEAD).zip(spans.get(at + ROWS_AHEAD))
+        {
+            prefetch_index(data[*batch], span.0 as usize);
+            prefetch_index(data[*batch], span.0 as usize + CHUNK - 1);
+        }
         let (rest, length) = (&data[*batch][span.0 as usize..], (span.1 - span.0) as usize);
-        match (values[end..].first_chunk_mut::<COPY_BYTES>(), rest.first_chunk()) {
-            (Some(room), Some(chunk)) if length <= COPY_BYTES => *room = *chunk,
+        match (values[end..].first_chunk_mut::<CHUNK>(), rest.first_chunk()) {
+            (Some(room), Some(chunk)) if length <= CHUNK => *room = *chunk,
             _ => copy_long(&mut values[end..end + length], &rest[..length]),
         }
         end += length;
-        end as i32
-    }));
-    values.truncate(size);
-    Ok(values)
+        ends.push(end as i32);
+    }
 }
 
 /// If this were inlined, the compiler would make one call to `memcpy` of it and of the short copy.

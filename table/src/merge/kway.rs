@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
+use prefetch_index::prefetch_index;
 use weir_storage::Result;
 
 use super::difference::Difference;
@@ -11,6 +12,9 @@ use super::rule::{Outcome, Reduce, reduce};
 use super::tournament::{Rank, Tournament};
 use super::{At, HeldBatch, Picks, kind};
 use crate::{Layout, Run};
+
+/// How far ahead of a run's next key its later keys are fetched.
+const PREFETCHED_BYTES: usize = 128;
 
 /// Counts how a merge has changed the stored rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -217,6 +221,8 @@ impl<'a> Merge<'a> {
         let HeldBatch { groups, keys, .. } = &self.held[batch];
         let start = keys.value_offsets()[row] as usize + self.prefix.as_ref().map_or(0, Vec::len);
         let end = keys.value_offsets()[row + 1] as usize;
+        // The processor does not follow so many runs by itself.
+        prefetch_index(keys.value_data(), end + PREFETCHED_BYTES);
         Rank::new(groups[row], &keys.value_data()[start..], end - start, run)
     }
 
