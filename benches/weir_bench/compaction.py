@@ -6,7 +6,7 @@ from statistics import median
 
 from weir_bench.checksum import checksum_of_files
 from weir_bench.layout import TASKS
-from weir_bench.measure import MIB, ROUNDS, Usage, emptied, metered
+from weir_bench.measure import MIB, ROUNDS, Usage, emptied, metered, spread
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Workload
 from weir_bench.writers import PaimonOnFlink, Weir
@@ -42,13 +42,14 @@ def run(workload: Workload, scale: float, writers: Sequence[str]) -> None:
         report.row(name, job.rows / seconds, cpu, peak, written)
         shutil.rmtree(folder)
     if len(usages) == len(_COMPACTORS):
-        weir, paimon = (median(it.seconds for it in usages[name]) for name in ("weir", "paimon"))
-        ratio, peak = paimon / weir, max(it.peak_mib for it in usages["weir"])
-        report = Table("Targets.", "Figure".ljust(19), "weir", "Target".ljust(11), "Verdict")
+        rounds = zip(usages["weir"], usages["paimon"], strict=True)
+        ratios = [paimon.seconds / weir.seconds for weir, paimon in rounds]
+        peak = max(it.peak_mib for it in usages["weir"])
+        report = Table("Targets.", "Figure".ljust(19), "weir".ljust(19), "Target".ljust(11), "Verdict")
         report.row(
             "Times Paimon's rate",
-            ratio,
+            spread(ratios),
             f"at least {_RATIO_WANTED}",
-            verdict(ratio >= _RATIO_WANTED),
+            verdict(median(ratios) >= _RATIO_WANTED),
         )
         report.row("Peak, MiB", peak, f"at most {_CEILING_MIB}", verdict(peak <= _CEILING_MIB))

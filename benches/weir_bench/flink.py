@@ -1,6 +1,8 @@
 """One Flink job, into Paimon and into weir."""
 
-from weir_bench.measure import ROUNDS, Result, Writer, measure, median_run
+from statistics import median
+
+from weir_bench.measure import ROUNDS, Result, Writer, measure, spread
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Workload
 from weir_bench.writers import PaimonOnFlink, WeirOnFlink
@@ -25,11 +27,13 @@ def run(workload: Workload, scale: float) -> None:
         results[name].append(it := measure(writer, job, workload.folder / "flink"))
         report.row(name, it.rows_a_second, it.cpu_seconds, it.peak_mib, it.written_mib, it.commits)
 
-    weir, *peers = map(median_run, results.values())
-    rate = weir.rows_a_second / max(peer.rows_a_second for peer in peers)
-    memory = weir.peak_mib / min(peer.peak_mib for peer in peers)
+    rates, peaks = [], []
+    for weir, *peers in zip(*results.values(), strict=True):
+        rates.append(weir.rows_a_second / max(peer.rows_a_second for peer in peers))
+        peaks.append(weir.peak_mib / min(peer.peak_mib for peer in peers))
     report = Table(
-        "Medians, against Paimon's better heap.", "Figure", "Ratio", "Target".ljust(10), "Verdict"
+        "Against Paimon's better heap.", "Figure", "Ratio".ljust(19), "Target".ljust(12), "Verdict"
     )
-    report.row("Rate", rate, f"at least {_RATIO_WANTED}", verdict(rate >= _RATIO_WANTED))
-    report.row("Memory", memory, "under 1", verdict(memory < 1))
+    is_met = median(rates) >= _RATIO_WANTED
+    report.row("Rate", spread(rates), f"at least {_RATIO_WANTED}", verdict(is_met))
+    report.row("Memory", spread(peaks), "under 1", verdict(median(peaks) < 1))

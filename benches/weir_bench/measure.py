@@ -48,6 +48,11 @@ def median_run(runs: Sequence[Result]) -> Result:
     return sorted(runs, key=lambda it: it.rows_a_second)[len(runs) // 2]
 
 
+def spread(ratios: Sequence[float]) -> str:
+    """The median of the rounds' ratios, with their range."""
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def emptied(folder: Path) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -101,5 +106,4 @@ def compare(title: str, cases: dict[str, Callable[[], Result]], wanted: float) -
         for name, it in zip(cases, results, strict=True):
             report.row(name, it.rows_a_second, it.cpu_seconds, it.peak_mib, it.written_mib)
         ratios.append(own.rows_a_second / other.rows_a_second)
-    print(f"\nRatio: {median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}. ", end="")
-    print(f"At least {wanted}: {verdict(median(ratios) >= wanted)}")
+    print(f"\nRatio: {spread(ratios)}. At least {wanted}: {verdict(median(ratios) >= wanted)}")

@@ -1,4 +1,7 @@
-"""weir against itself: with less memory, one core, a slow store, and with only its codecs."""
+"""weir against itself: with less memory, one core, a slow store, and with only its codecs.
+
+COW upserts with as little memory are compared with delta-rs.
+"""
 
 import os
 import subprocess
@@ -11,7 +14,7 @@ from statistics import median
 from harness import tools
 from harness.minio import BUCKET, client_environment, running_minio
 from harness.proxy import Request, counting_proxy
-from weir_bench.measure import ROUNDS, emptied, measure, metered
+from weir_bench.measure import ROUNDS, Writer, compare, emptied, measure, metered
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Job, Workload
 from weir_bench.writers import DeltaRs, Weir, parquet_files
@@ -51,12 +54,17 @@ def run(workload: Workload, scale: float) -> None:
     on_minio = [_seconds_on_minio(job, folder) for _ in range(ROUNDS)]
     near, far = map(median, zip(*on_minio, strict=True))
     row("Rate on MinIO, with 30 ms a request", near / far, 0.8)
-    cow, delta = (measure(it, job, folder) for it in (replace(_SMALL, table_type="cow"), DeltaRs()))
-    row("COW rate with 128 MiB, over delta-rs's", cow.rows_a_second / delta.rows_a_second, 1)
-    row("delta-rs's peak over that", delta.peak_mib / cow.peak_mib, 5)
     print(f"\nRows/s: {plain:,.0f} on disk, {job.rows / near:,.0f} on MinIO.")
-    for name, it in (("COW", cow), ("delta-rs", delta)):
-        print(f"{name}: {it.rows_a_second:,.0f} rows/s in {it.peak_mib:,.0f} MiB.")
+
+
+def run_cow(workload: Workload, scale: float) -> None:
+    job, folder = workload.jobs(scale)["upsert"], workload.folder / "cow"
+    cases: dict[str, Writer] = {"weir": replace(_SMALL, table_type="cow"), "delta-rs": DeltaRs()}
+    compare(
+        f"COW upserts at scale {scale:g} with tasks of 128 MiB, against delta-rs's merge.",
+        {name: partial(measure, writer, job, folder) for name, writer in cases.items()},
+        1,
+    )
 
 
 def _wait(seconds: float, _: Request) -> None:

@@ -1,9 +1,10 @@
 """weir against its peers, on the same input in the same run."""
 
 from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
-from weir_bench.measure import ROUNDS, Result, Writer, measure, median_run
+from weir_bench.measure import ROUNDS, Result, Writer, measure, spread
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Workload
 from weir_bench.writers import DeltaRs, HudiOnSpark, PaimonOnFlink, Weir
@@ -17,8 +18,6 @@ WRITERS: dict[str, Writer] = {
 JOBS = ("upsert", "append")
 # The others take long, and no target needs them.
 _BY_DEFAULT = {"upsert": ("weir", "paimon", "hudi"), "append": ("weir", "paimon", "delta")}
-# The peers' upserts take minutes, which evens out their noise.
-_ROUNDS = {"upsert": 1, "append": ROUNDS}
 
 
 class Target(NamedTuple):
@@ -47,22 +46,23 @@ def run(workload: Workload, scale: float, writers: Sequence[str], job_names: Seq
     )
     runs: dict[tuple[str, str], list[Result]] = {}
     for job in job_names:
-        for name in [*(writers or _BY_DEFAULT[job])] * _ROUNDS[job]:
+        for name in [*(writers or _BY_DEFAULT[job])] * ROUNDS:
             folder = workload.folder / f"{name}-{job}"
             result = measure(WRITERS[name], jobs[job], folder)
             runs.setdefault((job, name), []).append(result)
             figures = (result.rows_a_second, result.cpu_seconds, result.peak_mib)
             table.row(job, name, *figures, result.written_mib, result.commits)
-    _print_ratios({case: median_run(results) for case, results in runs.items()})
+    _print_ratios(runs)
 
 
-def _print_ratios(results: dict[tuple[str, str], Result]) -> None:
+def _print_ratios(results: dict[tuple[str, str], list[Result]]) -> None:
     targets = [t for t in _TARGETS if {(t.job, "weir"), (t.job, t.peer)} <= results.keys()]
     if not targets:
         return
-    headings = ("Job", "Peer", "Figure".ljust(13), "Ratio", "Target".ljust(13), "Verdict")
-    table = Table("weir's medians over its peers'.", *headings)
+    headings = ("Job", "Peer", "Figure".ljust(13), "Ratio".ljust(22), "Target".ljust(13), "Verdict")
+    table = Table("weir's figures over its peers'.", *headings)
     for job, peer, figure, bound, wanted in targets:
-        ratio = getattr(results[job, "weir"], figure) / getattr(results[job, peer], figure)
-        is_met = ratio >= wanted if bound == "at least" else ratio <= wanted
-        table.row(job, peer, _FIGURES[figure], ratio, f"{bound} {wanted}", verdict(is_met))
+        rounds = zip(results[job, "weir"], results[job, peer], strict=True)
+        ratios = [getattr(own, figure) / getattr(other, figure) for own, other in rounds]
+        is_met = median(ratios) >= wanted if bound == "at least" else median(ratios) <= wanted
+        table.row(job, peer, _FIGURES[figure], spread(ratios), f"{bound} {wanted}", verdict(is_met))
