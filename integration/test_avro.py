@@ -11,9 +11,11 @@ import fastavro
 import pyarrow as pa
 import pytest
 
+from harness.connect_avro import as_avro
 from harness.letters import letters
 from harness.registry import framed, record
 from harness.rows import canonical
+from harness.source_table import SourceTable
 
 
 def logical(kind, name, **more):
@@ -246,3 +248,13 @@ def test_a_binary_key_is_not_taken_for_one_with_a_schema(weir, table, topic, reg
         "write", table, topic.url, "--until-caught-up", "--kafka-columns", "key", *registry.flags
     )
     assert weir.read(table) == [{"n": 1, "_kafka_key": key.hex()}]
+
+
+def test_events_are_known_by_their_schema_in_a_table_that_files_began(weir, table, topic, registry):
+    weir.write(table, pa.table({"id": [1, 2], "note": ["file", "file"]}), "--key", "id")
+    source = SourceTable(id="int64", note="string")
+    source.insert(id=2, note="event")
+    parts = [(json.dumps(it.key), json.dumps(it.value)) for it in source.take()]
+    topic.send((as_avro(registry, key), as_avro(registry, value)) for key, value in parts)
+    weir.run("write", table, topic.url, *registry.flags, "--until-caught-up")
+    assert weir.values(table, "note") == ["event", "file"]

@@ -316,7 +316,9 @@ def test_another_topic_is_only_loaded_on_purpose(weir, table, broker, topic):
     other.send(records([1]))
     catch_up(weir, table, topic)
     position = f"{topic.name}:0: offset 1, after a record of 2023-11-14 22:13:20 UTC"
-    assert position in weir.run("status", table).stdout
+    status = weir.run("status", table).stdout
+    assert position in status
+    assert "{" not in status
 
     assert f"from topic {topic.name}" in catch_up(weir, table, other, status=2)
     assert weir.values(table, "n") == [0]

@@ -6,6 +6,7 @@ fails if that takes it to the history, since it gives Hudi's library no reader f
 
 from datetime import date, datetime, timezone
 from decimal import Decimal
+from random import Random
 
 import pyarrow as pa
 import pytest
@@ -159,6 +160,15 @@ def test_types_and_a_new_nested_field_reach_trino(weir, engines, s3_table):
     columns = "flag, price, day, raw, last, tags, point.x, point.label"
     columns += ", CAST(local AS timestamp(3)) t, CAST(instant AS timestamp(3)) u"
     assert engines.by_hudi(columns) == engines.by_iceberg(columns) == expected
+
+
+@on_the_metastore
+def test_pages_that_are_compressed_without_matches_reach_trino(weir, engines, s3_table):
+    """zstd only counts the bytes of such scattered numbers, and Trino has a decoder of its own."""
+    numbers = Random(1).sample(range(1 << 40), 50_000)
+    weir.write(s3_table, pa.table({"n": numbers}), *engines.flags, "--iceberg")
+    total = "sum(n) AS total"
+    assert engines.by_hudi(total) == engines.by_iceberg(total) == [{"total": sum(numbers)}]
 
 
 @pytest.mark.parametrize(

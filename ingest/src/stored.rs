@@ -40,3 +40,9 @@ pub(crate) fn get<T: DeserializeOwned>(
 pub(crate) fn check_version(positions: &Positions, key: &str, version_max: u32) -> Result<()> {
     get::<IgnoredAny>(positions, key, version_max).map(drop)
 }
+
+/// Asserts that a stored value is read, and is written again as it was.
+#[cfg(test)]
+pub(crate) fn assert_kept<T: DeserializeOwned + Serialize>(json: &str) {
+    assert_eq!(entry("key", &parse::<T>("key", json, 1).unwrap()).1, json);
+}

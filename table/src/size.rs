@@ -104,3 +104,21 @@ pub fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     take_record_batch(&batch, &UInt32Array::from_iter_values(0..batch.num_rows() as u32))
         .map_err(Error::internal)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn an_allocation_that_columns_share_counts_once_and_whole() {
+        let all = Int64Array::from(vec![0; 100_000]);
+        let part = |at: usize| (at.to_string(), Arc::new(all.slice(at, 10)) as ArrayRef);
+        let batch = RecordBatch::try_from_iter((0..4).map(part)).unwrap();
+        assert!((800_000..810_000).contains(&held_bytes(&batch)));
+        assert!(held_bytes(&compact(batch).unwrap()) < 10_000);
+    }
+}

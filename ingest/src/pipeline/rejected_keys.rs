@@ -126,3 +126,11 @@ impl RejectedKeys {
         self.has_changed |= self.any_key.take_if(|it| *it < start).is_some();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_position_of_format_2_is_read() {
+        crate::stored::assert_kept::<super::RejectedKeys>(r#"{"v":1,"keys":{"7":"s00000001-0000000000000000002-000000000000003"},"any_key":null}"#);
+    }
+}

@@ -111,3 +111,11 @@ pub(crate) async fn finish(builder: &SinkBuilder, positions: &Positions) -> Resu
     // An empty value removes a position.
     Ok([(STORED.to_owned(), String::new())].into())
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_position_of_format_2_is_read() {
+        crate::stored::assert_kept::<super::Retracted>(r#"{"v":1,"partition":"eu","record_key":"7"}"#);
+    }
+}

@@ -285,4 +285,25 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn large_gathers_give_the_same_batches() {
+        let (layout, rows) = (Layout::new([], &[]), 30_000);
+        let batch = |number: u32| {
+            let numbers = || (0..rows).map(move |row| (row * 7919 + number) % 50_000);
+            let own: [ArrayRef; 3] = [
+                Arc::new(UInt32Array::from_iter_values(numbers().map(|it| it % 3))),
+                Arc::new(BinaryArray::from_iter_values(numbers().map(|it| it.to_string()))),
+                Arc::new(UInt16Array::from_value(0, rows as usize)),
+            ];
+            layout.batch(own, []).unwrap()
+        };
+        let [small, large] = [0, 1 << 20].map(|bytes| {
+            let grouped = Grouped::new(vec![batch(0), batch(1)]).with_gathers_of(bytes);
+            let run = grouped.into_run(&layout, Reduce::ToChanges, 20_000);
+            futures::executor::block_on_stream(run).collect::<Result<Vec<_>>>().unwrap()
+        });
+        assert!(small.len() > 10);
+        assert_eq!(small, large);
+    }
 }

@@ -28,7 +28,7 @@ thread_local! {
 }
 
 /// Where in a page the codec should look for bytes that repeat.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Repeats {
     Anywhere,
     /// For sorted keys, which resemble the keys just before them. With its smallest hash table zstd

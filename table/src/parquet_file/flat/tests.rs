@@ -13,6 +13,7 @@ use parquet::schema::types::Type;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use super::super::chunk::Repeats;
 use super::super::column;
 use super::super::outbox::Outbox;
 use crate::schema::parquet_type;
@@ -22,11 +23,11 @@ type Summary = (Option<Vec<u8>>, Option<Vec<u8>>, Option<u64>);
 
 /// Writes the values in slices that are not aligned to the bytes of the null bitmap. Returns the
 /// statistics.
-fn round_trip(values: &ArrayRef, codec: Codec) -> Summary {
+fn round_trip(values: &ArrayRef, codec: Codec, page_bytes: usize) -> Summary {
     let field = Arc::new(Field::new("c", values.data_type().clone(), values.null_count() > 0));
     let table = TableSchema::for_new_table("t", &Schema::new(vec![field.clone()])).unwrap();
     let scratch = Scratch::new(Disk::new("unused".into(), None), 0);
-    let encoding = Encoding::new(&table, codec, 1 << 20, 10_001, &scratch).unwrap();
+    let encoding = Encoding::new(&table, codec, 1 << 20, page_bytes, &scratch).unwrap();
     let parquet = parquet_type(&field).unwrap();
     let root = Type::group_type_builder("r").with_fields(vec![parquet.clone()]).build().unwrap();
     let mut file =
@@ -94,10 +95,22 @@ fn columns_of_any_spread_and_with_any_nulls_are_as_the_library_writes_them() {
         for values in &columns {
             let case = format!("{rows} of {spread}, {}", values.data_type());
             assert_eq!(
-                round_trip(values, Codec::Zstd),
-                round_trip(values, Codec::Snappy),
+                round_trip(values, Codec::Zstd, 10_001),
+                round_trip(values, Codec::Snappy, 10_001),
                 "{case}"
             );
         }
+    }
+}
+
+#[test]
+fn only_numbers_that_hardly_repeat_are_compressed_without_matches() {
+    let mut dice = StdRng::seed_from_u64(1);
+    let scattered: Vec<i64> = (0..50_000).map(|_| dice.random_range(0..1 << 40)).collect();
+    let repeated: Vec<i64> = (0..50_000).map(|row| scattered[row / 5]).collect();
+    for (numbers, expected) in [(scattered, Repeats::Nowhere), (repeated, Repeats::Anywhere)] {
+        let page: Vec<u8> = numbers.iter().flat_map(|it| it.to_le_bytes()).collect();
+        assert_eq!(Repeats::for_numbers(&page, Default::default(), 0).unwrap(), expected);
+        round_trip(&(Arc::new(Int64Array::from(numbers)) as ArrayRef), Codec::Zstd, 1 << 20);
     }
 }
