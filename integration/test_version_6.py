@@ -411,6 +411,9 @@ def test_a_table_of_hudi_s_flink_writer(
     weir.write(table, rows)
 
     assert table_files.partitions(table) == set(folders)
+    properties = (table / ".hoodie" / "hoodie.properties").read_text()
+    for name in ("weir.key.style", "weir.folder.style"):
+        assert (f"{name}=flink" in properties) == (generator == "Complex")
     expected = [("a", 1)] * (not key) + [("a", 2), ("b", 2)]
     assert sorted((row["id"], row["ts"]) for row in weir.read(table)) == expected
     # Spark takes the partition column from the folder's name, and gets it wrong.

@@ -32,7 +32,12 @@ pub(crate) fn get<T: DeserializeOwned>(
     key: &str,
     version_max: u32,
 ) -> Result<Option<T>> {
-    positions.get(key).map(|json| parse(key, json, version_max)).transpose()
+    // A snapshot of stored format 1 still has the empty values by which positions were removed.
+    positions
+        .get(key)
+        .filter(|json| !json.is_empty())
+        .map(|json| parse(key, json, version_max))
+        .transpose()
 }
 
 /// Fails if the table has the position `key` in a later version. It is for a value that is only
@@ -45,4 +50,16 @@ pub(crate) fn check_version(positions: &Positions, key: &str, version_max: u32) 
 #[cfg(test)]
 pub(crate) fn assert_kept<T: DeserializeOwned + Serialize>(json: &str) {
     assert_eq!(entry("key", &parse::<T>("key", json, 1).unwrap()).1, json);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_version_is_refused_and_a_removed_position_is_not() {
+        let check = |json: &str| check_version(&[("key".into(), json.into())].into(), "key", 1);
+        assert!(check(r#"{"v":1,"files":"0"}"#).is_ok() && check("").is_ok());
+        assert!(check(r#"{"v":2}"#).is_err());
+    }
 }

@@ -131,6 +131,8 @@ impl RejectedKeys {
 mod tests {
     #[test]
     fn the_position_of_format_2_is_read() {
-        crate::stored::assert_kept::<super::RejectedKeys>(r#"{"v":1,"keys":{"7":"s00000001-0000000000000000002-000000000000003"},"any_key":null}"#);
+        crate::stored::assert_kept::<super::RejectedKeys>(
+            r#"{"v":1,"keys":{"7":"s00000001-0000000000000000002-000000000000003"},"any_key":null}"#,
+        );
     }
 }

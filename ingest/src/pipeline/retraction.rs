@@ -116,6 +116,8 @@ pub(crate) async fn finish(builder: &SinkBuilder, positions: &Positions) -> Resu
 mod tests {
     #[test]
     fn the_position_of_format_2_is_read() {
-        crate::stored::assert_kept::<super::Retracted>(r#"{"v":1,"partition":"eu","record_key":"7"}"#);
+        crate::stored::assert_kept::<super::Retracted>(
+            r#"{"v":1,"partition":"eu","record_key":"7"}"#,
+        );
     }
 }

@@ -211,6 +211,8 @@ pub(crate) async fn has_nulls(builder: &SinkBuilder, column: &str) -> Result<boo
 mod tests {
     #[test]
     fn the_position_of_format_2_is_read() {
-        crate::stored::assert_kept::<super::SnapshotStart>(r#"{"v":1,"commit_time":"20310304050607089"}"#);
+        crate::stored::assert_kept::<super::SnapshotStart>(
+            r#"{"v":1,"commit_time":"20310304050607089"}"#,
+        );
     }
 }

@@ -29,12 +29,20 @@ pub struct Scratch {
     /// How many batches must fit into the memory.
     batches: usize,
     least_batch_bytes: usize,
+    /// Whether the memory must also hold the pages of a file that is being read.
+    holds_pages: bool,
 }
 
 impl Scratch {
     /// Spill files go to `disk`. They have no names, so no crash leaves one behind.
     pub fn new(disk: Disk, memory_bytes: usize) -> Self {
-        Self { disk, memory_bytes, batches: FAN_IN_MAX, least_batch_bytes: 16 << 10 }
+        Self {
+            disk,
+            memory_bytes,
+            batches: FAN_IN_MAX,
+            least_batch_bytes: 16 << 10,
+            holds_pages: true,
+        }
     }
 
     /// The same folder with one of `parts` equal shares of the memory.
@@ -51,9 +59,10 @@ impl Scratch {
     }
 
     /// Returns a copy with the memory for one input of a merge, which holds one batch at a time.
+    /// Its pages are counted apart.
     pub(crate) fn for_one_run(&self, memory_bytes: usize) -> Self {
         let batches = (memory_bytes / QUICK_BATCH_BYTES).clamp(2, self.batches);
-        Self { memory_bytes, batches, ..self.clone() }
+        Self { memory_bytes, batches, holds_pages: false, ..self.clone() }
     }
 
     /// Returns a copy whose batches are large enough for the columns of `layout`.
@@ -63,6 +72,12 @@ impl Scratch {
 
     pub(crate) fn memory_bytes(&self) -> usize {
         self.memory_bytes
+    }
+
+    /// The size of a stored row group that can be held whole.
+    pub(crate) fn stored_bytes_max(&self) -> usize {
+        let beside_batches = self.memory_bytes.saturating_sub(4 * self.batch_bytes());
+        (self.memory_bytes / 2).max(if self.holds_pages { 0 } else { beside_batches })
     }
 
     /// The size that batches are cut to.

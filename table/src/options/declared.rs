@@ -106,9 +106,9 @@ options! {
         codec: Codec = "zstd", ["hoodie.parquet.compression.codec"];
         /// The size at which a file of an append-only table ends, and a group of the state index takes no more keys. A bucket has no limit.
         base_file: Mebibytes = "120", ["write.parquet.max.file.size"];
-        /// The size of a row group's rows in memory; by default a sixteenth of the task, up to 120. A wide table also makes larger ones on local disk.
+        /// The size of a row group's rows in memory; by default a sixteenth of the task, up to 120. In logs it is at most 24. A wide table also makes larger ones on local disk.
         row_group: Option<Mebibytes>, ["write.parquet.block.size"];
-        /// The size of a Parquet page; by default a 1,024th of the task, up to 1. Wide tables get smaller pages, so that one of each column fits into 16 MiB.
+        /// The size of a Parquet page; by default a 1,024th of the task, up to 1. In logs it is at most 0.25. Wide tables get smaller pages, so that one of each column fits into 16 MiB.
         page: Option<Mebibytes>, ["write.parquet.page.size"];
         /// The size at which a log block ends; by default a 32nd of the task, up to 128.
         log_block: Option<Mebibytes>, ["write.log_block.size"];

@@ -26,8 +26,13 @@ const OPEN_PAGES_BYTES_MAX: usize = 16 << 20;
 const LONG_CHUNK_BYTES: usize = 128 << 10;
 const LONG_ROW_GROUP_BYTES_MAX: usize = 128 << 20;
 
-/// A merge holds a stored row group of each log, and has to copy it to local disk if it is large.
+const PAGE_ROWS: usize = 20_480;
+
+/// A merge holds a stored row group of each log and a page of each of its columns. If those are
+/// large, it has to go through local disk.
 const LOG_ROW_GROUP_BYTES: usize = 24 << 20;
+const LOG_PAGE_BYTES: usize = 256 << 10;
+const LOG_PAGE_ROWS: usize = 8192;
 
 /// How pages are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +52,7 @@ pub struct Encoding {
     pub(super) root: TypePtr,
     pub(super) compression: Compression,
     pub(super) page_bytes: usize,
+    pub(super) page_rows: usize,
     pub(crate) row_group_bytes: usize,
     pub(super) long_row_group_bytes: usize,
     pub(super) leaves: usize,
@@ -87,6 +93,7 @@ impl Encoding {
             root: Arc::new(root),
             compression,
             page_bytes: page_bytes.min(OPEN_PAGES_BYTES_MAX / leaves),
+            page_rows: PAGE_ROWS,
             row_group_bytes,
             long_row_group_bytes: long_bytes.max(row_group_bytes),
             leaves,
@@ -105,6 +112,8 @@ impl Encoding {
     pub(crate) fn for_logs(&self) -> Self {
         Self {
             is_for_logs: true,
+            page_bytes: self.page_bytes.min(LOG_PAGE_BYTES),
+            page_rows: LOG_PAGE_ROWS,
             row_group_bytes: self.row_group_bytes.min(LOG_ROW_GROUP_BYTES),
             // A block is held in memory whole, so none of its row groups may outgrow that memory.
             ..self.with_long_row_groups_of(self.row_group_bytes)

@@ -48,16 +48,14 @@ pub(super) async fn row_group(
         .map(|(leaf, (start, length))| (leaf, start..start + length))
         .unzip();
 
-    let memory_bytes = scratch.memory_bytes();
-    let room = memory_bytes.saturating_sub(4 * scratch.batch_bytes()).max(memory_bytes / 2) as u64;
     let gaps = ranges.windows(2).map(|pair| gap_bytes(&pair[0], &pair[1])).sum::<u64>();
-    if stored_bytes as u64 + gaps <= room {
+    if stored_bytes as u64 + gaps <= scratch.stored_bytes_max() as u64 {
         let chunks = footer.region.read_all(ranges).await?.into_iter();
         let chunk_locations =
             leaves.into_iter().zip(chunks.map(|bytes| (Arc::new(bytes), 0))).collect();
         return Fetched { footer, index, chunk_locations }.rows(mask, batch_rows, None);
     }
-    if stored_bytes as u64 <= room {
+    if stored_bytes as usize <= scratch.memory_bytes() / 2 {
         let copy = Vec::with_capacity(stored_bytes as usize);
         let copy = Bytes::from(copy_into(copy, &footer.region, &ranges, &scratch).await?);
         return Fetched::packed(footer, index, copy, leaves, &ranges).rows(mask, batch_rows, None);

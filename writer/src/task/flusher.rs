@@ -35,6 +35,9 @@ const LOG_WORTH_BYTES: usize = 8 << 20;
 /// a file.
 const SPILLED_WORTHS: usize = 4;
 
+/// Larger gathers gain nothing, and a column of one must stay below 2 GiB.
+const GATHER_BYTES_MAX: usize = 64 << 20;
+
 pub(super) struct Flusher {
     context: Context,
     reduce: Reduce,
@@ -185,10 +188,7 @@ impl Flusher {
                 Kind::of(batch).zip(groups).filter(|(kind, _)| kind.column_mask().is_some());
             self.groups_with_partial_rows.extend(partial.map(|(_, group)| group));
         }
-        // While no merge runs, its memory is free for gathering. Two gathers can be alive at a time.
-        let is_merging = !self.spills.is_empty() || !self.context.config.table.has_logs();
-        let gather_bytes = if is_merging { 0 } else { self.shares.merge_bytes / 3 };
-        let mut grouped = Grouped::new(batches).with_gathers_of(gather_bytes);
+        let mut grouped = Grouped::new(batches).with_gathers_of(self.gather_bytes());
         let sizes: Vec<_> = grouped.groups().collect();
         let ready = self.ready_groups(&sizes, ends_checkpoint);
         let waiting: Vec<_> =
@@ -212,6 +212,15 @@ impl Flusher {
         } else {
             self.spills.push(waiting_rows).await
         }
+    }
+
+    /// Gathering uses the merge's memory while no rows are merged. Two gathers can be alive at a
+    /// time, and the checks of late rows need the other half.
+    fn gather_bytes(&self) -> usize {
+        let merges = !self.context.config.table.has_logs()
+            || !self.spills.is_empty()
+            || !self.groups_with_partial_rows.is_empty();
+        if merges { 0 } else { (self.shares.merge_bytes / 4).min(GATHER_BYTES_MAX) }
     }
 
     /// Chooses the groups whose buffered rows are written now. The other groups' rows are spilled.

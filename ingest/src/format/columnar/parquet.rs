@@ -273,8 +273,12 @@ impl RowGroupJob {
         let fields = metadata.schema().fields().iter().map(bands::with_plain_values);
         let plain = Schema::new(Vec::from_iter(fields));
         let fields = plain.project(wanted)?.fields;
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(plain));
-        let metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)?;
+        let metadata = if plain.fields() == metadata.schema().fields() {
+            metadata.clone()
+        } else {
+            let options = ArrowReaderOptions::new().with_schema(Arc::new(plain));
+            ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)?
+        };
         let decode = |leaves: &Vec<usize>| {
             self.decode(
                 &metadata,

@@ -17,9 +17,8 @@ use super::encoding::Encoding;
 use super::outbox::RowGroupWriter;
 use super::value::{Text, Value, Values};
 
-const PAGE_ROWS_MAX: usize = 20_480;
 /// How often a column of numbers chooses its [`Repeats`] anew.
-const PAGES_A_TRIAL: usize = 8;
+const PAGES_A_TRIAL: usize = 16;
 
 pub(super) struct Flat<'a> {
     pub(super) encoding: &'a Encoding,
@@ -104,13 +103,14 @@ impl Flat<'_> {
         let first = parts[0].at(0);
         let (mut chunk, mut bounds) =
             (Chunk::new(self.encoding.compression, self.repeats), [first; 2]);
-        let page_rows = (self.encoding.page_bytes / value_bytes_max).clamp(1, PAGE_ROWS_MAX);
+        let page_rows =
+            (self.encoding.page_bytes / value_bytes_max).clamp(1, self.encoding.page_rows);
         let width = self.width();
         if let Some(Dictionary { entries, plain, indexes, .. }) = dictionary {
             entries.iter().for_each(|value| widen(&mut bounds, *value));
             chunk.dictionary(&plain, entries.len())?;
             let mut rest = &indexes[..];
-            self.pages(&mut chunk, PAGE_ROWS_MAX, false, |page, count| {
+            self.pages(&mut chunk, self.encoding.page_rows, false, |page, count| {
                 put_indexes(page, rest.split_off(..count).unwrap_or_default(), entries.len());
             })?;
         } else {
