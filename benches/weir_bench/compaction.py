@@ -45,7 +45,9 @@ def run(workload: Workload, scale: float, writers: Sequence[str]) -> None:
         rounds = zip(usages["weir"], usages["paimon"], strict=True)
         ratios = [paimon.seconds / weir.seconds for weir, paimon in rounds]
         peak = max(it.peak_mib for it in usages["weir"])
-        report = Table("Targets.", "Figure".ljust(19), "weir".ljust(19), "Target".ljust(11), "Verdict")
+        report = Table(
+            "Targets.", "Figure".ljust(19), "weir".ljust(19), "Target".ljust(11), "Verdict"
+        )
         report.row(
             "Times Paimon's rate",
             spread(ratios),

@@ -88,13 +88,13 @@ def by_local_day(weir: Weir, _: Broker, rounds: int) -> list[Row]:
     notes = ["large" * 60_000, f"round {rounds}"]
     rows = pa.table({"id": [0, 1], "at": times, "note": notes})
     if rounds == 1:
-        layout = ("--key", "id", "--buckets", "1", "--partition-by", "day(at)")
-        style = {"write.partition.format": "yyyy/MM/dd"}
+        layout = ("--key", "id", "--buckets", "1", "--partition-by", "at")
+        style = {"write.partition.format": "yyyy-MM-dd"}
         weir.write(table, rows, *layout, "--time-zone", "Asia/Kolkata", *options(dict(style)))
         weir.run("alter", table, "--buckets", "3")
     else:
         weir.write(table, rows[1:])
-    assert (table / "2031" / "03" / "05").is_dir()
+    assert (table / "2031-03-05").is_dir()
     shared = {"at": at, "at_day": date(2031, 3, 5)}
     return canonical({"id": id, "note": note, **shared} for id, note in enumerate(notes))
 
