@@ -145,9 +145,7 @@ impl Services {
         for (number, inputs) in content.outputs.iter().enumerate() {
             jobs.extend(self.job(plan, number, inputs)?);
         }
-        jobs.sort_by_key(|job| {
-            std::cmp::Reverse(job.inputs.iter().map(FileSlice::bytes).sum::<u64>())
-        });
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.input_bytes()));
         Ok(jobs)
     }
 
@@ -169,16 +167,16 @@ impl Services {
         };
         let memory_bytes =
             settings.memory_bytes.min(settings.memory_bytes * settings.compaction.tasks / tasks);
-        let settings = Settings { memory_bytes, ..Settings::clone(settings) };
-        let rewriter = Rewriter::new(
-            storage,
-            attempt,
-            &self.writable_table()?,
-            content,
-            &settings,
-            &self.signals,
-        )?;
-        workers::run(rewriter, jobs, tasks, settings.runtime.clone()).await
+        let (table, mut written) = (self.writable_table()?, Written::default());
+        for (jobs, jobs_a_worker) in workers::rounds(jobs, memory_bytes) {
+            let memory_bytes = memory_bytes / jobs_a_worker;
+            let settings = Settings { memory_bytes, ..Settings::clone(settings) };
+            let rewriter =
+                Rewriter::new(storage, attempt, &table, content, &settings, &self.signals)?;
+            written
+                .add(workers::run(rewriter, jobs, tasks, jobs_a_worker, settings.runtime).await?);
+        }
+        Ok(written)
     }
 
     /// Returns the size of the new files, unless another attempt has completed the plan.

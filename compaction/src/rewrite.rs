@@ -29,6 +29,12 @@ pub(crate) struct Job {
     pub(crate) is_compaction: bool,
 }
 
+impl Job {
+    pub(crate) fn input_bytes(&self) -> u64 {
+        self.inputs.iter().map(FileSlice::bytes).sum()
+    }
+}
+
 /// What the jobs of one attempt share.
 pub(crate) struct Rewriter {
     storage: Storage,

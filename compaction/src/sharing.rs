@@ -45,9 +45,8 @@ impl Services {
                 time::sleep(POLL).await;
             }
         }
-        let rest = self.write(plan, content, attempt, others).await?;
-        written.files.extend(rest.files);
-        Ok(Written { damage: written.damage.or(rest.damage), ..written })
+        written.add(self.write(plan, content, attempt, others).await?);
+        Ok(written)
     }
 
     /// Writes this process's share of each plan that a weir process is running. It skips the plans

@@ -44,9 +44,12 @@ const TRIAL_BYTES: usize = 16 << 10;
 
 impl Repeats {
     /// Tries both ways on a part of a page of plain numbers. It chooses the quick one if that
-    /// makes them at most an eighth larger, plus `spare_bytes` for the whole page.
+    /// makes them at most an eighth larger, plus `spare_bytes` for the whole page. A page that is
+    /// too small for a trial gets the quick way if any bytes are spare.
     pub(super) fn for_numbers(page: &[u8], level: ZstdLevel, spare_bytes: usize) -> Result<Self> {
-        let Some(trial) = page.rchunks_exact(TRIAL_BYTES).nth(1) else { return Ok(Self::Anywhere) };
+        let Some(trial) = page.rchunks_exact(TRIAL_BYTES).nth(1) else {
+            return Ok(if spare_bytes > 0 { Self::Nowhere } else { Self::Anywhere });
+        };
         let size = |repeats: Self| repeats.compress(trial, level).map(|stored| stored.len());
         let allowed = size(Self::Anywhere)? * 9 / 8 + spare_bytes * TRIAL_BYTES / page.len();
         Ok(if size(Self::Nowhere)? <= allowed { Self::Nowhere } else { Self::Anywhere })

@@ -24,9 +24,10 @@ use super::outbox::RowGroupWriter;
 use crate::schema::RECORD_KEY;
 
 /// How many values are sampled to decide whether a column gets a dictionary.
-const SAMPLE_VALUES: usize = 512;
+const SAMPLE_VALUES_MIN: usize = 64;
+const SAMPLE_VALUES_MAX: usize = 512;
 
-/// The most distinct values that a sample of that size can estimate.
+/// The most distinct values that the largest sample can estimate.
 const DISTINCT_VALUES_MAX: usize = 16_384;
 
 /// Dictionaries are kept small, because a merge holds one for every column of every file that it
@@ -100,8 +101,10 @@ fn root_of(columns: Vec<TypePtr>) -> Result<TypePtr> {
 pub(super) fn has_repeats(arrays: &[ArrayRef]) -> bool {
     let data: Vec<_> = arrays.iter().map(Array::to_data).collect();
     let rows: usize = arrays.iter().map(Array::len).sum();
-    let step = rows.div_ceil(SAMPLE_VALUES).max(1);
-    let (mut seen, mut row) = (Vec::with_capacity(SAMPLE_VALUES), 0);
+    // If a dictionary pays off, a sample of this size has at least about 30 repeats.
+    let sample = (4 * rows.isqrt()).clamp(SAMPLE_VALUES_MIN, SAMPLE_VALUES_MAX);
+    let step = rows.div_ceil(sample).max(1);
+    let (mut seen, mut row) = (Vec::with_capacity(sample), 0);
     for (array, data) in arrays.iter().zip(&data) {
         while row < array.len() {
             let value = match (array.data_type(), array.data_type().primitive_width()) {

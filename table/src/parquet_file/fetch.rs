@@ -16,6 +16,7 @@ use parquet::file::reader::ChunkReader;
 use weir_storage::{Result, error};
 
 use super::calendar::Calendar;
+use super::disk_copy::DiskCopy;
 use super::metadata::{Footer, sizes, wanted_chunks};
 use super::pages;
 use crate::merge::BATCH_ROWS;
@@ -63,6 +64,7 @@ pub(super) async fn row_group(
     let (copy, mut claim) = scratch.file()?;
     claim.grow(stored_bytes as u64)?;
     let copy = copy_into(copy, &footer.region, &ranges, &scratch).await?;
+    let copy = DiskCopy::new(copy, stored_bytes as u64);
     Fetched::packed(footer, index, copy, leaves, &ranges).rows(mask, batch_rows, Some(claim))
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod calendar;
 mod chunk;
 mod column;
 mod constant;
+mod disk_copy;
 pub(crate) mod encoding;
 mod fetch;
 mod flat;
