@@ -1,11 +1,13 @@
 """The state index, which a keyed table has by default: against Paimon, and on harder input."""
 
+import shutil
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from weir_bench.checksum import checksum_of_files
 from weir_bench.layout import KEY, ORDERING
-from weir_bench.measure import Writer, compare, measure
+from weir_bench.measure import Result, Writer, compare, measure, measure_and_keep
 from weir_bench.workload import Job, Workload, derived, rows_of
 from weir_bench.writers import PaimonOnFlink, ReadByWeir, Weir
 
@@ -66,9 +68,15 @@ def run_partitions(workload: Workload, scale: float) -> None:
         ]
         return replace(upserts, files=files)
 
+    def run_one(job: Job) -> Result:
+        """Keeps the table, since ext4 can be slow to create files for minutes after many deletes."""
+        return measure_and_keep(writer, job, folder / str(next(runs)))
+
+    runs = count()
     cases = {f"{_PARTITIONS} partitions": spread(_PARTITIONS), "1 partition": spread(1)}
     compare(
         f"{upserts.rows:,} upserts in ten commits.",
-        {name: partial(measure, writer, job, folder) for name, job in cases.items()},
+        {name: partial(run_one, job) for name, job in cases.items()},
         0.5,
     )
+    shutil.rmtree(folder)

@@ -1,5 +1,6 @@
 """Runs one writer on one job in a process of its own, then checks the table that it left."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -65,6 +66,8 @@ def metered(command: Sequence[object], folder: Path) -> Usage:
     timing.unlink(missing_ok=True)
     meter = [sys.executable, "-I", "-S", Path(__file__).with_name("meter.py"), usage]
     parts = [str(part) for part in (*meter, *command)]
+    # The command must not pay for what an earlier one has written or deleted.
+    os.sync()
     with log.open("w") as output:
         if subprocess.run(parts, cwd=folder, stdout=output, stderr=output).returncode:
             raise SystemExit(f"{log.read_text()[-2000:]}\nThe command failed: see {log}")
@@ -76,6 +79,12 @@ def metered(command: Sequence[object], folder: Path) -> Usage:
 
 def measure(writer: Writer, job: Job, folder: Path) -> Result:
     """Empties `folder` first. The table and the output stay there only if the run fails."""
+    result = measure_and_keep(writer, job, folder)
+    shutil.rmtree(folder)
+    return result
+
+
+def measure_and_keep(writer: Writer, job: Job, folder: Path) -> Result:
     table = emptied(folder) / "lineitem"
     # The writer that goes first must not be the one that pays for reading the disk.
     for file in job.files:
@@ -85,7 +94,7 @@ def measure(writer: Writer, job: Job, folder: Path) -> Result:
     if job.expected and (found := writer.checksum(job, table)) != job.expected:
         raise SystemExit(f"{table} is wrong:\n  found    {found}\n  expected {job.expected}")
     files = [file for file in table.rglob("*") if file.is_file()]
-    result = Result(
+    return Result(
         rows_a_second=job.rows / usage.seconds,
         cpu_seconds=usage.cpu_seconds,
         peak_mib=usage.peak_mib,
@@ -93,8 +102,6 @@ def measure(writer: Writer, job: Job, folder: Path) -> Result:
         parquet_files=sum(file.suffix == ".parquet" for file in files),
         commits=writer.commits(table),
     )
-    shutil.rmtree(folder)
-    return result
 
 
 def compare(title: str, cases: dict[str, Callable[[], Result]], wanted: float) -> None:
