@@ -69,7 +69,7 @@ def run_partitions(workload: Workload, scale: float) -> None:
         return replace(upserts, files=files)
 
     def run_one(job: Job) -> Result:
-        """Keeps the table, since ext4 can be slow to create files for minutes after many deletes."""
+        """Keeps the table. For minutes after many deletes, ext4 can be slow to create files."""
         return measure_and_keep(writer, job, folder / str(next(runs)))
 
     runs = count()
