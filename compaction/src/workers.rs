@@ -13,10 +13,20 @@ use crate::rewrite::{Job, Rewriter};
 /// A job with less input than this spends much of its time waiting for the store.
 const SMALL_JOB_BYTES: u64 = 2 << 20;
 
-/// A worker runs several small jobs at a time, as long as each has this much of its memory. Few
-/// stored bytes can still hold large rows or many columns.
-const JOB_MEMORY_BYTES_MIN: usize = 100 << 20;
-const JOBS_A_WORKER_MAX: usize = 4;
+/// A worker runs several small jobs at a time, each with the memory of a default worker. Few stored
+/// bytes can still hold very large rows, so each job also has a margin as large as a process has.
+const JOB_MEMORY_BYTES: usize = 100 << 20;
+const JOB_MARGIN_BYTES: usize = 64 << 20;
+
+/// With more leaves, the decoders of even a small job take much memory.
+const SHARING_LEAVES_MAX: usize = 256;
+
+/// Jobs that run together.
+pub(crate) struct Round {
+    pub(crate) jobs: Vec<Job>,
+    pub(crate) jobs_a_worker: usize,
+    pub(crate) job_memory_bytes: usize,
+}
 
 /// The results of a plan's jobs.
 #[derive(Default)]
@@ -34,13 +44,17 @@ impl Written {
     }
 }
 
-/// Divides the jobs into rounds, each with the number of its jobs that a worker runs at a time.
-pub(crate) fn rounds(jobs: Vec<Job>, worker_bytes: usize) -> Vec<(Vec<Job>, usize)> {
-    let shared = (worker_bytes / JOB_MEMORY_BYTES_MIN).min(JOBS_A_WORKER_MAX);
+/// Divides the jobs into a round of those that can share a worker, and a round of the others.
+pub(crate) fn rounds(jobs: Vec<Job>, worker_bytes: usize, leaves: usize) -> Vec<Round> {
+    let jobs_a_worker = worker_bytes / (JOB_MEMORY_BYTES + JOB_MARGIN_BYTES);
+    let can_share = jobs_a_worker > 1 && leaves <= SHARING_LEAVES_MAX;
     let (small, large) =
-        jobs.into_iter().partition(|job| shared > 1 && job.input_bytes() < SMALL_JOB_BYTES);
-    let mut rounds: Vec<(Vec<Job>, usize)> = vec![(small, shared), (large, 1)];
-    rounds.retain(|(jobs, _)| !jobs.is_empty());
+        jobs.into_iter().partition(|job| can_share && job.input_bytes() < SMALL_JOB_BYTES);
+    let mut rounds = vec![
+        Round { jobs: small, jobs_a_worker, job_memory_bytes: JOB_MEMORY_BYTES },
+        Round { jobs: large, jobs_a_worker: 1, job_memory_bytes: worker_bytes },
+    ];
+    rounds.retain(|round| !round.jobs.is_empty());
     rounds
 }
 
@@ -48,9 +62,8 @@ pub(crate) fn rounds(jobs: Vec<Job>, worker_bytes: usize) -> Vec<(Vec<Job>, usiz
 /// started. Dropping the future cancels all of them.
 pub(crate) async fn run(
     rewriter: Rewriter,
-    jobs: Vec<Job>,
+    Round { jobs, jobs_a_worker, .. }: Round,
     tasks: usize,
-    jobs_a_worker: usize,
     lent: Option<Handle>,
 ) -> Result<Written> {
     let rewriter = Arc::new(rewriter);
@@ -114,7 +127,11 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn numbers_by_round(input_mib: &[usize], worker_mib: usize) -> Vec<(Vec<usize>, usize)> {
+    fn numbers_by_round(
+        input_mib: &[usize],
+        worker_mib: usize,
+        leaves: usize,
+    ) -> Vec<(Vec<usize>, usize)> {
         let job = |(number, mib): (usize, &usize)| {
             let base = Some(LiveFile { size: (mib * MIB) as u64, ..LiveFile::default() });
             Job {
@@ -125,16 +142,19 @@ mod tests {
                 is_compaction: true,
             }
         };
-        let rounds = rounds(input_mib.iter().enumerate().map(job).collect(), worker_mib * MIB);
-        let numbers = |jobs: Vec<Job>| jobs.iter().map(|job| job.number).collect();
-        rounds.into_iter().map(|(jobs, at_once)| (numbers(jobs), at_once)).collect()
+        let jobs = input_mib.iter().enumerate().map(job).collect();
+        let numbers = |round: Round| {
+            assert!(round.jobs_a_worker * round.job_memory_bytes <= worker_mib * MIB);
+            (round.jobs.iter().map(|job| job.number).collect(), round.jobs_a_worker)
+        };
+        rounds(jobs, worker_mib * MIB, leaves).into_iter().map(numbers).collect()
     }
 
     #[test]
-    fn only_small_jobs_share_a_worker_and_only_a_large_one() {
-        assert_eq!(numbers_by_round(&[90, 2, 1, 0], 512), [(vec![2, 3], 4), (vec![0, 1], 1)]);
-        assert_eq!(numbers_by_round(&[1, 0], 200), [(vec![0, 1], 2)]);
-        assert_eq!(numbers_by_round(&[90, 1, 0], 199), [(vec![0, 1, 2], 1)]);
-        assert_eq!(numbers_by_round(&[1], 32), [(vec![0], 1)]);
+    fn only_small_jobs_of_few_columns_share_a_worker_and_only_a_large_one() {
+        assert_eq!(numbers_by_round(&[90, 2, 1, 0], 512, 20), [(vec![2, 3], 3), (vec![0, 1], 1)]);
+        assert_eq!(numbers_by_round(&[1, 0], 328, 20), [(vec![0, 1], 2)]);
+        assert_eq!(numbers_by_round(&[90, 1, 0], 327, 20), [(vec![0, 1, 2], 1)]);
+        assert_eq!(numbers_by_round(&[1, 0], 512, 400), [(vec![0, 1], 1)]);
     }
 }

@@ -59,10 +59,10 @@ impl Scratch {
     }
 
     /// Returns a copy with the memory for one input of a merge, which holds one batch at a time.
-    /// Its pages are counted apart.
-    pub(crate) fn for_one_run(&self, memory_bytes: usize) -> Self {
+    /// It `holds_pages` unless those are counted apart.
+    pub(crate) fn for_one_run(&self, memory_bytes: usize, holds_pages: bool) -> Self {
         let batches = (memory_bytes / QUICK_BATCH_BYTES).clamp(2, self.batches);
-        Self { memory_bytes, batches, holds_pages: false, ..self.clone() }
+        Self { memory_bytes, batches, holds_pages, ..self.clone() }
     }
 
     /// Returns a copy whose batches are large enough for the columns of `layout`.

@@ -72,7 +72,8 @@ impl MergeMemory {
             let bytes = self.cost(*need) + spare / needs.len();
             // Even if the pages exceed the share, leave some room so that batches do not shrink to
             // a few rows.
-            self.scratch.for_one_run(bytes.saturating_sub(need.fixed).max(bytes / 8))
+            let working = bytes.saturating_sub(need.fixed).max(bytes / 8);
+            self.scratch.for_one_run(working, need.fixed == 0)
         };
         needs.iter().map(share).collect()
     }
@@ -120,5 +121,7 @@ mod tests {
         let shares = room_of_42_mib().shares(&needs, 3 * MIB);
         let working: Vec<_> = shares.iter().map(Scratch::memory_bytes).collect();
         assert_eq!(working, [6 * MIB, 6 * MIB, 19 * MIB]);
+        // The last input's pages are unknown, so its row group must leave room for them.
+        assert_eq!(shares[2].stored_bytes_max(), 19 * MIB / 2);
     }
 }
