@@ -5,6 +5,7 @@ import json
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
 import fastavro
 import pyarrow.parquet as pq
@@ -14,7 +15,7 @@ from harness.kafka import Topic, running_broker
 from harness.registry import framed, running_registry
 from weir_bench.json_input import avro_schema
 from weir_bench.layout import TASKS
-from weir_bench.measure import ROUNDS, emptied, measure, median_run, metered
+from weir_bench.measure import ROUNDS, emptied, measure, median_run, metered, spread
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Job, Workload
 from weir_bench.writers import Weir
@@ -63,8 +64,10 @@ def run(workload: Workload, scale: float) -> None:
     report = Table(title, "Reader".ljust(10), "Rows/s", "CPU, s", "Peak, MiB")
     report.row("arrow-avro", job.rows / decoded.seconds, decoded.cpu_seconds, decoded.peak_mib)
     report.row("weir", loaded.rows_a_second, loaded.cpu_seconds, loaded.peak_mib)
-    ratio = loaded.rows_a_second * decoded.seconds / job.rows
-    print(f"\n{ratio:.2f} of arrow-avro. At least {_TARGET}: {verdict(ratio >= _TARGET)}")
+    rounds = zip(loads, alone, strict=True)
+    ratios = [load.rows_a_second * decoding.seconds / job.rows for load, decoding in rounds]
+    is_met = median(ratios) >= _TARGET
+    print(f"\n{spread(ratios)} of arrow-avro. At least {_TARGET}: {verdict(is_met)}")
     peak = max(it.peak_mib for it in loads)
     print(f"A peak of {peak:.0f} MiB. At most {_CEILING_MIB}: {verdict(peak <= _CEILING_MIB)}")
 

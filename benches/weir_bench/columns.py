@@ -1,4 +1,4 @@
-"""Memory and time with 400 and 4,000 columns, in the smallest task and the smallest worker."""
+"""Memory and time with 400 to 4,000 columns, in the smallest task and the smallest worker."""
 
 import json
 import random
@@ -15,7 +15,7 @@ from harness.weir import options
 from weir_bench.measure import MIB, Usage, emptied, metered
 from weir_bench.report import Table, verdict
 
-_COLUMNS = (400, 4000)
+_COLUMNS = (400, 2000, 4000)
 _DENSE_ROWS = 5000
 _SPARSE_ROWS = 12_000
 _TASK_MIB, _WORKER_MIB, _OUTSIDE_TASKS_MIB = 64, 32, 64
@@ -67,9 +67,10 @@ def run(work: Path, scale: float) -> None:
                     suffix, columns, step, seconds, peak, verdict(peak <= _CEILING_MIB), size
                 )
                 cpu.setdefault((suffix, step), []).append(seconds)
-    report = Table("The CPU for ten times the columns.", "Input", "Step", "Times")
-    for (suffix, step), (few, many) in cpu.items():
-        report.row(suffix, step, many / few)
+    # The rows of 400 columns fit in memory, and those of the wider tables do not.
+    report = Table("The CPU for 4,000 columns.", "Input", "Step", "Times 400", "Times 2,000")
+    for (suffix, step), (few, half, many) in cpu.items():
+        report.row(suffix, step, many / few, many / half)
     shutil.rmtree(folder)
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from weir_bench.checksum import Checksum
 from weir_bench.layout import KEY, TASKS
-from weir_bench.measure import ROUNDS, Usage, emptied, metered
+from weir_bench.measure import ROUNDS, Usage, emptied, metered, spread
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Job, Workload
 from weir_bench.writers import PaimonOnFlink, Weir, flink_program, sql_type
@@ -50,9 +50,10 @@ def run(workload: Workload, scale: float) -> None:
         report.row(name, found.rows / usage.seconds, usage.cpu_seconds, usage.peak_mib)
     shutil.rmtree(folder)
 
-    weir, *peers = (median(it.seconds for it in runs) for runs in usages.values())
-    ratio = min(peers) / weir
-    print(f"\nweir has {ratio:.2f} times Paimon's better rate. At least 1: {verdict(ratio >= 1)}")
+    rounds = zip(*usages.values(), strict=True)
+    ratios = [min(it.seconds for it in peers) / weir.seconds for weir, *peers in rounds]
+    is_met = median(ratios) >= 1
+    print(f"\nweir has {spread(ratios)} times Paimon's better rate. At least 1: {verdict(is_met)}")
 
 
 def _query(job: Job, folder: Path, table: str) -> list[str]:

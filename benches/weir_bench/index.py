@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from weir_bench.checksum import Checksum, checksum_of_files
 from weir_bench.layout import KEY, ORDERING
-from weir_bench.measure import Result, emptied, measure, metered
+from weir_bench.measure import ROUNDS, Result, emptied, measure, median_run, metered, spread
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Job, Workload
 from weir_bench.writers import ReadByWeir, Weir
@@ -72,15 +73,18 @@ def run_large(workload: Workload, scale: float) -> None:
     many = _multiplied(job)
     report = Table(
         f"{_COPIES} times the keys and rows, within {_CEILING_MIB} MiB.",
-        *("Index", "Rows/s", "CPU, s", "Peak, MiB", "Ratio", "At least", "Verdict"),
+        *("Index", "Rows/s", "CPU, s", "Peak, MiB", "Ratio".ljust(19), "At least", "Verdict"),
     )
     for name, has_buckets, wanted in [("bucket", True, 0.9), ("state", False, 0.5)]:
-        small = measure(Weir(has_buckets=has_buckets), job, folder)
-        large = measure(ReadByWeir(has_buckets=has_buckets), many, folder)
-        ratio = large.rows_a_second / small.rows_a_second
-        is_met = ratio >= wanted and large.peak_mib <= _CEILING_MIB
-        figures = (large.rows_a_second, large.cpu_seconds, large.peak_mib)
-        report.row(name, *figures, ratio, wanted, verdict(is_met))
+        ratios, runs = [], []
+        for _ in range(ROUNDS):
+            small = measure(Weir(has_buckets=has_buckets), job, folder)
+            runs.append(measure(ReadByWeir(has_buckets=has_buckets), many, folder))
+            ratios.append(runs[-1].rows_a_second / small.rows_a_second)
+        large, peak_mib = median_run(runs), max(it.peak_mib for it in runs)
+        is_met = median(ratios) >= wanted and peak_mib <= _CEILING_MIB
+        figures = (large.rows_a_second, large.cpu_seconds, peak_mib)
+        report.row(name, *figures, spread(ratios), wanted, verdict(is_met))
 
 
 def _print_disk_and_bootstrap(job: Job, folder: Path, upsert: Result) -> None:

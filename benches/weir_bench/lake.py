@@ -16,7 +16,7 @@ from harness.kafka import Broker, Topic, running_broker
 from harness.loopback import Monitor
 from harness.minio import BUCKET, running_minio
 from harness.weir import Run, Weir, options
-from weir_bench.measure import ROUNDS, emptied
+from weir_bench.measure import ROUNDS, emptied, spread
 from weir_bench.report import Table, verdict
 
 _TABLES = 200
@@ -198,9 +198,9 @@ def _measure(lake: _Lake, busy: Topic, backlog: int, alone: list[_Load]) -> None
     for name, loads in [("Alone", alone), ("Among others", among)]:
         for load in loads:
             report.row(name, *load)
-    shared, own = (statistics.median(it.rows_a_second for it in loads) for loads in (among, alone))
-    print(f"\nA busy table has {shared / own:.2f} of its rate alone. ", end="")
-    print(f"At least {_BUSY_TARGET}: {verdict(shared / own >= _BUSY_TARGET)}")
+    ratios = [it.rows_a_second / own.rows_a_second for it, own in zip(among, alone, strict=True)]
+    print(f"\nA busy table has {spread(ratios)} of its rate alone. ", end="")
+    print(f"At least {_BUSY_TARGET}: {verdict(statistics.median(ratios) >= _BUSY_TARGET)}")
 
 
 def _seconds(instant: str) -> float:

@@ -14,7 +14,7 @@ from statistics import median
 from harness import tools
 from harness.minio import BUCKET, client_environment, running_minio
 from harness.proxy import Request, counting_proxy
-from weir_bench.measure import ROUNDS, Writer, compare, emptied, measure, metered
+from weir_bench.measure import ROUNDS, Writer, compare, emptied, measure, metered, spread
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Job, Workload
 from weir_bench.writers import DeltaRs, Weir, parquet_files
@@ -36,25 +36,27 @@ def run(workload: Workload, scale: float) -> None:
     jobs, folder = workload.jobs(scale), workload.folder / "scaling"
     job = jobs["upsert"]
     report = Table(
-        f"Upserts at scale {scale:g}.", "Case".ljust(40), "Ratio", "Target".ljust(13), "Verdict"
+        f"Upserts at scale {scale:g}.",
+        *("Case".ljust(40), "Ratio".ljust(19), "Target".ljust(13), "Verdict"),
     )
 
-    def row(case: str, ratio: float, least: float) -> None:
-        report.row(case, ratio, f"at least {least:g}", verdict(ratio >= least))
+    def row(case: str, ratios: list[float], least: float) -> None:
+        report.row(case, spread(ratios), f"at least {least:g}", verdict(median(ratios) >= least))
+
+    def rates(first: int, second: int) -> list[float]:
+        return [runs[first].rows_a_second / runs[second].rows_a_second for runs in rounds]
 
     writers = (Weir(), _SMALL, _OnOneCore())
     rounds = [[measure(writer, job, folder) for writer in writers] for _ in range(_CLOSE_ROUNDS)]
-    plain, small, one = (
-        median(it.rows_a_second for it in runs) for runs in zip(*rounds, strict=True)
-    )
-    row("Rate with tasks of 128 MiB", small / plain, 0.9)
+    row("Rate with tasks of 128 MiB", rates(1, 0), 0.9)
     peak_mib = max(small.peak_mib for _, small, _ in rounds)
-    row(f"{_SMALL_CEILING_MIB} MiB over their peak", _SMALL_CEILING_MIB / peak_mib, 1)
-    row("Rate on all cores, over one", plain / one, 1.8)
+    row(f"{_SMALL_CEILING_MIB} MiB over their highest peak", [_SMALL_CEILING_MIB / peak_mib], 1)
+    row("Rate on all cores, over one", rates(0, 2), 1.8)
     on_minio = [_seconds_on_minio(job, folder) for _ in range(ROUNDS)]
-    near, far = map(median, zip(*on_minio, strict=True))
-    row("Rate on MinIO, with 30 ms a request", near / far, 0.8)
-    print(f"\nRows/s: {plain:,.0f} on disk, {job.rows / near:,.0f} on MinIO.")
+    row("Rate on MinIO, with 30 ms a request", [near / far for near, far in on_minio], 0.8)
+    on_disk = median(plain.rows_a_second for plain, _, _ in rounds)
+    seconds = median(near for near, _ in on_minio)
+    print(f"\nRows/s: {on_disk:,.0f} on disk, {job.rows / seconds:,.0f} on MinIO.")
 
 
 def run_cow(workload: Workload, scale: float) -> None:

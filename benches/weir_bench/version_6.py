@@ -1,6 +1,8 @@
 """Upserts into table version 6, against the same into version 9."""
 
-from weir_bench.measure import ROUNDS, measure, median_run
+from statistics import median
+
+from weir_bench.measure import ROUNDS, measure, median_run, spread
 from weir_bench.report import Table, verdict
 from weir_bench.workload import Workload
 from weir_bench.writers import Weir
@@ -16,7 +18,7 @@ def run(workload: Workload, scale: float) -> None:
             "Index".ljust(6),
             "Version 9, rows/s",
             "Version 6, rows/s",
-            "Ratio",
+            "Ratio".ljust(19),
             "At least",
             "Verdict",
         ),
@@ -28,4 +30,5 @@ def run(workload: Workload, scale: float) -> None:
         ]
         rounds = [[measure(writer, job, folder) for writer in writers] for _ in range(ROUNDS)]
         nine, six = (median_run(list(runs)).rows_a_second for runs in zip(*rounds, strict=True))
-        report.row(index, nine, six, six / nine, _TARGET, verdict(six / nine >= _TARGET))
+        ratios = [old.rows_a_second / new.rows_a_second for new, old in rounds]
+        report.row(index, nine, six, spread(ratios), _TARGET, verdict(median(ratios) >= _TARGET))
