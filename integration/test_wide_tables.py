@@ -72,6 +72,24 @@ def test_the_disk_quota_covers_long_row_groups(weir, table, tmp_path):
     assert weir.values(table, "r") == []
 
 
+def test_a_job_with_no_room_to_compact_so_many_columns_names_the_memory(weir, table):
+    def rows(value):
+        return pa.table({"id": [1], **{f"c{n}": [value] for n in range(1599)}})
+
+    flags = ("--type", "mor", "--key", "id")
+    small = SMALL | {"compaction.delta_commits": 2}
+    weir.write(table, rows(1), *flags, *options(small))
+    message = weir.refusal(table, rows(2), *flags, *options(small))
+    assert "all rows are committed" in message
+    assert "1600 columns" in message
+    assert "compaction.max_memory to 38" in message
+    assert len(table_files.base_files(table)) == 1
+
+    weir.write(table, rows(3), *flags, *options(small | {"compaction.max_memory": 38}))
+    assert len(table_files.base_files(table)) > 1
+    assert weir.values(table, "c1598") == [3]
+
+
 def test_a_parquet_input_with_too_many_columns_to_open_at_once(weir, table, tmp_path, monkeypatch):
     """Its bands end inside a struct and inside a list of structs, and must not end inside a map."""
     ids = range(300)

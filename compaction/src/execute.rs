@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use metrics::{counter, histogram};
 use weir_storage::{Error, Result, error, fail};
-use weir_table::StoredTable;
+use weir_table::{StoredTable, count_leaves};
 use weir_timeline::{
     Action, Attempt, CommitMetadata, CommitNote, FileId, FileSlice, FileSystemView, Instant,
     LEASE_RENEWAL, PlanOwner, PlannedSlice, RewritePlan, State, WriteStat,
@@ -168,13 +168,14 @@ impl Services {
         let memory_bytes =
             settings.memory_bytes.min(settings.memory_bytes * settings.compaction.tasks / tasks);
         let (table, mut written) = (self.writable_table()?, Written::default());
-        for (jobs, jobs_a_worker) in workers::rounds(jobs, memory_bytes) {
-            let memory_bytes = memory_bytes / jobs_a_worker;
+        let leaves = count_leaves(table.schema.arrow().fields());
+        settings.check_room_for(leaves)?;
+        for round in workers::rounds(jobs, memory_bytes, leaves) {
+            let memory_bytes = round.job_memory_bytes;
             let settings = Settings { memory_bytes, ..Settings::clone(settings) };
             let rewriter =
                 Rewriter::new(storage, attempt, &table, content, &settings, &self.signals)?;
-            written
-                .add(workers::run(rewriter, jobs, tasks, jobs_a_worker, settings.runtime).await?);
+            written.add(workers::run(rewriter, round, tasks, settings.runtime).await?);
         }
         Ok(written)
     }

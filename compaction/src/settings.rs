@@ -3,8 +3,16 @@
 use std::time::Duration;
 
 use tokio::runtime::Handle;
+use weir_storage::{Result, fail};
 use weir_table::options::{self, Trigger, WORKER_BYTES_MIN};
 use weir_table::{Access, Codec, Disk};
+
+/// Each write task and each worker needs this much more memory for each leaf column, for its
+/// encoders and decoders.
+const LEAF_BYTES: usize = 12 << 10;
+
+/// The smallest task and the smallest worker have room for this many leaves.
+const FITTING_LEAVES: usize = 1024;
 
 /// The `compaction.*` options.
 #[derive(Clone, Debug)]
@@ -48,6 +56,8 @@ pub struct Settings {
     pub cleans: bool,
     /// The memory for one worker.
     pub memory_bytes: usize,
+    /// The number and the size of the write tasks that share the process with the workers, if any do.
+    pub write_tasks: Option<(usize, usize)>,
     /// The limit on the bytes that all workers together read and write in a second, or 0 for no
     /// limit.
     pub bytes_per_second: u64,
@@ -102,6 +112,7 @@ impl Settings {
             share: (0, 1),
             cleans: options.cleans,
             memory_bytes,
+            write_tasks: None,
             bytes_per_second: options.worker_rate.map_or(0, |rate| rate.bytes as u64),
             timeout: Duration::from_secs(options.plan_timeout.into()),
             delete_retention: options.delete_retention(),
@@ -110,5 +121,26 @@ impl Settings {
             runtime,
             access: Access::Write,
         }
+    }
+
+    /// Fails if a rewrite of so many leaf columns would take the process over its memory ceiling
+    /// while the write tasks run.
+    pub(crate) fn check_room_for(&self, leaves: usize) -> Result<()> {
+        let Some((tasks, task_bytes)) = self.write_tasks.filter(|_| leaves > FITTING_LEAVES) else {
+            return Ok(());
+        };
+        let workers = self.compaction.tasks;
+        let all_bytes = (tasks + workers) * (WORKER_BYTES_MIN + leaves * LEAF_BYTES);
+        let needed_bytes = all_bytes.saturating_sub(tasks * task_bytes).div_ceil(workers);
+        if self.memory_bytes < needed_bytes {
+            fail!(
+                InvalidOptions,
+                "a worker of {} MiB cannot rewrite {leaves} columns beside the write tasks. Raise \
+                 compaction.max_memory to {}, or run the table services in a process of their own",
+                self.memory_bytes >> 20,
+                needed_bytes.div_ceil(1 << 20)
+            );
+        }
+        Ok(())
     }
 }

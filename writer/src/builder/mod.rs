@@ -273,11 +273,12 @@ impl SinkBuilder {
             );
         }
         let services = settings.has_services.then(|| {
-            weir_compaction::Settings::new(
-                settings,
-                self.sizes(settings).workers.into(),
-                self.resources.service_runtime.clone(),
-            )
+            let JobSizing { tasks, workers } = self.sizes(settings);
+            let runtime = self.resources.service_runtime.clone();
+            weir_compaction::Settings {
+                write_tasks: (wiring == Wiring::OneProcess).then_some(tasks.into()),
+                ..weir_compaction::Settings::new(settings, workers.into(), runtime)
+            }
         });
         fence
             .explained(RunningCoordinator::start(
