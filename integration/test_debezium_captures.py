@@ -102,14 +102,11 @@ def flags_for(capture, kind, folder):
 
 
 each_capture = pytest.mark.parametrize("capture", ["postgres-default", "postgres-full", "mysql"])
-each_kind = pytest.mark.parametrize(
-    "kind",
-    usually(["cow-buckets", "mor-buckets", "cow-state", "mor-state"], "cow-buckets", "mor-state"),
-)
+KINDS = ["cow-buckets", "mor-buckets", "cow-state", "mor-state"]
 
 
 @each_capture
-@each_kind
+@pytest.mark.parametrize("kind", usually(KINDS, "cow-buckets"))
 def test_from_a_file(weir, spark, table, tmp_path, capture, kind):
     events = FOLDER / capture / "events.jsonl.gz"
     weir.run("write", table, events, *flags_for(capture, kind, tmp_path))
@@ -120,7 +117,7 @@ def test_from_a_file(weir, spark, table, tmp_path, capture, kind):
 
 
 @each_capture
-@each_kind
+@pytest.mark.parametrize("kind", usually(KINDS, "mor-state"))
 def test_through_a_broker_with_a_rewind(weir, spark, broker, table, tmp_path, capture, kind):
     topic, messages = Topic(broker, 3), messages_of(capture)
     command = (

@@ -8,6 +8,7 @@ import pytest
 
 from harness import table_files
 from harness.events import FLAGS, events_model
+from harness.matrix import usually
 from harness.model import Model
 from harness.rows import DELETE_FLAG, canonical
 from harness.spark import QUERY_TYPE
@@ -121,7 +122,7 @@ def test_spark_finishes_a_compaction_that_weir_was_killed_in(weir, spark, reader
     weir.run("verify", table)
 
 
-@pytest.mark.parametrize("table_type", ["cow", "mor"])
+@pytest.mark.parametrize("table_type", usually(["cow", "mor"], "mor"))
 def test_spark_goes_on_after_hundreds_of_commits(weir, spark, readers, table, table_type):
     model, states = events_model(), []
     inputs = [version(ts, range(ts % 20, ts % 20 + 4)) for ts in range(300)]
