@@ -11,7 +11,7 @@ import fastavro
 import pyarrow as pa
 import pytest
 
-from harness.connect_avro import as_avro
+from harness.connect_avro import as_avro, complete_schema
 from harness.letters import letters
 from harness.registry import framed, record
 from harness.rows import canonical
@@ -254,7 +254,10 @@ def test_events_are_known_by_their_schema_in_a_table_that_files_began(weir, tabl
     weir.write(table, pa.table({"id": [1, 2], "note": ["file", "file"]}), "--key", "id")
     source = SourceTable(id="int64", note="string")
     source.insert(id=2, note="event")
-    parts = [(json.dumps(it.key), json.dumps(it.value)) for it in source.take()]
-    topic.send((as_avro(registry, key), as_avro(registry, value)) for key, value in parts)
+    [event] = source.take()
+    complete_schema(event.value)
+    topic.send(
+        [tuple(as_avro(registry, json.dumps(it).encode()) for it in (event.key, event.value))]
+    )
     weir.run("write", table, topic.url, *registry.flags, "--until-caught-up")
     assert weir.values(table, "note") == ["event", "file"]

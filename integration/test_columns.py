@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from harness.connect_avro import as_avro
+from harness.connect_avro import as_avro, complete_schema
 from harness.letters import letters
 from harness.mirrors import BIG, source_of
 from harness.protos import message_types
@@ -300,24 +300,6 @@ def test_a_mirror_hashes_all_but_the_placeholders(
         for it in source.rows
     )
     assert_nothing_leaks(tmp_path, table)
-
-
-def complete_schema(event):
-    """The stand-in for a source describes only its rows, and Avro needs every field."""
-
-    def field(name, value):
-        if isinstance(value, dict):
-            return {
-                "field": name,
-                "type": "struct",
-                "name": name,
-                "fields": [field(*it) for it in value.items()],
-            }
-        return {"field": name, "type": "int64" if isinstance(value, int) else "string"}
-
-    rows = [{**it, "name": "Value", "optional": True} for it in event["schema"]["fields"]]
-    others = [field(*it) for it in event["payload"].items() if it[0] not in ("before", "after")]
-    event["schema"] = {"type": "struct", "name": "Envelope", "fields": rows + others}
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet"])

@@ -62,12 +62,15 @@ def test_a_job_syncs_its_catalog_and_iceberg(flink, minio, metastore, s3_table, 
     flink.submit(numbers(3000, 1500), ddl, FROM_NUMBERS.format(10**9)).ends_as("FINISHED")
 
     def published():
-        scan = metastore.for_pyiceberg().load_table(f"{name}_iceberg").scan()
+        catalog = metastore.for_pyiceberg()
+        if not catalog.table_exists(f"{name}_iceberg"):
+            return None
+        scan = catalog.load_table(f"{name}_iceberg").scan()
         return from_arrow(scan.select("id", "version", "region").to_arrow())
 
     # The job manager's last sync may come just after it has shown the job as finished.
     wait_until(lambda: published() == canonical(orders(range(3000))), "all rows")
-    assert set(metastore.partitions(name)) == {("r0",), ("r1",), ("r2",)}
+    wait_until(lambda: set(metastore.partitions(name)) == {("r0",), ("r1",), ("r2",)}, "partitions")
 
 
 @pytest.mark.parametrize(("kind", "version"), [("cow", 9), ("mor_buckets", 9), ("mor", 6)])

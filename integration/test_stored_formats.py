@@ -64,7 +64,11 @@ def test_a_command_with_later_features_goes_on(weir, spark, broker, command):
     rows = command(weir, broker, 2)
 
     found = weir.read(table)
-    assert spark.read(table) == found
+    if command is stored_features.adopted:
+        # Spark gives a partition column of Hudi's time generator as text.
+        assert spark.read(table) == [row | {"p": str(row["p"])} for row in found]
+    else:
+        assert spark.read(table) == found
     assert sorted(without_position(found), key=str) == sorted(rows, key=str)
     weir.run("verify", table)
     if command is stored_features.altered:

@@ -76,7 +76,7 @@ def changes(seed, count, *, with_deletes=True):
     return flag_deleted(rows, *chance.sample(range(count), count // 5)) if with_deletes else rows
 
 
-@pytest.mark.parametrize("kind", usually(KINDS, "cow", "mor"))
+@pytest.mark.parametrize("kind", usually(KINDS, "mor"))
 def test_every_reader_follows_hundreds_of_commits(weir, old_spark, spark, expect, table, kind):
     is_keyed = kind != "append-only"
     model = events_model() if is_keyed else Model()
@@ -378,6 +378,7 @@ def test_a_table_with_the_timestamp_key_generator(
 
 
 DAY = (EVENING.date() - date(1970, 1, 1)).days
+COMPLEX_KEY = f"id:a,at:{MILLIS},on:{DAY}"
 
 
 @pytest.mark.parametrize(
@@ -385,7 +386,7 @@ DAY = (EVENING.date() - date(1970, 1, 1)).days
     [
         ("MERGE_ON_READ", "id", "at", "TimestampBased", "a", ["2031030423", "2031030523"]),
         ("COPY_ON_WRITE", None, "on", "TimestampBased", "__empty__", ["2031-03-04", "2031-03-05"]),
-        ("COPY_ON_WRITE", "id,at", "on", "Complex", f"id:a,at:{MILLIS}", [f"{DAY}", f"{DAY + 1}"]),
+        ("COPY_ON_WRITE", "id,at,on", "on", "Complex", COMPLEX_KEY, [f"{DAY}", f"{DAY + 1}"]),
     ],
 )
 def test_a_table_of_hudi_s_flink_writer(

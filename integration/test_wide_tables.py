@@ -79,7 +79,7 @@ def test_a_job_with_no_room_to_compact_so_many_columns_names_the_memory(weir, ta
     flags = ("--type", "mor", "--key", "id")
     small = SMALL | {"compaction.delta_commits": 2}
     weir.write(table, rows(1), *flags, *options(small))
-    message = weir.refusal(table, rows(2), *flags, *options(small))
+    message = weir.refusal(table, rows(2), *flags, *options(small), status=2)
     assert "all rows are committed" in message
     assert "1600 columns" in message
     assert "compaction.max_memory to 38" in message

@@ -20,6 +20,24 @@ def as_avro(registry: Registry, message: bytes | None) -> bytes | None:
     return registry.avro(_avro_type(schema, set()), [_value(schema, document["payload"])])[0]
 
 
+def complete_schema(event: Document) -> None:
+    """An event of `SourceTable` describes only its rows, and Avro needs every field."""
+
+    def field(name: str, value: Any) -> Document:
+        if isinstance(value, dict):
+            return {
+                "field": name,
+                "type": "struct",
+                "name": name,
+                "fields": [field(*it) for it in value.items()],
+            }
+        return {"field": name, "type": "int64" if isinstance(value, int) else "string"}
+
+    rows = [{**it, "name": "Value", "optional": True} for it in event["schema"]["fields"]]
+    others = [field(*it) for it in event["payload"].items() if it[0] not in ("before", "after")]
+    event["schema"] = {"type": "struct", "name": "Envelope", "fields": rows + others}
+
+
 def _avro_type(schema: Document, defined: set[str]) -> Any:
     kind, name = schema["type"], schema.get("name")
     avro: Any = {"type": _TYPES.get(kind, kind)}
