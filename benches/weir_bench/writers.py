@@ -116,7 +116,7 @@ class DeltaRs:
 
 @dataclass(frozen=True)
 class PaimonOnFlink:
-    # Paimon is no faster with more, which the suite `flink` shows.
+    # Paimon is no faster with more. With less it is slower, which the suite `flink` shows.
     heap_mib: int = 1024
 
     def command(self, job: Job, table: Path, timing: Path) -> list[str | Path]:
