@@ -13,8 +13,8 @@ use crate::rewrite::{Job, Rewriter};
 /// A job with less input than this spends much of its time waiting for the store.
 const SMALL_JOB_BYTES: u64 = 2 << 20;
 
-/// A worker runs several small jobs at a time, each with the memory of a default worker. Few stored
-/// bytes can still hold very large rows, so each job also has a margin as large as a process has.
+/// A worker runs several small jobs at a time. Each gets the memory of a default worker, and a
+/// margin beside it, because a small file can hold rows that are very large once decompressed.
 const JOB_MEMORY_BYTES: usize = 100 << 20;
 const JOB_MARGIN_BYTES: usize = 64 << 20;
 

@@ -101,7 +101,8 @@ fn root_of(columns: Vec<TypePtr>) -> Result<TypePtr> {
 pub(super) fn has_repeats(arrays: &[ArrayRef]) -> bool {
     let data: Vec<_> = arrays.iter().map(Array::to_data).collect();
     let rows: usize = arrays.iter().map(Array::len).sum();
-    // If a dictionary pays off, a sample of this size has at least about 30 repeats.
+    // The chance of a repeat grows with the square of the sample, so a short column needs only a
+    // small one.
     let sample = (4 * rows.isqrt()).clamp(SAMPLE_VALUES_MIN, SAMPLE_VALUES_MAX);
     let step = rows.div_ceil(sample).max(1);
     let (mut seen, mut row) = (Vec::with_capacity(sample), 0);
