@@ -124,8 +124,14 @@ def test_two_services_and_kills_beside_a_writer_on_s3(weir, s3_table):
         run.ends_with(0)
 
     assert hudi_rs.read(s3_table) == weir.read(s3_table, "--read-optimized") == model.rows()
+    # A killed compactor delays its plan, and the logs that pile up meanwhile hold their commits on
+    # the timeline until the retention has passed the compaction that merged them.
+    for ts in range(40, 46):
+        weir.write(s3_table, version(ts), *MOR_FLAGS, *NO_SERVICES)
+        model.write(version(ts))
     weir.run("clean", s3_table)
-    assert status(weir, s3_table)["active_instants"] < 25
+    assert (pending(weir, s3_table), weir.read(s3_table)) == ([], model.rows())
+    assert status(weir, s3_table)["active_instants"] <= 12
     weir.run("verify", s3_table)
 
 
