@@ -67,6 +67,11 @@ pub(crate) async fn names(folder: PathBuf) -> Result<Vec<String>> {
     .await
 }
 
+/// Marks a write that is rolled back after a power failure, so that it need not survive one whole or
+/// not at all. Its file gets its name before it is synced, which saves a quarter of the disk's work.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RolledBackOnCrash;
+
 /// A file that is deleted when dropped, unless it was finished.
 #[derive(Debug)]
 struct UnfinishedFile(NamedTempFile);
@@ -90,14 +95,20 @@ impl UnfinishedFile {
         Ok(())
     }
 
-    fn finish(self, path: &std::path::Path, mode: &PutMode) -> io::Result<PutResult> {
+    fn finish(self, path: &std::path::Path, how: &PutOptions) -> io::Result<PutResult> {
         let folder = path.parent().unwrap_or(path);
-        self.0.as_file().sync_all()?;
+        let is_named_first = how.extensions.get::<RolledBackOnCrash>().is_some();
+        if !is_named_first {
+            self.0.as_file().sync_all()?;
+        }
         create_durably(folder)?;
-        match mode {
+        let file = match how.mode {
             PutMode::Overwrite => self.0.persist(path)?,
             _ => self.0.persist_noclobber(path)?,
         };
+        if is_named_first {
+            file.sync_all()?;
+        }
         File::open(folder)?.sync_all()?;
         Ok(PutResult { e_tag: None, version: None, extensions: Default::default() })
     }
@@ -140,7 +151,8 @@ impl MultipartUpload for LocalUpload {
 
     async fn complete(&mut self) -> Result<PutResult> {
         let (file, path) = (self.unfinished.take(), self.path.clone());
-        blocking(move || file.ok_or(ErrorKind::NotFound)?.finish(&path, &PutMode::Overwrite)).await
+        blocking(move || file.ok_or(ErrorKind::NotFound)?.finish(&path, &PutOptions::default()))
+            .await
     }
 
     async fn abort(&mut self) -> Result<()> {
@@ -156,7 +168,7 @@ impl ObjectStore for LocalFolder {
         blocking(move || {
             let file = UnfinishedFile::begin(&folder)?;
             UnfinishedFile::write(file.0.as_file(), &content, 0)?;
-            file.finish(&path, &how.mode)
+            file.finish(&path, &how)
         })
         .await
     }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use object_store::{MultipartUpload, ObjectStoreExt, PutPayload};
+use object_store::{MultipartUpload, ObjectStoreExt, PutOptions, PutPayload};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
+use crate::local::RolledBackOnCrash;
 use crate::{Error, ErrorKind, Result, Storage, error};
 
 /// The size of each part of a multipart upload except the last. It is the minimum that S3 accepts.
@@ -27,6 +28,8 @@ pub struct Uploads {
     room: Arc<Semaphore>,
     request_bytes: usize,
     running: JoinSet<Result<()>>,
+    /// How a file of one part is written.
+    how: PutOptions,
 }
 
 /// A file that is being written. It appears atomically once it is finished, and never appears if it
@@ -52,7 +55,16 @@ impl Uploads {
     pub fn new(storage: Storage, in_flight_bytes: usize) -> Self {
         let bytes = in_flight_bytes.max(PART_BYTES);
         let room = Arc::new(Semaphore::new(bytes));
-        Self { storage, room, request_bytes: bytes / REQUESTS_MAX, running: JoinSet::new() }
+        let (running, how) = Default::default();
+        Self { storage, room, request_bytes: bytes / REQUESTS_MAX, running, how }
+    }
+
+    /// Promises that after a crash, a file is deleted unread unless [`Self::settle`] had returned for
+    /// it. A power failure may then leave such a file cut short, which makes local disk faster.
+    #[must_use]
+    pub fn rolled_back_on_crash(mut self) -> Self {
+        self.how.extensions.insert(RolledBackOnCrash);
+        self
     }
 
     /// Begins a file. Nothing of it is stored until `marker_created` has succeeded.
@@ -61,9 +73,10 @@ impl Uploads {
         path: String,
         marker_created: BoxFuture<'static, Result<()>>,
     ) -> Upload {
+        let how = self.how.clone();
         self.start_with(move |storage, queue| async move {
             marker_created.await?;
-            send(&storage, &path, queue).await
+            send(&storage, &path, how, queue).await
         })
     }
 
@@ -169,11 +182,12 @@ fn stopped(cause: tokio::task::JoinError) -> Error {
 async fn send(
     storage: &Storage,
     path: &str,
+    how: PutOptions,
     mut queue: mpsc::UnboundedReceiver<QueuedPart>,
 ) -> Result<()> {
     let Some(first) = queue.recv().await else { return Ok(()) };
     if first.is_last {
-        return storage.put(path, first.content).await;
+        return storage.put_with(path, first.content, how).await;
     }
     send_multipart(storage, path, first, queue).await.map(drop)
 }

@@ -21,7 +21,7 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutOptions, PutPayload};
 use tokio::runtime::Handle;
 use url::Url;
 
@@ -362,11 +362,19 @@ impl Storage {
 
     /// Writes a file atomically, and replaces any existing one.
     pub async fn put(&self, path: &str, content: impl Into<PutPayload>) -> Result<()> {
+        self.put_with(path, content.into(), PutOptions::default()).await
+    }
+
+    pub(crate) async fn put_with(
+        &self,
+        path: &str,
+        content: PutPayload,
+        how: PutOptions,
+    ) -> Result<()> {
         self.remove_checksum(path);
-        let content = content.into();
         self.request("write", path, move |store, key| {
-            let content = content.clone();
-            async move { store.put(&key, content).await.map(drop) }
+            let (content, how) = (content.clone(), how.clone());
+            async move { store.put_opts(&key, content, how).await.map(drop) }
         })
         .await
     }

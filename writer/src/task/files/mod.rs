@@ -143,7 +143,8 @@ impl Files {
             log_block_bytes: shares.log_block_bytes.min(config.settings.log_file.bytes),
             scratch,
             stamped: stamped(config),
-            uploads: Uploads::new(context.storage.clone(), shares.upload_bytes),
+            uploads: Uploads::new(context.storage.clone(), shares.upload_bytes)
+                .rolled_back_on_crash(),
             own_groups: HashMap::new(),
             delete_filters: DeleteFilters::new(shares.merge_bytes / 8),
             outdated_bases: Vec::new(),
