@@ -77,4 +77,11 @@ impl ReadMemory {
     pub(crate) fn block_bytes(self) -> usize {
         (self.0 / 32).min(1 << 20)
     }
+
+    /// Like [`Self::block_bytes`], for records of this many columns. A job takes time for each
+    /// column, so it needs enough records to make up for that.
+    pub(crate) fn block_bytes_for(self, columns: usize) -> usize {
+        let least_bytes = weir_table::least_batch_bytes(columns);
+        self.block_bytes().max((self.0 / 32).clamp(least_bytes / 2, 2 * least_bytes))
+    }
 }

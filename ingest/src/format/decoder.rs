@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, Schema};
-use weir_table::{count_leaves, least_batch_bytes};
+use weir_table::count_leaves;
 
 use crate::format::evolution::{SchemaEvolution, WholeInput};
 use crate::format::record_format::{Format, RecordReader};
 use crate::format::value::values::ParseContext;
+use crate::limits::ReadMemory;
 use crate::read_options::ReadOptions;
 use crate::record::chunk::{Chunk, share};
 use crate::record::dead_letter::RecordFormat;
@@ -29,7 +30,7 @@ pub(crate) struct Decoder {
     evolution: SchemaEvolution,
     keeps_rejects: bool,
     style: TextStyle,
-    chunk_bytes: usize,
+    memory: ReadMemory,
 }
 
 /// The rows of the records before `end`.
@@ -58,8 +59,7 @@ impl Decoder {
             evolution: SchemaEvolution::new(options, whole_input),
             keeps_rejects: options.keeps_rejects,
             style,
-            // This is half of a chunk's memory, because arrays grow by doubling.
-            chunk_bytes: 2 * options.memory.block_bytes(),
+            memory: options.memory,
         })
     }
 
@@ -67,8 +67,9 @@ impl Decoder {
         self.style
     }
 
+    /// This is half of a chunk's memory, because arrays grow by doubling.
     fn chunk_bytes(&self, table: &Fields) -> usize {
-        self.chunk_bytes.max(least_batch_bytes(count_leaves(table)))
+        2 * self.memory.block_bytes_for(count_leaves(table))
     }
 
     /// Submits a job that parses `records`, whose size is `bytes`. `hold` is dropped when the job

@@ -84,6 +84,7 @@ impl TextReader {
             FormatKind::Csv => {
                 let found = given.insert(find_header(&mut scanner, options)?);
                 scanner.fields = Some((found.dialect, found.names.len()));
+                scanner.block_bytes = options.memory.block_bytes_for(found.names.len());
                 framer = Framer::Csv(CsvFramer::new(&[found.dialect.delimiter]));
                 let edited =
                     found.edited(&options.unpacker).map_err(|it| it.at(&name, found.line))?;

@@ -43,8 +43,8 @@ pub(crate) struct Scanner {
     pub(crate) keeps_rejects: bool,
     /// The dialect and the number of fields, if the input is CSV.
     pub(crate) fields: Option<(Dialect, usize)>,
+    pub(crate) block_bytes: usize,
     content: Content,
-    block_bytes: usize,
     /// `..taken` is consumed, `taken..framed` goes into the next block, and `framed..filled` has
     /// yet to be framed.
     buffer: Vec<u8>,
