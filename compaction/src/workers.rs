@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use weir_storage::{Error, ErrorKind, Result, Threads};
+use weir_table::options::WORKER_BYTES_DEFAULT;
 use weir_timeline::WriteStat;
 
 use crate::rewrite::{Job, Rewriter};
@@ -15,7 +16,7 @@ const SMALL_JOB_BYTES: u64 = 2 << 20;
 
 /// A worker runs several small jobs at a time. Each gets the memory of a default worker, and a
 /// margin beside it, because a small file can hold rows that are very large once decompressed.
-const JOB_MEMORY_BYTES: usize = 100 << 20;
+const JOB_MEMORY_BYTES: usize = WORKER_BYTES_DEFAULT;
 const JOB_MARGIN_BYTES: usize = 64 << 20;
 
 /// With more leaves, the decoders of even a small job take much memory.

@@ -85,6 +85,39 @@ pub fn conform_columns(
     })
 }
 
+/// Finds the fields for the columns of one batch.
+struct FieldFinder<'a> {
+    fields: &'a Fields,
+    /// The field after the last one that was found.
+    next: usize,
+    searches: usize,
+    by_name: Option<HashMap<String, usize>>,
+}
+
+impl FieldFinder<'_> {
+    /// A map of the names pays only if there are more fields than this, and more searches.
+    const SCANS_MAX: usize = 8;
+
+    /// Columns mostly come in the order of the fields, so most need no search.
+    fn find(&mut self, name: &str, position: usize) -> Option<usize> {
+        let has_name = |at: &usize| self.fields.get(*at).is_some_and(|field| field.name() == name);
+        let guessed = [position, self.next].into_iter().find(has_name);
+        let at = guessed.or_else(|| self.search(&column_name(name)))?;
+        self.next = at + 1;
+        Some(at)
+    }
+
+    fn search(&mut self, name: &str) -> Option<usize> {
+        self.searches += 1;
+        let mut names = self.fields.iter().map(|field| field.name());
+        if self.searches.min(names.len()) <= Self::SCANS_MAX {
+            return names.rposition(|it| it.eq_ignore_ascii_case(name));
+        }
+        let by_name = || names.map(|it| it.to_ascii_lowercase()).zip(0..).collect();
+        self.by_name.get_or_insert_with(by_name).get(&name.to_ascii_lowercase()).copied()
+    }
+}
+
 fn children<'a>(
     given: impl Iterator<Item = (&'a str, &'a ArrayRef)>,
     rows: usize,
@@ -92,16 +125,9 @@ fn children<'a>(
     origin: Origin,
 ) -> Result<Vec<ArrayRef>, ConversionError> {
     let mut columns = vec![None; fields.len()];
-    let mut by_name = None;
+    let mut finder = FieldFinder { fields, next: 0, searches: 0, by_name: None };
     for (position, (name, column)) in given.enumerate() {
-        let at = if fields.get(position).is_some_and(|field| field.name() == name) {
-            Some(position)
-        } else {
-            let by_name: &HashMap<_, _> = by_name.get_or_insert_with(|| {
-                fields.iter().map(|field| field.name().to_lowercase()).zip(0..).collect()
-            });
-            by_name.get(&column_name(name).to_lowercase()).copied()
-        };
+        let at = finder.find(name, position);
         let complaint = match at {
             Some(at) if columns[at].is_none() => {
                 let conformed = conform(column, fields[at].data_type(), origin);

@@ -64,6 +64,7 @@ pub use merge::sort::{Grouped, SORT_ROW_BYTES};
 pub use merge::spill::{Scratch, Spills, sort_run};
 pub use names::column_name;
 pub use parquet_file::calendar::{Calendar, GREGORIAN_FOOTER_ENTRY};
+pub use parquet_file::dictionary::{unpack_dictionaries, with_dictionaries};
 pub use parquet_file::encoding::{Codec, Encoding};
 pub use parquet_file::outbox::FileBytes;
 pub use parquet_file::row_group::{EncodedRows, RowGroup};

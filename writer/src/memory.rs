@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 use weir_storage::PART_BYTES;
-use weir_table::options::{BufferType, Mebibytes, Settings, TASK_BYTES_MIN, WORKER_BYTES_MIN};
+use weir_table::options::{
+    BufferType, Mebibytes, Settings, TASK_BYTES_MIN, WORKER_BYTES_DEFAULT, WORKER_BYTES_MIN,
+};
 
 const MIB: usize = 1 << 20;
 
 const TASK_BYTES_DEFAULT: usize = 1024 * MIB;
 const SMALL_TASK_BYTES: usize = 256 * MIB;
 const TASKS_DEFAULT_MAX: usize = 8;
-const WORKER_BYTES_DEFAULT: usize = 100 * MIB;
 
 /// The memory that the process needs beside its tasks, for code, threads and the table's metadata.
 pub(crate) const PROCESS_BYTES: usize = 64 * MIB;

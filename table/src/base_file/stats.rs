@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::{SortOptions, cast, sort_limit};
-use arrow::datatypes::{Field, FieldRef, Fields};
+use arrow::datatypes::{Field, FieldRef, Fields, Schema};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use weir_storage::{Result, Storage};
 use weir_timeline::LiveFile;
@@ -37,22 +37,22 @@ impl FileStats {
     pub async fn read(storage: &Storage, file: &LiveFile, columns: &[FieldRef]) -> Result<Self> {
         let region = Region::of_file(storage, file).await?;
         let (bytes, footer) = (region.length(), Footer::read(region).await?);
-        let (rows, fields) = (footer.row_count(), footer.metadata.schema().fields().clone());
-        let stats = |column: &FieldRef| match fields.find(column.name()) {
-            Some(_) => ColumnStats::of(&footer, column).unwrap_or_default(),
+        let (rows, schema) = (footer.row_count(), footer.arrow_schema()?);
+        let stats = |column: &FieldRef| match schema.fields.find(column.name()) {
+            Some(_) => ColumnStats::of(&footer, &schema, column).unwrap_or_default(),
             None => ColumnStats { nulls: Some(rows), bounds: None },
         };
-        Ok(Self { bytes, rows, columns: columns.iter().map(stats).collect(), fields })
+        let columns = columns.iter().map(stats).collect();
+        Ok(Self { bytes, rows, columns, fields: schema.fields })
     }
 }
 
 impl ColumnStats {
-    fn of(footer: &Footer, column: &Field) -> Option<Self> {
-        let file = &footer.metadata;
+    fn of(footer: &Footer, schema: &Schema, column: &Field) -> Option<Self> {
         let converter =
-            StatisticsConverter::try_new(column.name(), file.schema(), file.parquet_schema());
+            StatisticsConverter::try_new(column.name(), schema, footer.parquet_schema());
         let converter = converter.ok()?.with_missing_null_counts_as_zero(false);
-        let (leaf, groups) = (converter.parquet_column_index()?, file.metadata().row_groups());
+        let (leaf, groups) = (converter.parquet_column_index()?, footer.metadata.row_groups());
         let nulls = converter.row_group_null_counts(groups).ok()?;
         let with_values = groups.iter().zip(&nulls);
         let with_values =

@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
+use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, error};
 
@@ -89,8 +90,8 @@ impl Partitioner {
         let steps: Vec<_> = self.fields.iter().map(step).collect();
         let mut partitions = Partitions { paths: Vec::new(), of_row: Vec::with_capacity(rows) };
         // A path is formatted once for each distinct value. Several values may have the same path.
-        let mut by_identity = HashMap::<Vec<u8>, u32>::new();
-        let mut by_path = HashMap::<String, u32>::new();
+        let mut by_identity = HashMap::<Vec<u8>, u32, RandomState>::default();
+        let mut by_path = HashMap::<String, u32, RandomState>::default();
         let (mut identity, mut previous, mut index) = (Vec::new(), Vec::new(), 0);
         for row in 0..rows {
             identity.clear();

@@ -1,13 +1,16 @@
-//! Gathers one column's values from several batches. It is faster for strings than Arrow's
-//! `interleave`, which handles all other cases.
+//! Gathers one column's values from several batches. For numbers and strings without nulls it is
+//! faster than Arrow's `interleave`, which handles all other cases.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray, RecordBatch, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, GenericByteArray, PrimitiveArray, RecordBatch, UInt32Array,
+    downcast_primitive,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{interleave, take};
-use arrow::datatypes::{BinaryType, ByteArrayType, DataType, Utf8Type};
+use arrow::datatypes::{ArrowPrimitiveType, BinaryType, ByteArrayType, DataType, Utf8Type};
 use arrow::error::ArrowError;
 use prefetch_index::prefetch_index;
 use weir_storage::Error;
@@ -18,8 +21,9 @@ use super::At;
 const COPY_BYTES: usize = 48;
 const SHORT_COPY_BYTES: usize = 16;
 
-/// Copying this many values takes longer than a read from memory.
-const ROWS_AHEAD: usize = 24;
+/// Copying this many strings, or this many numbers, takes longer than a read from memory.
+const TEXTS_AHEAD: usize = 24;
+const NUMBERS_AHEAD: usize = 48;
 
 /// If stretches of consecutive rows are shorter than this on average, copying row by row is faster.
 const STRETCH_ROWS_MIN: usize = 4;
@@ -47,12 +51,38 @@ impl<'a> Rows<'a> {
         if let Some([(batch, rows)]) = self.stretches.as_deref() {
             return Ok(arrays[*batch].slice(rows.start, rows.len()));
         }
-        match arrays[0].data_type() {
-            _ if arrays.iter().any(|array| array.null_count() > 0) => interleave(arrays, self.all),
+        if arrays.iter().any(|array| array.null_count() > 0) {
+            return interleave(arrays, self.all);
+        }
+        macro_rules! numbers {
+            ($primitive:ty) => {
+                Ok(self.numbers::<$primitive>(arrays))
+            };
+        }
+        downcast_primitive! {
+            arrays[0].data_type() => (numbers),
             DataType::Utf8 => self.bytes::<Utf8Type>(arrays),
             DataType::Binary => self.bytes::<BinaryType>(arrays),
             _ => interleave(arrays, self.all),
         }
+    }
+
+    fn numbers<T: ArrowPrimitiveType>(&self, arrays: &[&dyn Array]) -> ArrayRef {
+        let sources: Vec<_> =
+            arrays.iter().map(|it| &it.as_primitive::<T>().values()[..]).collect();
+        let picked = PrimitiveArray::<T>::new(self.copy_numbers(&sources).into(), None);
+        Arc::new(picked.with_data_type(arrays[0].data_type().clone()))
+    }
+
+    fn copy_numbers<N: Copy>(&self, sources: &[&[N]]) -> Vec<N> {
+        let Some(stretches) = &self.stretches else {
+            return read_rows(sources, self.all, |numbers, row| numbers[row]);
+        };
+        let mut picked = Vec::with_capacity(self.all.len());
+        for (batch, rows) in stretches {
+            picked.extend_from_slice(&sources[*batch][rows.clone()]);
+        }
+        picked
     }
 
     fn bytes<T: ByteArrayType<Offset = i32>>(
@@ -84,6 +114,18 @@ pub fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> weir_storage::Result<Re
     };
     let columns = batch.columns().iter().map(column).collect::<Result<_, _>>();
     columns.and_then(|it| RecordBatch::try_new(batch.schema(), it)).map_err(Error::internal)
+}
+
+/// Calls `read` for each row, and meanwhile fetches later rows into the processor's cache.
+fn read_rows<N, V>(sources: &[&[N]], rows: &[At], read: impl Fn(&[N], usize) -> V) -> Vec<V> {
+    let ahead = rows.get(NUMBERS_AHEAD..).unwrap_or_default();
+    let mut values = Vec::with_capacity(rows.len());
+    values.extend(rows.iter().zip(ahead).map(|((batch, row), later)| {
+        prefetch_index(sources[later.0], later.1);
+        read(sources[*batch], *row)
+    }));
+    values.extend(rows[ahead.len()..].iter().map(|(batch, row)| read(sources[*batch], *row)));
+    values
 }
 
 fn room_for(size: usize) -> Result<Vec<u8>, ArrowError> {
@@ -119,8 +161,7 @@ fn copy_rows(
     rows: &[At],
     ends: &mut Vec<i32>,
 ) -> Result<Vec<u8>, ArrowError> {
-    let span = |&(batch, row): &At| (offsets[batch][row], offsets[batch][row + 1]);
-    let spans: Vec<_> = rows.iter().map(span).collect();
+    let spans = read_rows(offsets, rows, |offsets, row| (offsets[row], offsets[row + 1]));
     let lengths = spans.iter().map(|(start, end)| (end - start) as usize);
     let (size, longest) = lengths.fold((0, 0), |(sum, max), it| (sum + it, it.max(max)));
     let mut values = room_for(size)?;
@@ -144,7 +185,8 @@ fn copy_spans<const CHUNK: usize>(
 ) {
     let mut end = 0;
     for (at, ((batch, _), span)) in rows.iter().zip(spans).enumerate() {
-        if let Some(((batch, _), span)) = rows.get(at + ROWS_AHEAD).zip(spans.get(at + ROWS_AHEAD))
+        if let Some(((batch, _), span)) =
+            rows.get(at + TEXTS_AHEAD).zip(spans.get(at + TEXTS_AHEAD))
         {
             prefetch_index(data[*batch], span.0 as usize);
             prefetch_index(data[*batch], span.0 as usize + CHUNK - 1);
@@ -167,20 +209,25 @@ fn copy_long(room: &mut [u8], value: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::StringArray;
+    use arrow::array::{Decimal128Array, StringArray};
 
     use super::*;
 
     #[test]
-    fn text_of_every_length_is_picked_as_arrow_picks_it() {
+    fn numbers_and_text_of_every_length_are_picked_as_arrow_picks_them() {
         let text = |letter: &str| StringArray::from_iter_values((0..70).map(|n| letter.repeat(n)));
         let (a, b) = (text("a"), text("é").slice(1, 3));
+        let numbers = |first| Decimal128Array::from_iter_values(first..first + 70);
+        let [x, y] = [0, 100].map(|it| numbers(it).with_precision_and_scale(9, 2).unwrap());
+        let y = y.slice(1, 3);
         let apart = (0..70).rev().flat_map(|row| [(0, row), (1, row % 3)]).collect();
         let stretches = (60..70).map(|row| (0, row)).chain([(1, 1), (1, 2)]);
         let stretches = stretches.chain((0..30).map(|row| (0, row))).collect();
         for rows in [apart, stretches, vec![(1, 1), (1, 2)]] {
-            let picked = Rows::new(&rows).gather(&[&a, &b]).unwrap();
-            assert_eq!(&picked, &interleave(&[&a, &b], &rows).unwrap());
+            for arrays in [[&a as &dyn Array, &b], [&x, &y]] {
+                let picked = Rows::new(&rows).gather(&arrays).unwrap();
+                assert_eq!(&picked, &interleave(&arrays, &rows).unwrap());
+            }
         }
     }
 }

@@ -16,6 +16,9 @@ pub const SORT_ROW_BYTES: usize = size_of::<Entry>();
 /// The memory that a picked row takes until it is copied.
 const PICK_BYTES: usize = 48;
 
+/// This many consecutive rows of an input batch are returned as a slice of it, without a copy.
+const SLICE_ROWS_MIN: usize = 1024;
+
 /// How many bytes of a key one round of sorting compares. An eighth byte holds the remaining
 /// length.
 const DIGIT_BYTES: usize = 7;
@@ -164,6 +167,7 @@ impl Sorted {
             if count == before
                 || picks.bytes + count * PICK_BYTES + 2 * self.batch_bytes > self.gather_bytes
                 || self.reduce == Reduce::Nothing
+                || self.ends_a_slice(&picks)
             {
                 return (picks, ends);
             }
@@ -183,23 +187,29 @@ impl Sorted {
             let next = self.current.as_slice().first();
             if self.reduce == Reduce::Nothing {
                 picks.push(&self.held, entry.at(), kind(&self.held, entry.at()));
-                // End the output where the input batch ends, so that rows that are already in order
-                // can be returned as a slice without copying.
-                let (batch, row) = entry.at();
-                if row + 1 == self.held[batch].kinds.len()
-                    && picks.rows.len() > 1024
-                    && picks.rows[0].0 == batch
-                {
-                    break;
+            } else {
+                rows.push(entry.at());
+                if next.is_some_and(|next| next.digit() == Entry::REPEATS) {
+                    continue;
                 }
-                continue;
-            }
-            rows.push(entry.at());
-            if next.is_none_or(|next| next.digit() != Entry::REPEATS) {
                 reduce(&self.layout, self.reduce, &self.held, &rows, picks);
                 rows.clear();
             }
+            if self.ends_a_slice(picks) {
+                break;
+            }
         }
+    }
+
+    /// Whether the picks seem to be many consecutive rows of one batch, which the next row does not
+    /// continue.
+    #[inline]
+    fn ends_a_slice(&self, picks: &Picks) -> bool {
+        let [(batch, first), .., last] = picks.rows[..] else { return false };
+        let end = first + picks.rows.len();
+        last == (batch, end - 1)
+            && picks.rows.len() >= SLICE_ROWS_MIN
+            && self.current.as_slice().first().is_none_or(|next| next.at() != (batch, end))
     }
 }
 

@@ -35,6 +35,9 @@ pub const TASK_BYTES_MIN: usize = 64 << 20;
 /// The least memory in which a worker can merge, encode and upload at once.
 pub const WORKER_BYTES_MIN: usize = 32 << 20;
 
+/// The memory of a worker, unless an option or the size of its job says otherwise.
+pub const WORKER_BYTES_DEFAULT: usize = 100 << 20;
+
 const RING_SLOTS_MAX: usize = 1 << 18;
 const MEMORY_PAGE_BYTES_MAX: usize = 1 << 20;
 const TASKS_MAX: usize = 4096;

@@ -14,7 +14,7 @@ use parquet::file::properties::{
     DEFAULT_WRITE_BATCH_SIZE, EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
 };
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use parquet::schema::types::{ColumnDescPtr, Type, TypePtr};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::chunk::Repeats;
@@ -39,6 +39,7 @@ pub(super) fn append(
     encoding: &Encoding,
     field: &FieldRef,
     parquet: &TypePtr,
+    first_leaf: ColumnDescPtr,
     arrays: Vec<ArrayRef>,
 ) -> Result<()> {
     // Flink's reader throws on a dictionary of decimals, which Java's writers never make.
@@ -47,7 +48,7 @@ pub(super) fn append(
     let dictionary_bytes = DICTIONARY_BYTES_MAX.min(encoding.page_bytes);
     let flat = Flat {
         encoding,
-        column: SchemaDescriptor::new(root_of(vec![parquet.clone()])?).column(0),
+        column: first_leaf,
         arrays: &arrays,
         repeats: if field.name() == RECORD_KEY { Repeats::Nearby } else { Repeats::Anywhere },
         dictionary_bytes_max: if has_dictionary { dictionary_bytes } else { 0 },

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::datatypes::Fields;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
@@ -16,7 +17,9 @@ use parquet::file::reader::ChunkReader;
 use weir_storage::{Result, error};
 
 use super::calendar::Calendar;
+use super::dictionary::{ROWS_MIN, unpack_dictionaries, with_dictionaries};
 use super::disk_copy::DiskCopy;
+use super::footer::is_written_by_weir;
 use super::metadata::{Footer, sizes, wanted_chunks};
 use super::pages;
 use crate::merge::BATCH_ROWS;
@@ -39,7 +42,7 @@ pub(super) async fn row_group(
     mask: ProjectionMask,
     scratch: Scratch,
 ) -> Result<Run<'static>> {
-    let group = footer.metadata.metadata().row_group(index);
+    let group = footer.metadata.row_group(index);
     let (stored_bytes, decoded_bytes) = sizes(group, &mask);
     let row_bytes = (decoded_bytes / group.num_rows().max(1)).max(1) as usize;
     let batch_rows = (scratch.batch_bytes() / row_bytes).min(group.num_rows() as usize);
@@ -137,6 +140,15 @@ impl<R: ChunkReader + 'static> Fetched<R> {
         self.metadata().row_group(self.index)
     }
 
+    fn with_dictionaries(&self) -> Result<Option<Fields>> {
+        if self.group().num_rows() < ROWS_MIN
+            || !is_written_by_weir(self.metadata().file_metadata())
+        {
+            return Ok(None);
+        }
+        Ok(with_dictionaries(self.footer.arrow_schema()?.fields(), self.group()))
+    }
+
     fn rows(
         self,
         mask: ProjectionMask,
@@ -144,9 +156,10 @@ impl<R: ChunkReader + 'static> Fetched<R> {
         claim: Option<DiskClaim>,
     ) -> Result<Run<'static>> {
         let region = self.footer.region.clone();
-        let schema = self.footer.metadata.parquet_schema();
+        let schema = self.footer.parquet_schema();
         let calendar = Calendar::of(self.metadata().file_metadata(), &mask);
-        let batches = parquet_to_arrow_field_levels(schema, mask, None)
+        let dictionaries = self.with_dictionaries()?;
+        let batches = parquet_to_arrow_field_levels(schema, mask, dictionaries.as_ref())
             .and_then(|levels| {
                 ParquetRecordBatchReader::try_new_with_row_groups(&levels, &self, batch_rows, None)
             })
@@ -154,6 +167,10 @@ impl<R: ChunkReader + 'static> Fetched<R> {
         let batches = batches.map(move |batch| {
             // The copy counts against the disk's quota for as long as it is read.
             let _claim = &claim;
+            let batch = match dictionaries {
+                Some(_) => batch.and_then(unpack_dictionaries),
+                None => batch,
+            };
             let batch = batch.map_err(|cause| region.damaged(cause))?;
             calendar.rebase(batch).map_err(|cause| {
                 error!(Unsupported, "{}: {cause}", region.name()).with_source(&cause)
@@ -180,7 +197,7 @@ impl<R: ChunkReader + 'static> RowGroups for Fetched<R> {
     }
 
     fn metadata(&self) -> &ParquetMetaData {
-        self.footer.metadata.metadata()
+        &self.footer.metadata
     }
 }
 

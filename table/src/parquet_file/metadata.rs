@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use arrow::datatypes::Schema;
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::schema::types::SchemaDescriptor;
 use weir_storage::Result;
 
 use super::footer;
@@ -18,28 +19,34 @@ const VALUE_BYTES: i64 = 16;
 pub(crate) struct Footer {
     /// The bytes before the metadata. Reads of them are checked, if the file has checksums.
     pub(crate) region: Region,
-    pub(crate) metadata: ArrowReaderMetadata,
+    pub(crate) metadata: Arc<ParquetMetaData>,
 }
 
 impl Footer {
     pub(crate) async fn read(region: Region) -> Result<Self> {
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let (metadata, region) = footer::read(region).await?;
-        let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options)
-            .map_err(|cause| region.damaged(cause))?;
-        if !metadata.metadata().row_groups().iter().all(|it| lies_within(it, region.length())) {
+        if !metadata.row_groups().iter().all(|it| lies_within(it, region.length())) {
             return Err(region.damaged("its footer has an offset outside the file"));
         }
-        Ok(Self { region, metadata })
+        Ok(Self { region, metadata: metadata.into() })
+    }
+
+    pub(crate) fn parquet_schema(&self) -> &SchemaDescriptor {
+        self.metadata.file_metadata().schema_descr()
+    }
+
+    /// The types that the columns are decoded to. An Arrow schema in the footer is ignored.
+    pub(crate) fn arrow_schema(&self) -> Result<Schema> {
+        parquet_to_arrow_schema(self.parquet_schema(), None).map_err(|it| self.region.damaged(it))
     }
 
     pub(crate) fn row_count(&self) -> u64 {
-        self.metadata.metadata().file_metadata().num_rows() as u64
+        self.metadata.file_metadata().num_rows() as u64
     }
 
     /// The value that the footer has for a key.
     pub(crate) fn entry(&self, key: &str) -> Option<&str> {
-        let entries = self.metadata.metadata().file_metadata().key_value_metadata()?;
+        let entries = self.metadata.file_metadata().key_value_metadata()?;
         entries.iter().find(|entry| entry.key == key)?.value.as_deref()
     }
 }

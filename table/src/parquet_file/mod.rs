@@ -4,6 +4,7 @@ pub(crate) mod calendar;
 mod chunk;
 mod column;
 mod constant;
+pub(crate) mod dictionary;
 mod disk_copy;
 pub(crate) mod encoding;
 mod fetch;

@@ -31,10 +31,10 @@ impl Footer {
         wanted: Arc<HashSet<String>>,
         scratch: Scratch,
     ) -> Run<'static> {
-        let all = 0..self.metadata.metadata().num_row_groups();
+        let all = 0..self.metadata.num_row_groups();
         let mask = self.mask(&wanted);
         let rows = row_group.map_or(all, |only| only..only + 1).filter_map(move |index| {
-            let has_rows = self.metadata.metadata().row_group(index).num_rows() != 0;
+            let has_rows = self.metadata.row_group(index).num_rows() != 0;
             has_rows.then(|| fetch::row_group(self.clone(), index, mask.clone(), scratch.clone()))
         });
         stream::iter(rows).then(std::convert::identity).try_flatten().boxed()
@@ -42,7 +42,7 @@ impl Footer {
 
     /// Estimates the fixed memory for reading a file that weir wrote, apart from its batches.
     pub(crate) fn open_bytes(&self, wanted: &HashSet<String>) -> usize {
-        let (mask, metadata) = (self.mask(wanted), self.metadata.metadata());
+        let (mask, metadata) = (self.mask(wanted), &self.metadata);
         let pages = |group: &RowGroupMetaData| {
             let each = wanted_chunks(group, &mask).map(|(_, chunk)| pages::open_bytes(chunk));
             each.fold(metadata.memory_size(), usize::saturating_add)
@@ -57,7 +57,7 @@ impl Footer {
     }
 
     fn mask(&self, wanted: &HashSet<String>) -> ProjectionMask {
-        let schema = self.metadata.parquet_schema();
+        let schema = self.parquet_schema();
         let roots = schema.root_schema().get_fields().iter().enumerate();
         let roots = roots.filter(|(_, column)| wanted.contains(&column.name().to_lowercase()));
         ProjectionMask::roots(schema, roots.map(|(index, _)| index))

@@ -41,7 +41,7 @@ impl RowGroup {
         encoding: &Encoding,
         scratch: &Scratch,
     ) -> Option<Vec<Self>> {
-        let stored = footer.metadata.parquet_schema().root_schema().get_fields();
+        let stored = footer.parquet_schema().root_schema().get_fields();
         let group = |metadata: &RowGroupMetaData| {
             let (stored_bytes, row_bytes) = sizes(metadata, &ProjectionMask::all());
             let keys = metadata.column(KEY_COLUMN);
@@ -55,7 +55,7 @@ impl RowGroup {
                 is_worth_copying: row_bytes as usize >= encoding.row_group_bytes / 2,
             })
         };
-        let groups = footer.metadata.metadata().row_groups().iter();
+        let groups = footer.metadata.row_groups().iter();
         let is_alike = footer.region.has_checksums() && stored == encoding.root.get_fields();
         is_alike.then(|| groups.map(group).collect())?
     }

@@ -15,7 +15,13 @@ pub(super) enum ColumnSource {
     /// A meta column that has the same text in all rows.
     Constant { column: ColumnDescPtr, text: String },
     /// The column `at` of each batch.
-    Column { field: FieldRef, parquet: TypePtr, at: usize, leaves: usize },
+    Column {
+        field: FieldRef,
+        parquet: TypePtr,
+        first_leaf: ColumnDescPtr,
+        at: usize,
+        leaves: usize,
+    },
 }
 
 /// One source for each top-level column.
@@ -31,10 +37,14 @@ pub(super) fn sources(
 ) -> Sources {
     let stamps = PAYLOAD + encoding.fields.len() - META_COLUMNS.len();
     let key_field = Arc::new(Field::new(RECORD_KEY, DataType::Binary, true));
+    let mut next_leaf = 0;
     let source = |(index, (field, parquet)): (usize, (&FieldRef, &TypePtr))| {
-        let constant = |text| ColumnSource::Constant { column: schema.column(index), text };
+        let (first_leaf, leaves) = (schema.column(next_leaf), leaves_of(field.data_type()));
+        next_leaf += leaves;
+        let constant = |text| ColumnSource::Constant { column: first_leaf.clone(), text };
         let column = |field: &FieldRef, at| ColumnSource::Column {
-            leaves: leaves_of(field.data_type()),
+            first_leaf: first_leaf.clone(),
+            leaves,
             field: field.clone(),
             parquet: parquet.clone(),
             at,

@@ -251,9 +251,16 @@ impl ParquetWriter {
                 ColumnSource::Constant { column, text } => {
                     constant::append(&mut group, &column, &text, rows)?;
                 }
-                ColumnSource::Column { field, parquet, at, .. } => {
+                ColumnSource::Column { field, parquet, first_leaf, at, .. } => {
                     let arrays = std::mem::take(&mut columns[at]);
-                    column::append(&mut group, &self.encoding, &field, &parquet, arrays)?;
+                    column::append(
+                        &mut group,
+                        &self.encoding,
+                        &field,
+                        &parquet,
+                        first_leaf,
+                        arrays,
+                    )?;
                 }
             }
         }

@@ -19,6 +19,7 @@ use crate::{Kind, Reduce, Run, TableSchema};
 pub(super) const SCANS_IN_FLIGHT: usize = 8;
 
 /// Small logs stay in memory from their scan on, up to one part in this many of the merge's memory.
+/// Their decoded footers may take as much again.
 const HELD_LOGS_SHARE: usize = 16;
 
 /// The memory that sorting takes for each stored byte, including the sort's working space.
@@ -38,6 +39,8 @@ struct InputBlock {
     /// The kind that its rows get.
     kind: Kind,
     is_from_weir: bool,
+    /// Its footer, if that has been read and is small enough to keep.
+    footer: Option<Footer>,
 }
 
 /// The memory that an input needs, or the files whose footers give an estimate of it.
@@ -71,11 +74,12 @@ impl NeedEstimate {
 }
 
 impl SliceReader {
-    /// The memory needs of the base files, followed by those of the log inputs.
+    /// The memory needs of the base files, followed by those of the log inputs. The inputs keep
+    /// their footers if those are small.
     pub(super) async fn needs(
         &self,
         bases: &[LiveFile],
-        log_inputs: &[LogInput],
+        log_inputs: &mut [LogInput],
     ) -> Result<Vec<MemoryNeed>> {
         let count = bases.len() + log_inputs.len();
         if count <= FAN_IN_MIN {
@@ -87,24 +91,33 @@ impl SliceReader {
             .chain(log_inputs.iter().map(NeedEstimate::of_log_input));
         let estimates: Vec<_> = estimates.collect();
         let (storage, wanted) = (self.storage.clone(), self.wanted(&EXTRA_COLUMNS));
+        let kept_bytes_max = self.scratch.memory_bytes() / HELD_LOGS_SHARE / count;
         let needs = stream::iter(estimates).map(move |estimate| {
             let (storage, wanted) = (storage.clone(), wanted.clone());
             async move {
                 let regions = match estimate {
-                    NeedEstimate::Known(need) => return Ok(need),
+                    NeedEstimate::Known(need) => return Ok((need, Vec::new())),
                     NeedEstimate::SortedFile(file) => vec![Region::of_file(&storage, &file).await?],
                     NeedEstimate::SortedBlocks(contents) => contents,
                 };
-                let mut fixed = 0;
+                let (mut fixed, mut kept) = (0, Vec::new());
+                let kept_bytes_max = kept_bytes_max / regions.len();
                 for region in regions {
-                    // The footer is dropped and read again later, since thousands of footers would
-                    // not fit into memory.
-                    fixed = Footer::read(region).await?.open_bytes(&wanted).max(fixed);
+                    let footer = Footer::read(region).await?;
+                    fixed = footer.open_bytes(&wanted).max(fixed);
+                    kept.push(
+                        Some(footer).filter(|it| it.metadata.memory_size() <= kept_bytes_max),
+                    );
                 }
-                Ok::<_, Error>(MemoryNeed { fixed, working: 2 * QUICK_BATCH_BYTES })
+                Ok::<_, Error>((MemoryNeed { fixed, working: 2 * QUICK_BATCH_BYTES }, kept))
             }
         });
-        needs.buffered(SCANS_IN_FLIGHT).boxed().try_collect().await
+        let (needs, footers): (Vec<_>, Vec<_>) =
+            needs.buffered(SCANS_IN_FLIGHT).boxed().try_collect().await?;
+        for (input, footers) in log_inputs.iter_mut().zip(footers.into_iter().skip(bases.len())) {
+            input.blocks.iter_mut().zip(footers).for_each(|(block, footer)| block.footer = footer);
+        }
+        Ok(needs)
     }
 
     /// Groups the logs' blocks into inputs in merge order, and collects the column masks of partial
@@ -143,14 +156,19 @@ impl SliceReader {
                 } else {
                     Kind::UPSERT
                 };
-                let block = InputBlock { block, kind, is_from_weir: is_sorted };
+                let block = InputBlock { block, kind, is_from_weir: is_sorted, footer: None };
                 match log_inputs.last_mut() {
                     Some(last) if !last.is_sorted => last.blocks.push(block),
                     _ => log_inputs.push(LogInput { blocks: vec![block], is_sorted: false }),
                 }
             }
             if !sorted.is_empty() {
-                let own = |block| InputBlock { block, kind: Kind::UPSERT, is_from_weir: true };
+                let own = |block| InputBlock {
+                    block,
+                    kind: Kind::UPSERT,
+                    is_from_weir: true,
+                    footer: None,
+                };
                 log_inputs.push(LogInput {
                     blocks: sorted.into_iter().map(own).collect(),
                     is_sorted: true,
@@ -186,8 +204,13 @@ impl SliceReader {
     ) -> Run<'static> {
         let reader = if is_sorted { self.clone() } else { self.share(2) };
         let scratch = reader.scratch.clone();
-        let read =
-            move |InputBlock { block, kind, is_from_weir }| reader.block(block, kind, is_from_weir);
+        let read = move |InputBlock { block, kind, is_from_weir, footer }| match footer {
+            Some(footer) => {
+                let rows = footer.rows(None, reader.wanted(&EXTRA_COLUMNS), reader.scratch.clone());
+                reader.to_layout(rows, block.content, kind, &EXTRA_COLUMNS)
+            }
+            None => reader.block(block, kind, is_from_weir),
+        };
         let rows = stream::iter(blocks).flat_map(read).boxed();
         if is_sorted { rows } else { sort_run(rows, &scratch, &self.layout, reduce) }
     }

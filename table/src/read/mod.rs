@@ -254,7 +254,7 @@ impl SliceReader {
         // Partial updates are filled from the other rows of their key, so all rows must be kept.
         let reduce = if column_masks.is_empty() { reduce } else { Reduce::Nothing };
         self.layout = self.layout.with_column_masks(column_masks);
-        let mut needs = self.needs(&bases, &log_inputs).await?;
+        let mut needs = self.needs(&bases, &mut log_inputs).await?;
         let with = |scratch| Self { scratch, ..self.clone() };
         let open = |(log_input, scratch)| with(scratch).log_input(log_input, reduce);
 

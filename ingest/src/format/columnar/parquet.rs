@@ -18,8 +18,7 @@ use parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaDataReader, ParquetStatisticsPolicy, RowGroupMetaData,
 };
 use parquet::file::serialized_reader::SerializedPageReader;
-use weir_table::Calendar;
-use weir_table::least_batch_bytes;
+use weir_table::{Calendar, least_batch_bytes, unpack_dictionaries, with_dictionaries};
 
 use crate::config::format::FormatKind;
 use crate::format::columnar::band_file::BandFile;
@@ -243,11 +242,12 @@ impl RowGroupJob {
         projection: ProjectionMask,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
         let (file, mut next_row) = (self.parquet.file.clone(), self.next_row);
-        let mut builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone())
-                .with_row_groups(vec![self.index])
-                .with_projection(projection)
-                .with_batch_size(self.batch_rows);
+        let packed = self.bands.is_empty().then(|| self.with_dictionaries()).flatten();
+        let (is_packed, metadata) = (packed.is_some(), packed.unwrap_or_else(|| metadata.clone()));
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
+            .with_row_groups(vec![self.index])
+            .with_projection(projection)
+            .with_batch_size(self.batch_rows);
         if self.skipped_rows > 0 {
             builder = builder.with_offset(self.skipped_rows);
         }
@@ -256,13 +256,24 @@ impl RowGroupJob {
             without_panic(|| Ok(builder.build()?)).map_err(|error| damaged_at(next_row, error))?;
         Ok(std::iter::from_fn(move || {
             (next_row < self.end_row).then(|| {
-                let batch =
-                    without_panic(|| Ok(batches.next().context("a row group lacks rows")??))
-                        .map_err(|error| damaged_at(next_row, error))?;
+                let batch = without_panic(|| {
+                    let batch = batches.next().context("a row group lacks rows")??;
+                    Ok(if is_packed { unpack_dictionaries(batch)? } else { batch })
+                });
+                let batch = batch.map_err(|error| damaged_at(next_row, error))?;
                 next_row += batch.num_rows() as u64;
                 Ok(batch)
             })
         }))
+    }
+
+    /// The file's metadata with dictionary types, if those make this row group faster to read.
+    fn with_dictionaries(&self) -> Option<ArrowReaderMetadata> {
+        let (schema, file) = (self.parquet.metadata.schema(), self.parquet.metadata.metadata());
+        let fields = with_dictionaries(schema.fields(), file.row_group(self.index))?;
+        let schema = Schema::new_with_metadata(fields, schema.metadata.clone());
+        let options = ArrowReaderOptions::new().with_schema(schema.into());
+        ArrowReaderMetadata::try_new(Arc::clone(file), options).ok()
     }
 
     fn decode_in_bands(

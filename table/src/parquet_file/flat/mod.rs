@@ -20,6 +20,9 @@ use super::value::{Text, Value, Values};
 /// How often a column of numbers chooses its [`Repeats`] anew.
 const PAGES_A_TRIAL: usize = 16;
 
+/// In a log, a dictionary with its indexes of up to this size is not worth the codec's time.
+const TINY_CHUNK_BYTES: usize = 1 << 10;
+
 pub(super) struct Flat<'a> {
     pub(super) encoding: &'a Encoding,
     pub(super) column: ColumnDescPtr,
@@ -101,8 +104,13 @@ impl Flat<'_> {
     ) -> Result<bool> {
         let dictionary = self.dictionary(parts);
         let first = parts[0].at(0);
-        let (mut chunk, mut bounds) =
-            (Chunk::new(self.encoding.compression, self.repeats), [first; 2]);
+        let compression = match &dictionary {
+            Some(dictionary) if self.encoding.is_for_logs && dictionary.is_tiny() => {
+                Compression::UNCOMPRESSED
+            }
+            _ => self.encoding.compression,
+        };
+        let (mut chunk, mut bounds) = (Chunk::new(compression, self.repeats), [first; 2]);
         let page_rows =
             (self.encoding.page_bytes / value_bytes_max).clamp(1, self.encoding.page_rows);
         let width = self.width();
@@ -218,6 +226,11 @@ struct Dictionary<V> {
 }
 
 impl<V: Value> Dictionary<V> {
+    fn is_tiny(&self) -> bool {
+        let bits = self.entries.len().next_power_of_two().ilog2() as usize;
+        self.plain.len() + self.indexes.len() * bits / 8 <= TINY_CHUNK_BYTES
+    }
+
     #[cold]
     fn add(&mut self, value: V, width: usize, bytes_max: usize) -> Option<u16> {
         value.put(width, &mut self.plain);

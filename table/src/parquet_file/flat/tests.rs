@@ -34,8 +34,9 @@ fn round_trip(values: &ArrayRef, codec: Codec, page_bytes: usize) -> Summary {
         SerializedFileWriter::new(Outbox::default(), root.into(), Arc::default()).unwrap();
     let slices = (0..values.len()).step_by(4099);
     let slices = slices.map(|start| values.slice(start, 4099.min(values.len() - start)));
+    let leaf = file.schema_descr().column(0);
     let mut group = file.next_row_group().unwrap();
-    column::append(&mut group, &encoding, &field, &parquet, slices.collect()).unwrap();
+    column::append(&mut group, &encoding, &field, &parquet, leaf, slices.collect()).unwrap();
     group.close().unwrap();
 
     let stored = Bytes::from(file.into_inner().unwrap().memory);
