@@ -222,7 +222,7 @@ pub(crate) fn messages<'l>(
 }
 
 pub(crate) fn unpack(env: &Env, message: &JByteArray) -> Result<Keyed> {
-    Ok(Keyed::from_bytes(
-        env.convert_byte_array(message)?.get(size_of::<u32>()..).unwrap_or_default(),
-    )?)
+    let mut rows = vec![0i8; message.len(env)?.saturating_sub(size_of::<u32>())];
+    message.get_region(env, size_of::<u32>() as i32, &mut rows)?;
+    Ok(Keyed::from_vec(rows.into_iter().map(i8::cast_unsigned).collect())?)
 }

@@ -1,8 +1,9 @@
 //! The router, and the rows that it sends to other processes.
 
 use arrow::array::{AsArray, RecordBatch};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{SchemaRef, UInt32Type};
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Error, Result, fail};
@@ -13,6 +14,9 @@ use crate::intake::Intake;
 use crate::masks::{ExportedMasks, MaskRegistry};
 use crate::partial_update::PartialUpdate;
 use crate::router::{self, GroupId, GroupKey, Routed, Shuffle};
+
+/// Serialised rows begin at a multiple of this many bytes, so that Arrow can use them in place.
+const ARRAY_ALIGNMENT: usize = 64;
 
 /// Validates rows and finds the assigner or the task of each. A job can have any number of routers.
 #[derive(Debug)]
@@ -138,6 +142,7 @@ impl Keyed {
         let Routed { rows, groups, combined, moved_from } = self.routed.with_own_groups()?;
         let mut bytes = encode(&(&self.envelope, &groups, combined, moved_from));
         bytes.reserve(batch_bytes(&rows) + 512 * count_leaves(rows.schema_ref().fields()));
+        bytes.resize((bytes.len() + 1).next_multiple_of(ARRAY_ALIGNMENT) - 1, b' ');
         bytes.push(b'\n');
         let mut writer =
             StreamWriter::try_new(bytes, rows.schema_ref()).map_err(Error::internal)?;
@@ -147,11 +152,16 @@ impl Keyed {
 
     /// Reads what [`Self::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_vec(bytes.to_vec())
+    }
+
+    /// Like [`Self::from_bytes`], but the rows stay in `bytes` and are not copied.
+    pub fn from_vec(bytes: Vec<u8>) -> Result<Self> {
         let line = bytes.iter().position(|byte| *byte == b'\n').ok_or_else(unreadable)?;
         let (envelope, groups, combined, moved_from): (_, Vec<GroupKey>, _, _) =
             decode(&bytes[..line])?;
-        let batches = StreamReader::try_new(&bytes[line + 1..], None).ok();
-        let rows = batches.and_then(|mut it| it.next()?.ok()).ok_or_else(unreadable)?;
+        let rows = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes).slice(line + 1));
+        let rows = rows.ok().flatten().ok_or_else(unreadable)?;
         Ok(Self { envelope, routed: Routed { rows, groups: groups.into(), combined, moved_from } })
     }
 }
