@@ -134,11 +134,16 @@ impl Intake {
         }
     }
 
-    /// Stops the write tasks, and saves the committed part of the index for the next run.
-    pub(crate) async fn close(self) -> Result<()> {
-        if let Some(tasks) = self.tasks {
+    /// Stops the write tasks, and waits until none of their uploads is under way.
+    pub(crate) async fn stop_tasks(&mut self) {
+        if let Some(tasks) = self.tasks.take() {
             tasks.stop().await;
         }
+    }
+
+    /// Stops the write tasks, and saves the committed part of the index for the next run.
+    pub(crate) async fn close(mut self) -> Result<()> {
+        self.stop_tasks().await;
         match self.assigner {
             Some(assigner) => assigner.close().await,
             None => Ok(()),

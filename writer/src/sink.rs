@@ -240,7 +240,7 @@ impl Sink {
     }
 
     /// Like [`Self::close`], but stops the pass of the table services once `cut_short` completes.
-    pub async fn close_until(self, cut_short: impl Future<Output = ()>) -> Result<Stats> {
+    pub async fn close_until(mut self, cut_short: impl Future<Output = ()>) -> Result<Stats> {
         let settled = self.coordinator.settle().await.and(match self.rows_since_checkpoint {
             0 => Ok(()),
             rows => Err(error!(
@@ -248,13 +248,16 @@ impl Sink {
                 "the sink was closed with {rows} row(s) that no checkpoint holds, which are dropped"
             )),
         });
-        let kept = self.intake.close().await;
-        match settled {
-            Ok(()) => {
-                self.coordinator.close(cut_short).await.and_then(|stats| kept.map(|()| stats))
-            }
-            Err(error) => Err(self.coordinator.abort_because(error).await),
+        if let Err(error) = settled {
+            // If the index cannot be saved, the next run rebuilds it from the table.
+            let _ = self.intake.close().await;
+            return Err(self.coordinator.abort_because(error).await);
         }
+        self.intake.stop_tasks().await;
+        self.coordinator.release().await?;
+        // The services begin their pass first, so that they work while the index is being saved.
+        let (stats, kept) = futures::join!(self.coordinator.finish(cut_short), self.intake.close());
+        stats.and_then(|stats| kept.map(|()| stats))
     }
 
     /// Rolls back everything that is neither committed nor prepared, and releases the table. If

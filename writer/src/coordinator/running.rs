@@ -182,11 +182,15 @@ impl RunningCoordinator {
         self.failure().check()
     }
 
-    /// Releases the table after a successful run, and makes a final pass of the table services
-    /// and a last sync, unless `cut_short` completes first. The tasks must have stopped.
-    pub(crate) async fn close(mut self, cut_short: impl Future<Output = ()>) -> Result<Stats> {
+    /// Releases the table after a successful run. The tasks must have stopped.
+    pub(crate) async fn release(&self) -> Result<()> {
         self.failure().stop();
-        self.coordination.release(true).await?;
+        self.coordination.release(true).await
+    }
+
+    /// After the release, makes a final pass of the table services and a last sync, unless
+    /// `cut_short` completes first.
+    pub(crate) async fn finish(mut self, cut_short: impl Future<Output = ()>) -> Result<Stats> {
         let (services, mut cut_short) = (self.services.take(), pin!(cut_short));
         let passed = tokio::select! {
             biased;

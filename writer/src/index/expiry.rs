@@ -135,6 +135,7 @@ impl Index {
             group.visits += 1;
             visits.push((number, group.key.clone(), group.partition, group.visits >= VISITS_MAX));
         }
+        visits.sort_unstable_by_key(|(number, ..)| *number);
         for (group, key, partition, takes_all) in visits {
             self.store.metrics.table_reads.increment(1);
             let (slice, _) = setup.context.control.slice(&key).await?;

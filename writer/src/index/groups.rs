@@ -2,9 +2,10 @@
 //!
 //! A number is never reused, so forgetting a group invalidates all its entries at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 use weir_storage::{Ids, Result, fail};
 use weir_table::DEFAULT_PARTITION;
@@ -14,8 +15,10 @@ use super::Shard;
 use super::entry::GROUP_MAX;
 use crate::router::{GroupId, GroupKey};
 
-/// This many consecutive new keys go to the same group, so that neighbouring keys stay together.
-const TURN_KEYS: u64 = 4096;
+/// Consecutive new keys go to the same group, so that neighbouring keys stay together. A group's turn
+/// ends between batches if it can, since a batch for a single task is not copied.
+const TURN_KEYS_MIN: u64 = 4096;
+const TURN_KEYS_MAX: u64 = 4 * TURN_KEYS_MIN;
 /// For every this many new keys in a checkpoint, a partition fills one more group in parallel.
 const LANE_KEYS: u64 = 1 << 16;
 
@@ -66,18 +69,30 @@ struct Partition {
     new_keys: u64,
     /// The same for the checkpoint before, so that a steady load fills all its groups evenly.
     earlier_new_keys: u64,
+    /// The number of the current turn, and the new keys that it has had.
+    turn: usize,
+    turn_keys: u64,
+    /// The batch of the last new key.
+    batch: u64,
 }
 
+/// Every row looks numbers up. The hash is fixed, so that equal runs visit the entries in one order.
+type ByNumber<T> = HashMap<u32, T, FixedState>;
+
 pub(super) struct Groups {
-    groups: BTreeMap<u32, Group>,
+    groups: ByNumber<Group>,
+    /// The greatest number in `groups`.
+    newest: u32,
     names: Vec<Arc<str>>,
     numbers: BTreeMap<Arc<str>, u32>,
-    partitions: BTreeMap<u32, Partition>,
+    partitions: ByNumber<Partition>,
     pub(super) last_number: u32,
     ids: Arc<dyn Ids>,
     tasks: usize,
     lanes_max: usize,
     next_task: usize,
+    /// The number of the batch that is being placed.
+    batch: u64,
     /// The number of rows at which a group reaches the target file size.
     pub(super) rows_max: u64,
 }
@@ -97,15 +112,17 @@ impl Groups {
         Shard { number, count }: Shard,
     ) -> Self {
         Self {
-            groups: BTreeMap::new(),
+            groups: ByNumber::default(),
+            newest: 0,
             names: stored.partitions.clone(),
             numbers: stored.partitions.iter().cloned().zip(0..).collect(),
-            partitions: BTreeMap::new(),
+            partitions: ByNumber::default(),
             last_number: stored.last_number,
             ids,
             tasks,
             lanes_max: tasks.div_ceil(count),
             next_task: number,
+            batch: 0,
             rows_max: u64::MAX,
         }
     }
@@ -161,10 +178,15 @@ impl Groups {
             id: GroupId::File { id: id.clone(), task: index % self.tasks },
         };
         let (partition, rows) = (self.partition_number(partition), keys_at_most(slice));
-        self.groups.insert(number, Group { key, partition, keys, rows, visits: 0 });
-        self.partitions.entry(partition).or_default().own.extend(is_own.then_some(number));
+        self.insert(number, Group { key, partition, keys, rows, visits: 0 }, is_own);
         self.next_task += 1;
         Ok(number)
+    }
+
+    fn insert(&mut self, number: u32, group: Group, is_own: bool) {
+        self.partitions.entry(group.partition).or_default().own.extend(is_own.then_some(number));
+        self.groups.insert(number, group);
+        self.newest = self.newest.max(number);
     }
 
     /// Lowers each group's row count to its number of keys, so that updates in logs do not count.
@@ -184,14 +206,22 @@ impl Groups {
         Ok(self.last_number)
     }
 
+    pub(super) fn begin_batch(&mut self) {
+        self.batch += 1;
+    }
+
     /// Chooses a group for a new key: a small one if there is one, or else a new one.
     pub(super) fn place(&mut self, number: u32) -> Result<u32> {
         let partition = self.partitions.entry(number).or_default();
         let expected = partition.new_keys.max(partition.earlier_new_keys);
         let lanes = self.lanes_max.min(1 + (expected / LANE_KEYS) as usize);
-        let lane = (partition.new_keys / TURN_KEYS) as usize % lanes;
+        let begins_batch = std::mem::replace(&mut partition.batch, self.batch) != self.batch;
+        if partition.turn_keys >= if begins_batch { TURN_KEYS_MIN } else { TURN_KEYS_MAX } {
+            (partition.turn, partition.turn_keys) = (partition.turn + 1, 0);
+        }
+        partition.turn_keys += 1;
         partition.new_keys += 1;
-        let chosen = match partition.filling.get(lane) {
+        let chosen = match partition.filling.get(partition.turn % lanes) {
             Some(group) => *group,
             None => self.open_lane(number)?,
         };
@@ -223,15 +253,14 @@ impl Groups {
         let id = GroupId::File { id: FileId::new(&*self.ids, None), task };
         let key = GroupKey { partition: self.names[partition as usize].clone(), id };
         let number = self.next_number()?;
-        self.groups.insert(number, Group { key, partition, keys: 0, rows: 0, visits: 0 });
-        self.partitions.entry(partition).or_default().own.push(number);
+        self.insert(number, Group { key, partition, keys: 0, rows: 0, visits: 0 }, true);
         Ok(number)
     }
 
     /// Chooses the partition that keeps the delete of a global key with no row. If the delete has
     /// no partition value, an existing partition is used rather than creating the null partition.
     pub(super) fn partition_for_delete(&self, named: u32) -> u32 {
-        let newest = self.groups.values().next_back().map(|group| group.partition);
+        let newest = self.get(self.newest).map(|group| group.partition);
         let is_unnamed = self.names[named as usize].contains(DEFAULT_PARTITION);
         newest.filter(|_| is_unnamed && !self.partitions.contains_key(&named)).unwrap_or(named)
     }

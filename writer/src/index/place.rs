@@ -89,6 +89,7 @@ impl Placing<'_> {
         let overwrites = self.config.overwrites();
         let (mut picks, mut bytes) = (Picks::default(), Vec::new());
         let (mut moving, mut later) = (BTreeMap::<u32, Picks>::new(), Vec::new());
+        self.index.groups.begin_batch();
         for (row, kind) in Kind::of(rows).enumerate() {
             if row.is_multiple_of(KEYS_AT_ONCE) {
                 self.index.store.buffer.warm(&keys[row..]);

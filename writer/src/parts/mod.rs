@@ -95,7 +95,10 @@ impl Coordinator {
     /// table. It then makes one full pass of the table services. Close the tasks first.
     pub async fn close(self) -> Result<Stats> {
         match self.running.settle().await {
-            Ok(()) => self.running.close(std::future::pending()).await,
+            Ok(()) => {
+                self.running.release().await?;
+                self.running.finish(std::future::pending()).await
+            }
             Err(error) => Err(self.running.abort_because(error).await),
         }
     }

@@ -19,6 +19,9 @@ const BATCH_SHARE: usize = 64;
 /// In a batch without a hot key, rows are only dropped if at least one in this many can go.
 /// Otherwise copying the rest costs more than it saves.
 const DROPPED_SHARE: u64 = 4;
+/// After a batch of this many rows that has nothing to drop, some batches pass unchecked.
+const TELLING_ROWS_MIN: usize = 1024;
+const UNCHECKED_BATCHES: u8 = 4;
 const KEYS_COUNTED: usize = 256;
 /// Skew is only reported after this many rows.
 const SKEWED_ROWS_MIN: u64 = 10_000;
@@ -28,6 +31,8 @@ pub(super) struct Combiner {
     /// For each key of the batch, its last row that is kept, and how many rows it has.
     last: HashTable<(u32, u32)>,
     rows: u64,
+    /// How many of the next batches pass unchecked.
+    unchecked: u8,
     /// For each hot key, a lower bound of its number of rows.
     hot: BTreeMap<Vec<u8>, u64>,
 }
@@ -37,6 +42,11 @@ impl Combiner {
     /// sequence depends on the rows before the batch.
     pub(super) fn combine(&mut self, routed: Routed, layout: &Layout) -> Result<Routed> {
         let rows = &routed.rows;
+        self.rows += rows.num_rows() as u64;
+        if self.unchecked > 0 {
+            self.unchecked -= 1;
+            return Ok(routed);
+        }
         let (keys, groups) =
             (rows.column(KEY).as_binary::<i32>(), rows.column(GROUP).as_primitive::<UInt32Type>());
         let (kinds, hash) =
@@ -71,16 +81,13 @@ impl Combiner {
                 (*last, is_kept[loser], combined) = (winner as u32, false, combined + 1);
             }
         }
-        self.rows += keys.len() as u64;
-        if self.last.len() == keys.len() {
-            return Ok(routed);
-        }
         let often = self
             .last
             .iter()
             .filter(|(_, count)| *count as usize > (keys.len() / BATCH_SHARE).max(1));
         let mut often = often.peekable();
-        if often.peek().is_none() && DROPPED_SHARE * combined < keys.len() as u64 {
+        if often.peek().is_none() && DROPPED_SHARE * combined < keys.len().max(1) as u64 {
+            self.unchecked = if keys.len() >= TELLING_ROWS_MIN { UNCHECKED_BATCHES } else { 0 };
             return Ok(routed);
         }
         for (row, count) in often {

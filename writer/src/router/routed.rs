@@ -130,16 +130,33 @@ impl Routed {
 
     pub(crate) fn by_assigner(&self, assigners: usize) -> Result<Vec<(usize, Self)>> {
         let keys = self.rows.column(KEY).as_binary::<i32>().iter().flatten();
-        self.split(assigners, keys.map(|key| shard_of(key, assigners)))
+        self.split(assigners, (0..).zip(keys.map(|key| shard_of(key, assigners))))
     }
 
+    /// The numbers of the rows, ordered by group and then by arrival.
+    fn rows_by_group(&self) -> Vec<u32> {
+        let groups = self.rows.column(GROUP).as_primitive::<UInt32Type>().values();
+        let (mut places, mut start) = (vec![0; self.groups.len()], 0);
+        groups.iter().for_each(|group| places[*group as usize] += 1);
+        for place in &mut places {
+            start += std::mem::replace(place, start);
+        }
+        let mut rows = vec![0; groups.len()];
+        for (row, group) in (0..).zip(groups) {
+            rows[places[*group as usize]] = row;
+            places[*group as usize] += 1;
+        }
+        rows
+    }
+
+    /// `owners` has each row's number, and which of the `count` shares it goes to.
     fn split(
         &self,
         count: usize,
-        owners: impl Iterator<Item = usize>,
+        owners: impl Iterator<Item = (u32, usize)>,
     ) -> Result<Vec<(usize, Self)>> {
         let (mut shares, mut combined) = (vec![Vec::new(); count], self.combined);
-        (0..).zip(owners).for_each(|(row, owner)| shares[owner].push(row));
+        owners.for_each(|(row, owner)| shares[owner].push(row));
         let take = |(owner, share): (usize, Vec<u32>)| {
             let rows = if share.len() == self.rows.num_rows() {
                 compact(self.rows.clone())?
@@ -170,8 +187,11 @@ impl Shuffle {
         tasks: usize,
     ) -> Result<Vec<(usize, Routed)>> {
         let owners: Vec<_> = routed.groups.iter().map(|group| group.task(tasks)).collect();
-        let groups = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values().iter();
-        let mut shares = routed.split(tasks, groups.map(|group| owners[*group as usize]))?;
+        let groups = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values();
+        // A task later copies the rows group by group, which is faster if those lie together.
+        let rows = routed.rows_by_group().into_iter();
+        let owned = rows.map(|row| (row, owners[groups[row as usize] as usize]));
+        let mut shares = routed.split(tasks, owned)?;
         if let ([GroupKey { id: GroupId::Unassigned, .. }], [(task, share)]) =
             (&routed.groups[..], &mut shares[..])
         {
