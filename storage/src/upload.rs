@@ -33,7 +33,7 @@ pub struct Uploads {
 }
 
 /// A file that is being written. It appears atomically once it is finished, and never appears if it
-/// is dropped before that.
+/// is dropped before that. [`Uploads::rolled_back_on_crash`] makes an exception for power failures.
 #[derive(Debug)]
 pub struct Upload {
     parts: mpsc::UnboundedSender<QueuedPart>,

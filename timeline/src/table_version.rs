@@ -57,6 +57,11 @@ impl TableVersion {
         self != Self::Six
     }
 
+    /// Whether its readers can tell from a log's name that it is not committed, and so leave it unopened.
+    pub fn skips_uncommitted_logs(self) -> bool {
+        self != Self::Six
+    }
+
     /// Whether a logged delete may have a null for its ordering value.
     pub fn has_null_orderings(self) -> bool {
         self != Self::Six

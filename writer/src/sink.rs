@@ -254,7 +254,10 @@ impl Sink {
             return Err(self.coordinator.abort_because(error).await);
         }
         self.intake.stop_tasks().await;
-        self.coordinator.release().await?;
+        if let Err(error) = self.coordinator.release().await {
+            let _ = self.intake.close().await;
+            return Err(error);
+        }
         // The services begin their pass first, so that they work while the index is being saved.
         let (stats, kept) = futures::join!(self.coordinator.finish(cut_short), self.intake.close());
         stats.and_then(|stats| kept.map(|()| stats))

@@ -209,6 +209,8 @@ impl Sorted {
         let end = first + picks.rows.len();
         last == (batch, end - 1)
             && picks.rows.len() >= SLICE_ROWS_MIN
+            // Appended rows can wait in an open file, where a slice would keep its whole batch alive.
+            && (self.reduce != Reduce::Nothing || end == self.held[batch].kinds.len())
             && self.current.as_slice().first().is_none_or(|next| next.at() != (batch, end))
     }
 }

@@ -21,9 +21,6 @@ const FILE_BUFFER_BYTES: usize = 32 << 10;
 /// Below this batch size, the fixed cost for each column becomes significant.
 pub(crate) const QUICK_BATCH_BYTES: usize = 128 << 10;
 
-/// Larger batches are no faster, unless they have so many columns that they hold few rows.
-const BATCH_BYTES_MAX: usize = 2 << 20;
-
 /// The memory and the disk that a merge may use.
 #[derive(Clone, Debug)]
 pub struct Scratch {
@@ -85,8 +82,7 @@ impl Scratch {
 
     /// The size that batches are cut to.
     pub fn batch_bytes(&self) -> usize {
-        let bytes_max = BATCH_BYTES_MAX.max(8 * self.least_batch_bytes);
-        (self.memory_bytes / self.batches).min(bytes_max).max(self.least_batch_bytes)
+        (self.memory_bytes / self.batches).min(2 << 20).max(self.least_batch_bytes)
     }
 
     /// Creates an empty spill file, and its claim on the disk quota.

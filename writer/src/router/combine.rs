@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{Array, AsArray, BooleanArray};
+use arrow::array::{Array, AsArray, BinaryArray, BooleanArray};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt32Type;
 use hashbrown::HashTable;
@@ -19,9 +19,11 @@ const BATCH_SHARE: usize = 64;
 /// In a batch without a hot key, rows are only dropped if at least one in this many can go.
 /// Otherwise copying the rest costs more than it saves.
 const DROPPED_SHARE: u64 = 4;
-/// After a batch of this many rows that has nothing to drop, some batches pass unchecked.
+/// After a batch of this many rows that has nothing to drop, some batches pass unchecked, unless a
+/// sample of their keys has a repeat.
 const TELLING_ROWS_MIN: usize = 1024;
 const UNCHECKED_BATCHES: u8 = 4;
+const SAMPLE_KEYS: usize = 128;
 const KEYS_COUNTED: usize = 256;
 /// Skew is only reported after this many rows.
 const SKEWED_ROWS_MIN: u64 = 10_000;
@@ -37,13 +39,22 @@ pub(super) struct Combiner {
     hot: BTreeMap<Vec<u8>, u64>,
 }
 
+fn sample_has_repeats(keys: &BinaryArray) -> bool {
+    // The sample is uneven, so that it does not miss a key that comes at regular intervals.
+    let step = keys.len().div_ceil(SAMPLE_KEYS).max(1);
+    let rows = (0..keys.len() / step).map(|at| at * step + at % step);
+    let mut hashes: Vec<_> = rows.map(|row| xxh3_64(keys.value(row))).collect();
+    hashes.sort_unstable();
+    hashes.windows(2).any(|pair| pair[0] == pair[1])
+}
+
 impl Combiner {
     /// Only consecutive upserts of a key in the same group are combined. The effect of any other
     /// sequence depends on the rows before the batch.
     pub(super) fn combine(&mut self, routed: Routed, layout: &Layout) -> Result<Routed> {
         let rows = &routed.rows;
         self.rows += rows.num_rows() as u64;
-        if self.unchecked > 0 {
+        if self.unchecked > 0 && !sample_has_repeats(rows.column(KEY).as_binary()) {
             self.unchecked -= 1;
             return Ok(routed);
         }

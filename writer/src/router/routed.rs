@@ -189,8 +189,12 @@ impl Shuffle {
         let owners: Vec<_> = routed.groups.iter().map(|group| group.task(tasks)).collect();
         let groups = routed.rows.column(GROUP).as_primitive::<UInt32Type>().values();
         // A task later copies the rows group by group, which is faster if those lie together.
-        let rows = routed.rows_by_group().into_iter();
-        let owned = rows.map(|row| (row, owners[groups[row as usize] as usize]));
+        // Appended rows stay as they are, so that no open file holds a small slice of each batch.
+        let rows = match routed.groups.iter().any(|group| group.id == GroupId::Unassigned) {
+            true => Vec::from_iter(0..groups.len() as u32),
+            false => routed.rows_by_group(),
+        };
+        let owned = rows.into_iter().map(|row| (row, owners[groups[row as usize] as usize]));
         let mut shares = routed.split(tasks, owned)?;
         if let ([GroupKey { id: GroupId::Unassigned, .. }], [(task, share)]) =
             (&routed.groups[..], &mut shares[..])

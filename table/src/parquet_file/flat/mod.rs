@@ -102,10 +102,10 @@ impl Flat<'_> {
         value_bytes_max: usize,
         text_bytes: Option<usize>,
     ) -> Result<bool> {
-        let dictionary = self.dictionary(parts);
+        let (dictionary, rows) = (self.dictionary(parts), self.arrays.iter().map(Array::len).sum());
         let first = parts[0].at(0);
         let compression = match &dictionary {
-            Some(dictionary) if self.encoding.is_for_logs && dictionary.is_tiny() => {
+            Some(dictionary) if self.encoding.is_for_logs && dictionary.is_tiny(rows) => {
                 Compression::UNCOMPRESSED
             }
             _ => self.encoding.compression,
@@ -226,9 +226,10 @@ struct Dictionary<V> {
 }
 
 impl<V: Value> Dictionary<V> {
-    fn is_tiny(&self) -> bool {
+    /// Each of the chunk's `rows` may also take a bit that says whether it is null.
+    fn is_tiny(&self, rows: usize) -> bool {
         let bits = self.entries.len().next_power_of_two().ilog2() as usize;
-        self.plain.len() + self.indexes.len() * bits / 8 <= TINY_CHUNK_BYTES
+        self.plain.len() + (self.indexes.len() * bits + rows) / 8 <= TINY_CHUNK_BYTES
     }
 
     #[cold]

@@ -137,14 +137,17 @@ impl Files {
         scratch: Scratch,
     ) -> Result<Self> {
         let config = &context.config;
+        let mut uploads = Uploads::new(context.storage.clone(), shares.upload_bytes);
+        if config.table.version.skips_uncommitted_logs() {
+            uploads = uploads.rolled_back_on_crash();
+        }
         Ok(Self {
             context: context.clone(),
             encoding: encoding(config, shares, &scratch)?,
             log_block_bytes: shares.log_block_bytes.min(config.settings.log_file.bytes),
             scratch,
             stamped: stamped(config),
-            uploads: Uploads::new(context.storage.clone(), shares.upload_bytes)
-                .rolled_back_on_crash(),
+            uploads,
             own_groups: HashMap::new(),
             delete_filters: DeleteFilters::new(shares.merge_bytes / 8),
             outdated_bases: Vec::new(),
