@@ -1,4 +1,4 @@
-"""Memory and time with 400 to 4,000 columns, in the smallest task and the smallest worker."""
+"""Memory and time with 400 and 4,000 columns, in the smallest task and the smallest worker."""
 
 import json
 import random
@@ -15,7 +15,8 @@ from harness.weir import options
 from weir_bench.measure import MIB, Usage, emptied, metered
 from weir_bench.report import Table, verdict
 
-_COLUMNS = (400, 2000, 4000)
+# Each case's columns, and the factor of its rows. The last two have the same number of values.
+_CASES = ((400, 1), (400, 10), (4000, 1))
 _DENSE_ROWS = 5000
 _SPARSE_ROWS = 12_000
 _TASK_MIB, _WORKER_MIB, _OUTSIDE_TASKS_MIB = 64, 32, 64
@@ -57,20 +58,21 @@ def run(work: Path, scale: float) -> None:
     folder = emptied(work / "columns")
     report = Table(
         f"CSV and Parquet with all values, and JSON with one a row. At most {_CEILING_MIB} MiB.",
-        *("Input", "Columns", "Step", "CPU, s", "Peak, MiB", "Verdict", "Table, MiB"),
+        *("Input", "Columns", "Times the rows", "Step", "CPU, s", "Peak, MiB", "Verdict", "Table, MiB"),
     )
     cpu: dict[tuple[str, str], list[float]] = {}
     for suffix in _INPUTS:
-        for columns in _COLUMNS:
-            for step, (_, seconds, peak), size in _steps(folder, suffix, columns, scale):
-                report.row(
-                    suffix, columns, step, seconds, peak, verdict(peak <= _CEILING_MIB), size
-                )
+        for columns, factor in _CASES:
+            steps = _steps(emptied(folder), suffix, columns, scale * factor)
+            for step, (_, seconds, peak), size in steps:
+                fits = verdict(peak <= _CEILING_MIB)
+                report.row(suffix, columns, factor, step, seconds, peak, fits, size)
                 cpu.setdefault((suffix, step), []).append(seconds)
-    # The rows of 400 columns fit in memory, and those of the wider tables do not.
-    report = Table("The CPU for 4,000 columns.", "Input", "Step", "Times 400", "Times 2,000")
-    for (suffix, step), (few, half, many) in cpu.items():
-        report.row(suffix, step, many / few, many / half)
+    # The smallest case is compacted in memory, and the others through local disk.
+    title = "The CPU for 4,000 columns, over that for 400."
+    report = Table(title, "Input", "Step", "The same rows", "The same values")
+    for (suffix, step), (few, long, wide) in cpu.items():
+        report.row(suffix, step, wide / few, wide / long)
     shutil.rmtree(folder)
 
 

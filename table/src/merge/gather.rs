@@ -1,16 +1,16 @@
-//! Gathers one column's values from several batches. For numbers and strings without nulls it is
-//! faster than Arrow's `interleave`, which handles all other cases.
+//! Gathers one column's values from several batches. For numbers, strings and structs it is faster
+//! than Arrow's `interleave`, which handles all other types.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, GenericByteArray, PrimitiveArray, RecordBatch, UInt32Array,
-    downcast_primitive,
+    Array, ArrayRef, AsArray, GenericByteArray, PrimitiveArray, RecordBatch, StructArray,
+    UInt32Array, downcast_primitive, new_null_array,
 };
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{interleave, take};
-use arrow::datatypes::{ArrowPrimitiveType, BinaryType, ByteArrayType, DataType, Utf8Type};
+use arrow::datatypes::{ArrowPrimitiveType, BinaryType, ByteArrayType, DataType, Fields, Utf8Type};
 use arrow::error::ArrowError;
 use prefetch_index::prefetch_index;
 use weir_storage::Error;
@@ -51,8 +51,8 @@ impl<'a> Rows<'a> {
         if let Some([(batch, rows)]) = self.stretches.as_deref() {
             return Ok(arrays[*batch].slice(rows.start, rows.len()));
         }
-        if arrays.iter().any(|array| array.null_count() > 0) {
-            return interleave(arrays, self.all);
+        if arrays.iter().all(|array| array.null_count() == array.len()) {
+            return Ok(new_null_array(arrays[0].data_type(), self.all.len()));
         }
         macro_rules! numbers {
             ($primitive:ty) => {
@@ -63,14 +63,35 @@ impl<'a> Rows<'a> {
             arrays[0].data_type() => (numbers),
             DataType::Utf8 => self.bytes::<Utf8Type>(arrays),
             DataType::Binary => self.bytes::<BinaryType>(arrays),
+            DataType::Struct(fields) => self.structs(fields, arrays),
             _ => interleave(arrays, self.all),
         }
+    }
+
+    fn nulls(&self, arrays: &[&dyn Array]) -> Option<NullBuffer> {
+        arrays.iter().any(|array| array.null_count() > 0).then(|| {
+            let nulls: Vec<_> = arrays.iter().map(|array| array.nulls()).collect();
+            let is_valid = |at: usize| {
+                let (batch, row) = self.all[at];
+                nulls[batch].is_none_or(|nulls| nulls.is_valid(row))
+            };
+            BooleanBuffer::collect_bool(self.all.len(), is_valid).into()
+        })
+    }
+
+    fn structs(&self, fields: &Fields, arrays: &[&dyn Array]) -> Result<ArrayRef, ArrowError> {
+        let structs: Vec<_> = arrays.iter().map(|array| array.as_struct()).collect();
+        let child = |at| self.gather(&Vec::from_iter(structs.iter().map(|it| &**it.column(at))));
+        let children = (0..fields.len()).map(child).collect::<Result<_, _>>()?;
+        let (nulls, rows) = (self.nulls(arrays), self.all.len());
+        Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, rows)?))
     }
 
     fn numbers<T: ArrowPrimitiveType>(&self, arrays: &[&dyn Array]) -> ArrayRef {
         let sources: Vec<_> =
             arrays.iter().map(|it| &it.as_primitive::<T>().values()[..]).collect();
-        let picked = PrimitiveArray::<T>::new(self.copy_numbers(&sources).into(), None);
+        let picked =
+            PrimitiveArray::<T>::new(self.copy_numbers(&sources).into(), self.nulls(arrays));
         Arc::new(picked.with_data_type(arrays[0].data_type().clone()))
     }
 
@@ -99,7 +120,7 @@ impl<'a> Rows<'a> {
             None => copy_rows(&offsets, &data, self.all, &mut ends)?,
         };
         let offsets = OffsetBuffer::new(ends.into());
-        Ok(Arc::new(GenericByteArray::<T>::try_new(offsets, values.into(), None)?))
+        Ok(Arc::new(GenericByteArray::<T>::try_new(offsets, values.into(), self.nulls(arrays))?))
     }
 }
 
@@ -108,8 +129,8 @@ pub fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> weir_storage::Result<Re
     let all: Vec<At> = rows.iter().map(|row| (0, *row as usize)).collect();
     let (picked, indices) = (Rows::new(&all), UInt32Array::from(rows));
     let column = |array: &ArrayRef| match array.data_type() {
-        DataType::Utf8 if array.null_count() == 0 => picked.bytes::<Utf8Type>(&[array]),
-        DataType::Binary if array.null_count() == 0 => picked.bytes::<BinaryType>(&[array]),
+        DataType::Utf8 => picked.bytes::<Utf8Type>(&[array]),
+        DataType::Binary => picked.bytes::<BinaryType>(&[array]),
         _ => take(array, &indices, None),
     };
     let columns = batch.columns().iter().map(column).collect::<Result<_, _>>();
@@ -209,12 +230,27 @@ fn copy_long(room: &mut [u8], value: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{Decimal128Array, StringArray};
+    use arrow::array::{BooleanArray, Decimal128Array, StringArray};
+    use arrow::compute::nullif;
+    use arrow::datatypes::Field;
 
     use super::*;
 
+    /// The values with no, some and only nulls, and a struct of those with nulls of its own.
+    fn forms(values: &dyn Array) -> Vec<ArrayRef> {
+        let every = |step| {
+            BooleanArray::new(BooleanBuffer::collect_bool(values.len(), |at| at % step == 0), None)
+        };
+        let some = nullif(values, &every(4)).unwrap();
+        let flat = [values.slice(0, values.len()), some, nullif(values, &every(1)).unwrap()];
+        let field = |name| Field::new(name, values.data_type().clone(), true);
+        let all =
+            StructArray::new(["a", "b", "c"].map(field).into_iter().collect(), flat.to_vec(), None);
+        flat.into_iter().chain([nullif(&all, &every(2)).unwrap()]).collect()
+    }
+
     #[test]
-    fn numbers_and_text_of_every_length_are_picked_as_arrow_picks_them() {
+    fn numbers_text_structs_and_nulls_are_picked_as_arrow_picks_them() {
         let text = |letter: &str| StringArray::from_iter_values((0..70).map(|n| letter.repeat(n)));
         let (a, b) = (text("a"), text("é").slice(1, 3));
         let numbers = |first| Decimal128Array::from_iter_values(first..first + 70);
@@ -224,9 +260,13 @@ mod tests {
         let stretches = (60..70).map(|row| (0, row)).chain([(1, 1), (1, 2)]);
         let stretches = stretches.chain((0..30).map(|row| (0, row))).collect();
         for rows in [apart, stretches, vec![(1, 1), (1, 2)]] {
-            for arrays in [[&a as &dyn Array, &b], [&x, &y]] {
-                let picked = Rows::new(&rows).gather(&arrays).unwrap();
-                assert_eq!(&picked, &interleave(&arrays, &rows).unwrap());
+            for (first, second) in [(&a as &dyn Array, &b as &dyn Array), (&x, &y)] {
+                let forms = forms(first).into_iter().zip(forms(second));
+                for (first, second) in forms {
+                    let arrays = [&*first, &*second];
+                    let picked = Rows::new(&rows).gather(&arrays).unwrap();
+                    assert_eq!(&picked, &interleave(&arrays, &rows).unwrap());
+                }
             }
         }
     }

@@ -114,6 +114,8 @@ struct Spill {
 /// are never many.
 pub struct Spills {
     scratch: Scratch,
+    /// The memory for merging spills into a new spill.
+    merge_bytes: usize,
     layout: Layout,
     reduce: Reduce,
     spills: Vec<Spill>,
@@ -122,7 +124,14 @@ pub struct Spills {
 impl Spills {
     /// Starts without any runs. `reduce` must keep deletes.
     pub fn new(scratch: &Scratch, layout: &Layout, reduce: Reduce) -> Self {
-        Self { scratch: scratch.clone(), layout: layout.clone(), reduce, spills: Vec::new() }
+        let (scratch, merge_bytes) = (scratch.clone(), scratch.memory_bytes);
+        Self { scratch, merge_bytes, layout: layout.clone(), reduce, spills: Vec::new() }
+    }
+
+    /// Lets the merges that make new spills use more memory than reading the last ones may, so that
+    /// the rows pass over the disk less often.
+    pub(crate) fn with_merges_of(self, merge_bytes: usize) -> Self {
+        Self { merge_bytes, ..self }
     }
 
     /// Whether nothing is spilled.
@@ -141,7 +150,7 @@ impl Spills {
         let spill = self.write(run, 0).await?;
         self.spills.push(spill);
         loop {
-            let fan_in = self.fan_in();
+            let fan_in = self.fan_in(self.merge_bytes);
             let level = self.spills.last().map(|last| last.level);
             if self.spills.iter().rev().take_while(|spill| Some(spill.level) == level).count()
                 <= fan_in
@@ -176,17 +185,17 @@ impl Spills {
 
     /// Merges spills until the memory can hold a batch of each.
     async fn merge_surplus(&mut self) -> Result<()> {
-        while self.spills.len() > self.fan_in() {
-            let surplus = self.spills.len() - self.fan_in();
-            self.merge_last(self.fan_in().min(surplus) + 1).await?;
+        while self.spills.len() > self.fan_in(self.scratch.memory_bytes) {
+            let surplus = self.spills.len() - self.fan_in(self.scratch.memory_bytes);
+            self.merge_last(self.fan_in(self.merge_bytes).min(surplus) + 1).await?;
         }
         Ok(())
     }
 
     /// How many of the newest spills can be read at once, with room for one run more.
-    fn fan_in(&self) -> usize {
+    fn fan_in(&self, memory_bytes: usize) -> usize {
         let largest = self.spills.iter().map(|spill| spill.largest_batch_bytes).max().unwrap_or(0);
-        (self.scratch.memory_bytes * 3 / 4 / (largest + FILE_BUFFER_BYTES)).clamp(1, FAN_IN_MAX)
+        (memory_bytes * 3 / 4 / (largest + FILE_BUFFER_BYTES)).clamp(1, FAN_IN_MAX)
     }
 
     fn merge<'a>(&self, mut runs: Vec<Run<'a>>) -> Run<'a> {

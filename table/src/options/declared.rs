@@ -102,7 +102,7 @@ options! {
         deletes_null_partition: bool = "false", ["write.delete.null-partition"];
     }
     "Files" {
-        /// How Parquet pages are compressed.
+        /// How Parquet pages are compressed. A column chunk that is too small to gain from it stays uncompressed.
         codec: Codec = "zstd", ["hoodie.parquet.compression.codec"];
         /// The size at which a file of an append-only table ends, and a group of the state index takes no more keys. A bucket has no limit.
         base_file: Mebibytes = "120", ["write.parquet.max.file.size"];

@@ -1,10 +1,13 @@
 //! Divides a merge's memory among its inputs, and decides which inputs are spilled first.
 
-use crate::Scratch;
 use crate::merge::spill::FAN_IN_MAX;
+use crate::{Layout, Scratch};
 
 /// A merge always accepts this many inputs, whatever memory they need: a base file and two logs.
 pub(super) const FAN_IN_MIN: usize = 3;
+
+/// An open file's pages, decoders and footer take at least as much as this many of the least batches.
+const OPEN_FILE_BATCHES: usize = 5;
 
 /// The memory that an input needs to be read efficiently.
 #[derive(Clone, Copy)]
@@ -31,6 +34,12 @@ impl MergeMemory {
     /// batches.
     pub(super) fn new(scratch: &Scratch) -> Self {
         Self { scratch: scratch.clone(), bytes: (scratch.memory_bytes() / 8 * 7).max(FAN_IN_MAX) }
+    }
+
+    /// The memory that the inputs take when as many as possible are open. With thousands of
+    /// columns, the fewest inputs already take more than the merge has.
+    pub(super) fn of_open_files(&self, layout: &Layout) -> usize {
+        self.bytes.max(FAN_IN_MIN * OPEN_FILE_BATCHES * layout.least_batch_bytes())
     }
 
     fn cost(&self, need: MemoryNeed) -> usize {

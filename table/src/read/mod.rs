@@ -259,7 +259,10 @@ impl SliceReader {
         let open = |(log_input, scratch)| with(scratch).log_input(log_input, reduce);
 
         let (memory, spiller) = (MergeMemory::new(&self.scratch), with(self.scratch.share(4)));
-        let mut spills = Spills::new(&spiller.scratch, &self.layout, reduce);
+        // No file is open while spills are merged, so they get the memory of the open files.
+        let merge_bytes = memory.of_open_files(&self.layout);
+        let mut spills =
+            Spills::new(&spiller.scratch, &self.layout, reduce).with_merges_of(merge_bytes);
         loop {
             let (of_bases, of_logs) = needs.split_at(bases.len());
             let next_bytes = 2 * spiller.scratch.batch_bytes();

@@ -311,6 +311,18 @@ async fn an_overwrite_leaves_no_key_twice() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_is_hot_only_after_a_batch_of_distinct_keys_is_named() {
+    let changes: Vec<_> =
+        (0..10_000).map(|n| upsert(if n < 2000 { n + 10 } else { 7 }, n, n)).collect();
+    let lake = Lake::new(Kind::Mor);
+    let mut sink = lake.builder().open().await.unwrap();
+    for part in changes.chunks(2000) {
+        sink.write(&batch(part)).await.unwrap();
+    }
+    assert_eq!(sink.hot_keys(), [("7".to_owned(), 0.8)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hot_key_is_combined_and_named() {
     for lake in [Lake::new(Kind::Mor), Lake::with_state_index(Kind::Mor)] {
         let changes: Vec<_> =
