@@ -29,6 +29,8 @@ _SMALL = options(
         "compaction.max_memory": _WORKER_MIB,
     }
 )
+# Otherwise a large load would end with a compaction, and leave none for the last step.
+_UNCOMPACTED = options({"compaction.schedule.enabled": "false"})
 
 # Each line of an input, with the sum of its values.
 Lines = Iterator[tuple[str, int]]
@@ -92,7 +94,7 @@ def _steps(
         file.write_text("\n".join(lines) + "\n")
         if suffix == "parquet":
             pq.write_table(pyarrow.csv.read_csv(file).combine_chunks(), file, compression="zstd")
-        yield step(name, "write", table, file, "--type", "mor", "--key", "id")
+        yield step(name, "write", table, file, "--type", "mor", "--key", "id", *_UNCOMPACTED)
     yield step("Compact", "compact", table, "--schedule")
 
     newest = {file.name.partition("_")[0]: file for file in _oldest_first(table)}
