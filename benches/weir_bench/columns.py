@@ -60,7 +60,16 @@ def run(work: Path, scale: float) -> None:
     folder = emptied(work / "columns")
     report = Table(
         f"CSV and Parquet with all values, and JSON with one a row. At most {_CEILING_MIB} MiB.",
-        *("Input", "Columns", "Times the rows", "Step", "CPU, s", "Peak, MiB", "Verdict", "Table, MiB"),
+        *(
+            "Input",
+            "Columns",
+            "Scale",
+            "Step",
+            "CPU, s",
+            "Peak, MiB",
+            "Verdict",
+            "Table, MiB",
+        ),
     )
     cpu: dict[tuple[str, str], list[float]] = {}
     for suffix in _INPUTS:
