@@ -201,7 +201,7 @@ impl Sorted {
         }
     }
 
-    /// Whether the picks seem to be many consecutive rows of one batch, which the next row does not
+    /// Whether the picks are many consecutive rows of one batch, which the next row does not
     /// continue.
     #[inline]
     fn ends_a_slice(&self, picks: &Picks) -> bool {
@@ -212,6 +212,8 @@ impl Sorted {
             // Appended rows can wait in an open file, where a slice would keep its whole batch alive.
             && (self.reduce != Reduce::Nothing || end == self.held[batch].kinds.len())
             && self.current.as_slice().first().is_none_or(|next| next.at() != (batch, end))
+            // Going backwards stops at the latest gap, so no row is checked again and again.
+            && picks.rows.iter().rev().zip((first..end).rev()).all(|(at, row)| *at == (batch, row))
     }
 }
 
@@ -296,6 +298,27 @@ mod tests {
                 keys[pair[0].at().1] == keys[pair[1].at().1]
             );
         }
+    }
+
+    #[test]
+    fn rows_that_are_in_order_are_not_copied() {
+        let layout = Layout::new([], &[]);
+        let batch = |keys: std::ops::Range<u32>| {
+            let own: [ArrayRef; 3] = [
+                Arc::new(UInt32Array::from_value(0, keys.len())),
+                Arc::new(BinaryArray::from_iter_values(keys.clone().map(u32::to_be_bytes))),
+                Arc::new(UInt16Array::from_value(0, keys.len())),
+            ];
+            layout.batch(own, []).unwrap()
+        };
+        let (low, high) = (batch(0..2000), batch(2000..5000));
+        let grouped = Grouped::new(vec![high.clone(), low.clone()]).with_gathers_of(8 << 20);
+        let run = grouped.into_run(&layout, Reduce::ToChanges, 1 << 20);
+        let sorted = futures::executor::block_on_stream(run).collect::<Result<Vec<_>>>().unwrap();
+        let address =
+            |batch: &RecordBatch| batch.column(crate::KEY).to_data().buffers()[1].as_ptr();
+        assert_eq!(Vec::from_iter(sorted.iter().map(address)), [&low, &high].map(address));
+        assert_eq!(sorted, [low, high]);
     }
 
     #[test]
