@@ -129,6 +129,7 @@ impl Grouped {
             gathered: Vec::new().into_iter(),
             waiting: waiting.into_iter(),
             current: Vec::new().into_iter(),
+            consecutive: 0,
         };
         stream::iter(std::iter::from_fn(move || sorted.next_batch().transpose())).boxed()
     }
@@ -143,6 +144,8 @@ struct Sorted {
     gathered: std::vec::IntoIter<RecordBatch>,
     waiting: std::vec::IntoIter<Vec<Entry>>,
     current: std::vec::IntoIter<Entry>,
+    /// How many of the first picks are known to be consecutive rows of one batch.
+    consecutive: usize,
 }
 
 impl Sorted {
@@ -159,6 +162,7 @@ impl Sorted {
     /// Picks the rows of the next few batches. Also returns 0, followed by the end of each batch.
     fn pick(&mut self) -> (Picks, Vec<usize>) {
         let (mut picks, mut ends) = (Picks::default(), vec![0]);
+        self.consecutive = 0;
         loop {
             let before = picks.rows.len();
             self.pick_batch(&mut picks);
@@ -204,16 +208,21 @@ impl Sorted {
     /// Whether the picks are many consecutive rows of one batch, which the next row does not
     /// continue.
     #[inline]
-    fn ends_a_slice(&self, picks: &Picks) -> bool {
+    fn ends_a_slice(&mut self, picks: &Picks) -> bool {
         let [(batch, first), .., last] = picks.rows[..] else { return false };
         let end = first + picks.rows.len();
-        last == (batch, end - 1)
+        let may_be_a_slice = last == (batch, end - 1)
             && picks.rows.len() >= SLICE_ROWS_MIN
             // Appended rows can wait in an open file, where a slice would keep its whole batch alive.
-            && (self.reduce != Reduce::Nothing || end == self.held[batch].kinds.len())
-            && self.current.as_slice().first().is_none_or(|next| next.at() != (batch, end))
-            // Going backwards stops at the latest gap, so no row is checked again and again.
-            && picks.rows.iter().rev().zip((first..end).rev()).all(|(at, row)| *at == (batch, row))
+            && (self.reduce != Reduce::Nothing || (first, end) == (0, self.held[batch].kinds.len()))
+            && self.current.as_slice().first().is_none_or(|next| next.at() != (batch, end));
+        if !may_be_a_slice {
+            return false;
+        }
+        while picks.rows.get(self.consecutive) == Some(&(batch, first + self.consecutive)) {
+            self.consecutive += 1;
+        }
+        self.consecutive == picks.rows.len()
     }
 }
 

@@ -259,8 +259,9 @@ impl SliceReader {
         let open = |(log_input, scratch)| with(scratch).log_input(log_input, reduce);
 
         let (memory, spiller) = (MergeMemory::new(&self.scratch), with(self.scratch.share(4)));
-        // No file is open while spills are merged, so they get the memory of the open files.
-        let merge_bytes = memory.of_open_files(&self.layout);
+        // No file is open while spills are merged, so they get the memory of the open files. A merge
+        // can hold two batches of each spill.
+        let merge_bytes = memory.of_open_files(&self.layout) / 2;
         let mut spills =
             Spills::new(&spiller.scratch, &self.layout, reduce).with_merges_of(merge_bytes);
         loop {
