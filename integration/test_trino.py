@@ -170,8 +170,21 @@ def test_a_key_that_changes_its_file_group_shows_once(
     planned = model.rows()
     only_plans = options({"compaction.delta_commits": 1, "compaction.async.enabled": "false"})
     write(events(("k2", 4, "newest", "moved out of a planned group")), *only_plans)
+    plan_only(weir, s3_table)
     weir.run("compact", s3_table)
     assert engines.by_hudi() == planned, "after a move beside a plan"
+    weir.run("compact", s3_table, "--schedule", "--compaction-target-io", "0.001")
+    assert engines.by_hudi() == model.rows(), "after a plan with little room"
+
+    # The return of k2 with an older row gives its group a new base file, into which k3 has moved.
+    write(events(("k3", 5, "newest", "moved")))
+    write(flag_deleted(events(("k2", None, "newest", None)), 0))
+    write(events(("k2", 1, "newest", "older")), "-o", "hoodie.table.services.enabled=false")
+    keys = [row["id"] for row in engines.by_hudi()]
+    assert len(keys) == len(set(keys)) and "k3" in keys
+    copy = minio.download(s3_table, tmp_path / "later")
+    assert spark.read(copy) == hudi_rs.read(copy) == weir.read(s3_table) == model.rows()
+    weir.run("verify", s3_table)
     weir.run("compact", s3_table, "--schedule")
     assert engines.by_hudi() == model.rows(), "at the end"
 

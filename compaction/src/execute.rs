@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use metrics::{counter, histogram};
-use weir_storage::{Error, Result, error, fail};
+use weir_storage::{Error, Result, Term, error, fail};
 use weir_table::{StoredTable, count_leaves};
 use weir_timeline::{
     Action, Attempt, CommitMetadata, CommitNote, FileId, FileSlice, FileSystemView, Instant,
@@ -196,14 +196,24 @@ impl Services {
         };
         // A damaged file group fails the plan until the timeout. After that it is left out, so that
         // it does not block the other groups and archival forever.
-        let may_skip =
-            plan.action != Action::Compaction || self.meta_client.plans_may_skip_groups();
+        let is_compaction = plan.action == Action::Compaction;
+        let may_skip = !is_compaction || self.meta_client.plans_may_skip_groups();
         match damage {
             Some(damage)
                 if self.meta_client.age(plan.time) < self.settings.timeout || !may_skip =>
             {
                 return Err(damage);
             }
+            Some(damage) if is_compaction && self.meta_client.has_unmerged_moves() => fail!(
+                Corrupt,
+                [
+                    damage.message(),
+                    ". Without that file group, the compaction could show a key twice to the catalog's \
+                     readers. If the file is lost, drop the table's entries in the catalog, and compact with ",
+                    Term::option("hive_sync.enabled"),
+                    " set to false"
+                ]
+            ),
             damage => *left_out = damage,
         }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time;
 use weir_storage::{Result, Term, fail};
-use weir_timeline::{Action, Instant, PlanTime, RewritePlan};
+use weir_timeline::{Action, Instant, PlanOwner, PlanTime, RewritePlan};
 
 use crate::strategy::compaction;
 use crate::{Services, Size, When};
@@ -21,15 +21,26 @@ struct Wait {
 }
 
 impl Services {
+    /// Whether a compaction is one plan for all groups, so that their base files change at once.
+    fn compacts_at_once(&self) -> bool {
+        self.meta_client.guards_base_files() || self.meta_client.sync_settings().has_iceberg()
+    }
+
     fn is_compaction_due(&self, when: When) -> bool {
-        // A plan beside a pending one would leave that one's groups out, so the base files would be
-        // of different times.
-        let must_wait = self.meta_client.sync_settings().is_published()
-            && !self.pending(Action::Compaction).is_empty();
         when == When::Now
-            || !must_wait
+            || !self.waits_for_pending_plan(when)
                 && compaction::due_in(&self.meta_client, &self.settings.compaction)
                     .is_some_and(|it| it.is_zero())
+    }
+
+    /// A plan beside a pending one leaves that one's groups out. It would give Iceberg no snapshot, and could
+    /// show a moved key twice to a catalog's readers.
+    fn waits_for_pending_plan(&self, when: When) -> bool {
+        let must_wait = match when {
+            When::Now => self.meta_client.guards_base_files(),
+            When::Due => self.compacts_at_once(),
+        };
+        must_wait && !self.pending(Action::Compaction).is_empty()
     }
 
     /// What [`Self::plan_compaction`] would plan.
@@ -42,7 +53,7 @@ impl Services {
     }
 
     /// Plans to compact the groups that have logs and are not in a pending plan. A large table gets
-    /// several plans, unless it is published, since its base files must then change all at once.
+    /// several plans, unless its base files must change all at once.
     ///
     /// Beside a busy job, a plan may have to wait for the open writes. It is then left to a later call.
     pub async fn plan_compaction(&mut self, when: When) -> Result<Vec<Instant>> {
@@ -50,8 +61,12 @@ impl Services {
     }
 
     /// Like [`Self::plan_compaction`], but waits until the job has committed those writes. If the job
-    /// seems dead and has not prepared them, it aborts them.
+    /// seems dead and has not prepared them, it aborts them. It also waits for another process to finish a
+    /// plan that must come first.
     pub async fn plan_compaction_and_wait(&mut self, when: When) -> Result<Vec<Instant>> {
+        if when == When::Now && self.waits_for_pending_plan(when) {
+            self.wait_for_running_plans().await?;
+        }
         let plans = self.make_compaction_plans(when, true).await?;
         let mut wait = None;
         while self.meta_client.deferred_plan().is_some() {
@@ -66,13 +81,14 @@ impl Services {
     }
 
     async fn make_compaction_plans(&mut self, when: When, waits: bool) -> Result<Vec<Instant>> {
-        let (mut plans, mut io_bytes) =
-            (Vec::new(), compaction::io_bytes_max(&self.meta_client, &self.settings.compaction));
-        let mut wait = None;
+        let (mut plans, mut spent, mut wait) = (Vec::new(), 0, None);
         while self.meta_client.deferred_plan().is_none()
             && (!plans.is_empty() || self.is_compaction_due(when))
+            && !self.waits_for_pending_plan(When::Now)
         {
             let busy = self.busy().await?;
+            let io_bytes = compaction::io_bytes_max(&self.meta_client, &self.settings.compaction)
+                .saturating_sub(spent);
             let has_work =
                 |before| !compaction::slices(self.meta_client.view(), &busy, 1, before).is_empty();
             if io_bytes == 0 || !has_work(None) {
@@ -80,7 +96,7 @@ impl Services {
             }
             let suits = |time| {
                 has_work(Some(time))
-                    && !(self.meta_client.sync_settings().is_published()
+                    && !(self.compacts_at_once()
                         && compaction::leaves_a_group_out(self.meta_client.view(), time))
             };
             let reserved = match self.meta_client.plan_time() {
@@ -95,27 +111,44 @@ impl Services {
                 _ => break,
             };
             let slices = compaction::slices(self.meta_client.view(), &busy, io_bytes, reserved);
-            let (planned, left) =
-                slices.split_at(match self.meta_client.sync_settings().is_published() {
-                    true => slices.len(),
-                    false => compaction::plan_length(&slices),
-                });
+            let (planned, left) = slices.split_at(match self.compacts_at_once() {
+                true => slices.len(),
+                false => compaction::plan_length(&slices),
+            });
             if planned.is_empty() {
                 break;
             }
-            let (is_all, spent) =
+            let (is_all, planned_bytes): (_, u64) =
                 (left.is_empty(), planned.iter().map(|it| compaction::io_of(&it.2)).sum());
             let planned: Vec<_> = planned.iter().map(|(part, id, it)| (*part, *id, it)).collect();
             let content = RewritePlan::compaction(&planned);
             if let Some(plan) = self.request(Action::Compaction, content, reserved).await? {
                 plans.push(plan);
-                io_bytes = io_bytes.saturating_sub(spent);
+                spent += planned_bytes;
                 if is_all {
                     break;
                 }
             }
         }
         Ok(plans)
+    }
+
+    /// Waits until no other process runs one of the compactions that are pending now.
+    async fn wait_for_running_plans(&mut self) -> Result<()> {
+        for time in self.pending(Action::Compaction).into_iter().map(|plan| plan.time) {
+            while let Some(plan) =
+                self.pending(Action::Compaction).iter().find(|it| it.time == time)
+            {
+                let owner = self.meta_client.plan_owner(plan, self.settings.timeout).await?;
+                if matches!(owner, PlanOwner::Nobody) {
+                    tracing::warn!("no further compaction is planned until plan {time} is run");
+                    return Ok(());
+                }
+                time::sleep(JOB_POLL).await;
+                self.refresh().await?;
+            }
+        }
+        Ok(())
     }
 
     /// Gives the job beside this process a moment to commit its open writes, and then refreshes.

@@ -80,6 +80,9 @@ pub(crate) struct LogState {
     pub(crate) retention: Retention,
     #[serde(default)]
     pub(crate) sync: SyncSettings,
+    /// The latest instant time when the table got its catalog.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) catalog_after: Option<InstantTime>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) deferred: Option<DeferredPlan>,
     /// When a compaction asked for a gap between two writes, if it still waits for one.
@@ -229,7 +232,11 @@ impl LogState {
                 next.deferred = None;
             }
             Decision::Retain { retention } => next.retention = *retention,
-            Decision::Sync { settings } => next.sync = settings.clone(),
+            Decision::Sync { settings } => {
+                next.sync = settings.clone();
+                next.catalog_after =
+                    settings.catalog().map(|_| self.catalog_after.unwrap_or(self.latest_time));
+            }
         }
         next
     }

@@ -6,6 +6,10 @@
 //! 1. It gets its instant time and its file groups. Writes that open later name their logs after it.
 //! 2. Once the earlier writes have ended, it is put on the timeline with all their logs. Any process may
 //!    do that, and the writer does before it commits a later write.
+//!
+//! Such a plan leaves out the groups that get their first logs from those earlier writes, which a table that
+//! guards its base files cannot allow. There the planner asks for a gap between two writes, and the writer
+//! makes the plan in that gap.
 
 use std::collections::btree_map::Entry;
 
@@ -32,6 +36,27 @@ impl MetaClient {
     /// it, readers would take them for all that the group has.
     pub fn plans_may_skip_groups(&self) -> bool {
         !self.names_logs_after_slices()
+    }
+
+    pub(crate) fn job_plans_in_gaps(&self) -> bool {
+        self.names_logs_after_slices() && self.guards_base_files()
+    }
+
+    /// Plans to compact all groups that have logs, if a planner waits for the job to do that and no write is
+    /// open. Returns whether it has tried to, and so refreshed.
+    pub(crate) async fn plan_in_gap(&mut self) -> Result<bool> {
+        let is_wanted = self.job_plans_in_gaps()
+            && self.is_gap_asked_for()
+            && !self.has_open_writes()
+            && self.deferred_plan().is_none()
+            && self.timeline.pending().all(|it| it.action != Action::Compaction)
+            && self.view.totals().log_bytes > 0;
+        if is_wanted {
+            let slices = self.view.slices().filter(|(_, _, slice)| !slice.logs.is_empty());
+            let plan = RewritePlan::compaction(&slices.collect::<Vec<_>>());
+            self.request(Action::Compaction, plan, None).await?;
+        }
+        Ok(is_wanted)
     }
 
     /// The instant time of the compaction that waits for earlier writes to end, if there is one.

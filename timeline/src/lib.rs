@@ -8,6 +8,7 @@ mod alteration;
 mod archival;
 mod attempt;
 mod avro;
+mod base_readers;
 mod commit_file;
 mod commit_metadata;
 mod commit_summary;

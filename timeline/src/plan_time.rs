@@ -53,6 +53,9 @@ impl MetaClient {
 
     /// The instant time that a compaction can take now.
     pub fn plan_time(&self) -> PlanTime {
+        if self.job_plans_in_gaps() && self.has_open_writes() {
+            return PlanTime::Later;
+        }
         let Some(first) = self.open_delta_commits().next().filter(|_| self.writes_reserve_times())
         else {
             return PlanTime::New;

@@ -19,8 +19,8 @@ pub(crate) struct InstantGrant {
     pub(crate) committed_through: InstantTime,
     /// Whether each instant must look a group up before it names a log.
     pub(crate) looks_up_logs: bool,
-    /// Whether the table is registered in a catalog.
-    pub(crate) has_catalog: bool,
+    /// Whether no base file of a write may gain a key, for the sake of a catalog's readers.
+    pub(crate) guards_base_files: bool,
 }
 
 /// The committed state of a file group.

@@ -13,7 +13,7 @@ use weir_table::{
     AlterPlan, Extent, GROUP, KEY, KIND, Kind, Layout, PAYLOAD, Reduce, RowCounts, RowMapping,
     Scratch, Targets, sort_run,
 };
-use weir_timeline::FileSystemView;
+use weir_timeline::MetaClient;
 
 use super::progress::AlterProgress;
 use super::source::{Group, GroupReader, Halt, Tally};
@@ -27,9 +27,10 @@ impl Alterer {
     pub(super) async fn check(
         &self,
         plan: Arc<AlterPlan>,
-        view: &FileSystemView,
+        client: &MetaClient,
         halt: &Halt,
     ) -> Result<Checked> {
+        let view = client.view();
         let (mut groups, mut counts) = (Group::all(view), RowCounts::default());
         match plan.extent {
             Extent::NoGroup => groups.clear(),
@@ -67,9 +68,15 @@ impl Alterer {
                     workers::run_all([check].into_iter(), 1, self.settings.runtime.clone()).await?;
                 }
                 of_groups.iter().for_each(|(of_group, _)| counts += *of_group);
+                // A new group's base file may have a key whose old row is in another base file. The
+                // logs must then all be merged in the same commit.
+                let merges_logs = client.has_unmerged_moves()
+                    && of_groups.iter().any(|(_, is_changed)| *is_changed);
                 let mut is_changed = of_groups.into_iter().map(|(_, is_changed)| is_changed);
-                groups.retain(|_| {
-                    is_changed.next() == Some(true) || plan.extent == Extent::AllGroups
+                groups.retain(|group| {
+                    is_changed.next() == Some(true)
+                        || plan.extent == Extent::AllGroups
+                        || merges_logs && !group.slice.logs.is_empty()
                 });
             }
         }

@@ -106,7 +106,7 @@ impl Alterer {
         let services = self.services().await?;
         let client = services.meta_client();
         let plan = self.plan(request, client.properties(), client.view()).await?;
-        Ok(self.check(plan, client.view(), &Halt::default()).await?.report())
+        Ok(self.check(plan, client, &Halt::default()).await?.report())
     }
 
     /// Alters the table. If `stop` completes before the commit has begun, this undoes its work and
@@ -187,8 +187,10 @@ impl Alterer {
         let (mut stop, halt) = (pin!(stop), &Halt::default());
         let (before, view) = (committer.properties().clone(), committer.view());
         let (writes, first_commit) = (view.totals().writes, view.first_commit());
-        let check =
-            async { self.check(self.plan(request, &before, view).await?, view, halt).await };
+        let check = async {
+            self.check(self.plan(request, &before, view).await?, committer.meta_client(), halt)
+                .await
+        };
         let mut checked = while_owning(committer, &mut stop, halt, check).await?;
         let (plan, mut report) = (checked.plan.clone(), checked.report());
         let mut positions = plan.positions.clone();

@@ -86,6 +86,9 @@ impl Registrar {
         is_dry_run: bool,
     ) -> Result<Vec<String>> {
         let Some(wanted) = Registration::of(client, settings)? else { return Ok(Vec::new()) };
+        if self.applied.is_none() && SyncRecord::load(client.storage()).await?.entries.is_none() {
+            client.check_first_registration()?;
+        }
         // If this call fails or is cancelled, what the catalog has is unknown.
         let earlier =
             self.applied.take().filter(|it| it.compared_at.elapsed() < COMPARISON_INTERVAL);

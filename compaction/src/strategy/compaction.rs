@@ -38,7 +38,10 @@ pub(crate) fn due_in(meta_client: &MetaClient, settings: &Compaction) -> Option<
         return Some(Duration::ZERO);
     }
     let unpublished_for = unpublished_for(meta_client);
-    if unpublished_for == Some(Duration::MAX) || looks_empty_in_catalog(meta_client) {
+    if unpublished_for == Some(Duration::MAX)
+        || looks_empty_in_catalog(meta_client)
+        || meta_client.has_mixed_base_files()
+    {
         return Some(Duration::ZERO);
     }
     let requested =
@@ -74,7 +77,7 @@ fn spacing(view: &FileSystemView) -> Duration {
 fn looks_empty_in_catalog(meta_client: &MetaClient) -> bool {
     let view = meta_client.view();
     let mut bases = view.slices().filter_map(|(_, _, slice)| slice.base.as_ref());
-    meta_client.sync_settings().catalog().is_some()
+    meta_client.guards_base_files()
         && view.last_service().is_none()
         && bases.all(|base| base.rows == 0)
 }
@@ -89,10 +92,11 @@ fn unpublished_for(meta_client: &MetaClient) -> Option<Duration> {
 }
 
 /// The most that the next round of plans may read and write. Iceberg's readers see only a compaction
-/// that covers every group, so there is no limit once they have waited for the trigger's time.
+/// that covers every group, so there is no limit once they have waited for the trigger's time. Nor is
+/// there one while a catalog's readers could otherwise see a moved key twice.
 pub(crate) fn io_bytes_max(meta_client: &MetaClient, settings: &Compaction) -> u64 {
     let is_timed = unpublished_for(meta_client) >= Some(settings.delta_time);
-    if is_timed { u64::MAX } else { settings.target_io_bytes }
+    if is_timed || meta_client.has_unmerged_moves() { u64::MAX } else { settings.target_io_bytes }
 }
 
 /// Whether a run that has changed `rows` should end with a compaction. It does if those rows, or the

@@ -16,7 +16,7 @@ use weir_storage::{Error, Result};
 use super::block::CONTENT_VERSION;
 use crate::merge::BATCH_ROWS;
 use crate::region::Region;
-use crate::{Encoding, KEY, PAYLOAD, Run, Scratch, Stamp, repeat_text};
+use crate::{COMMIT_TIME, Encoding, KEY, PAYLOAD, Run, SEQNO, Scratch, Stamp, repeat_text};
 
 /// The records of one block.
 pub(super) struct AvroWriter {
@@ -42,14 +42,18 @@ impl AvroWriter {
         let (stamp, same) = (&self.stamp, |text: &str| repeat_text(text, batch.num_rows()));
         let keys = StringArray::try_from_binary(batch.column(KEY).as_binary().clone())
             .map_err(Error::internal)?;
+        // Rows that are written again bring their own commit times and sequence numbers.
+        let own_or =
+            |name, text: &str| batch.column_by_name(name).map_or_else(|| same(text), Arc::clone);
         let meta: [ArrayRef; 5] = [
-            same(&stamp.instant.to_string()),
-            same(&stamp.seqno()),
+            own_or(COMMIT_TIME, &stamp.instant.to_string()),
+            own_or(SEQNO, &stamp.seqno()),
             Arc::new(keys),
             same(&stamp.partition),
             same(&stamp.file_name),
         ];
-        let columns = meta.iter().chain(&batch.columns()[PAYLOAD..]).cloned().collect();
+        let columns = meta.iter().chain(&batch.columns()[PAYLOAD..]);
+        let columns = columns.take(self.schema.fields().len()).cloned().collect();
         self.encoder
             .encode(&RecordBatch::try_new(self.schema.clone(), columns).map_err(Error::internal)?)
             .map_err(Error::internal)?;

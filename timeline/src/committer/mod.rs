@@ -215,10 +215,14 @@ impl Committer {
 
     /// Begins a write. On return it is inflight, and files may be marked and written.
     ///
-    /// Returns `None` if a service has decided something since the last refresh. The table has then been
-    /// refreshed, so the caller can see whether it [owes a gap](MetaClient::owes_gap).
+    /// Returns `None` if a service has decided something since the last refresh, or if a compaction had to be
+    /// planned first. The table has then been refreshed, so the caller can see whether it
+    /// [owes a gap](MetaClient::owes_gap).
     pub async fn open_instant(&mut self, is_overwrite: bool) -> Result<Option<InstantTime>> {
         self.create_table().await?;
+        if self.meta_client.plan_in_gap().await? {
+            return Ok(None);
+        }
         self.meta_client.read_planned_groups().await?;
         let reserves = self.meta_client.writes_reserve_times()
             && !is_overwrite

@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
-use weir_storage::{Result, Storage, fail};
+use weir_storage::{Result, Storage, Term, fail};
 use weir_table::{
     Access, TableConfig, TableSchema, check_features, first_incompatible, stored_schema,
 };
-use weir_timeline::{Committer, DataFileName, FileSystemView, LiveFile, PreparedCommit};
+use weir_timeline::{
+    Committer, DataFileName, FileSystemView, LiveFile, MetaClient, PreparedCommit,
+};
 
 use crate::config::WriteConfig;
 use crate::report::Report;
@@ -43,6 +45,21 @@ pub(super) fn check_table(
             Conflict,
             "another writer has made {} a different table ({stored}). Run again",
             storage.location()
+        );
+    }
+    Ok(())
+}
+
+/// Fails if an overwrite could store a key whose old row is still in the base file of another partition.
+pub(super) fn check_overwrite(config: &WriteConfig, client: &MetaClient) -> Result<()> {
+    if config.overwrites() && !config.ignores_stored_keys() && client.has_unmerged_moves() {
+        fail!(
+            Conflict,
+            [
+                "the table's logs have deletes or moves, so after this overwrite the catalog's readers \
+                 could see a key twice. First run ",
+                Term::ScheduleCompaction
+            ]
         );
     }
     Ok(())

@@ -161,6 +161,7 @@ impl Coordination {
         state.committer.abort_pending().await?;
         state.committer.retain(self.config.settings.retention()).await?;
         state.committer.set_sync_settings(&self.config.settings.sync()).await?;
+        checks::check_overwrite(&self.config, state.committer.meta_client())?;
         self.report_table(state);
         self.metrics.last_commit.set(state.committer.last_commit_age());
         let view = state.committer.view();

@@ -58,7 +58,7 @@ impl Coordination {
                     instant,
                     committed_through: state.committed_through,
                     looks_up_logs: client.last_log(None, instant).is_some(),
-                    has_catalog: client.sync_settings().catalog().is_some(),
+                    guards_base_files: client.guards_base_files(),
                 }))
             });
             if let Some(grant) = opening.await.map_err(Error::internal)?.transpose() {

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod alter;
+mod base_readers;
 mod checkpoints;
 mod cleaning;
 mod clustering;

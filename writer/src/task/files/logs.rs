@@ -1,10 +1,9 @@
-//! Writes the log files of a MOR group, and a new base file where logs alone would give a wrong
-//! row.
+//! Writes the log files of a MOR group.
 
+use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use weir_storage::Result;
-use weir_table::{Kind, MergeStats, Run, SliceReader};
-use weir_timeline::DataFileName;
+use weir_table::{Kind, Run, SliceReader};
 
 use super::admission::{Admission, Changes, raise};
 use super::delete_filter::DeleteFilter;
@@ -48,23 +47,10 @@ impl Files {
             if let Some(admission) = &mut admission {
                 batch = admission.admit(changes, &self.delete_filters).await?;
             }
-            if batch.num_rows() == 0 {
-                continue;
-            }
             if let Some(newest) = self.newest_changes.get_mut(group) {
                 raise(newest, &batch, &config.layout)?;
             }
-            let (file, filter) = log.get_or_insert_with(|| {
-                (self.start_log(group, &mut own), self.delete_filters.begin())
-            });
-            if is_ordered {
-                filter.add(&batch, &config.layout)?;
-            }
-            file.write(batch).await?;
-            self.uploads.check()?;
-            if file.size() >= config.settings.log_file.bytes as u64 {
-                self.finish_log(group, &mut own, log.take()).await?;
-            }
+            self.log(group, &mut own, &mut log, batch).await?;
         }
         self.finish_log(group, &mut own, log).await?;
         if admission.as_ref().is_some_and(|it| it.needs_base_file)
@@ -74,6 +60,31 @@ impl Files {
         }
         self.own_groups.insert(group.clone(), own);
         Ok(admission.map(|it| it.dropped).unwrap_or_default())
+    }
+
+    /// Adds changes to the open log. It starts one if there is none, and finishes one that is full.
+    pub(super) async fn log(
+        &mut self,
+        group: &GroupKey,
+        own: &mut OwnGroup,
+        log: &mut Option<OpenLog>,
+        changes: RecordBatch,
+    ) -> Result<()> {
+        if changes.num_rows() == 0 {
+            return Ok(());
+        }
+        let config = self.context.config.clone();
+        let (file, filter) =
+            log.get_or_insert_with(|| (self.start_log(group, own), self.delete_filters.begin()));
+        if !config.table.ordering.is_empty() {
+            filter.add(&changes, &config.layout)?;
+        }
+        file.write(changes).await?;
+        self.uploads.check()?;
+        if file.size() >= config.settings.log_file.bytes as u64 {
+            self.finish_log(group, own, log.take()).await?;
+        }
+        Ok(())
     }
 
     async fn admission(&mut self, group: &GroupKey, own: &OwnGroup) -> Result<Admission> {
@@ -92,12 +103,12 @@ impl Files {
         Ok(newest)
     }
 
-    fn ordering_reader(&self) -> SliceReader {
+    pub(super) fn ordering_reader(&self) -> SliceReader {
         let (layout, storage) = (&self.context.config.layout, self.context.storage.clone());
         SliceReader::new(storage, layout.only_ordering(), self.scratch.share(4), 0)
     }
 
-    async fn finish_log(
+    pub(super) async fn finish_log(
         &mut self,
         group: &GroupKey,
         own: &mut OwnGroup,
@@ -110,43 +121,6 @@ impl Files {
             self.delete_filters.insert(group, &log.path, filter);
         }
         own.logs.push(log);
-        Ok(())
-    }
-
-    /// Gives a group a base file with all its changes so far, at the end of a checkpoint.
-    ///
-    /// Readers apply the logs that complete later on top of it, including this instant's. Those
-    /// hold the last changes of their keys, so applying them again changes nothing.
-    pub(super) async fn replace_base(&mut self, group: &GroupKey) -> Result<()> {
-        let Some(mut own) = self.own_groups.remove(group) else { return Ok(()) };
-        let slice = self.slice_with(group, Some(&own)).await?;
-        // A group can have only one base file per instant, so one that this instant wrote earlier
-        // is deleted.
-        let superseded = slice.base.clone().filter(|base| base.instant == own.instant);
-        let replaced = slice.base.as_ref().filter(|_| superseded.is_none());
-        let write_token = format!("{}-0-1", self.report.task);
-        let name = DataFileName { write_token, ..self.name(&own, None) };
-        let mut file = self.start_named_base(group, name, replaced)?;
-        let storage = self.context.storage.clone();
-        let reader =
-            SliceReader::new(storage.clone(), self.stamped.clone(), self.scratch.clone(), 0);
-        let mut merge = reader.compact(slice).await?;
-        while let Some(batch) = merge.next().await? {
-            file.write(batch).await?;
-            self.uploads.check()?;
-        }
-        // The commit's statistics for the logs already count these changes.
-        file.set_tally(MergeStats::default());
-        own.set_base(self.finish(file).await?);
-        if let Some(superseded) = superseded {
-            // The new file takes its place in the report, ahead of the group's logs.
-            let at = self.report.files.iter().position(|file| file.path == superseded.path);
-            at.map(|at| self.report.files.swap_remove(at));
-            self.report.stats.files -= 1;
-            self.report.stats.bytes -= superseded.size;
-            storage.delete(&[superseded.path]).await?;
-        }
-        self.own_groups.insert(group.clone(), own);
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod append;
 mod delete_filter;
 mod fill;
 mod logs;
+mod new_base;
 mod open_file;
 mod rewrite;
 
@@ -102,8 +103,8 @@ pub(super) struct Files {
     open: Option<OpenFile>,
     keys_made: u64,
     looks_up_logs: bool,
-    /// Whether a new group's first rows go to a log. See [`Self::begin_empty_group`].
-    begins_groups_empty: bool,
+    /// Whether no base file may gain a key. See [`Self::begin_empty_group`].
+    guards_base_files: bool,
     /// An ordering value that no change in the group exceeds, for each group whose deletes were checked.
     newest_changes: HashMap<GroupKey, Vec<u8>>,
     report: Report,
@@ -157,7 +158,7 @@ impl Files {
             open: None,
             keys_made: 0,
             looks_up_logs: false,
-            begins_groups_empty: false,
+            guards_base_files: false,
             newest_changes: HashMap::new(),
             report: Report { task, ..Report::default() },
         })
@@ -202,7 +203,7 @@ impl Files {
             self.append(group, instant, rows.boxed(), may_stay_open).await?;
         } else {
             match self.find(group, instant).await? {
-                None if self.begins_groups_empty => {
+                None if self.guards_base_files => {
                     let own = self.begin_empty_group(group, instant).await?;
                     dropped = self.add_logs(group, own, rows.boxed()).await?
                 }
@@ -259,8 +260,7 @@ impl Files {
         }
         let (table, overwrites) = (&self.context.config.table, self.context.config.overwrites());
         self.looks_up_logs = grant.looks_up_logs && table.has_logs();
-        self.begins_groups_empty =
-            grant.has_catalog && table.has_logs() && table.has_state_index() && !overwrites;
+        self.guards_base_files = grant.guards_base_files && table.has_state_index() && !overwrites;
         self.own_groups.retain(|_, own| own.instant > grant.committed_through && !overwrites);
         for own in self.own_groups.values_mut() {
             own.logs.retain(|log| log.instant > grant.committed_through);

@@ -4,6 +4,7 @@
 //! position may be lost, and Hudi's readers, who go by file names, must see no other file. Once the
 //! faults stop, a run must finish the load.
 
+mod catalog;
 mod iceberg;
 mod index;
 mod late_rows;
@@ -19,6 +20,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use weir_writer::{ErrorKind, Handle, Result, Sink, SinkBuilder};
 
+use crate::support::catalog::unless_catalog_is_down;
 use crate::support::model::{Model, OrderBy};
 use crate::support::rows::{self, Change, Row};
 use crate::support::store::{Call, Fault, Process, Verb};
@@ -48,6 +50,7 @@ struct Job {
     rows_per_commit: usize,
     is_two_phase: bool,
     has_services: bool,
+    has_catalog: bool,
     host: Arc<Mutex<Host>>,
 }
 
@@ -81,6 +84,7 @@ impl Job {
             rows_per_commit: 5,
             is_two_phase,
             has_services: false,
+            has_catalog: false,
             host: Arc::default(),
         }
     }
@@ -99,7 +103,7 @@ impl Job {
             let mut sink =
                 self.builder.clone().store(process.clone()).restore(handle).open().await?;
             match self.load(&mut sink, run, &process).await {
-                Ok(()) => sink.close().await.map(drop),
+                Ok(()) => unless_catalog_is_down(sink.close().await),
                 Err(error) => Err(sink.abort().await.map_or(error.clone(), |_| error)),
             }
         };
@@ -178,6 +182,9 @@ impl Job {
         );
         assert_eq!(rows, self.rows_at(position), "at position {position}");
         self.check_snapshots(&lake, position).await;
+        if self.has_catalog {
+            lake.assert_no_key_twice_in_base_files().await;
+        }
         lake.assert_hudi_sees_the_live_files().await;
         if self.has_services {
             return position;
@@ -204,7 +211,9 @@ impl Job {
     /// A run without faults, which must finish the load and leave nothing pending.
     async fn finish(&self, sabotage: Sabotage) {
         let process = self.lake.process(move |call| sabotage(call).unwrap_or(Fault::None));
-        let run = tokio::time::timeout(Duration::from_secs(10), self.clone().run(process)).await;
+        // With a catalog, a run retries its last sync, and may wait for a gap that a lost notice denies it.
+        let patience = Duration::from_secs(if self.has_catalog { 60 } else { 10 });
+        let run = tokio::time::timeout(patience, self.clone().run(process)).await;
         run.expect("the last run is stuck").expect("the last run has failed");
         assert_eq!(self.check().await, self.source.len());
         let timeline = self.lake.timeline("").await;
@@ -223,7 +232,7 @@ impl Job {
 
 fn on_simulated_time<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread()
-        .enable_time()
+        .enable_all()
         .start_paused(true)
         .build()
         .unwrap()

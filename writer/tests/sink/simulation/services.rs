@@ -16,6 +16,7 @@ use super::{
     Job, Sabotage, finish_after_late_writes, for_each_seed, on_simulated_time, overlap_runs,
     random_faults,
 };
+use crate::support::catalog::unless_catalog_is_down;
 use crate::support::instant_of;
 use crate::support::store::{Call, Fault, Verb};
 use crate::support::{KINDS, Kind};
@@ -52,7 +53,7 @@ async fn tend(services: &mut Services) -> Result<()> {
     }
     services.clean().await?;
     services.archive().await?;
-    services.sync().await.map(drop)
+    unless_catalog_is_down(services.sync().await)
 }
 
 async fn offline(job: &Job, script: impl FnMut(&Call) -> Fault + Send + 'static) -> bool {
@@ -102,6 +103,16 @@ pub(super) async fn run_beside_offline_services(
     random: &mut StdRng,
     sabotage: Sabotage,
 ) -> Vec<Vec<Call>> {
+    let calls = work_beside_offline_services(job, random, sabotage).await;
+    assert_tidy(job).await;
+    calls
+}
+
+pub(super) async fn work_beside_offline_services(
+    job: &Job,
+    random: &mut StdRng,
+    sabotage: Sabotage,
+) -> Vec<Vec<Call>> {
     let start_beside = |_| {
         let (job, mut random) = (job.clone(), StdRng::seed_from_u64(random.random()));
         tokio::spawn(async move {
@@ -117,7 +128,6 @@ pub(super) async fn run_beside_offline_services(
         process.await.unwrap();
     }
     finish_after_late_writes(job, sabotage).await;
-    assert_tidy(job).await;
     calls
 }
 

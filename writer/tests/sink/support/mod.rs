@@ -1,5 +1,6 @@
 //! Tables in memory, with a clock and ids that a seed reproduces.
 
+pub(crate) mod catalog;
 mod hudi_view;
 pub(crate) mod iceberg;
 pub(crate) mod model;
