@@ -111,9 +111,7 @@ impl Services {
 
     /// Stores the retention settings that are set in `given`, and keeps the others.
     pub async fn retain(&mut self, given: Retention) -> Result<()> {
-        if let Some(reason) = given.ineffective_limit(self.meta_client.retention()) {
-            fail!(InvalidOptions, "{reason}");
-        }
+        given.check(self.meta_client.retention())?;
         self.meta_client.retain(given).await
     }
 

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use weir_storage::{ErrorKind, Message, Result, Storage};
-use weir_timeline::{CatalogAddress, InstantTime, from_versioned, to_versioned};
+use weir_timeline::{CatalogAddress, InstantTime, read_versioned, to_versioned};
 
 const PATH: &str = ".hoodie/.weir/catalog.json";
 
@@ -21,11 +21,10 @@ pub(crate) struct SyncRecord {
 
 impl SyncRecord {
     pub(crate) async fn load(storage: &Storage) -> Result<Self> {
-        let Some(content) = storage.get(PATH).await? else { return Ok(Self::default()) };
-        match from_versioned(&storage.absolute(PATH), &content) {
+        match read_versioned(storage, PATH).await {
             // The next sync writes it anew.
             Err(error) if error.kind() == ErrorKind::Corrupt => Ok(Self::default()),
-            outcome => outcome,
+            outcome => outcome.map(Option::unwrap_or_default),
         }
     }
 

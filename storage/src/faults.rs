@@ -109,6 +109,12 @@ pub(crate) fn is_outage(error: &object_store::Error) -> bool {
         && status(error).is_none_or(is_transient)
 }
 
+/// Whether an HTTP request has failed, which the monitored client has then logged.
+pub(crate) fn is_of_http(error: &(dyn Error + 'static)) -> bool {
+    status(error).is_some()
+        || successors(Some(error), |cause| Error::source(*cause)).any(|it| it.is::<HttpError>())
+}
+
 /// Whether the store or its client reports that it does not support the operation.
 pub(crate) fn lacks_feature(error: &object_store::Error) -> bool {
     use object_store::Error::{NotImplemented, NotSupported};

@@ -110,9 +110,11 @@ impl Term {
             Self::OptionList => "`weir options`",
             Self::Compact => "`weir compact`",
             Self::Export(table) => {
-                return Some(format!("`weir read {table} --output rows.parquet`"));
+                return Some(format!("`weir read {} --output rows.parquet`", shell_word(table)));
             }
-            Self::RepairDryRun(table) => return Some(format!("`weir repair {table} --dry-run`")),
+            Self::RepairDryRun(table) => {
+                return Some(format!("`weir repair {} --dry-run`", shell_word(table)));
+            }
             Self::AlterCommand { table, changes } => {
                 let changes =
                     changes.iter().map(|(flag, it)| format!(" --{flag} {}", shell_word(it)));
@@ -264,6 +266,14 @@ macro_rules! message {
 macro_rules! log_warning {
     ($($parts:tt)+) => {
         tracing::warn!(message = &$crate::message!($($parts)+) as &dyn std::error::Error)
+    };
+}
+
+/// Like [`log_warning!`], for an error.
+#[macro_export]
+macro_rules! log_error {
+    ($($parts:tt)+) => {
+        tracing::error!(message = &$crate::message!($($parts)+) as &dyn std::error::Error)
     };
 }
 

@@ -43,7 +43,7 @@ impl RateLimit {
     /// Returns `None` for a rate of 0, which means no limit.
     pub fn new(per_second: u32) -> Option<Self> {
         let step_size = step_size(per_second)?;
-        let slack = (per_second / STEPS_PER_SECOND * STEPS_OF_SLACK).max(per_second / 25).max(2);
+        let slack = (per_second / (STEPS_PER_SECOND / STEPS_OF_SLACK)).max(2);
         let period = (Duration::from_secs(1) / per_second).max(Duration::from_nanos(1));
         let quota = Quota::with_period(period)?.allow_burst(NonZeroU32::new(slack)?);
         let limiter = RateLimiter::direct_with_clock(quota, Timer(Instant::now()));

@@ -1,4 +1,5 @@
-//! Sets up `object_store`'s retries, which are the only ones for requests to a store.
+//! Sets up `object_store`'s retries, which every request to a store gets. Only a reader that waits out
+//! an outage, and a create-only write with an unknown outcome, try again after those.
 //!
 //! By itself, it repeats neither a write that has timed out nor a listing that breaks off. All of
 //! weir's requests may be sent twice, since a create-only write is settled by reading the file back.

@@ -213,8 +213,8 @@ async fn send_multipart(
     };
     match multipart.complete().await {
         Ok(_) => Ok(true),
-        // The upload may have completed although its reply was lost.
-        Err(_) if storage.size(path).await? == Some(size) => Ok(true),
+        // The upload may have completed although its reply was lost. A local file may exist and not be synced.
+        Err(_) if !storage.is_local() && storage.size(path).await? == Some(size) => Ok(true),
         Err(cause) => {
             // If the abort fails, the parts are left to the bucket's lifecycle rule.
             let _ = multipart.abort().await;

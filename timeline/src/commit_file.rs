@@ -18,7 +18,7 @@ use crate::{Action, CommitMetadata, WriteStat, record_schemas};
 const STATS_FIELD: &str = "partitionToWriteStats";
 
 /// A container's header and each of its blocks end with the same marker.
-const MARKER_BYTES: usize = 16;
+pub(crate) const MARKER_BYTES: usize = 16;
 
 type Stats = BTreeMap<String, Vec<WriteStat>>;
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_storage::{Created, Error, ErrorKind, Result, Storage, error};
 
-use crate::versioned::{from_versioned, to_versioned};
+use crate::versioned::{read_versioned, to_versioned};
 use crate::{Action, CommitMetadata, Instant, InstantTime, Retention, SyncSettings, TableVersion};
 
 const FOLDER: &str = ".hoodie/.weir/log";
@@ -310,8 +310,7 @@ impl DecisionLog {
     }
 
     async fn read(&self, number: u64) -> Result<Option<Entry>> {
-        let content = self.storage.get(&path(number)).await?;
-        content.map(|it| from_versioned(&self.storage.absolute(&path(number)), &it)).transpose()
+        read_versioned(&self.storage, &path(number)).await
     }
 
     pub(crate) fn log_state(&self) -> &LogState {
@@ -440,7 +439,7 @@ mod tests {
             "standing":{"owner":null,"is_released":false,"aborted":[],"earliest_time":null,
                 "open":[{"time":"20310101000000001","is_prepared":true,"reserved":null}],
                 "latest_time":"20310101000000001","gap_asked":"20310101000000002"}}"#;
-        let Entry { decision, log_state, .. } = from_versioned("entry", stored).unwrap();
+        let Entry { decision, log_state, .. } = crate::from_versioned("entry", stored).unwrap();
         let asked = "20310101000000002".parse().unwrap();
         assert!(matches!(decision, Decision::AskForGap { at } if at == asked));
         assert_eq!(log_state.gap_asked, Some(asked));

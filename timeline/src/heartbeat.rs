@@ -1,6 +1,7 @@
 //! Heartbeats of the job that owns a table, and of pending instants.
 //!
-//! They only prevent an accidental take-over. Correctness never depends on them.
+//! The owner's only prevents an accidental take-over, and correctness never depends on it. That of an instant
+//! tells weir and Hudi not to roll each other's live writes back.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +10,7 @@ use weir_storage::{Clock, Result, Storage, Term, fail};
 
 use crate::InstantTime;
 use crate::decisions::{LogState, Owner};
-use crate::versioned::{from_versioned, to_versioned};
+use crate::versioned::{read_versioned, to_versioned};
 
 const ALIVE_FOLDER: &str = ".hoodie/.weir/alive";
 const HEARTBEAT_FOLDER: &str = ".hoodie/.heartbeat";
@@ -44,8 +45,7 @@ pub(crate) async fn write(storage: &Storage, path: &str, clock: Option<&dyn Cloc
 }
 
 pub(crate) async fn read(storage: &Storage, path: &str) -> Result<Option<Heartbeat>> {
-    let heartbeat = storage.get(path).await?;
-    heartbeat.map(|heartbeat| from_versioned(&storage.absolute(path), &heartbeat)).transpose()
+    read_versioned(storage, path).await
 }
 
 fn owner_path(owner: &Owner) -> String {

@@ -71,5 +71,5 @@ pub use retention::{CleanPolicy, Retention};
 pub use sync_settings::{CatalogAddress, SyncSettings};
 pub use table_version::TableVersion;
 pub use time::{InstantTime, Zone};
-pub use versioned::{from_versioned, to_versioned};
+pub use versioned::{from_versioned, read_versioned, to_versioned};
 pub use view::{BaseState, FileSlice, FileSystemView, LiveFile, OldFile, Scope, Totals};

@@ -186,20 +186,24 @@ impl Properties {
     fn to_text(&self) -> String {
         let mut text = String::new();
         for (key, value) in &self.as_stored().0 {
-            text.push_str(key);
+            push_escaped(&mut text, key, true);
             text.push('=');
-            for (at, unit) in value.encode_utf16().enumerate() {
-                // Writing to a `String` cannot fail.
-                let _ = match u8::try_from(unit).map(char::from) {
-                    Ok(c @ ('\\' | ':' | '=' | '#' | '!')) => write!(text, "\\{c}"),
-                    Ok(' ') if at == 0 => write!(text, "\\ "),
-                    Ok(c @ ' '..='~') => write!(text, "{c}"),
-                    _ => write!(text, "\\u{unit:04X}"),
-                };
-            }
+            push_escaped(&mut text, value, false);
             text.push('\n');
         }
         text
+    }
+}
+
+fn push_escaped(text: &mut String, plain: &str, is_key: bool) {
+    for (at, unit) in plain.encode_utf16().enumerate() {
+        // Writing to a `String` cannot fail.
+        let _ = match u8::try_from(unit).map(char::from) {
+            Ok(c @ ('\\' | ':' | '=' | '#' | '!')) => write!(text, "\\{c}"),
+            Ok(' ') if is_key || at == 0 => write!(text, "\\ "),
+            Ok(c @ ' '..='~') => write!(text, "{c}"),
+            _ => write!(text, "\\u{unit:04X}"),
+        };
     }
 }
 

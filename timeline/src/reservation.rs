@@ -10,7 +10,7 @@ use uuid::Uuid;
 use weir_storage::{Clock, Result, Storage, Term, fail, new_uuid};
 
 use crate::heartbeat::unix_seconds;
-use crate::{TableContext, from_versioned, to_versioned};
+use crate::{TableContext, read_versioned, to_versioned};
 
 const PATH: &str = ".hoodie/.weir/reserved.json";
 const LIFETIME: Duration = Duration::from_secs(300);
@@ -24,11 +24,11 @@ struct Record {
 
 impl Record {
     async fn load(storage: &Storage) -> Result<Option<Self>> {
-        storage.get(PATH).await?.map(|it| from_versioned(&storage.absolute(PATH), &it)).transpose()
+        read_versioned(storage, PATH).await
     }
 
     fn age(&self, clock: &dyn Clock) -> Duration {
-        Duration::from_secs(unix_seconds(clock).saturating_sub(self.unix_seconds))
+        crate::heartbeat::Heartbeat { unix_seconds: self.unix_seconds }.age(clock)
     }
 }
 

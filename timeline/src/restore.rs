@@ -6,13 +6,13 @@ use weir_storage::{Result, Storage, Term, fail};
 
 use crate::avro::{from_avro, to_avro};
 use crate::{
-    Action, Instant, InstantTime, Positions, State, Timeline, from_versioned, record_schemas,
+    Action, Instant, InstantTime, Positions, State, Timeline, read_versioned, record_schemas,
     to_versioned,
 };
 
 const UNDONE_FILE: &str = ".hoodie/.weir/restore.json";
 
-/// What the last restore has undone. It is stored before the first commit is, so that a restore which is
+/// What the last restore has undone. It is stored before any commit is deleted, so that a restore which is
 /// run again can still tell.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Undone {
@@ -28,9 +28,7 @@ pub struct Undone {
 
 impl Undone {
     pub(crate) async fn load(storage: &Storage, to: InstantTime) -> Result<Self> {
-        let content = storage.get(UNDONE_FILE).await?;
-        let stored: Option<Self> =
-            content.map(|it| from_versioned(&storage.absolute(UNDONE_FILE), &it)).transpose()?;
+        let stored: Option<Self> = read_versioned(storage, UNDONE_FILE).await?;
         Ok(stored.filter(|it| it.to == to).unwrap_or(Self { to, ..Self::default() }))
     }
 

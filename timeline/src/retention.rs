@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use weir_storage::{Result, fail};
 
 /// The default minimum age. In a busy stream, thirty commits can take less time than one query.
 const MIN_AGE_DEFAULT: Duration = Duration::from_secs(15 * 60);
@@ -51,8 +52,9 @@ impl Retention {
         }
     }
 
-    /// Returns an error message if limits are set here, but the policy in effect uses none of them.
-    pub fn ineffective_limit(self, stored: Self) -> Option<String> {
+    /// Fails if limits are set here, but the policy in effect uses none of them. Files would then be deleted
+    /// sooner than the user expects.
+    pub fn check(self, stored: Self) -> Result<()> {
         let limits = [
             (CleanPolicy::Commits, self.retain_commits, "commits", "COMMITS"),
             (CleanPolicy::Hours, self.retain_hours, "hours", "BY_HOURS"),
@@ -66,12 +68,14 @@ impl Retention {
         let (effective, mut given) = (self.or(stored), limits.iter().filter(|it| it.1.is_some()));
         let is_ineffective =
             self.policy.is_none() && given.clone().all(|it| it.0 != effective.policy());
-        given.next().filter(|_| is_ineffective).map(|(_, _, limit, policy)| {
-            format!(
+        if let Some((_, _, limit, policy)) = given.next().filter(|_| is_ineffective) {
+            fail!(
+                InvalidOptions,
                 "clean.retain_{limit} has no effect while the table keeps {effective}. \
                  Also set clean.policy=KEEP_LATEST_{policy}"
-            )
-        })
+            );
+        }
+        Ok(())
     }
 
     /// The policy in effect.

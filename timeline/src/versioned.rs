@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use weir_storage::{Error, Result, fail};
+use weir_storage::{Error, Result, Storage, fail};
 
 /// The format version of everything that weir stores in its own JSON: notes, decisions, snapshots
 /// and handles. Version 2 only adds fields to version 1, and an absent field takes its default.
@@ -32,6 +32,14 @@ pub fn from_versioned<T: DeserializeOwned>(file: &str, json: &[u8]) -> Result<T>
         fail!(Unsupported, "{file} was written by a newer weir (format {version}). Upgrade weir");
     }
     serde_json::from_slice(json).map_err(damaged)
+}
+
+/// Reads a file that [`to_versioned`] wrote, if it exists.
+pub async fn read_versioned<T: DeserializeOwned>(
+    storage: &Storage,
+    path: &str,
+) -> Result<Option<T>> {
+    storage.get(path).await?.map(|json| from_versioned(&storage.absolute(path), &json)).transpose()
 }
 
 #[cfg(test)]

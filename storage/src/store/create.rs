@@ -101,13 +101,15 @@ impl Storage {
     /// Copies a file within the store, unless `to` exists. Returns false if the store does not
     /// support that.
     pub(crate) async fn copy_once(&self, from: &str, to: &str) -> Result<bool> {
-        let from = self.key(from)?;
+        let (from, is_local) = (self.key(from)?, self.is_local());
         self.until_decided(to, move |store, to| {
             let from = from.clone();
             async move {
                 match store.copy_if_not_exists(&from, &to).await {
                     Err(NotSupported { .. } | NotImplemented { .. }) => Ok(Some(false)),
                     Err(AlreadyExists { .. }) => Ok(if_found(store.head(&to).await)?.map(|_| true)),
+                    // A local copy may exist and not be synced.
+                    Err(cause) if is_local => Err(cause),
                     // The copy may have been completed although its reply was lost.
                     Err(cause) => store.head(&to).await.map(|_| Some(true)).map_err(|_| cause),
                     Ok(()) => Ok(Some(true)),

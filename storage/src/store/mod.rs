@@ -27,8 +27,9 @@ use url::Url;
 
 pub use self::create::Created;
 pub use self::labels::SCOPE_LABEL;
-use crate::faults::{MonitoringConnector, advice, explain, is_outage, lacks_bucket};
+use crate::faults::{MonitoringConnector, advice, explain, is_of_http, is_outage, lacks_bucket};
 use crate::local::{self, LocalFolder};
+use crate::log_warning;
 use crate::retry;
 use crate::s3::s3_store;
 use crate::{Error, Result, error, fail};
@@ -266,6 +267,7 @@ impl Storage {
     {
         let labels = self.labels(Some(("verb", verb.to_owned())));
         metrics::counter!("weir_store_requests_total", labels).increment(1);
+        let mut has_warned = false;
         loop {
             let request = self.io.spawn(send(self.store.clone(), self.key(path)?));
             let outcome = request.await.map_err(|cause| self.failure(verb, path, &cause))?;
@@ -273,7 +275,13 @@ impl Storage {
             if !(waits && outcome.as_ref().is_err_and(is_outage)) {
                 return outcome.map_err(|cause| self.failure(verb, path, &cause));
             }
-            drop(outcome);
+            if let Some(cause) = outcome.err().filter(|it| !has_warned && !is_of_http(it)) {
+                log_warning![
+                    self.failure(verb, path, &cause).message(),
+                    ". weir waits for the store"
+                ];
+                has_warned = true;
+            }
             tokio::time::sleep(OUTAGE_PAUSE).await;
         }
     }

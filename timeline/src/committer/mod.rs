@@ -75,9 +75,7 @@ impl Claim {
     /// Fails if `given` sets a limit that the table's clean policy ignores, since files would then
     /// be deleted sooner than the user expects.
     pub fn check_retention(&self, given: Retention) -> Result<()> {
-        given
-            .ineffective_limit(self.retention)
-            .map_or(Ok(()), |reason| Err(error!(InvalidOptions, "{reason}")))
+        given.check(self.retention)
     }
 
     /// Fails if `given` does not fit the table's stored sync settings.

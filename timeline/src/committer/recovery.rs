@@ -146,15 +146,14 @@ impl Committer {
                 self.refresh().await?;
             }
         }
-        let alive =
-            heartbeat::live_instants(self.storage(), &*self.meta_client.context.clock).await?;
+        let silent = self.without_heartbeat(self.pending_writes(|_| true)).await?;
         let marked = markers::instants(self.storage()).await?;
         // A successor's instants would look like failed writes. So list the timeline first, and
         // then check that there is no successor.
         self.refresh().await?;
         self.check_not_fenced().await?;
         let aborted = self.log_state().aborted.clone();
-        let failed = self.pending_writes(|time| aborted.contains(&time) || !alive.contains(&time));
+        let failed = self.pending_writes(|time| aborted.contains(&time) || silent.contains(&time));
         self.roll_back(failed).await?;
         for time in marked {
             if self.view().commits().contains_key(&time) {
@@ -189,18 +188,28 @@ impl Committer {
     /// archival.
     pub(super) async fn undo_abandoned_writes(&mut self) -> Result<()> {
         let recent = self.meta_client.time_before(heartbeat::HEARTBEAT_LIFETIME);
-        let mut foreign = self.pending_writes(|time| {
+        let foreign = self.pending_writes(|time| {
             time < recent
                 && !self.log_state().is_open(time)
                 && !self.log_state().aborted.contains(&time)
                 && !self.view().commits().contains_key(&time)
         });
-        if !foreign.is_empty() {
-            let alive =
-                heartbeat::live_instants(self.storage(), &*self.meta_client.context.clock).await?;
-            foreign.retain(|write| !alive.contains(&write.time));
+        let silent = self.without_heartbeat(foreign).await?;
+        if !silent.is_empty() {
+            self.refresh().await?;
         }
-        self.roll_back(foreign).await
+        self.roll_back(self.pending_writes(|time| silent.contains(&time))).await
+    }
+
+    /// The times of those `writes` that have no live heartbeat. A write also loses its heartbeat when it
+    /// completes, so it has failed only if a later refresh still shows it as pending.
+    async fn without_heartbeat(&self, writes: Vec<Instant>) -> Result<Vec<InstantTime>> {
+        if writes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let alive =
+            heartbeat::live_instants(self.storage(), &*self.meta_client.context.clock).await?;
+        Ok(writes.iter().map(|write| write.time).filter(|time| !alive.contains(time)).collect())
     }
 
     fn pending_writes(&self, is_wanted: impl Fn(InstantTime) -> bool) -> Vec<Instant> {

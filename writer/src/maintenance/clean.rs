@@ -1,6 +1,6 @@
 //! Cleaning and archival on demand.
 
-use weir_storage::{Result, fail};
+use weir_storage::Result;
 
 use super::reports::{CleanDryRun, CleanReport, Event};
 use super::services::Maintenance;
@@ -27,9 +27,7 @@ impl Maintenance {
     pub async fn clean_dry_run(&mut self) -> Result<CleanDryRun> {
         let given = self.new_retention.unwrap_or_default();
         let stored = self.services.meta_client().retention();
-        if let Some(idle) = given.ineffective_limit(stored) {
-            fail!(InvalidOptions, "{idle}");
-        }
+        given.check(stored)?;
         let retention = given.or(stored);
         let files = self.services.clean_dry_run(retention).await?;
         let storage = self.services.meta_client().storage();

@@ -20,8 +20,6 @@ const FORMAT_VERSION: u32 = 1;
 const AVRO_BLOCK: u32 = 3;
 const SCHEMA_KEY: u32 = 2;
 const CONTENT_VERSION: u32 = 3;
-/// An Avro container ends with a marker of this length.
-const MARKER_BYTES: usize = 16;
 
 /// A field of weir's own, which Hudi skips.
 const COMPLETION_FIELD: &str = "weirCompletionTime";
@@ -95,7 +93,7 @@ fn record(
         fields.push(optional(field, schema));
         // This selects the union's second branch.
         record.push(2);
-        record.extend(&rest[..rest.len().saturating_sub(MARKER_BYTES)]);
+        record.extend(&rest[..rest.len().saturating_sub(commit_file::MARKER_BYTES)]);
     }
     let name = "org.apache.hudi.avro.model.HoodieArchivedMetaEntry";
     let mut schema = json!({"type": "record", "name": name, "fields": fields});
