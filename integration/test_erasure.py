@@ -177,3 +177,25 @@ def test_a_table_without_dates_has_no_age(weir, table):
     assert "not partitioned by date" in once
     assert "not partitioned by date" in service
     assert weir.values(table, "ts") == [1] * 24
+
+
+def test_a_condition_on_a_field_spares_the_rows_whose_record_is_null(weir, table):
+    user = pa.struct([pa.field("id", pa.int64(), nullable=False)])
+    users = pa.array([None, {"id": 7}, None, {"id": 0}], user)
+    weir.write(table, pa.table({"n": [0, 1, 2, 3], "user": users}))
+
+    weir.run("delete", table, "--where", "user.id=7")
+    weir.run("delete", table, "--where", "user.id=0")
+
+    assert weir.values(table, "n") == [0, 2]
+
+
+def test_rows_without_a_time_stay_although_their_folder_is_of_1970(weir, table):
+    times = pa.array([datetime(2001, 2, 3, tzinfo=UTC), None], pa.timestamp("us", "UTC"))
+    flags = ("--partition-by", "at", "-o", "write.partition.format=yyyy-MM-dd")
+    weir.write(table, pa.table({"n": [0, 1], "at": times}), *flags)
+    assert (table / "1970-01-01").exists() or (table / "at=1970-01-01").exists()
+
+    weir.run("delete", table, "--partitions-older-than", "90d")
+
+    assert weir.values(table, "n") == [1]

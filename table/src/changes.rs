@@ -53,7 +53,8 @@ impl Kind {
     /// A delete that a base file keeps.
     pub(crate) const KEPT_DELETE: Self = Self(Self::STORED.0 | Self::DELETE.0);
 
-    /// The flags of a partial update that hold its [`IfUnfilled`]. A delete uses the lower one too.
+    /// The flags of a partial update that hold its [`IfUnfilled`]. `SKIPS` shares its bit with
+    /// `UNORDERED_DELETE`, since no row is both a delete and a partial update.
     const REPORTS: u16 = 16;
     const SKIPS: u16 = 4;
 

@@ -10,7 +10,7 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Float64Type, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use weir_storage::{Result, error, quoted};
@@ -318,7 +318,7 @@ fn leaf(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, Con
                 _ => counts,
             }
         }
-        _ if family(from) == family(to) && family(to) != Family::Other => cast_exactly(array, to)?,
+        _ if may_fit(from, to) => cast_exactly(array, to)?,
         _ => {
             let (from, to) = (type_name(from), type_name(to));
             return Err(ConversionError::new(
@@ -348,8 +348,7 @@ fn shift_times(
     zone: TimeZone,
 ) -> Result<ArrayRef, ConversionError> {
     let to = counts.data_type();
-    let micros_per_unit =
-        if matches!(to, DataType::Timestamp(TimeUnit::Millisecond, _)) { 1000 } else { 1 };
+    let micros_per_unit = crate::schema::micros_per_unit(to);
     let shift = |row: usize, count: i64| {
         let micros = count.saturating_mul(micros_per_unit);
         let shifted = match to {
@@ -447,7 +446,7 @@ mod tests {
             conformed(Float64Array::from(vec![1.25, 1.125]), DataType::Decimal128(5, 2)),
             conformed(
                 TimestampNanosecondArray::from(vec![1000, 1001]),
-                DataType::Timestamp(TimeUnit::Microsecond, None),
+                DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None),
             ),
             conformed(list, DataType::new_list(DataType::Int32, true)),
             conformed(decimals, DataType::Decimal128(2, 0)),

@@ -12,6 +12,7 @@ use futures::TryStreamExt;
 use weir_storage::{Message, Result, Storage, Term, fail, message};
 use weir_timeline::{FileSlice, FileSystemView, LiveFile, Properties};
 
+use crate::config::features::USE_JAVA;
 use crate::config::properties::possible_time_folders;
 use crate::config::time_generator::check_zone_is_known;
 use crate::keys::text::ValueStyle;
@@ -44,6 +45,23 @@ pub struct StoredKeys<'a> {
 }
 
 impl StoredKeys<'_> {
+    /// The configuration with which weir writes a table that has these `properties`. Fails if the `settings`
+    /// disagree with the table, or if the stored keys do.
+    pub async fn config_for_writing(
+        &self,
+        properties: &Properties,
+        settings: &Settings,
+    ) -> Result<TableConfig> {
+        let columns = self.schema.arrow();
+        let hashed = settings.hashed.as_deref().unwrap_or_default();
+        let hashed = crate::find_columns(columns, hashed, terms::HASHED)?;
+        let buckets = self.view.buckets().or(settings.buckets.map(u32::from));
+        let mut config = TableConfig::for_writing(properties, columns, buckets, &hashed)?;
+        config.check_agrees(settings, columns)?;
+        config.check_columns(columns)?;
+        self.check(&mut config).await.map(|()| config)
+    }
+
     /// Fails unless weir would put a sample of the stored rows where they are. It also detects whether
     /// a single-field key has the `name:` prefix, and records that in `config`.
     pub async fn check(&self, config: &mut TableConfig) -> Result<()> {
@@ -73,7 +91,7 @@ impl StoredKeys<'_> {
                 Term::Adopt,
                 " on it first"
             ],
-            false => message!["Use Java Hudi, or copy the rows to a new table"],
+            false => USE_JAVA.into(),
         };
         *config =
             self.first_that_fits(with_either_name(config), &samples, ROWS_SAMPLED, remedy).await?;
@@ -125,7 +143,7 @@ impl StoredKeys<'_> {
                 "Give the pattern of its folders as write.partition.format, and their zone as ",
                 terms::TIME_ZONE
             ],
-            false => message!["Use Java Hudi, or copy the rows to a new table"],
+            false => USE_JAVA.into(),
         };
         let candidates = candidates.iter().flat_map(with_either_name).collect();
         let found =

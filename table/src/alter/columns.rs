@@ -8,6 +8,7 @@ use weir_storage::{Error, Result, error, fail};
 
 use super::filter::RowFilter;
 use super::request::{AlterRequest, Fill};
+use crate::config::columns::position_of;
 use crate::retype::{literal, target_type};
 use crate::schema::stored_type_of;
 use crate::{
@@ -118,12 +119,9 @@ impl Columns {
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        let name = column_name(name);
-        let find = |name_of: fn(&Column) -> Option<&str>| {
-            let is_it = |it: &Column| name_of(it).is_some_and(|it| it.eq_ignore_ascii_case(&name));
-            self.all.iter().position(is_it)
-        };
-        find(|column| Some(column.name())).or_else(|| find(Column::old_name))
+        position_of(self.all.iter().map(|it| it.name().as_str()), name).or_else(|| {
+            position_of(self.all.iter().map(|it| it.old_name().unwrap_or_default()), name)
+        })
     }
 
     /// Finds a column by its new name, or else by its old one. An error begins with `change`.
@@ -259,7 +257,15 @@ impl Columns {
         if let Some(role) = roles(config, column.old_name().unwrap_or_default()).next() {
             fail!(InvalidOptions, "`{name}` is {role}, and cannot be cleared. Keep its values");
         }
-        if column.source.is_some() && !column.is_cleared {
+        if column.is_cleared {
+            // Both clearings are made if the one that reaches further is.
+            let both = column.cleared_rows.take().zip(rows);
+            if both.as_ref().is_some_and(|(one, other)| one.column != other.column) {
+                fail!(InvalidOptions, "`{name}` is cleared by two different columns. Choose one");
+            }
+            column.cleared_rows =
+                both.map(|(one, other)| if one.text < other.text { other } else { one });
+        } else if column.source.is_some() {
             (column.is_cleared, column.cleared_rows) = (true, rows);
             column.field.set_nullable(true);
             self.changes.push(format!("`{name}` is cleared"));

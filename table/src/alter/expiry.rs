@@ -10,16 +10,16 @@ use chrono::{Months, NaiveDate, NaiveDateTime, TimeDelta};
 use weir_storage::{Result, fail};
 
 use crate::keys::parse::{in_sparks_style, partition_value};
-use crate::keys::time_folders::strftime;
+use crate::keys::time_folders::{TimeFolders, strftime};
 use crate::{StoredTable, TableConfig, TimePart};
 
 const DATE: &str = "%Y-%m-%d";
 
-/// A partition column that holds some of a time.
+/// A partition column that holds part of a date, such as its year.
 struct DatePart {
     /// Its position among the partition columns.
     at: usize,
-    /// The column whose time it is of.
+    /// The column that it is derived from.
     source: String,
     format: String,
     is_date: bool,
@@ -27,7 +27,7 @@ struct DatePart {
 
 impl StoredTable {
     /// Returns those of the `folders` whose whole year, month, day or hour is before `time`. Fails unless the table
-    /// is partitioned by date. If it is by several dates, all of them must be.
+    /// is partitioned by date. With several dates, a folder is returned only if all of them are before `time`.
     pub fn partitions_before<'a>(
         &self,
         folders: &[&'a str],
@@ -105,12 +105,12 @@ impl StoredTable {
 fn end_of(config: &TableConfig, parts: &[DatePart], folder: &str) -> Option<NaiveDateTime> {
     let mut parsed = Parsed::new();
     for part in parts {
-        let mut text = StringArray::from(vec![partition_value(
-            folder,
-            &config.partition,
-            part.at,
-            &config.style,
-        )]);
+        let value = partition_value(folder, &config.partition, part.at, &config.style)?;
+        let time = config.style.time.as_ref().filter(|it| it.column == config.partition[part.at]);
+        if time.and_then(TimeFolders::name_of_nulls).as_deref() == Some(&*value) {
+            return None;
+        }
+        let mut text = StringArray::from_iter_values([value]);
         if part.is_date {
             text = in_sparks_style(text, &DataType::Date32, config.style.values);
         }

@@ -149,7 +149,7 @@ impl AlterRequest {
     }
 
     /// Removes the partitions whose year, month, day or hour has ended longer ago than `age`, without reading
-    /// any file. It goes with no change that rewrites files.
+    /// any file. It cannot be combined with a change that rewrites files.
     pub fn remove_partitions_older_than(self, age: Duration) -> Self {
         Self { partition_age: Some(age), ..self }
     }

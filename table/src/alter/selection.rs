@@ -1,20 +1,21 @@
 //! Selects the rows that have given values.
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::not_distinct;
 use arrow::datatypes::{DataType, FieldRef, Fields};
 use weir_storage::{Error, Result, error, fail};
 
+use crate::config::columns::position_of;
 use crate::keys::parse::key_part;
 use crate::retype::literal;
-use crate::{KEY, Kind, StoredTable, find_columns, is_same_column, type_name};
+use crate::{KEY, Kind, StoredTable, find_columns, type_name};
 
 /// The rows in which all conditions hold.
 #[derive(Debug)]
 pub struct Selection {
     conditions: Vec<Condition>,
-    /// If kept deletes are selected too, how their keys are told.
+    /// The test on the keys of kept deletes, if those are selected too.
     keys: Option<KeyTest>,
 }
 
@@ -86,7 +87,10 @@ impl Selection {
         let mut has_values = BooleanBuffer::new_set(rows.num_rows());
         for Condition { path, value } in &self.conditions {
             let column = path[1..].iter().fold(rows.column_by_name(&path[0]), |record, field| {
-                record?.as_struct_opt()?.column_by_name(field)
+                let record = record?.as_struct_opt()?;
+                // The fields of a null record hold arbitrary values.
+                record.nulls().inspect(|nulls| has_values &= nulls.inner());
+                record.column_by_name(field)
             });
             let column =
                 column.ok_or_else(|| Error::internal(format!("`{}` was not read", path[0])))?;
@@ -137,17 +141,17 @@ impl KeyTest {
 
 /// Returns the stored path and the type of the column or nested field `name`.
 fn find_field(table: &StoredTable, name: &str) -> Result<(Vec<String>, DataType)> {
-    let is_named = |field: &&FieldRef, name: &str| is_same_column(field.name(), name);
     let mut fields: &Fields = table.schema.arrow().fields();
-    let is_whole = fields.iter().any(|it| is_named(&it, name));
+    let is_whole = position_of(fields.iter().map(|it| it.name().as_str()), name).is_some();
     let mut parts =
         if is_whole { vec![name] } else { name.split('.').collect() }.into_iter().peekable();
     let first = parts.peek().map(|it| (*it).to_owned());
     find_columns(table.schema.arrow(), first.as_slice(), "the condition")?;
     let mut path = Vec::new();
-    while let Some(field) =
-        parts.next().and_then(|part| fields.iter().find(|it| is_named(it, part)))
+    while let Some(at) =
+        parts.next().and_then(|part| position_of(fields.iter().map(|it| it.name().as_str()), part))
     {
+        let field = &fields[at];
         path.push(field.name().clone());
         match field.data_type() {
             DataType::Struct(inner) if parts.peek().is_some() => fields = inner,

@@ -7,7 +7,7 @@ use weir_timeline::TableVersion;
 use crate::{column_name, terms, type_name};
 
 /// A delete stores a decimal ordering value at this scale.
-const ORDERING_SCALE_MAX: i8 = 15;
+pub(crate) const ORDERING_SCALE_MAX: i8 = 15;
 
 const COLUMNS_LISTED: usize = 30;
 
@@ -65,6 +65,17 @@ pub(crate) fn check_new_columns(version: TableVersion, old: &Fields, new: &Field
     Ok(())
 }
 
+/// Finds `name` among the `stored` names. The exact one comes first, since another engine's table may have
+/// names that differ only in letter case.
+pub(crate) fn position_of<'a>(
+    mut stored: impl Iterator<Item = &'a str> + Clone,
+    name: &str,
+) -> Option<usize> {
+    let wanted = column_name(name);
+    let exact = stored.clone().position(|it| it == wanted);
+    exact.or_else(|| stored.position(|it| it.eq_ignore_ascii_case(&wanted)))
+}
+
 /// Resolves the column `names` that `option` gives to their stored names. A name may be in its
 /// original or its stored form, and in any letter case.
 pub fn find_columns(
@@ -77,8 +88,8 @@ pub fn find_columns(
     let mut found = Vec::new();
     for name in names {
         let wanted = column_name(name);
-        let exact = stored().find(|it| **it == wanted);
-        let Some(column) = exact.or_else(|| stored().find(|it| it.eq_ignore_ascii_case(&wanted)))
+        let Some(column) =
+            position_of(stored().map(String::as_str), name).map(|at| schema.field(at).name())
         else {
             let mut known: Vec<_> = stored().map(String::as_str).collect();
             if known.len() > COLUMNS_LISTED {

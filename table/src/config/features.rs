@@ -7,7 +7,7 @@ use super::properties::{table_type, unused_ordering};
 use crate::options::TableType;
 use crate::terms;
 
-const USE_JAVA: &str = "Use Java Hudi, or copy the rows to a new table";
+pub(crate) const USE_JAVA: &str = "Use Java Hudi, or copy the rows to a new table";
 
 /// The kind of use that a feature prevents. Each kind requires all the earlier ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

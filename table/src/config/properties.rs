@@ -304,7 +304,7 @@ pub(crate) fn ordering(properties: &Properties) -> Vec<String> {
         _ if properties.get(Properties::ORDERING).is_some() => {
             properties.list(Properties::ORDERING)
         }
-        _ => properties.list("hoodie.table.precombine.field"),
+        _ => properties.list(Properties::PRECOMBINE),
     }
 }
 

@@ -347,11 +347,7 @@ impl TableConfig {
                     .map(|it| it.to_string()),
                 self.is_global.to_string(),
             ),
-            (
-                Term::option("hoodie.bucket.index.hash.field"),
-                columns(&settings.hashed),
-                list(&self.hashed),
-            ),
+            (crate::terms::HASHED, columns(&settings.hashed), list(&self.hashed)),
             (
                 Term::option("hoodie.write.record.merge.mode"),
                 settings.merge_mode.map(|it| mode(it == MergeMode::EventTime)),

@@ -3,7 +3,7 @@
 //! Spark stores some of them in the table, and Hudi's Flink writer none. So an adoption tries the possible
 //! ones on the stored rows, and records those that fit.
 
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Schema};
 use weir_storage::{Result, Term, error, fail};
 use weir_timeline::{Properties, from_versioned, to_versioned};
 
@@ -201,9 +201,9 @@ fn sources(
             let patterns = patterns.map(|it| it.trim().to_owned()).collect();
             return vec![TimeSource::Text { patterns, zone }];
         }
-        Ok(DataType::Date32) => vec![DAY],
-        Ok(DataType::Timestamp(TimeUnit::Millisecond, _)) => vec![MILLISECOND],
-        Ok(DataType::Timestamp(..)) => vec![1],
+        Ok(time @ (DataType::Date32 | DataType::Timestamp(..))) => {
+            vec![crate::schema::micros_per_unit(time)]
+        }
         Ok(DataType::Int32 | DataType::Int64) => {
             stated.map_or(vec![MILLISECOND, SECOND, 1], |unit| vec![unit])
         }

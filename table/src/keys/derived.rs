@@ -10,12 +10,11 @@ use arrow::array::{ArrayRef, AsArray, Date32Array, Int32Array, StringBuilder};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{cast, is_null};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use arrow::util::display::array_value_to_string;
 use chrono::format::{Item, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDateTime, Timelike};
 use serde::{Deserialize, Serialize};
-use weir_storage::time_text::MICROS_PER_DAY;
 use weir_storage::{Error, Result, Term, error, fail};
 
 use super::time_folders::strftime;
@@ -214,11 +213,7 @@ impl Derivation {
     /// Converts the values to local times in `zone`. Dates, and timestamps without a zone, are
     /// local already.
     fn local_times(&self, source: &ArrayRef, zone: TimeZone) -> Result<Vec<Option<NaiveDateTime>>> {
-        let micros_per_unit = match source.data_type() {
-            DataType::Date32 => MICROS_PER_DAY,
-            DataType::Timestamp(TimeUnit::Millisecond, _) => 1000,
-            _ => 1,
-        };
+        let micros_per_unit = crate::schema::micros_per_unit(source.data_type());
         let is_instant = matches!(source.data_type(), DataType::Timestamp(_, Some(_)));
         let zone = if is_instant { zone } else { TimeZone::default() };
         let local = |count: i64| {

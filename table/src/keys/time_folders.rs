@@ -38,12 +38,15 @@ pub enum TimeSource {
 }
 
 impl TimeSource {
+    /// Hudi takes a null count for 1, and a null text for the start of 1970.
+    fn micros_of_null(&self) -> i64 {
+        if let Self::Count(unit) = self { *unit } else { 0 }
+    }
+
     /// Returns the microseconds since 1970, or `None` if the value is no time.
     pub(super) fn micros(&self, values: &ValueFormatter<'_>, row: usize) -> Option<i64> {
         match (self, &values.values) {
-            // Hudi takes a null for the number 1.
-            (Self::Count(unit), _) if values.is_null(row) => Some(*unit),
-            (Self::Text { .. }, _) if values.is_null(row) => Some(0),
+            _ if values.is_null(row) => Some(self.micros_of_null()),
             (Self::Count(unit), Values::Int(counts) | Values::Date(counts)) => {
                 unit.checked_mul(counts[row].into())
             }
@@ -78,7 +81,16 @@ impl TimeFolders {
         values: &ValueFormatter<'_>,
         row: usize,
     ) -> Option<String> {
-        let local = self.zone.local_micros(self.source.micros(values, row)?)?;
+        self.name_at(strftime, self.source.micros(values, row)?)
+    }
+
+    /// The folder in which rows without a time are stored, beside those of a time in 1970.
+    pub(crate) fn name_of_nulls(&self) -> Option<String> {
+        self.name_at(&strftime(&self.pattern).ok()?, self.source.micros_of_null())
+    }
+
+    fn name_at(&self, strftime: &str, micros: i64) -> Option<String> {
+        let local = self.zone.local_micros(micros)?;
         Some(DateTime::from_timestamp_micros(local)?.format(strftime).to_string())
     }
 }

@@ -44,7 +44,7 @@ const TIMESTAMP: i64 = 11;
 const ARRAY: i64 = 12;
 
 /// The scale of the decimal wrapper, and so the most that an ordering field may have.
-const DECIMAL_SCALE: i8 = 15;
+const DECIMAL_SCALE: i8 = crate::config::columns::ORDERING_SCALE_MAX;
 
 /// How a block spells a delete that is ordered by the int 0.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -180,6 +180,8 @@ fn put_value(out: &mut Vec<u8>, column: &dyn Array, row: usize) {
 #[derive(Clone)]
 enum Value {
     Null,
+    /// A time that a Java writer has given in microseconds, whatever the column's unit.
+    Micros(i64),
     Flag(bool),
     Whole(i64),
     Fraction(f64),
@@ -304,7 +306,8 @@ fn get_value(branch: i64, input: &mut Bytes) -> Option<Value> {
     Some(match branch {
         NULL => Value::Null,
         BOOLEAN => Value::Flag(input.try_get_u8().ok()? != 0),
-        INT | LONG | DATE | TIMESTAMP | ARRAY => Value::Whole(get_long(input)?),
+        INT | LONG | DATE | ARRAY => Value::Whole(get_long(input)?),
+        TIMESTAMP => Value::Micros(get_long(input)?),
         FLOAT => Value::Fraction(input.try_get_f32_le().ok()?.into()),
         DOUBLE => Value::Fraction(input.try_get_f64_le().ok()?),
         STRING => Value::Text(get_bytes(input)?),
@@ -338,7 +341,11 @@ fn to_array(values: &[Value], to: &DataType) -> Result<ArrayRef> {
             let decimals = collect!(Decimal256Array, Decimal(number) => Some(*number));
             Arc::new(decimals.with_precision_and_scale(76, DECIMAL_SCALE).map_err(Error::internal)?)
         }
-        _ => Arc::new(collect!(Int64Array, Whole(number) => Some(*number))),
+        _ => Arc::new(Int64Array::from_iter(values.iter().map(|value| match value {
+            Value::Whole(number) => Some(*number),
+            Value::Micros(micros) => Some(micros.div_euclid(crate::schema::micros_per_unit(to))),
+            _ => None,
+        }))),
     };
     cast(&wide, to).map_err(Error::internal)
 }
@@ -346,6 +353,18 @@ fn to_array(values: &[Value], to: &DataType) -> Result<ArrayRef> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn javas_timestamp_is_read_in_the_unit_of_its_column() {
+        let millis = DataType::Timestamp(arrow::datatypes::TimeUnit::Millisecond, None);
+        let mut encoded = Vec::new();
+        put_long(&mut encoded, 7_000);
+        let value = get_value(TIMESTAMP, &mut encoded.into()).unwrap();
+        assert_eq!(
+            &to_array(&[value], &millis).unwrap(),
+            &to_array(&[Value::Whole(7)], &millis).unwrap()
+        );
+    }
 
     #[test]
     fn a_delete_without_an_ordering_value_has_javas_bytes() {

@@ -212,7 +212,7 @@ impl SliceReader {
     pub async fn logged_changes(mut self, logs: Vec<LiveFile>) -> Result<Run<'static>> {
         let (_, logs) = self.runs(Vec::new(), logs, Reduce::ToChanges).await?;
         if !self.layout.column_masks().is_empty() {
-            fail!(Unsupported, "a commit holds partial updates, which cannot be followed");
+            fail!(Unsupported, "another engine has logged partial updates");
         }
         Ok(self.merged(Reduce::ToChanges, logs).into_run())
     }

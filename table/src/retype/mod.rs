@@ -18,38 +18,10 @@ use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use weir_storage::quoted;
 
-use crate::schema::map_value;
 use crate::{TimeZone, type_name};
 
 pub(crate) use literal::literal;
 pub(crate) use scalar::{convert_or_null, parse_or_null};
-
-/// Whether every value of the type `from` survives as a `to`, so that no row needs to be checked.
-///
-/// That holds for a wider number, for a number as text and for a date as a timestamp. It also holds
-/// for records, lists and maps of those, and for a record with more fields. Nullability is ignored.
-fn holds(from: &DataType, to: &DataType) -> bool {
-    use DataType::*;
-    let whole_digits = |digits: &u8, scale: &i8| i16::from(*digits) - i16::from(*scale);
-    match (from, to) {
-        (Struct(from), Struct(to)) => from.iter().all(|field| {
-            let twin = position(to, field.name());
-            twin.is_some_and(|at| holds(field.data_type(), to[at].data_type()))
-        }),
-        (List(from), List(to)) => holds(from.data_type(), to.data_type()),
-        (Map(from, _), Map(to, _)) => holds(map_value(from).data_type(), map_value(to).data_type()),
-        (Int32, Int64 | Float64) | (Float32, Float64) | (Date32, Timestamp(..)) => true,
-        (Int32, Decimal128(digits, scale)) => whole_digits(digits, scale) >= 10,
-        (Int64, Decimal128(digits, scale)) => whole_digits(digits, scale) >= 19,
-        (Decimal128(digits, 0), Int32) => *digits <= 9,
-        (Decimal128(digits, 0), Int64) => *digits <= 18,
-        (Decimal128(digits, scale), Decimal128(more, greater)) => {
-            greater >= scale && whole_digits(more, greater) >= whole_digits(digits, scale)
-        }
-        (number, Utf8) if number.is_numeric() => true,
-        _ => from == to,
-    }
-}
 
 fn position(fields: &Fields, name: &str) -> Option<usize> {
     fields.iter().position(|field| field.name().eq_ignore_ascii_case(name))

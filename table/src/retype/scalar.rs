@@ -15,9 +15,26 @@ use arrow::error::ArrowError;
 use chrono::DateTime;
 use weir_storage::time_text::{self, MICROS_PER_DAY};
 
+use super::Conversion;
 use super::number::{is_plain, spell_decimal, spell_float};
-use super::{Conversion, holds};
+use crate::schema::micros_per_unit;
 use crate::{Numeral, TimeZone};
+
+/// Whether `to` is a number type that holds every value of the whole or decimal type `from`.
+pub(super) fn casts_exactly(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    let whole_digits = |digits: &u8, scale: &i8| i16::from(*digits) - i16::from(*scale);
+    match (from, to) {
+        (Int32, Int64 | Float64) => true,
+        (Int32, Decimal128(digits, scale)) => whole_digits(digits, scale) >= 10,
+        (Int64, Decimal128(digits, scale)) => whole_digits(digits, scale) >= 19,
+        (Decimal128(digits, 0), Int64) => *digits <= 18,
+        (Decimal128(digits, scale), Decimal128(more, greater)) => {
+            greater >= scale && whole_digits(more, greater) >= whole_digits(digits, scale)
+        }
+        _ => false,
+    }
+}
 
 pub(crate) fn convert_or_null(
     array: &ArrayRef,
@@ -29,9 +46,7 @@ pub(crate) fn convert_or_null(
     let is_number = |it: &DataType| it.is_numeric() || *it == Boolean;
     match (from, to) {
         _ if from == to => Ok(array.clone()),
-        (Int32 | Int64 | Decimal128(..), Int64 | Float64 | Decimal128(..)) if holds(from, to) => {
-            cast(array, to)
-        }
+        _ if casts_exactly(from, to) => cast(array, to),
         (Float32, Float64) if widens_floats_exactly => cast(array, to),
         (Utf8 | Binary | FixedSizeBinary(_), Utf8 | Binary) => cast(&cast(array, &Binary)?, to),
         (Date32 | Timestamp(..), Date32 | Timestamp(..)) => {
@@ -201,11 +216,7 @@ fn times(
     to: &DataType,
     zone: TimeZone,
 ) -> Result<ArrayRef, ArrowError> {
-    let (unit, is_instant) = match to {
-        DataType::Timestamp(TimeUnit::Millisecond, zone) => (1000, zone.is_some()),
-        DataType::Timestamp(_, zone) => (1, zone.is_some()),
-        _ => (MICROS_PER_DAY, false),
-    };
+    let (unit, is_instant) = (micros_per_unit(to), matches!(to, DataType::Timestamp(_, Some(_))));
     let counts = times.map(|time| {
         let micros = time?.micros_as(is_instant, zone)?;
         (micros % unit == 0).then_some(micros / unit)

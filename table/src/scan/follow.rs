@@ -15,13 +15,14 @@ use tokio::task::JoinSet;
 use weir_storage::{Age, Clock, Error, Result, Storage, SystemClock, Term, error, fail};
 use weir_timeline::{CommitFeed, Instant, InstantTime, Zone};
 
+use super::first_commit::FirstCommit;
 use super::rounds::{Rounds, Start};
 use super::rows::{Projection, Scan, read_ahead};
 use super::split::{GroupSplit, Split};
 use super::split_reader::{KeyColumns, SplitReader};
 use super::table::Table;
-use crate::DELETE_FLAG;
 use crate::merge::difference::RowKind;
+use crate::{DELETE_FLAG, TableConfig};
 
 /// Some rows that one commit has changed. Applying all of them in order, by key, gives the table's rows.
 #[derive(Clone, Debug)]
@@ -88,8 +89,11 @@ impl<'a> Scan<'a> {
 
 fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Result<Changes> {
     let (storage, view) = (table.storage.waiting_out_outages(), &table.view);
-    let start = table.settings.start_commit.as_deref().map(str::to_ascii_lowercase);
-    let cursor = match (since, start.as_deref()) {
+    if TableConfig::for_reading(&table.properties).is_keyed() {
+        table.check_commit_times("following it")?;
+    }
+    let start = FirstCommit::given(&table.settings);
+    let cursor = match (since, &start) {
         (Some(_), Some(_)) => {
             fail!(
                 InvalidOptions,
@@ -97,10 +101,15 @@ fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Resul
             )
         }
         (Some(time), None) => view.commits().get(&time).copied().unwrap_or(time),
-        (None, None | Some("latest" | "earliest")) => table.settled,
-        (None, Some(instant)) => table.instant(instant)?.previous().unwrap_or_default(),
+        (None, None | Some(FirstCommit::Latest | FirstCommit::Earliest)) => table.settled,
+        (None, Some(FirstCommit::At(instant))) => {
+            table.instant(instant)?.previous().unwrap_or_default()
+        }
     };
-    let has_snapshot = start.as_deref() == Some("earliest");
+    let has_snapshot = start == Some(FirstCommit::Earliest);
+    // A compaction may have the cursor as its instant time, and `since` would then take it for that commit.
+    let last_before = view.commits().values().copied().filter(|it| *it <= cursor).max();
+    let resumes_at = last_before.filter(|_| cursor <= table.settled).unwrap_or(cursor);
     let (start, known_commit) =
         (Start::new(table, cursor)?, view.commits().keys().next_back().copied());
     let reader = table.split_reader(wanted.names(&table.schema)?);
@@ -123,7 +132,7 @@ fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Resul
             let _ = follower.sender.send(Err(error)).await;
         }
     });
-    Ok(Changes { changes, tasks, start: (!has_snapshot).then_some(cursor) })
+    Ok(Changes { changes, tasks, start: (!has_snapshot).then_some(resumes_at) })
 }
 
 /// Polls for new commits. It runs apart from the reader, so that the gauge of pending commits stays

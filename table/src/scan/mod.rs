@@ -1,5 +1,6 @@
 //! Reading a whole table: a snapshot of its rows, or the stream of its changes.
 
+pub(crate) mod first_commit;
 pub(crate) mod follow;
 pub(crate) mod rounds;
 pub(crate) mod rows;

@@ -95,7 +95,8 @@ impl Table {
 
     /// Fails unless the rows record their commit times, which `option` needs.
     pub(crate) fn check_commit_times(&self, option: impl Into<Message>) -> Result<()> {
-        if self.properties.get("hoodie.populate.meta.fields") == Some("false") {
+        let has_meta_fields = self.properties.get("hoodie.populate.meta.fields");
+        if has_meta_fields.is_some_and(|it| it.eq_ignore_ascii_case("false")) {
             let table = self.storage.location();
             fail!(
                 Unsupported,
@@ -147,16 +148,18 @@ pub(super) fn read_ahead(
 ) -> Run<'static> {
     let start = move |mut rows: Run<'static>| {
         let (batches, queue) = mpsc::channel(4);
-        let task = tokio::spawn(async move {
+        // Dropping the set ends the task, which might otherwise wait out an outage for nobody.
+        let mut task = tokio::task::JoinSet::new();
+        task.spawn(async move {
             while let Some(batch) = rows.next().await
                 && batches.send(batch).await.is_ok()
             {}
         });
         // Report a task's panic, or it would look like the end of its rows.
-        stream::unfold((queue, Some(task)), |(mut queue, mut task)| async move {
+        stream::unfold((queue, task), |(mut queue, mut task)| async move {
             let next = match queue.recv().await {
                 Some(batch) => batch,
-                None => Err(Error::internal(task.take()?.await.err()?)),
+                None => Err(Error::internal(task.join_next().await?.err()?)),
             };
             Some((next, (queue, task)))
         })

@@ -186,14 +186,14 @@ async fn explained(
     completed: InstantTime,
 ) -> Result<RecordBatch> {
     for path in paths.iter() {
-        if storage.size(path).await?.is_none() {
+        if matches!(storage.size(path).await, Ok(None)) {
             let message = format!(
                 "the cleaner has overtaken this reader, which has missed the changes from the commit \
                  completed at {completed} on: {} is gone. Begin again with read.start-commit=earliest, \
                  and raise clean.retain_commits",
                 storage.absolute(path)
             );
-            return Err(Error::new(ErrorKind::NotFound, message));
+            return Err(Error::new(ErrorKind::NotFound, message).with_source(&error));
         }
     }
     Err(error)

@@ -1,6 +1,6 @@
 //! A table's schema after columns were renamed, dropped, retyped or added.
 
-use arrow::datatypes::{FieldRef, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use serde_json::Value;
 use weir_storage::Result;
 
@@ -19,8 +19,8 @@ impl TableSchema {
         let named = columns.iter().filter(|it| !is_same(it)).map(|(_, field)| field.clone());
         check_not_reserved(&named.collect::<Vec<_>>())?;
 
-        // All types are written anew. A nested type is named after its column, and the name must
-        // be free for a later column.
+        // Named types are written anew. Each is named after its column, and the name must be free for a
+        // later column.
         let mut avro = Value::clone(&self.avro);
         let text = |key: &str| self.avro[key].as_str();
         let namespace = [text("namespace"), text("name")].into_iter().flatten();
@@ -28,7 +28,22 @@ impl TableSchema {
         let entry = |(old, field): &(Option<&str>, FieldRef)| {
             let mut entry = to_avro::entry(field, &namespace);
             let at = old.and_then(|name| self.arrow.index_of(name).ok());
-            if let Some(doc) = at.and_then(|at| self.avro["fields"][at].get("doc")) {
+            // A column of an unnamed type that stays as it was keeps its default too.
+            let keeps_type = |at: &usize| {
+                let stored = self.arrow.field(*at);
+                let is_named = field.data_type().is_nested()
+                    || matches!(
+                        field.data_type(),
+                        DataType::Decimal128(..) | DataType::FixedSizeBinary(_)
+                    );
+                !is_named
+                    && (stored.data_type(), stored.is_nullable())
+                        == (field.data_type(), field.is_nullable())
+            };
+            if let Some(at) = at.filter(keeps_type) {
+                entry = self.avro["fields"][at].clone();
+                entry["name"] = field.name().as_str().into();
+            } else if let Some(doc) = at.and_then(|at| self.avro["fields"][at].get("doc")) {
                 entry["doc"] = doc.clone();
             }
             entry

@@ -14,7 +14,7 @@ struct Parser<'a> {
     /// Named types by full name, each with the namespace that it was defined in.
     named: HashMap<String, (&'a Value, String)>,
     columns: usize,
-    has_enum: bool,
+    unwritable: Option<&'static str>,
 }
 
 /// Where in the schema a type stands.
@@ -31,11 +31,11 @@ impl SchemaPosition<'_> {
     }
 }
 
-/// The fields of a record schema, and whether any of them is an enum.
-pub(super) fn record_fields(record: &Value) -> Result<(Fields, bool)> {
+/// The fields of a record schema, and a type among them that weir reads but does not write.
+pub(super) fn record_fields(record: &Value) -> Result<(Fields, Option<&'static str>)> {
     let mut parser = Parser::default();
     match parser.bare(record, SchemaPosition { column: "", namespace: "", depth: 0 })? {
-        DataType::Struct(fields) => Ok((fields, parser.has_enum)),
+        DataType::Struct(fields) => Ok((fields, parser.unwritable)),
         _ => fail!(Unsupported, "the Avro schema must be of type `record`"),
     }
 }
@@ -86,12 +86,15 @@ impl<'a> Parser<'a> {
                 return self.nullable(&schema["values"], inner).map(|(t, null)| map_of(t, null));
             }
             ("int", Some("date")) => DataType::Date32,
-            ("long", Some("timestamp-micros" | "timestamp-nanos" | "timestamp-seconds")) => {
-                timestamp(micros, true)
-            }
+            ("long", Some("timestamp-micros")) => timestamp(micros, true),
             ("long", Some("timestamp-millis")) => timestamp(millis, true),
-            ("long", Some("local-timestamp-micros" | "local-timestamp-nanos")) => {
-                timestamp(micros, false)
+            ("long", Some("local-timestamp-micros")) => timestamp(micros, false),
+            (
+                "long",
+                Some(name @ ("timestamp-nanos" | "timestamp-seconds" | "local-timestamp-nanos")),
+            ) => {
+                self.unwritable = Some("a timestamp in nanoseconds or seconds");
+                timestamp(micros, !name.starts_with("local"))
             }
             ("long", Some("local-timestamp-millis")) => timestamp(millis, false),
             ("bytes" | "fixed", Some("decimal")) => decimal(schema).ok_or_else(|| {
@@ -111,7 +114,7 @@ impl<'a> Parser<'a> {
             ("string", _) => DataType::Utf8,
             ("bytes", _) => DataType::Binary,
             ("enum", _) => {
-                self.has_enum = true;
+                self.unwritable = Some("an Avro enum");
                 DataType::Utf8
             }
             ("fixed", _) => schema["size"]

@@ -56,15 +56,25 @@ pub const NESTING_MAX: usize = 30;
 pub struct TableSchema {
     arrow: SchemaRef,
     avro: Arc<Value>,
-    has_enum: bool,
+    /// A type of the Avro schema that weir reads as another one, and so cannot write.
+    unwritable: Option<&'static str>,
     /// Has an id for every field, those of the meta columns included.
     field_ids: Arc<FieldIds>,
 }
 
+/// The microseconds in one unit of a stored date or timestamp.
+pub(crate) fn micros_per_unit(data_type: &DataType) -> i64 {
+    match data_type {
+        DataType::Date32 => weir_storage::time_text::MICROS_PER_DAY,
+        DataType::Timestamp(arrow::datatypes::TimeUnit::Millisecond, _) => 1000,
+        _ => 1,
+    }
+}
+
 impl TableSchema {
-    fn new(fields: Fields, avro: Value, has_enum: bool) -> Self {
+    fn new(fields: Fields, avro: Value, unwritable: Option<&'static str>) -> Self {
         let (arrow, avro) = (Arc::new(Schema::new(fields)), Arc::new(avro));
-        Self { arrow, avro, has_enum, field_ids: Arc::default() }.numbered(FieldIds::default())
+        Self { arrow, avro, unwritable, field_ids: Arc::default() }.numbered(FieldIds::default())
     }
 
     /// Keeps the `known` ids, and gives the next free ones to the fields that have none.
@@ -80,7 +90,7 @@ impl TableSchema {
             stored_types::stored_fields(&given.fields().iter().filter(is_data).cloned().collect())?;
         check_not_reserved(&fields)?;
         let avro = to_avro::table_record(table_name, &fields);
-        Ok(Self::new(fields, avro, false))
+        Ok(Self::new(fields, avro, None))
     }
 
     /// Reads an Avro record schema, and keeps its exact form for later commits.
@@ -93,8 +103,8 @@ impl TableSchema {
             return Err(invalid(&"it must be of type `record`, and have `fields`"));
         };
         fields.retain(|field| !field["name"].as_str().is_some_and(is_meta));
-        let (fields, has_enum) = from_avro::record_fields(&avro)?;
-        Ok(Self::new(fields, avro, has_enum))
+        let (fields, unwritable) = from_avro::record_fields(&avro)?;
+        Ok(Self::new(fields, avro, unwritable))
     }
 
     /// This schema with the field ids that its table has stored, if there are any. Fields that are
@@ -190,11 +200,8 @@ impl TableSchema {
 
     /// Fails if rows of this schema can be read but not written.
     pub fn check_writable(&self) -> Result<()> {
-        if self.has_enum {
-            fail!(
-                Unsupported,
-                "the table has an Avro enum, which weir does not write. Use Java Hudi"
-            );
+        if let Some(what) = self.unwritable {
+            fail!(Unsupported, "the table has {what}, which weir does not write. Use Java Hudi");
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
-use weir_storage::{Result, Term, error, fail};
+use weir_storage::{Error, Result, Term, error, fail};
 
 use crate::conform::may_fit;
 use crate::{
@@ -77,15 +77,14 @@ pub(super) fn converted(
         let name = field.name();
         // The stored name is the one that Hudi allows, which may differ from the declared one.
         let stored = field.as_ref().clone().with_name(column_name(name));
-        let one = RecordBatch::try_from_iter([(stored.name(), column.clone())]).ok();
-        let converted = one.and_then(|one| {
-            conform_columns(&one, &vec![stored].into(), Origin::Table(zone)).ok()?.pop()
-        });
-        converted.ok_or_else(|| {
+        let one = RecordBatch::try_from_iter([(stored.name(), column.clone())])
+            .map_err(Error::internal)?;
+        let converted = conform_columns(&one, &vec![stored].into(), Origin::Table(zone));
+        converted.map(|mut columns| columns.remove(0)).map_err(|cause| {
             let (stored, declared) = (type_name(column.data_type()), type_name(field.data_type()));
             error!(
                 InvalidInput,
-                ["the table's column `{name}` has type {stored}, and a value that does not fit {declared}. Give it a wider type in ", Term::Schema]
+                ["the table's column `{name}` has type {stored}, and a value that does not fit {declared} ({cause}). Give it a wider type in ", Term::Schema]
             )
         })
     };

@@ -26,10 +26,11 @@ use weir_timeline::{Properties, Scope, Timeline, open_storage};
 pub use self::enumerator::{Assignment, SplitEnumerator};
 use self::planner::Progress;
 pub use self::pruning::{Comparison, Operator};
+use self::query::Query;
 pub use self::query::is_source_option;
-use self::query::{Query, Start};
 pub use self::reader::SourceReader;
 use crate::options::{MemoryType, Options, Settings};
+use crate::scan::first_commit::FirstCommit;
 use crate::scan::rounds;
 use crate::scan::table::MERGE_BYTES_DEFAULT;
 use crate::{Table, TableConfig};
@@ -86,7 +87,7 @@ pub struct SourcePlan {
 }
 
 impl Source {
-    /// A source of these columns of the table at `location`. The error lists all wrong options at once.
+    /// A source of these columns of the table at `location`.
     pub fn new(location: impl Into<String>, columns: &SchemaRef, given: &Options) -> Result<Self> {
         let mut options = given.clone();
         options.retain(|name, _| !is_source_option(name));
@@ -125,6 +126,9 @@ impl Source {
         };
         let config = TableConfig::for_reading(&table.properties);
         declared::check_key(&config, primary_key)?;
+        if self.query.is_streaming && config.is_keyed() {
+            table.check_commit_times("read.streaming.enabled")?;
+        }
         let has_updates = self.query.is_streaming && (config.is_keyed() || !primary_key.is_empty());
         if has_updates && self.query.skips_overwrites {
             fail!(
@@ -134,14 +138,14 @@ impl Source {
             );
         }
         let cursor = match &self.query.start {
-            Start::Latest if self.query.is_streaming => {
+            FirstCommit::Latest if self.query.is_streaming => {
                 Some(planner::newest_settled(&storage).await?)
             }
-            Start::At(text) if self.query.is_streaming => {
+            FirstCommit::At(text) if self.query.is_streaming => {
                 Some(table.instant(text)?.previous().unwrap_or_default())
             }
-            Start::At(text) => table.instant(text).map(|_| None)?,
-            Start::Earliest | Start::Latest => None,
+            FirstCommit::At(text) => table.instant(text).map(|_| None)?,
+            FirstCommit::Earliest | FirstCommit::Latest => None,
         };
         if let Some(cursor) = cursor {
             rounds::Start::new(&table, cursor)?;

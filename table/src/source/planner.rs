@@ -11,9 +11,9 @@ use weir_timeline::{
 use xxhash_rust::xxh3::Xxh3;
 
 use super::pruning::Pruner;
-use super::query::Start;
 use super::reader::SplitContext;
 use super::{ChangelogMode, Source};
+use crate::scan::first_commit::FirstCommit;
 use crate::scan::rounds::{self, Rounds};
 use crate::scan::split::{GroupSplit, Since, Split};
 use crate::{TableSchema, recorded_index};
@@ -119,9 +119,9 @@ impl Planner {
         };
         let table = self.source.table(storage, Scope::completed_by(through)).await?;
         let start = match &query.start {
-            Start::Earliest => None,
-            Start::Latest => Some(table.view.last_write().unwrap_or(through)),
-            Start::At(text) => Some(table.instant(text)?),
+            FirstCommit::Earliest => None,
+            FirstCommit::Latest => Some(table.view.last_write().unwrap_or(through)),
+            FirstCommit::At(text) => Some(table.instant(text)?),
         };
         let since = match start.and_then(InstantTime::previous) {
             Some(time) => {

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use weir_storage::{Message, Result, error};
 
 use crate::options::{Options, Settings, Value};
+use crate::scan::first_commit::FirstCommit;
 
 const STREAMING: &str = "read.streaming.enabled";
 const END: &str = "read.end-commit";
@@ -17,21 +18,11 @@ pub fn is_source_option(name: &str) -> bool {
     [STREAMING, END, COMMITS_MAX, SKIP_OVERWRITES, QUERY_TYPE].contains(&name)
 }
 
-/// The first commit to read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Start {
-    Earliest,
-    /// A stream begins with the next commit, and any other read has only the last one.
-    Latest,
-    /// The first commit that completed at this instant or later.
-    At(String),
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Query {
     pub(super) is_streaming: bool,
     pub(super) is_read_optimized: bool,
-    pub(super) start: Start,
+    pub(super) start: FirstCommit,
     pub(super) end: Option<String>,
     /// The most commits whose changes are merged into one round.
     pub(super) commits_max: usize,
@@ -44,13 +35,12 @@ impl Query {
         let is_streaming = value(given, STREAMING, &mut faults).unwrap_or(false);
         let query_type = given.get(QUERY_TYPE).map(|it| it.trim().to_ascii_lowercase());
         let is_incremental = query_type.as_deref() == Some("incremental");
-        let start = match settings.start_commit.as_deref() {
-            Some(text) if text.eq_ignore_ascii_case("earliest") => Start::Earliest,
-            Some(text) if text.eq_ignore_ascii_case("latest") => Start::Latest,
-            Some(text) => Start::At(text.to_owned()),
-            None if is_streaming || is_incremental => Start::Latest,
-            None => Start::Earliest,
+        let usual = if is_streaming || is_incremental {
+            FirstCommit::Latest
+        } else {
+            FirstCommit::Earliest
         };
+        let start = FirstCommit::given(settings).unwrap_or(usual);
         let query = Self {
             is_streaming,
             is_read_optimized: query_type.as_deref() == Some("read_optimized"),

@@ -4,8 +4,7 @@ use weir_storage::{Result, Storage, Term, error, fail};
 use weir_table::options::Settings;
 use weir_table::{
     Access, Scratch, StoredKeys, TableConfig, TableSchema, check_features, check_nothing_hidden,
-    find_columns, first_incompatible, fixed_columns, stored_schema, table_name, terms, type_name,
-    with_derived_columns,
+    first_incompatible, fixed_columns, stored_schema, table_name, type_name, with_derived_columns,
 };
 use weir_timeline::{FileSystemView, Properties, Scope, TableVersion, Timeline, check_timeline};
 
@@ -27,7 +26,7 @@ impl ResolvedTable {
 }
 
 impl SinkBuilder {
-    /// Makes every check that can refuse the sink, before the table's current owner is fenced.
+    /// Checks the options and the schema against the table, before the table's current owner is fenced.
     pub(super) async fn resolve(&self, storage: &Storage) -> Result<ResolvedTable> {
         let settings = Settings::new(&self.options)?;
         if settings.partition_ttl.is_some() {
@@ -86,17 +85,9 @@ impl SinkBuilder {
             None => self.given_schema(name, storage)?,
         };
         schema.check_writable()?;
-        let hashed = find_columns(
-            schema.arrow(),
-            settings.hashed.as_deref().unwrap_or_default(),
-            terms::HASHED,
-        )?;
-        let buckets = view.buckets().or(settings.buckets.map(u32::from));
-        let mut table = TableConfig::for_writing(&properties, schema.arrow(), buckets, &hashed)?;
-        table.check_agrees(&settings, schema.arrow())?;
-        table.check_columns(schema.arrow())?;
         let scratch = Scratch::new(settings.disk(), KEY_CHECK_BYTES);
-        StoredKeys { storage, view: &view, schema: &schema, scratch }.check(&mut table).await?;
+        let stored_keys = StoredKeys { storage, view: &view, schema: &schema, scratch };
+        let table = stored_keys.config_for_writing(&properties, &settings).await?;
         Ok(ResolvedTable {
             config: WriteConfig::new(settings, table, schema, sizes)?,
             properties,

@@ -7,8 +7,8 @@ use weir_compaction::check_rows;
 use weir_storage::{Result, error, fail};
 use weir_table::options::{IndexType, Settings};
 use weir_table::{
-    Access, Scratch, StoredKeys, StoredTable, TableConfig, check_features, find_columns,
-    record_choices, recorded_index, set_recorded_index, stored_schema, terms,
+    Access, Scratch, StoredKeys, StoredTable, TableConfig, check_features, record_choices,
+    recorded_index, set_recorded_index, stored_schema, terms,
 };
 use weir_timeline::{MetaClient, Properties, check_history};
 
@@ -97,12 +97,7 @@ impl MaintenanceBuilder {
         let scratch = Scratch::new(settings.disk(), services.memory_bytes).share(4);
         let stored_keys = StoredKeys { storage, view, schema: &schema, scratch };
         stored_keys.establish(&mut wanted, &settings).await?;
-        let hashed = settings.hashed.as_deref().unwrap_or_default();
-        let hashed = find_columns(schema.arrow(), hashed, terms::HASHED)?;
-        let mut table = TableConfig::for_writing(&wanted, schema.arrow(), buckets, &hashed)?;
-        table.check_agrees(&settings, schema.arrow())?;
-        table.check_columns(schema.arrow())?;
-        stored_keys.check(&mut table).await?;
+        let mut table = stored_keys.config_for_writing(&wanted, &settings).await?;
 
         // The state index gives a key one group, so a key that has two would keep a stale row.
         let mut why = "";

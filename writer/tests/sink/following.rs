@@ -7,13 +7,14 @@ use futures::TryStreamExt;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
+use weir_compaction::When;
 use weir_timeline::TableVersion;
 use weir_writer::arrow::array::AsArray;
 use weir_writer::arrow::datatypes::Int64Type;
-use weir_writer::{Changes, ErrorKind};
+use weir_writer::{Changes, ErrorKind, Positions};
 
 use crate::support::model::{Model, OrderBy, random_change};
-use crate::support::rows::{Change, Row, numbered, of_batches, upsert};
+use crate::support::rows::{Change, Row, batch, numbered, of_batches, upsert};
 use crate::support::store::Fault;
 use crate::support::{KINDS, Kind, Lake, assert_fails, commit_and_rest, rest, seeds};
 
@@ -249,4 +250,24 @@ async fn on_version_6_a_follower_starts_before_the_pending_write_of_another_engi
     assert!(commits(&mut changes).await.unwrap().is_empty());
     lake.delete(&format!("{pending}.commit.requested")).await;
     assert_eq!(commits(&mut changes).await.unwrap(), [[(2, Some("after".to_owned()))]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_resumes_before_a_write_whose_reserved_time_a_compaction_took() {
+    let lake = Lake::new(Kind::Mor);
+    let mut sink = lake.builder().open().await.unwrap();
+    commit_and_rest(&mut sink, &numbered(0..1)).await;
+    commit_and_rest(&mut sink, &numbered(0..1)).await;
+    sink.write(&batch(&numbered(1..2))).await.unwrap();
+    let handle = sink.prepare(Positions::new()).await.unwrap();
+    let mut services = lake.services(&[]).await;
+    let plans = services.plan_compaction(When::Now).await.unwrap();
+    sink.commit(&handle).await.unwrap();
+    services.run(&plans[0], true).await.unwrap();
+    let write = lake.commits().await.pop_last().unwrap();
+
+    let start = follow(&lake, &write).await.start().unwrap();
+
+    let mut resumed = lake.table().open().await.unwrap().scan().since(start).follow().unwrap();
+    assert_eq!(commits(&mut resumed).await.unwrap(), [[(1, Some("1".to_owned()))]]);
 }
