@@ -41,6 +41,8 @@ def test_compact_plans_only_when_told_to(weir, table):
     assert "Would plan" in weir.run("compact", table, "--schedule", "--dry-run").stdout
     not_due = weir.run("compact", table, "--schedule", "--compaction-delta-commits", "5")
     assert "no plan is due" in not_due.stderr
+    not_due = weir.run("compact", table, "--schedule", "--compaction-delta-seconds", "3600")
+    assert "no plan is due" in not_due.stderr
     assert table_files.visible_state(table) == before
 
     weir.run("compact", "--path", table, "--schedule", "--compaction-delta-commits", "4")

@@ -58,7 +58,10 @@ def test_a_dry_run_neither_makes_nor_deletes_a_savepoint(weir, table):
     weir.write(table, version(1), *FLAGS)
     [commit] = [it.instant for it in table_files.commits(table)]
 
-    assert weir.run("savepoint", table, "--dry-run").stdout == f"Would keep {commit}.\n"
+    dry_run = weir.run("savepoint", table, "--dry-run", "-o", "iceberg.enabled=true")
+    assert dry_run.stdout == f"Would keep {commit}.\n"
+    weir.run("sync", table)
+    assert not (table / "metadata").exists()
     for unknown in (["20010101000000000"], ["--delete", commit]):
         weir.start("savepoint", table, *unknown, "--dry-run").ends_with(1, 2)
     assert weir.run("savepoint", table, "--list").stdout == ""

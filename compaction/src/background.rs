@@ -150,6 +150,7 @@ async fn compact(services: &mut Services, retries: &mut StepRetries, when: When)
 async fn cluster(services: &mut Services, retries: &mut StepRetries) {
     let settings = services.settings.clustering.clone();
     let is_due = settings.is_planned && clustering::is_due(&services.meta_client, &settings);
+    retries.failed.retain(|step, _| is_due || *step != Step::PlanClustering);
     if settings.is_run {
         for plan in services.pending(Action::Clustering) {
             run(services, retries, &plan).await;

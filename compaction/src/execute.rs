@@ -227,9 +227,7 @@ impl Services {
             let metadata = self.commit_of(plan, content, &files)?;
             if self.meta_client.complete(plan, self.meta_client.commit_file(&metadata)).await? {
                 tracing::debug!("completed {} {}", plan.action.name(), plan.time);
-                let sizes =
-                    metadata.files().map(|file| Size { files: 1, bytes: file.file_size_in_bytes });
-                return Ok(Some(sizes.fold(Size::default(), |sum, size| sum + size)));
+                return Ok(Some(metadata.files().collect()));
             }
         }
         Ok(None)

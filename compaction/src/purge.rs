@@ -33,7 +33,7 @@ impl Services {
             require_snapshot(Some(publication))?;
             // The manifests that the catalog's entry leads to are spared, so that entry moves on first.
             self.sync().await?;
-            Publisher::sweep(self.meta_client.storage()).await?;
+            Publisher::sweep(&self.meta_client).await?;
         }
         let only_current = Retention {
             policy: Some(CleanPolicy::FileVersions),

@@ -65,6 +65,7 @@ impl Copies {
         }
         // A delete needs the same fields to find its row.
         let mut needed = table.key.clone();
+        needed.extend(table.sources_of(&table.key));
         if !table.is_global {
             needed.extend(table.sources_of(&table.partition));
             needed.extend(table.partition.iter().cloned());

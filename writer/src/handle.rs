@@ -29,7 +29,6 @@ impl Handle {
 
 /// What a sink has committed since it was opened, apart from restored handles.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 #[non_exhaustive]
 pub struct Stats {
     /// Input rows. This is the sum of the next three fields.

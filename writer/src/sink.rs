@@ -150,7 +150,7 @@ impl Sink {
     /// cannot be stored, none is written and the sink stays usable. Cancelling the call fails the sink.
     pub async fn copy_rows(&mut self, from: &RecordBatch, to: &RecordBatch) -> Result<()> {
         let coordination = self.coordinator.coordination.clone();
-        coordination.failure.check()?;
+        coordination.fence.explained(async { coordination.failure.check() }).await?;
         let (copies, mut refusal) = (Copies::new(self.router.config(), from, to)?, Ok(()));
         // The future is large, and is boxed to keep it off the caller's stack.
         let copy = Box::pin(async {
@@ -173,7 +173,7 @@ impl Sink {
     /// A partial row that changes its partition needs the values of its old row. Such rows wait until
     /// this call, so that each file group is read once for many of them. Cancelling it fails the sink.
     pub async fn settle_moves(&mut self) -> Result<()> {
-        self.intake.settle_moves().await
+        self.coordinator.coordination.fence.explained(self.intake.settle_moves()).await
     }
 
     /// The keys that each account for a tenth of the rows or more, with their shares of the rows.

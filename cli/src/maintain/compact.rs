@@ -164,7 +164,12 @@ impl CompactArgs {
         let cleans = self.shorthands.clean_async_enabled.then(|| "true".to_owned());
         given.push(("--clean-async-enabled", "clean.async.enabled", cleans));
         let mut options = self.options.gather(&given)?;
-        let has_trigger = TRIGGERS.iter().any(|option| options.contains_key(*option));
+        let triggers = Vec::from_iter(TRIGGERS.into_iter().filter(|it| options.contains_key(*it)));
+        let has_trigger = !triggers.is_empty();
+        // Otherwise the default of one commit would make every plan due.
+        if triggers == ["compaction.delta_seconds"] {
+            options.insert("compaction.trigger.strategy".to_owned(), "time_elapsed".to_owned());
+        }
         for (option, default) in
             [("compaction.delta_commits", "1"), ("clean.async.enabled", "false")]
         {

@@ -89,12 +89,16 @@ pub(crate) async fn run(args: DeleteArgs) -> Result<()> {
         Some(instant) => format!("Deleted {}, in commit {instant}.", work(&report)),
         None => "Nothing to delete: no row matches.".to_owned(),
     });
-    if !args.purge {
-        return report.sync_error.map_or(Ok(()), |error| Err(error.into()));
+    if args.purge {
+        let purged =
+            unless_stopped(&mut table.open().await?, &stop, async |it| it.purge().await).await?;
+        print_purge(&purged)?;
+        // The purge may have given Iceberg the snapshot that the first sync lacked.
+        if report.sync_error.is_some() && table.sync().await.is_ok() {
+            return Ok(());
+        }
     }
-    let purged =
-        unless_stopped(&mut table.open().await?, &stop, async |it| it.purge().await).await?;
-    print_purge(&purged)
+    report.sync_error.map_or(Ok(()), |error| Err(error.into()))
 }
 
 fn work(report: &AlterReport) -> String {

@@ -12,7 +12,7 @@ use weir_writer::Budget;
 pub(crate) use self::args::WriteArgs;
 use self::progress::Progress;
 use crate::monitor::HEALTH;
-use crate::report::{say, spell};
+use crate::report::spell;
 use crate::signal::stop_signal;
 use crate::usage::UsageError;
 
@@ -56,7 +56,7 @@ async fn run_with_backfill(args: &WriteArgs, budget: Budget) -> Result<()> {
     args.metrics.serve().await?;
     crate::monitor::show_ceiling(ceiling);
     for outcome in runner.run().await?.into_values() {
-        say(summary::written(&outcome.summary));
+        summary::say_outcome(&outcome.summary, args.dead_letters.as_deref());
         outcome.error.map_or(Ok(()), Err)?;
     }
     Ok(())

@@ -113,14 +113,7 @@ impl Progress {
         if self.is_dry_run {
             return print(&summary::dry_run(outcome));
         }
-        summary::say_hot_keys(&outcome.hot_keys);
-        say(summary::written(outcome));
-        if let Some(folder) = self.dead_letters.as_ref().filter(|_| outcome.rejected > 0) {
-            say(format_args!(
-                "{} rejected, and kept in {folder}",
-                counted(outcome.rejected, "record")
-            ));
-        }
+        summary::say_outcome(outcome, self.dead_letters.as_deref());
     }
 }
 

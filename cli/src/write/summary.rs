@@ -60,6 +60,15 @@ pub(super) fn dry_run(Summary { stats, distinct_keys, rejected, .. }: &Summary) 
     outcome + ". Nothing was written."
 }
 
+/// Says what a run has written, and what it has put into the folder of `dead_letters`.
+pub(super) fn say_outcome(outcome: &Summary, dead_letters: Option<&str>) {
+    say_hot_keys(&outcome.hot_keys);
+    say(written(outcome));
+    if let Some(folder) = dead_letters.filter(|_| outcome.rejected > 0) {
+        say(format_args!("{} rejected, and kept in {folder}", counted(outcome.rejected, "record")));
+    }
+}
+
 pub(super) fn say_hot_keys(keys: &[(String, f64)]) {
     let named = |(key, share): &(String, f64)| {
         format!("{:?} has {:.0} %", key.chars().take(100).collect::<String>(), 100.0 * share)

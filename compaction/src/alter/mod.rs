@@ -215,8 +215,7 @@ impl Alterer {
             let write = self.write(&plan, instant, &checked.groups, markers, halt);
             files = while_owning(committer, &mut stop, halt, write).await?;
         }
-        let sizes = files.iter().map(|file| Size { files: 1, bytes: file.file_size_in_bytes });
-        report.written = sizes.fold(Size::default(), |sum, size| sum + size);
+        report.written = files.iter().collect();
 
         let StoredTable { config, schema } = &plan.after;
         let mut alteration = Alteration::new(instant, checked.effect(), &before, &plan.properties);

@@ -92,6 +92,8 @@ impl Registrar {
         // If this call fails or is cancelled, what the catalog has is unknown.
         let earlier =
             self.applied.take().filter(|it| it.compared_at.elapsed() < COMPARISON_INTERVAL);
+        // Another process may have stored a failure since, so the record is compared again too.
+        self.record.take_if(|_| earlier.is_none());
         let address = wanted.address.clone();
         let mut round = Round { client, settings, wanted, is_dry_run, changes: Vec::new() };
         self.applied = Some(match address {

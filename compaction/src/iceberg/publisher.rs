@@ -48,9 +48,9 @@ impl Publisher {
     }
 
     /// Deletes the manifests that the latest metadata does not need.
-    pub(crate) async fn sweep(storage: &Storage) -> Result<()> {
-        let Some((version, metadata)) = read_latest(storage).await? else { return Ok(()) };
-        sweep(storage, version, &metadata).await
+    pub(crate) async fn sweep(client: &MetaClient) -> Result<()> {
+        let Some((version, metadata)) = read_latest(client.storage()).await? else { return Ok(()) };
+        sweep(client, version, &metadata).await
     }
 
     /// Publishes the table's latest state, and expires the snapshots whose files are due for cleaning.
@@ -146,7 +146,7 @@ impl Publisher {
             return Ok(None);
         }
         let is_sweep_due = folder::is_sweep_due(version);
-        if is_sweep_due && let Err(error) = sweep(storage, version, &metadata).await {
+        if is_sweep_due && let Err(error) = sweep(client, version, &metadata).await {
             tracing::debug!("old Iceberg metadata stays until the next sweep: {error}");
         }
         // After a sweep the metadata is read anew, so that a lost manifest does not go unnoticed.
@@ -298,10 +298,12 @@ fn in_words(state: &BaseState<'_>) -> String {
 }
 
 /// It spares the version that the catalog's entry names, which is old if the catalog has been down.
-async fn sweep(storage: &Storage, version: i64, metadata: &TableMetadata) -> Result<()> {
+async fn sweep(client: &MetaClient, version: i64, metadata: &TableMetadata) -> Result<()> {
+    let storage = client.storage();
     let Some(oldest) = metadata.snapshots.first() else { return Ok(()) };
     let mut needs = files_of(storage, Some(oldest)).await?;
-    if let Some(registered) = SyncRecord::load(storage).await?.iceberg_version
+    if client.sync_settings().catalog().is_some()
+        && let Some(registered) = SyncRecord::load(storage).await?.iceberg_version
         && let Ok(named) = folder::read_metadata(storage, registered).await
     {
         needs.insert(folder::metadata_name(registered));

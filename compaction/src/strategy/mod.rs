@@ -7,7 +7,7 @@ pub(crate) mod compaction;
 use std::collections::HashSet;
 
 use serde::Serialize;
-use weir_timeline::LiveFile;
+use weir_timeline::{LiveFile, WriteStat};
 
 /// A plan is held whole in memory, so more files than this make several plans.
 const PLAN_FILES_MAX: usize = 5000;
@@ -36,6 +36,13 @@ impl<'a> FromIterator<&'a LiveFile> for Size {
         files
             .into_iter()
             .fold(Self::default(), |size, file| size + Self { files: 1, bytes: file.size })
+    }
+}
+
+impl<'a> FromIterator<&'a WriteStat> for Size {
+    fn from_iter<T: IntoIterator<Item = &'a WriteStat>>(files: T) -> Self {
+        let sizes = files.into_iter().map(|file| Self { files: 1, bytes: file.file_size_in_bytes });
+        sizes.fold(Self::default(), |sum, size| sum + size)
     }
 }
 

@@ -246,7 +246,8 @@ impl SinkBuilder {
         })
     }
 
-    /// Makes all the checks that [`Self::open`] would, but writes nothing.
+    /// Checks the options and the schema against the table as [`Self::open`] would, but writes nothing. It does
+    /// not look at the table's owner, its retention or its sync settings.
     pub async fn dry_run(&self) -> Result<DryRun> {
         DryRun::new(self.resolve(&self.environment.storage(&self.location)?).await?)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use axum::extract::{Query, State};
+use axum::extract::{DefaultBodyLimit, Query, State};
 use axum::routing::post;
 use axum::{Json, Router};
 use parking_lot::Mutex;
@@ -85,7 +85,7 @@ pub(crate) struct Remote {
 /// How often a busy task asks whether compaction is too far behind.
 const BACKLOG_POLL: Duration = Duration::from_millis(500);
 
-const REGISTER: &str = "/v1/weir/enlist";
+const REGISTER: &str = "/v1/weir/register";
 const ADMIT: &str = "/v1/weir/admit";
 const BACKLOG: &str = "/v1/weir/backlog";
 const EVOLVE_SCHEMA: &str = "/v1/weir/evolve-schema";
@@ -93,8 +93,8 @@ const INSTANT: &str = "/v1/weir/instant";
 const LOOK_UP: &str = "/v1/weir/look-up";
 const SLICE: &str = "/v1/weir/slice";
 const GROUPS: &str = "/v1/weir/groups";
-const DESCENDS_FROM: &str = "/v1/weir/follows";
-const COMMIT_PROGRESS: &str = "/v1/weir/news";
+const DESCENDS_FROM: &str = "/v1/weir/descends-from";
+const COMMIT_PROGRESS: &str = "/v1/weir/commit-progress";
 
 impl Remote {
     /// Claims the number of a task or an assigner, which only one attempt can do.
@@ -188,7 +188,7 @@ pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
         merged.map(|merged| Json(SchemaMessage::new(&merged))).map_err(ErrorResponse)
     };
     Router::new()
-        .route(EVOLVE_SCHEMA, post(evolve_schema))
+        .route(EVOLVE_SCHEMA, post(evolve_schema).layer(DefaultBodyLimit::disable()))
         .route(REGISTER, post(register))
         .route(ADMIT, post(admit))
         .route(BACKLOG, post(async |State(shared): Shared| Json(shared.signals.pushes_back())))

@@ -15,7 +15,7 @@ use std::time::Duration;
 use self::metrics::CoordinatorMetrics;
 use opening::MissedGaps;
 use queries::CommitHistory;
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 use weir_compaction::Signals;
 use weir_storage::rate::RateLimit;
@@ -55,8 +55,8 @@ pub(crate) struct Coordination {
     state: Mutex<CoordinatorState>,
     /// Notified when an instant is opened or committed, or a checkpoint is prepared.
     advanced: Notify,
-    stats: watch::Sender<Stats>,
-    progress: watch::Sender<CommitHistory>,
+    stats: parking_lot::Mutex<Stats>,
+    progress: parking_lot::Mutex<CommitHistory>,
     /// The number of write tasks and assigners. The assigners are numbered after the tasks.
     pub(crate) reporters: usize,
 }
@@ -133,7 +133,7 @@ impl Coordination {
             rate_limit: RateLimit::new(config.settings.rate_limit),
             schema: config.schema.clone().into(),
             metrics: CoordinatorMetrics::new(&storage),
-            progress: watch::Sender::default(),
+            progress: parking_lot::Mutex::default(),
             reporters: config.tasks + assigners,
             config,
             storage,
@@ -143,7 +143,7 @@ impl Coordination {
             fence,
             state: Mutex::new(state),
             advanced: Notify::new(),
-            stats: watch::Sender::default(),
+            stats: parking_lot::Mutex::default(),
         }
     }
 
@@ -167,7 +167,7 @@ impl Coordination {
         let view = state.committer.view();
         if self.config.table.has_state_index() {
             let last = view.commits().iter().max_by_key(|(_, completed)| **completed);
-            self.progress.send_modify(|it| it.note(0, last.map(|(instant, _)| *instant), view));
+            self.progress.lock().note(0, last.map(|(instant, _)| *instant), view);
             state.writes = Some(view.totals().writes);
         }
         state.positions = view.positions().clone();
@@ -198,7 +198,7 @@ impl Coordination {
     fn count_committed(&self, state: &CoordinatorState) {
         let committed =
             state.prepared.first().map_or(state.checkpoints.next, |(.., checkpoint)| *checkpoint);
-        self.progress.send_modify(|progress| progress.committed = committed);
+        self.progress.lock().committed = committed;
     }
 
     /// Merges `wanted` into the schema of the next commit, and returns the result.
@@ -304,7 +304,7 @@ impl Coordination {
             state.prepared.push((commit, Stats { commits: 1, ..stats }, checkpoint));
         } else {
             // No commit is made, but the rows that an assigner has dropped still count.
-            self.stats.send_modify(|total| *total += stats);
+            *self.stats.lock() += stats;
         }
         state.checkpoints.instants.remove(&checkpoint);
         state.checkpoints.next += 1;
@@ -380,13 +380,13 @@ impl Coordination {
                 // If another writer has committed in between, the index lacks its keys and must not
                 // be saved.
                 let instant = Some(commit.instant).filter(|_| view.totals().writes == *writes);
-                self.progress.send_modify(|it| it.note(checkpoint + 1, instant, view));
+                self.progress.lock().note(checkpoint + 1, instant, view);
             }
             self.count_committed(state);
             state.committed_through = commit.instant;
             self.markers.forget(commit.instant);
             self.metrics.committed(&stats, started.elapsed());
-            self.stats.send_modify(|total| *total += stats);
+            *self.stats.lock() += stats;
             self.advanced.notify_waiters();
         }
         Ok(())

@@ -111,17 +111,17 @@ impl Coordination {
     /// How many commits this run has made, and the bytes of the table's logs.
     pub(crate) async fn backlog(&self) -> (u64, u64) {
         let log_bytes = self.state.lock().await.committer.view().totals().log_bytes;
-        (self.stats.borrow().commits, log_bytes)
+        (self.stats.lock().commits, log_bytes)
     }
 
     /// Records that the subtasks ended the last of this many checkpoints at different points of the
     /// input.
     pub(crate) fn note_unaligned(&self, checkpoints: u64) {
-        self.progress.send_modify(|progress| progress.unaligned_through = checkpoints);
+        self.progress.lock().unaligned_through = checkpoints;
     }
 
     pub(crate) fn commit_progress(&self, checkpoints: u64) -> CommitProgress {
-        let progress = self.progress.borrow();
+        let progress = self.progress.lock();
         let stamp = progress
             .stamps
             .iter()

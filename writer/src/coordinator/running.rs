@@ -140,7 +140,7 @@ impl RunningCoordinator {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        *self.coordination.stats.borrow()
+        *self.coordination.stats.lock()
     }
 
     /// Prepares the next checkpoint once its `reports` have come.

@@ -7,11 +7,11 @@ use weir_storage::Result;
 use super::barriers::CheckpointBoundary;
 use crate::report::Report;
 
-pub(super) const BOUNDARIES: &str = "/v1/weir/due";
-pub(super) const REPORT: &str = "/v1/weir/deliver";
-pub(super) const SNAPSHOT: &str = "/v1/weir/save";
+pub(super) const BOUNDARIES: &str = "/v1/weir/boundaries";
+pub(super) const REPORT: &str = "/v1/weir/report";
+pub(super) const SNAPSHOT: &str = "/v1/weir/snapshot";
 pub(super) const COMMIT: &str = "/v1/weir/commit";
-pub(super) const STATUS: &str = "/v1/weir/work";
+pub(super) const STATUS: &str = "/v1/weir/status";
 
 /// A subtask's report of its next checkpoint, or the error that prevented it.
 #[derive(Debug, Serialize, Deserialize)]

@@ -36,8 +36,11 @@ pub(super) fn tag(group: u32) -> u16 {
 
 impl ExpiredKeys {
     pub(super) fn open(folder: PathBuf) -> Result<Self> {
-        let mut expired =
-            Self { file: File::open(folder.join(NAME)).ok(), folder, fences: Vec::new(), marks: 0 };
+        let file = match File::open(folder.join(NAME)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
+            opened => Some(opened.map_err(|cause| failure(&folder, cause))?),
+        };
+        let mut expired = Self { file, folder, fences: Vec::new(), marks: 0 };
         for mark in expired.all() {
             let mark = mark.map_err(|cause| failure(&expired.folder, cause))?;
             expired.fences.extend(expired.marks.is_multiple_of(PAGE_MARKS).then_some(mark));

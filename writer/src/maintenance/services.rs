@@ -2,7 +2,7 @@
 
 use tokio::time::Instant as Moment;
 use weir_compaction::Services;
-use weir_storage::Result;
+use weir_storage::{ErrorKind, Result};
 use weir_table::Access;
 use weir_timeline::{Instant, InstantTime, Retention, SyncSettings};
 
@@ -53,6 +53,14 @@ impl Maintenance {
     /// Every operation that writes calls this first.
     pub async fn refresh(&mut self) -> Result<()> {
         self.services.refresh().await?;
+        // Settings that the catalog or the folder refuses must not replace ones that work.
+        let stored = self.services.meta_client().sync_settings().clone();
+        if self.new_sync.over(&stored)? != stored
+            && let Err(error) = Box::pin(self.services.sync_dry_run(&self.new_sync)).await
+            && matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Unsupported)
+        {
+            return Err(error);
+        }
         if let Some(retention) = self.new_retention {
             self.services.retain(retention).await?;
             self.new_retention = None;

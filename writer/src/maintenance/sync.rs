@@ -1,7 +1,7 @@
 //! Syncs a table's catalog and its Iceberg metadata on demand.
 
 use weir_compaction::{When, not_synced};
-use weir_storage::{ErrorKind, Result, Term};
+use weir_storage::{Result, Term};
 use weir_table::Access;
 use weir_timeline::{MetaClient, SyncSettings};
 
@@ -15,14 +15,6 @@ impl MaintenanceBuilder {
     /// catalog entries up to date. It is safe beside a job, and safe to repeat.
     pub async fn sync(&self) -> Result<SyncReport> {
         let Some(mut table) = self.open_to_sync().await? else { return Ok(SyncReport::default()) };
-        // Settings that the catalog or the folder refuses must not replace ones that work.
-        let stored = table.services.meta_client().sync_settings().clone();
-        if table.new_sync.over(&stored)? != stored
-            && let Err(error) = table.services.sync_dry_run(&table.new_sync).await
-            && matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Unsupported)
-        {
-            return Err(error);
-        }
         table.refresh().await?;
         let changes = table.services.sync().await?;
         Ok(SyncReport::new(table.services.meta_client().sync_settings(), changes))

@@ -13,18 +13,19 @@ impl Maintenance {
     /// Keeps the state of a commit from the cleaner, by default the current one, and returns that commit. It
     /// is safe beside a job. The commits from there on are not archived until the savepoint is deleted.
     pub async fn savepoint(&mut self, commit: Option<InstantTime>) -> Result<InstantTime> {
+        self.refresh().await?;
         let commit = self.commit_or_current(commit).await?;
         self.services.meta_client_mut().create_savepoint(commit, "").await.map(|_| commit)
     }
 
     /// Returns the commit that [`Self::savepoint`] would keep, or fails as that would.
     pub async fn savepoint_dry_run(&mut self, commit: Option<InstantTime>) -> Result<InstantTime> {
+        self.services.meta_client_mut().catch_up().await?;
         let commit = self.commit_or_current(commit).await?;
         self.services.meta_client().state_to_save(commit).await.map(|_| commit)
     }
 
-    async fn commit_or_current(&mut self, commit: Option<InstantTime>) -> Result<InstantTime> {
-        self.refresh().await?;
+    async fn commit_or_current(&self, commit: Option<InstantTime>) -> Result<InstantTime> {
         match commit {
             Some(commit) => Ok(commit),
             None => self.services.meta_client().current_commit().await,

@@ -101,3 +101,21 @@ async fn a_copy_gets_the_partition_of_its_new_time() {
         assert_eq!(months, ["1970-01", "1970-02"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_row_is_found_by_the_source_of_a_derived_key_column() {
+    let dated = |id| with_column(ids([id]), "at", Arc::new(Date32Array::from(vec![40])));
+    let lake = Lake::with_state_index(Kind::Cow);
+    let builder = (lake.builder().schema(dated(1).schema()))
+        .option("hoodie.datasource.write.partitionpath.field", "month(at)")
+        .option("hoodie.datasource.write.recordkey.field", "id,at_month");
+    let mut sink = builder.open().await.unwrap();
+    sink.write(&dated(1)).await.unwrap();
+
+    sink.copy_rows(&dated(1), &dated(2)).await.unwrap();
+    sink.checkpoint(Positions::new()).await.unwrap();
+
+    let table = lake.table().open().await.unwrap();
+    let batches: Vec<_> = table.scan().rows().unwrap().try_collect().await.unwrap();
+    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 2);
+}

@@ -1,12 +1,14 @@
 //! A sink in parts, and the timeline server between them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::{Method, StatusCode};
 use weir_writer::ErrorKind;
+use weir_writer::arrow::array::Int64Array;
 use weir_writer::parts::{Coordinator, Keyed, Report, Router, Task, Ticket};
 
-use crate::support::rows::{after, batch, numbered, upsert};
+use crate::support::rows::{after, batch, numbered, upsert, with_column};
 use crate::support::store::{Call, Fault, once};
 use crate::support::{KINDS, Kind, Lake, assert_fails, at, rest};
 
@@ -165,4 +167,26 @@ async fn the_timeline_server_stores_markers_and_refuses_all_else() {
             "{route}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_task_in_another_process_adds_a_column_to_a_wide_table() {
+    let wide = |columns: usize| {
+        let add = |rows, at| {
+            with_column(rows, &format!("column_{at}"), Arc::new(Int64Array::from(vec![1])))
+        };
+        (0..columns).fold(batch(&numbered(0..1)), add)
+    };
+    let lake = Lake::new(Kind::Append);
+    let builder = lake.builder().schema(wide(500).schema()).option("write.tasks", 1);
+    let mut coordinator = builder.open_coordinator().await.unwrap();
+    let mut task = open_task(&lake, &coordinator, 0).await.unwrap();
+
+    for keyed in Router::new(coordinator.ticket()).unwrap().route(&wide(501)).unwrap() {
+        task.write(Keyed::from_bytes(&keyed.to_bytes().unwrap()).unwrap()).await.unwrap();
+    }
+    let handle = coordinator.prepare([task.flush().await.unwrap()], at(1)).await.unwrap();
+    coordinator.commit(&handle).await.unwrap();
+
+    assert!(lake.table().open().await.unwrap().schema().index_of("column_500").is_ok());
 }
