@@ -74,6 +74,27 @@ def test_a_job_syncs_its_catalog_and_iceberg(flink, minio, metastore, s3_table, 
     wait_until(lambda: set(metastore.partitions(name)) == {("r0",), ("r1",), ("r2",)}, "partitions")
 
 
+@pytest.mark.parametrize("version", [9, 6])
+def test_a_catalogs_table_has_no_moved_key_in_two_base_files(
+    flink, readers, weir, minio, metastore, s3_table, name, tmp_path, version
+):
+    database, table = name.split(".")
+    options = {"hive_sync.enable": "true", "hive_sync.metastore.uris": metastore.address}
+    options |= {"hive_sync.db": database, "hive_sync.table": table}
+    options |= {"write.table.version": version, "compaction.delta_commits": 2}
+    ddl = sink(s3_table, KEYED_ORDERS, MOR | ORDERED | options | s3a(minio))
+
+    flink.submit(numbers(6000, 1000), ddl, FROM_NUMBERS.format(100)).ends_as("FINISHED")
+
+    copy = minio.download(s3_table, tmp_path / "copy")
+    readers.expect(copy, latest(orders(range(6000), 100)))
+    commits = table_files.commits(copy)
+    assert [it for it in commits if it.action == "commit"]
+    for commit in commits:
+        keys = [it["id"] for it in weir.read(copy, "--read-optimized", "--as-of", commit.instant)]
+        assert len(keys) == len(set(keys))
+
+
 @pytest.mark.parametrize(("kind", "version"), [("cow", 9), ("mor_buckets", 9), ("mor", 6)])
 def test_a_keyed_aggregation(flink, readers, weir, table, kind, version):
     columns = "word STRING, total BIGINT, PRIMARY KEY (word) NOT ENFORCED"

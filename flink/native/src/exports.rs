@@ -50,7 +50,7 @@ extern "system" fn Java_weir_flink_Native_start<'l>(
 ) {
     call(&mut env, |env| {
         mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS.into());
-        java::note_panics();
+        java::log_panics();
         recorder::install().and_then(|()| logs::start(env, &native, is_debug))
     });
 }

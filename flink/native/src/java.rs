@@ -8,7 +8,6 @@ use anyhow::{Result, anyhow, bail};
 use jni::objects::{JObject, JObjectArray, JString, JValue};
 use jni::strings::JNIString;
 use jni::{Env, EnvUnowned, Outcome, jni_sig, jni_str};
-use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use weir_writer::ErrorKind;
 use weir_writer::distributed::{JobLayout, OperatorSize};
@@ -19,14 +18,10 @@ use crate::spelling::describe;
 /// How soon a call that waits notices that Flink cancels its task.
 const INTERRUPT_POLL: Duration = Duration::from_millis(100);
 
-/// The message of the last panic. A panic on a background thread stops a part, whose own error does
-/// not say why.
-static PANIC: Mutex<Option<String>> = Mutex::new(None);
-
-pub(crate) fn note_panics() {
+/// A panic on a background thread stops a part, whose own error does not say where. So it is logged.
+pub(crate) fn log_panics() {
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!("{panic}");
-        *PANIC.lock() = Some(panic.to_string());
     }));
 }
 
@@ -62,12 +57,11 @@ pub(crate) fn call<'l, T: Default>(
     let error = match env.with_env(method).into_outcome() {
         Outcome::Ok(value) => return value,
         Outcome::Err(error) => error,
-        Outcome::Panic(_) => anyhow!("weir has a bug"),
+        Outcome::Panic(_) => {
+            anyhow!("weir has a bug, and has panicked. The log of this process says where")
+        }
     };
-    let mut message = describe(&error);
-    if let Some(panic) = PANIC.lock().take() {
-        message = format!("{message}: it {panic}");
-    }
+    let message = describe(&error);
     // A fenced job that restarted would only fence its successor.
     let class = match error.is::<NonRecoverable>() || kind(&error) == Some(ErrorKind::Fenced) {
         true => jni_str!("weir/flink/WeirException$NonRecoverable"),

@@ -1,6 +1,7 @@
 //! The native half of weir's Flink connector: what `weir.flink.Native` declares.
 //!
-//! It turns Java's values into calls of the sink's and the source's parts, and holds no rule of its own about tables.
+//! It turns Java's values into calls of the sink's and the source's parts. Its only rules of its own are
+//! those for Flink's changelog (`routing`) and Flink's defaults (`options`).
 
 mod columns;
 mod exports;

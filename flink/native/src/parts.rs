@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -36,14 +36,9 @@ pub(crate) struct Hosted {
     _scope: Scope,
 }
 
-type Open = BTreeMap<u64, Arc<Mutex<Hosted>>>;
-
-static OPEN: Mutex<Open> = Mutex::new(BTreeMap::new());
+static OPEN: parking_lot::Mutex<BTreeMap<u64, Arc<Mutex<Hosted>>>> =
+    parking_lot::Mutex::new(BTreeMap::new());
 static NEXT: AtomicU64 = AtomicU64::new(1);
-
-fn open_parts() -> MutexGuard<'static, Open> {
-    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) fn runtime() -> Result<Runtime> {
     Ok(Builder::new_multi_thread().worker_threads(1).thread_name("weir-io").enable_all().build()?)
@@ -56,7 +51,8 @@ pub(crate) fn open(make: impl FnOnce(&Runtime, u64) -> Result<NativePart>) -> Re
     let made = make(&runtime, number);
     drop(entered);
     match made {
-        Ok(part) => open_parts()
+        Ok(part) => OPEN
+            .lock()
             .insert(number, Arc::new(Mutex::new(Hosted { part, runtime, _scope: scope }))),
         Err(error) => {
             runtime.shutdown_timeout(CLOSING_TIME);
@@ -70,13 +66,13 @@ pub(crate) fn with<T>(
     number: i64,
     work: impl FnOnce(&mut NativePart, &Runtime) -> Result<T>,
 ) -> Result<T> {
-    let hosted = open_parts().get(&(number as u64)).cloned().expect("Java uses only open parts");
+    let hosted = OPEN.lock().get(&(number as u64)).cloned().expect("Java uses only open parts");
     let Hosted { part, runtime, .. } = &mut *hosted.lock().expect("a panic ends its task");
     work(part, runtime)
 }
 
 pub(crate) fn close(number: i64) {
-    let Some(hosted) = open_parts().remove(&(number as u64)).and_then(Arc::into_inner) else {
+    let Some(hosted) = OPEN.lock().remove(&(number as u64)).and_then(Arc::into_inner) else {
         return;
     };
     let Hosted { part, runtime, _scope } =

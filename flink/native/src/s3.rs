@@ -105,13 +105,22 @@ fn region_of(endpoint: &str) -> Option<&str> {
 }
 
 fn is_usual_provider(class: &str) -> bool {
+    const PACKAGES: [&str; 3] =
+        ["org.apache.hadoop.fs.s3a.", "com.amazonaws.auth.", "software.amazon.awssdk.auth."];
     let name = class.trim().rsplit('.').next().unwrap_or_default();
-    PROVIDERS.split_whitespace().any(|usual| name.starts_with(usual))
+    PACKAGES.iter().any(|package| class.trim().starts_with(package))
+        && PROVIDERS.split_whitespace().any(|usual| name.starts_with(usual))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_provider_of_another_package_is_not_taken_for_a_usual_one() {
+        assert!(is_usual_provider(" com.amazonaws.auth.DefaultAWSCredentialsProviderChain"));
+        assert!(!is_usual_provider("com.example.DefaultVaultProvider"));
+    }
 
     #[test]
     fn an_endpoint_of_aws_names_the_region() {

@@ -51,8 +51,16 @@ final class ScanReader implements SourceReader<RowData, Split> {
     JobLayout.OperatorSize size = scan.plan.readers;
     memory = scan.plan.isManaged ? ManagedMemory.of(context) : null;
     long bytes = memory == null ? size.maxBytes : memory.reserve(Scan.OPERATOR, size.minBytes, size.maxBytes);
-    String folder = Runtimes.temporaryFolder(context.getConfiguration(), context.getIndexOfSubtask());
-    reader = Native.openReader(scan.options(), scan.schema(), scan.changes, bytes, folder);
+    try {
+      String folder = Runtimes.temporaryFolder(context.getConfiguration(), context.getIndexOfSubtask());
+      reader = Native.openReader(scan.options(), scan.schema(), scan.changes, bytes, folder);
+    } catch (Exception failure) {
+      // Flink gets no reader to close.
+      if (memory != null) {
+        memory.release();
+      }
+      throw failure;
+    }
   }
 
   @Override
