@@ -380,3 +380,59 @@ def test_a_number_in_another_unit_or_in_none_is_refused(weir, table, tmp_path):
         "--schema" in weir.start("write", other, weir.lines([{"at": 22_342}])).ends_with(1).stderr
     )
     assert weir.read(other) == [{"at": date(2031, 3, 4)}]
+
+
+def test_a_column_that_is_stored_in_clear_is_not_hashed_under_another_spelling(weir, tmp_path):
+    renamed, dotted = tmp_path / "renamed", tmp_path / "dotted"
+    weir.run("write", renamed, weir.lines([{"email": "a"}]), "--rename-columns", "email=mail")
+    (first := tmp_path / "first.csv").write_text("n,user.email\n1,a\n")
+    (second := tmp_path / "second.csv").write_text("n,user.email\n2,b\n")
+    weir.run("write", dotted, first)
+
+    for table, file, column in (
+        (renamed, weir.lines([{"email": "b"}]), "email"),
+        (dotted, second, "user.email"),
+    ):
+        refused = weir.start("write", table, file, "--hash-columns", column).ends_with(2)
+        assert "already has" in refused.stderr
+
+
+def test_a_key_beside_an_avro_value_is_hashed_too(weir, table, tmp_path, topic, registry):
+    dead = tmp_path / "dead"
+    rows = [{"email": "SECRET 0", "n": 0}, {"email": None, "n": 1}]
+    values = registry.avro(record("User", email=["null", "string"], n="long"), rows)
+    topic.send([(json.dumps({"email": f"SECRET {n}"}), value) for n, value in enumerate(values)])
+
+    flags = ("--key", "email", "--hash-columns", "email", "--dead-letters", dead, *registry.flags)
+    weir.run("write", table, topic.url, "--until-caught-up", *flags)
+
+    assert weir.values(table, "email") == sorted(hashed(f"SECRET {n}") for n in (0, 1))
+
+
+def test_a_letter_does_not_bring_a_folders_value_into_a_hashed_column(weir, table, tmp_path):
+    dead, plain, folder = tmp_path / "dead", tmp_path / "plain", tmp_path / "in" / "email=SECRET"
+    folder.mkdir(parents=True)
+    weir.run("write", plain, weir.lines([{"n": 1, "email": "a"}]))
+    (folder / "rows.jsonl").write_text('{"n": 2}\n{"n": 3}\n{"n": "x"}\n')
+    weir.run("write", plain, folder.parent, "--dead-letters", dead)
+    weir.run("write", table, weir.lines([{"n": "y", "email": "b"}]), "--hash-columns", "email")
+
+    assert "name of a folder" in weir.start("write", table, dead).ends_with(1, 2).stderr
+    assert weir.values(table, "email") == [hashed("b")]
+
+
+def test_a_delete_finds_its_hashed_partition_if_that_is_really_empty(weir, table):
+    row = {"id": 1, "p": "", "a": 0, "b": 1, "c": 2}
+    source = {"connector": "postgresql", "db": "d", "schema": "s", "table": "t"}
+    other = row | {"id": 2}
+    changes = [("c", None, row), ("c", None, other), ("d", row, None)]
+    events = [
+        {"op": op, "before": before, "after": after, "source": source | {"lsn": n, "ts_ms": n}}
+        for n, (op, before, after) in enumerate(changes, start=1)
+    ]
+    flags = ("--format", "debezium-json", "--accept-untyped", "--hash-columns", "p")
+    flags += ("--key", "id", "--partition-by", "p", "--buckets", "1")
+
+    weir.run("write", table, weir.lines(events), *flags)
+
+    assert weir.values(table, "id") == [2]

@@ -131,3 +131,20 @@ def test_a_delete_without_its_partition_stops_the_run(weir, tmp_path):
     assert "write.delete.null-partition" in weir.refusal(table, changes((2, 2, None, None)), *flags)
     weir.write(table, changes((2, 2, None, None)), *flags, "-o", "write.delete.null-partition=true")
     assert weir.values(table, "v") == ["stays"]
+
+
+def test_a_flattened_update_does_not_overwrite_a_large_value(weir, table):
+    weir.run("write", table, weir.lines([{"id": 1, "notes": "long"}]), "--key", "id")
+    update = weir.lines([{"id": 1, "notes": "__debezium_unavailable_value"}])
+
+    assert "REPLICA IDENTITY FULL" in weir.start("write", table, update).ends_with(1).stderr
+    assert weir.values(table, "notes") == ["long"]
+
+
+def test_a_flattened_delete_wins_however_its_file_spells_the_ordering_field(weir, table):
+    rows = pa.table({"id": [1, 2], "version": [5, 5]})
+    weir.write(table, rows, "--key", "id", "--order-by", "version")
+
+    weir.write(table, pa.table({"id": [1], "Version": [0], "__deleted": ["true"]}))
+
+    assert weir.values(table, "id") == [2]

@@ -280,3 +280,27 @@ def test_a_new_file_with_the_time_of_a_gone_one_is_not_taken_for_it(weir, table,
     assert "--same-content" in weir.start("write", table, folder).ends_with(1).stderr
     weir.run("write", table, folder, "--same-content", "new")
     assert weir.values(table, "n") == [1, 1, 2]
+
+
+@pytest.mark.parametrize("rows", [1, 8191])
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_a_last_row_of_totals_is_refused_wherever_a_block_ends(
+    weir, table, tmp_path, rows, is_piped
+):
+    text = "name,n\n" + "Ann,2\n" * rows + "Total,2\n"
+    (file := tmp_path / "rows.csv").write_text(text)
+
+    run = weir.start("write", table, "-" if is_piped else file)
+    if is_piped:
+        run.feed(text)
+    run.process.stdin.close()
+
+    assert "row of totals" in run.ends_with(1).stderr
+
+
+def test_a_row_that_only_looks_like_totals_may_end_a_block(weir, table, tmp_path):
+    (file := tmp_path / "rows.csv").write_text("name,n\n" + "Ann,2\n" * 8191 + "Total,2\nBo,1\nCy,1\n")
+
+    weir.run("write", table, file)
+
+    assert len(weir.values(table, "n")) == 8194

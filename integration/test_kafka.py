@@ -401,3 +401,14 @@ def test_each_record_lands_once_although_weir_and_the_broker_are_killed(
     run.wait_for(lambda: monitor.health() == 200, "health to return")
     stop(run)
     assert sorted(row["n"] for row in spark.read(table)) == list(range(7000))
+
+
+def test_an_overwrite_does_not_begin_where_the_table_once_did(weir, table, topic):
+    topic.send([{"n": 0}], partition=0)
+    topic.send([{"n": 1}], partition=0)
+    weir.run("write", table, topic.url, "--until-caught-up", "--start", "0:1")
+    assert weir.values(table, "n") == [1]
+
+    weir.run("write", table, topic.url, "--until-caught-up", "-o", "write.operation=insert_overwrite_table")
+
+    assert weir.values(table, "n") == [0, 1]

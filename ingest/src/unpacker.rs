@@ -26,6 +26,7 @@ use crate::registry::protobuf;
 use crate::registry::schemas::{Registry, Schema};
 use crate::setting;
 use crate::syntax::message_key::{MessageKey, members, unquoted};
+use crate::syntax::stand_ins::ZERO_TEXTS;
 use crate::transform::editor::Editor;
 use crate::transform::epochs::Epochs;
 use crate::transform::event::EventEditor;
@@ -54,7 +55,6 @@ pub(crate) struct UnpackSettings {
     pub(crate) format: Option<FormatKind>,
     /// The table's key.
     pub(crate) key: Vec<String>,
-    pub(crate) has_whole_old_rows: bool,
 }
 
 /// Unpacks `count` records on all cores.
@@ -77,10 +77,9 @@ impl Unpacker {
 
     fn after(settings: UnpackSettings, hashed: &BTreeSet<String>) -> Arc<Self> {
         let editor = settings.transforms.editor(hashed).map(Arc::new);
-        let key = (!settings.has_whole_old_rows).then(|| settings.key.clone());
         Arc::new(Self {
             registry: settings.registry.clone(),
-            events: editor.clone().map(|editor| EventEditor::new(editor, key)),
+            events: editor.clone().map(EventEditor::new),
             editor,
             key_editor: settings.transforms.editor(&[KafkaColumn::Key.name().to_owned()].into()),
             epochs: Arc::new(settings.transforms.epochs.clone()),
@@ -100,6 +99,21 @@ impl Unpacker {
 
     pub(crate) fn transforms(&self) -> &Transforms {
         &self.settings.transforms
+    }
+
+    /// What the values that PostgreSQL makes up have become in the table's `column`, if that holds hashes.
+    pub(crate) fn hashed_zeros(&self, column: &str) -> Vec<String> {
+        let editor = self.editor.as_ref().filter(|_| self.transforms().hashes(column));
+        editor.iter().flat_map(|editor| ZERO_TEXTS.map(|text| editor.hash(text))).collect()
+    }
+
+    /// Fetches the schemas of those `records` that name one. It blocks while the registry is down, which
+    /// the threads of [`unpack_each`] must not, since all tables share them.
+    pub(crate) fn fetch_schemas<'a>(&self, records: impl Iterator<Item = &'a [u8]>) -> Result<()> {
+        let Some(registry) = &self.registry else { return Ok(()) };
+        let ids: BTreeSet<_> =
+            records.filter_map(framed).map(|(id, _)| id).filter(|id| *id > 0).collect();
+        ids.into_iter().try_for_each(|id| registry.schema(id).map(drop))
     }
 
     pub(crate) fn key(&self) -> &[String] {

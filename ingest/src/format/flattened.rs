@@ -8,11 +8,13 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::util::display::array_value_to_string;
+use weir_writer::is_same_column;
 
 use crate::error::bail_input;
 use crate::names::{ADDED_PREFIX, DELETED, IS_DELETED, quoted};
 use crate::record::chunk::Chunk;
 use crate::setting;
+use crate::syntax::stand_ins::{PLACEHOLDER, is_zero_text};
 use crate::target::Rules;
 
 pub(crate) struct Flattened {
@@ -30,10 +32,15 @@ impl Flattened {
     /// Turns the rows whose `__deleted` is true into deletes.
     pub(crate) fn mark_deletes(&self, chunk: &mut Chunk) -> Result<()> {
         let schema = chunk.batch.schema();
-        let Some((at, _)) = schema.fields().find(DELETED).filter(|_| !chunk.is_of_events()) else {
+        if chunk.is_of_events() {
             return Ok(());
+        }
+        let Some((at, _)) = schema.fields().find(DELETED) else {
+            // A file of typed rows is only taken for flattened events if it has that column.
+            return if chunk.has_raw_records() { check_placeholders(chunk, None) } else { Ok(()) };
         };
         let is_deleted = marks(chunk, chunk.batch.column(at))?;
+        check_placeholders(chunk, Some(&is_deleted))?;
         if !self.stores_mark {
             chunk.batch.remove_column(at);
         }
@@ -56,14 +63,14 @@ impl Flattened {
         mut is_deleted: BooleanArray,
     ) -> Result<RecordBatch> {
         let Rules { key, partition, ordering, .. } = &self.table;
-        let finds_row = |name: &String| key.contains(name) || partition.contains(name);
+        let finds_row = |name: &String| has(key, name) || has(partition, name);
         let is_ordered = ordering.iter().all(|it| it.starts_with(ADDED_PREFIX) || finds_row(it));
         let (mut fields, mut columns, mut others) = (Vec::new(), Vec::new(), None);
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             let name = field.name();
             if name == IS_DELETED {
                 others = Some(cast(column, &DataType::Boolean)?);
-            } else if ordering.contains(name) && !is_ordered && !finds_row(name) {
+            } else if has(ordering, name) && !is_ordered && !finds_row(name) {
                 fields.push(Arc::new(Field::clone(field).with_nullable(true)));
                 columns.push(nullif(column, &is_deleted)?);
             } else {
@@ -83,7 +90,7 @@ impl Flattened {
     /// By default PostgreSQL sends only the key, and nulls, zeros or defaults for the other
     /// columns.
     fn check_partitions(&self, chunk: &Chunk, is_deleted: &BooleanArray) -> Result<()> {
-        let Rules { key, partition, is_global, debezium, .. } = &self.table;
+        let Rules { key, partition, is_global, debezium, unpacker, .. } = &self.table;
         if *is_global || debezium.whole_old_rows || partition.iter().all(|name| key.contains(name))
         {
             return Ok(());
@@ -91,9 +98,10 @@ impl Flattened {
         let names = chunk.batch.schema_ref().fields().iter().map(|field| field.name());
         let (placing, others): (Vec<_>, Vec<_>) = (names.zip(chunk.batch.columns()))
             .filter(|(name, _)| {
-                !key.contains(name) && !name.starts_with(ADDED_PREFIX) && *name != IS_DELETED
+                !has(key, name) && !name.starts_with(ADDED_PREFIX) && *name != IS_DELETED
             })
-            .partition(|(name, _)| partition.contains(name));
+            .map(|(name, column)| (name, (column, unpacker.hashed_zeros(name))))
+            .partition(|(name, _)| has(partition, name));
         for row in is_deleted.values().set_indices() {
             let blanks = others.iter().filter(|(_, column)| is_blank(column, row)).count();
             let is_nearly_empty = blanks > 0 && blanks + 1 >= others.len();
@@ -141,11 +149,37 @@ fn marks(chunk: &Chunk, column: &ArrayRef) -> Result<BooleanArray> {
     Ok(marks?.into())
 }
 
-fn is_blank(column: &ArrayRef, row: usize) -> bool {
+/// A file of typed rows may spell a column's name in another way than the table does.
+fn has(names: &[String], name: &str) -> bool {
+    names.iter().any(|it| is_same_column(it, name))
+}
+
+fn is_blank((column, hashed_zeros): &(&ArrayRef, Vec<String>), row: usize) -> bool {
     column.is_null(row)
-        || array_value_to_string(column, row).is_ok_and(|text| {
-            matches!(&*text, "false" | "[]" | "{}" | "1970-01-01")
-                || text.starts_with("1970-01-01T00:00:00")
-                || text.bytes().all(|byte| b"0.-".contains(&byte))
-        })
+        || array_value_to_string(column, row)
+            .is_ok_and(|text| text == "[]" || is_zero_text(&text) || hashed_zeros.contains(&text))
+}
+
+/// Fails if a row would overwrite a large value with the text that Debezium sends in its place.
+fn check_placeholders(chunk: &Chunk, is_deleted: Option<&BooleanArray>) -> Result<()> {
+    for (field, column) in chunk.batch.schema_ref().fields().iter().zip(chunk.batch.columns()) {
+        let Some(texts) = column.as_string_opt::<i32>() else { continue };
+        let is_lost = |(row, text): (usize, Option<&str>)| {
+            text == Some(PLACEHOLDER) && is_deleted.is_none_or(|it| !it.value(row))
+        };
+        if let Some(row) = texts.iter().enumerate().position(is_lost) {
+            bail_input!(
+                format!(
+                    "{}, field {}: Debezium has left out a large value that has not changed, and the row \
+                     would overwrite it. Have the source send whole rows (PostgreSQL: ALTER TABLE ... \
+                     REPLICA IDENTITY FULL), or load events that are not flattened. To store this text, \
+                     pass ",
+                    chunk.origin(row),
+                    quoted(field.name())
+                ),
+                setting::SOFT_DELETES
+            );
+        }
+    }
+    Ok(())
 }

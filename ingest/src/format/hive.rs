@@ -13,7 +13,7 @@ use weir_storage::error;
 use weir_table::DEFAULT_PARTITION;
 use weir_writer::{Message, is_same_column};
 
-use crate::error::message_of;
+use crate::error::{bail_usage, message_of};
 use crate::format::folder_value::{folder_type, folder_value};
 use crate::names;
 use crate::names::{Names, quoted};
@@ -22,6 +22,7 @@ use crate::record::chunk::Chunk;
 use crate::record::dead_letter::FolderValues;
 use crate::stream::objects::is_url;
 use crate::target::Target;
+use crate::transform::editor::Node;
 use crate::workers::Transform;
 
 /// The column values that the folders above one file give it.
@@ -131,6 +132,20 @@ pub(crate) fn agree(one: &FolderValues, other: &FolderValues) -> bool {
     one.iter().all(|(name, value)| other.iter().all(|it| it.0 != *name || it.1 == *value))
 }
 
+fn check_not_edited(file: &str, folders: &Folders, options: &ReadOptions) -> Result<()> {
+    let Some(editor) = &options.unpacker.editor else { return Ok(()) };
+    let is_edited = |it: &Node| it.is_dropped || it.is_hashed || it.new_name.is_some();
+    if let Some((name, _)) = folders.values.iter().find(|(it, _)| is_edited(editor.root.child(it)))
+    {
+        bail_usage!(format!(
+            "{file} has {} from the name of a folder, which the table's positions keep, so it cannot be \
+             dropped, renamed or hashed. Rename the folder",
+            quoted(name)
+        ));
+    }
+    Ok(())
+}
+
 /// Infers a field for each column that a folder of the `files` gives a value, except the `known`
 /// ones.
 pub(crate) fn infer<'a>(
@@ -141,6 +156,7 @@ pub(crate) fn infer<'a>(
     let (mut known, mut names) = (Names::of(known), Names::default());
     let mut columns: Vec<(&str, Vec<_>)> = Vec::new();
     for (file, folders) in files {
+        check_not_edited(file, folders, options)?;
         for (name, value) in folders.values.iter().filter(|it| !names::is_reserved(&it.0)) {
             let Some(value) = value.as_deref().filter(|_| known.find(name, 0).is_none()) else {
                 continue;

@@ -1,4 +1,5 @@
-//! Formats, which turn records into rows. They know nothing of where the records come from.
+//! Formats, which turn records into rows, and the readers that find the records in files. An implementation of
+//! `Format` knows nothing of where its records come from.
 
 pub(crate) mod added_columns;
 mod change_rows;

@@ -51,6 +51,7 @@ impl Pipeline {
             kafka_clients: None,
             is_dry_run: false,
             cancellation: CancellationToken::new(),
+            table_stop: None,
             health: Health::default(),
             spelling: |_| None,
             on_event: Arc::new(|_| {}),

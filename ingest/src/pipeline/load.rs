@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use weir_storage::Stall;
 use weir_writer::{DryRun, ErrorKind, Positions, Sink, SinkBuilder, Stats};
 
+use crate::cancellation::is_cancellation;
 use crate::cdc::step::TableStep;
 use crate::error::{Halt, bail_input};
 use crate::pipeline::changed_keys::ChangedKeys;
@@ -24,6 +25,7 @@ use crate::pipeline::error_tolerance::ErrorTolerance;
 use crate::pipeline::event::{Event, Summary};
 use crate::pipeline::expiry::Expiry;
 use crate::pipeline::job::Job;
+use crate::pipeline::reading::Run;
 use crate::pipeline::rejected_keys::RejectedKeys;
 use crate::pipeline::settings::PipelineSettings;
 use crate::pipeline::steps::Outcome;
@@ -158,6 +160,14 @@ pub(crate) async fn load(
     let mut sink = match (sink, outcome) {
         (Some(sink), Ok(())) => sink,
         (Some(sink), Err(error)) => return Err(give_up(sink, stats, error, settings).await),
+        (None, Err(error)) if is_cancellation(&*error) => {
+            return Ok(Summary {
+                stats,
+                rejected,
+                is_keyed: table.is_keyed(),
+                ..Summary::default()
+            });
+        }
         (None, outcome) => {
             settings.tell(Event::Aborted(&stats));
             return Err(outcome.expect_err("only a failed rewrite leaves no sink"));
@@ -210,10 +220,7 @@ impl Load<'_> {
             if let Some((step, positions)) = job.due_step.take() {
                 self.take_step(step, "the last run", positions, &schema).await?;
             }
-            match self.pump(job.read(schema)?).await {
-                Err(error) if job.run.can_refresh_files(&error) => self.checkpoint().await?,
-                outcome => outcome?,
-            }
+            self.pump(job.read(schema)?, job.run).await?;
             if job.run.watch.is_none() && !self.settings.cancellation.is_cancelled() {
                 return self.expire().await;
             }
@@ -278,7 +285,7 @@ impl Load<'_> {
         Ok(true)
     }
 
-    async fn pump(&mut self, mut chunks: Chunks) -> Result<()> {
+    async fn pump(&mut self, mut chunks: Chunks, run: &Run<'_>) -> Result<()> {
         let (mut failed, mut signals) = (pin!(self.sink().failed()), self.sink().take_signals());
         let mut is_stopping = false;
         loop {
@@ -307,6 +314,7 @@ impl Load<'_> {
                 () = sleep_until(self.due) => self.checkpoint().await?,
                 Some(()) = expiry => self.expire().await?,
                 chunk = next => match chunk {
+                    Some(Err(error)) if run.can_refresh_files(&error) => break,
                     Some(chunk) => self.take(chunk?).await?,
                     None => {
                         self.positions.append(&mut self.resumed.last);
@@ -441,10 +449,12 @@ impl Load<'_> {
                 tracing::info!("{origin}: {reason}. The input waits while the table is rewritten");
                 let sink = self.sink.take().expect("a failed rewrite ends the run");
                 self.earlier_stats += sink.stats();
-                // What a pipe has delivered cannot be read again, so it is written after all.
+                // What a pipe has delivered cannot be read again, so it is written after all. A rewrite
+                // outlasts a turn, or one that takes longer would begin again and again.
+                let PipelineSettings { table_stop, cancellation, .. } = self.settings;
                 let stop = match self.kind {
                     SourceKind::Pipe => CancellationToken::new(),
-                    _ => self.settings.cancellation.clone(),
+                    _ => table_stop.as_ref().unwrap_or(cancellation).clone(),
                 };
                 let sink =
                     steps::rewrite(sink, &self.builder, *request, columns, positions, &stop).await;
@@ -457,10 +467,7 @@ impl Load<'_> {
 
     /// Removes the row that was loaded from an unfinished line, before the complete line is loaded.
     async fn retract(&mut self, chunk: &Chunk) -> Result<()> {
-        let note = {
-            let stored = self.sink().positions().clone();
-            retraction::plan(&self.builder, chunk, &stored).await?
-        };
+        let note = retraction::plan(&self.builder, chunk).await?;
         self.positions.extend(chunk.positions().into_iter().chain(note.clone()));
         self.checkpoint().await?;
         self.finish_commits().await?;

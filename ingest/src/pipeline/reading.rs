@@ -51,8 +51,8 @@ pub(super) fn unpacker(
     transforms: Transforms,
     key: Vec<String>,
 ) -> Arc<Unpacker> {
-    let (format, has_whole_old_rows) = (settings.format.format, settings.debezium.whole_old_rows);
-    Unpacker::new(UnpackSettings { registry, transforms, format, key, has_whole_old_rows })
+    let format = settings.format.format;
+    Unpacker::new(UnpackSettings { registry, transforms, format, key })
 }
 
 pub(crate) fn read_options(

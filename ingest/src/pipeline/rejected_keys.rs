@@ -122,7 +122,7 @@ impl RejectedKeys {
         }
     }
 
-    /// Forgets the events from before a snapshot that began at `start`.
+    /// Forgets `any_key` if it is from before a snapshot that began at `start`.
     pub(crate) fn forget_before(&mut self, start: Stamp) {
         self.has_changed |= self.any_key.take_if(|it| *it < start).is_some();
     }

@@ -37,12 +37,8 @@ pub(crate) fn is_pending(positions: &Positions) -> bool {
 /// rows cannot be told apart, so any of them will do.
 ///
 /// Returns no position if the unfinished line was rejected, and so made no row. That is accepted
-/// only if the `stored` positions show that the table has had dead letters.
-pub(crate) async fn plan(
-    builder: &SinkBuilder,
-    chunk: &Chunk,
-    stored: &Positions,
-) -> Result<Positions> {
+/// only if the table's positions show that it has had dead letters.
+pub(crate) async fn plan(builder: &SinkBuilder, chunk: &Chunk) -> Result<Positions> {
     let mut resolved = builder.dry_run().await?;
     let refusal = match &chunk.rejection {
         None => match resolved.check(&chunk.batch).await {
@@ -52,7 +48,7 @@ pub(crate) async fn plan(
         rejection => rejection.clone(),
     };
     match refusal {
-        Some(_) if has_had_letters(stored) => return Ok(Positions::new()),
+        Some(_) if resolved.positions().is_some_and(has_had_letters) => return Ok(Positions::new()),
         Some(reason) => bail_input!(chunk.origin(0), ": ", reason),
         None => {}
     }
@@ -73,12 +69,13 @@ pub(crate) async fn plan(
         if let Some(row) = find(&batch, &expected)? {
             let meta = |name: &str| batch[name].as_string::<i32>().value(row).to_owned();
             let (partition, record_key) = (meta(PARTITION_PATH), meta(RECORD_KEY));
-            let json = serde_json::to_string(&Retracted { v: VERSION, partition, record_key })?;
+            let note =
+                crate::stored::entry(STORED, &Retracted { v: VERSION, partition, record_key });
             tracing::info!(
                 "{}: the line has grown since it was loaded, so its row is replaced",
                 chunk.origin(0)
             );
-            return Ok([(STORED.to_owned(), json)].into());
+            return Ok([note].into());
         }
     }
     bail_input!(

@@ -66,6 +66,8 @@ pub(crate) struct PipelineSettings {
     pub(crate) kafka_clients: Option<ClientPool>,
     pub(crate) is_dry_run: bool,
     pub(crate) cancellation: CancellationToken,
+    /// What stops the table for good, if `cancellation` only ends one of its turns.
+    pub(crate) table_stop: Option<CancellationToken>,
     pub(crate) health: Health,
     pub(crate) spelling: Spelling,
     pub(crate) on_event: Arc<dyn Fn(Event<'_>) + Send + Sync>,

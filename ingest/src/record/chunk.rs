@@ -121,15 +121,20 @@ impl Chunk {
             self.provenance.origin(self.first_record),
             self.rejection.as_ref().map(|it| it.spelled(spelling)),
         );
-        let letter = DeadLetter::new(
+        let mut letter = DeadLetter::new(
             origin,
             reason.unwrap_or_default(),
             RecordFormat::clone(&self.envelope),
             raw,
         );
-        let folders = self.folders.as_ref().map(|folders| Vec::clone(folders));
-        let letter = letter.with_folders(folders.unwrap_or_default()).with_stamp(self.stamp());
-        Ok(letter.with_added(added).with_redacted(redacted))
+        letter.folders = self.folders.as_deref().cloned().unwrap_or_default();
+        (letter.position, letter.added, letter.redacted) = (self.stamp(), added, redacted);
+        Ok(letter)
+    }
+
+    /// Whether the rows were parsed from text or from messages.
+    pub(crate) fn has_raw_records(&self) -> bool {
+        self.batch.num_rows() > 0 && self.provenance.raw(self.first_record).is_some()
     }
 
     /// Returns the columns that the rest of its message adds to `row`, as a JSON object.

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cdc::order::Stamp;
 
-/// Version 2 adds `position`, `folders`, `added` and `redacted`. A letter with none of them is still written
-/// as version 1.
+/// Version 2 adds `position`, `folders`, `added` and `redacted`.
 const VERSION: u32 = 2;
 
 /// The information needed to parse a record again.
@@ -53,16 +52,16 @@ pub(crate) struct DeadLetter {
     pub(crate) deletes: bool,
     /// A change event keeps its stamp, so that it does not replace the rows of later events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    position: Option<Stamp>,
+    pub(super) position: Option<Stamp>,
     /// The columns that the folders of the record's file gave.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    folders: FolderValues,
+    pub(super) folders: FolderValues,
     /// The columns that the rest of the record's message gave, as a JSON object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    added: Option<String>,
+    pub(super) added: Option<String>,
     /// This is set if values were dropped or hashed, and names the hashed columns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    redacted: Option<BTreeSet<String>>,
+    pub(super) redacted: Option<BTreeSet<String>>,
     #[serde(flatten)]
     envelope: RecordFormat,
     #[serde(flatten)]
@@ -89,7 +88,7 @@ impl DeadLetter {
         };
         let raw = raw.map(|raw| String::from_utf8(raw).map_or_else(as_bytes, Raw::Text));
         Self {
-            v: 1,
+            v: VERSION,
             origin,
             reason,
             deletes: false,
@@ -100,22 +99,6 @@ impl DeadLetter {
             envelope,
             raw,
         }
-    }
-
-    pub(crate) fn with_folders(self, folders: FolderValues) -> Self {
-        Self { v: if folders.is_empty() { self.v } else { VERSION }, folders, ..self }
-    }
-
-    pub(crate) fn with_stamp(self, position: Option<Stamp>) -> Self {
-        Self { v: if position.is_some() { VERSION } else { self.v }, position, ..self }
-    }
-
-    pub(crate) fn with_added(self, added: Option<String>) -> Self {
-        Self { v: if added.is_some() { VERSION } else { self.v }, added, ..self }
-    }
-
-    pub(crate) fn with_redacted(self, redacted: Option<BTreeSet<String>>) -> Self {
-        Self { v: if redacted.is_some() { VERSION } else { self.v }, redacted, ..self }
     }
 
     /// Parses one line of a dead-letter file. `deletes` says

@@ -60,3 +60,9 @@ pub(crate) fn map_elements<E: From<ArrowError>>(
         _ => return Ok(None),
     }))
 }
+
+/// The type of a map from text to values that may be null.
+pub(crate) fn map_of(value: DataType) -> DataType {
+    let pair = vec![Field::new("key", DataType::Utf8, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
+}

@@ -13,7 +13,7 @@ pub(crate) trait Provenance: Send + Sync {
     /// means that the file has no more.
     fn positions(&self, records: u64, is_last: bool) -> Vec<(String, String)>;
 
-    /// Returns the record's original bytes, if it is text.
+    /// Returns the record's text after unpacking and editing, if it is text. A hidden bad record gives `?`.
     fn raw(&self, _record: u64) -> Option<&[u8]> {
         None
     }

@@ -1,12 +1,12 @@
 //! Finds the columns that a JSON Schema declares. What it leaves open is inferred from the values.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use serde_json::Value;
 
 use crate::limits::{COLUMNS_MAX, NESTING_MAX};
+use crate::record::nested::map_of;
 use crate::record::record_error::RecordError;
 
 pub(super) fn columns(text: &str, references: &[(String, String)]) -> Result<Fields, RecordError> {
@@ -81,11 +81,7 @@ impl<'a> Resolver<'a> {
                 None => {
                     let value =
                         self.data_type(&schema["additionalProperties"], document, level + 1)?;
-                    let pair = vec![
-                        Field::new("key", DataType::Utf8, false),
-                        Field::new("value", value, true),
-                    ];
-                    DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
+                    map_of(value)
                 }
             },
             _ => return None,

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -22,6 +21,7 @@ use super::protobuf_wire;
 use crate::limits::{COLUMNS_MAX, NESTING_MAX, TOO_DEEP, TOO_MANY_COLUMNS};
 use crate::names::quoted;
 use crate::record::json_text::{decimal_digits, write_float, write_string};
+use crate::record::nested::map_of;
 use crate::record::record_error::RecordError;
 
 const MAIN_FILE: &str = "weir-main.proto";
@@ -141,9 +141,7 @@ fn fields(
         let element =
             data_type(&value_kind(&field), within, count).map_err(|it| it.within(field.name()))?;
         let data_type = if field.is_map() {
-            let pair =
-                vec![Field::new("key", DataType::Utf8, false), Field::new("value", element, true)];
-            DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
+            map_of(element)
         } else if field.is_list() {
             DataType::new_list(element, true)
         } else {

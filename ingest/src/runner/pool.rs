@@ -80,8 +80,11 @@ pub(super) fn sized(table: &SinkBuilder, bytes: usize) -> Result<SinkBuilder> {
 
 /// The memory that a table's options make it take if it is given `bytes`.
 fn need(table: &SinkBuilder, bytes: usize) -> Result<usize> {
-    let Budget { tasks, task_bytes, workers, worker_bytes, .. } = sized(table, bytes)?.budget()?;
-    Ok(tasks * task_bytes + workers * worker_bytes)
+    sized(table, bytes)?.budget().map(turn_bytes)
+}
+
+pub(super) fn turn_bytes(Budget { tasks, task_bytes, workers, worker_bytes, .. }: Budget) -> usize {
+    tasks * task_bytes + workers * worker_bytes
 }
 
 /// The lowest ceiling of a process under which a table can have a turn.

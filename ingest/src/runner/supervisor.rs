@@ -13,14 +13,14 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use weir_storage::{error, fail, message};
+use weir_storage::{error, fail, log_error};
 use weir_timeline::open_storage;
 use weir_writer::object_store::ObjectStore;
 use weir_writer::{Budget, Error, Result, SharedThreads, Sink};
 
 use super::job::{Job, JobKind, JobMaker, TableJob, client_settings};
 use super::pattern::wildcards;
-use super::pool::{PROCESS_BYTES, Pool};
+use super::pool::{PROCESS_BYTES, Pool, turn_bytes};
 use super::table::{HEALTH_CHECK, Shared, Table};
 use crate::config::kafka::KafkaConfig;
 use crate::error::into_public;
@@ -90,7 +90,7 @@ impl Runner {
 
     /// The ceiling under which a single table gets this budget.
     pub fn ceiling_for(budget: Budget) -> usize {
-        budget.tasks * budget.task_bytes + budget.workers * budget.worker_bytes + PROCESS_BYTES
+        turn_bytes(budget) + PROCESS_BYTES
     }
 
     /// Sets the memory ceiling of the whole process.
@@ -233,7 +233,7 @@ impl Supervisor {
                 update = updates.next(), if may_get_updates => match update.map(|jobs| self.take(jobs)) {
                     None => updates = stream::empty().boxed(),
                     Some(Ok(())) => {}
-                    Some(Err(error)) => log_error(&message!["the jobs stay as they are: ", error.message()]),
+                    Some(Err(error)) => log_error!["the jobs stay as they are: ", error.message()],
                 },
             }
         }
@@ -261,9 +261,20 @@ impl Supervisor {
         self.outcomes.keys().filter(is_unmade).for_each(|name| self.health.remove_table(name));
         self.outcomes.retain(|name, _| !is_unmade(&name));
         (self.wanted, self.patterns) = (wanted, patterns);
+        self.forget_unused_clusters();
         self.started.retain(|_, table| table.is_running);
         self.started.values().for_each(|table| table.retry.notify_waiters());
         Ok(())
+    }
+
+    /// A client with a former address or password would go on failing the health check.
+    fn forget_unused_clusters(&mut self) {
+        let of_tables = self.wanted.values().filter_map(|(job, _)| table_job(job)?.kafka());
+        let used = Vec::from_iter(of_tables.chain(self.patterns.iter().map(|it| &it.config)));
+        self.clusters.retain(|(brokers, properties), _| {
+            let is_at_brokers = |url| address(url).is_ok_and(|(it, _)| it == brokers);
+            used.iter().any(|it| it.properties == *properties && is_at_brokers(&it.url))
+        });
     }
 
     fn cluster(&mut self, config: &KafkaConfig) -> Result<Cluster> {
@@ -314,7 +325,7 @@ impl Supervisor {
         }
         for (topic, job) in made {
             if let Err(error) = job.and_then(|job| self.add_made(job)) {
-                log_error(&message!["{topic} gets no table: ", error.message()]);
+                log_error!["{topic} gets no table: ", error.message()];
                 self.health.of_table(&topic).fail_after(
                     HEALTH_CHECK,
                     Duration::ZERO,
@@ -376,6 +387,11 @@ impl Supervisor {
                 Started { revision: job.revision, stop, retry, is_running: true },
             );
             let span = tracing::info_span!("job", table = location);
+            if let Err(error) = &table {
+                span.in_scope(|| log_error!["the table cannot be started: ", error.message()]);
+                let health = self.health.of_table(&location);
+                health.fail_after(HEALTH_CHECK, Duration::ZERO, error.to_string());
+            }
             let run = async move {
                 match table {
                     Ok(table) => (location, Box::pin(table.run()).await),
@@ -395,7 +411,9 @@ impl Supervisor {
         let mut job = table_job(job).expect("only a table's job is wanted").clone();
         let bucket = location.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
         let given = job.settings().table.given_store();
-        let storage = open_storage(location, given.clone().or(self.stores.get(&bucket).cloned()))?;
+        // Unlike the name of the table, the location as given keeps the escapes of a URL.
+        let store = given.clone().or(self.stores.get(&bucket).cloned());
+        let storage = open_storage(job.settings().table.location(), store)?;
         if let Some(client) = storage.client().filter(|_| given.is_none()) {
             self.stores.insert(bucket, client.clone());
             for settings in job.topic.iter_mut().chain(&mut job.files) {
@@ -442,8 +460,4 @@ impl Supervisor {
 
 fn table_job(job: &Job) -> Option<&TableJob> {
     if let JobKind::Table(table) = &job.kind { Some(table) } else { None }
-}
-
-fn log_error(message: &weir_writer::Message) {
-    tracing::error!(message = message as &dyn std::error::Error);
 }

@@ -125,7 +125,8 @@ impl Table {
         }
     }
 
-    /// Runs until the table is stopped or has no more input. It returns an error only if the runner is to end with it.
+    /// Runs until the table is stopped or has no more input. Returns the sum of its turns, and the last error
+    /// if it has ended without recovering from that.
     pub(super) async fn run(mut self) -> (Summary, Option<Error>) {
         let (failed, mut failures) = (gauge!("weir_job_failed", self.storage.labels(None)), 0);
         let errors = counter!("weir_job_failures_total", self.storage.labels(None));
@@ -190,8 +191,7 @@ impl Table {
                 error.message()
             ];
         } else {
-            let message = weir_storage::message!["the table has stopped: ", error.message()];
-            tracing::error!(message = &message as &dyn std::error::Error);
+            weir_storage::log_error!["the table has stopped: ", error.message()];
             // The remedy may be a command that needs the table.
             self.release().await;
         }

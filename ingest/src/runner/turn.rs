@@ -64,6 +64,7 @@ pub(super) async fn run(
     });
     (settings.table, settings.cancellation) =
         (sized(&settings.table, grant.bytes)?, cancellation.clone());
+    settings.table_stop = Some(stop.clone());
     let mut pipeline = std::pin::pin!(Pipeline(settings).run());
     loop {
         tokio::select! {

@@ -6,11 +6,10 @@
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::cancellation::is_cancellation;
 use crate::config::format::FormatKind;
 use crate::stream::file_system;
 
@@ -26,13 +25,20 @@ const ZSTD_MAGIC: &[u8] = b"\x28\xB5\x2F\xFD";
 /// Parallel zstd starts a file with a frame that decoders skip.
 const ZSTD_SKIPPABLE_MAGIC: &[u8] = b"\x50\x2A\x4D\x18";
 
+/// The kind of error for compressed data that is cut short or damaged.
+pub(crate) const DAMAGED: io::ErrorKind = io::ErrorKind::InvalidData;
+
 /// Counts the bytes taken from a file or stream, before any decompression.
 #[derive(Clone, Default)]
-pub(crate) struct Meter(Arc<AtomicU64>);
+pub(crate) struct Meter {
+    bytes: Arc<AtomicU64>,
+    /// Whether the last read has failed.
+    has_failed: Arc<AtomicBool>,
+}
 
 impl Meter {
     pub(crate) fn bytes(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+        self.bytes.load(Ordering::Relaxed)
     }
 }
 
@@ -40,9 +46,9 @@ struct Metered<R>(R, Meter);
 
 impl<R: Read> Read for Metered<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        (self.1.0).fetch_add(count as u64, Ordering::Relaxed);
-        Ok(count)
+        let count = self.0.read(buffer);
+        self.1.has_failed.store(count.is_err(), Ordering::Relaxed);
+        count.inspect(|count| _ = self.1.bytes.fetch_add(*count as u64, Ordering::Relaxed))
     }
 }
 
@@ -125,11 +131,16 @@ impl Content {
                 (Err(error), _) if error.kind() == io::ErrorKind::Interrupted => {}
                 // This also changes the error's kind, because Arrow's reader takes `UnexpectedEof`
                 // for a clean end.
-                (Err(error), Some(compression)) if !is_cancellation(&error) => {
-                    return Err(io::Error::other(format!(
-                        "the {compression} data is cut short or damaged ({error}). Copy or \
+                (Err(error), Some(compression))
+                    if !self.meter.has_failed.load(Ordering::Relaxed) =>
+                {
+                    return Err(io::Error::new(
+                        DAMAGED,
+                        format!(
+                            "the {compression} data is cut short or damaged ({error}). Copy or \
                          compress it again."
-                    )));
+                        ),
+                    ));
                 }
                 (result, _) => return result,
             }

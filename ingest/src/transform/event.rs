@@ -4,25 +4,21 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use weir_writer::column_name;
 
 use super::editor::{Editor, Node};
 use super::json::{Member, record_members, write_name};
 use crate::record::record_error::RecordError;
 use crate::syntax::json_parser::JsonParser;
-use crate::syntax::stand_ins::is_zero;
 
 pub(crate) struct EventEditor {
     editor: Arc<Editor>,
-    /// The table's key, or `None` if the source is known to send whole old rows.
-    key: Option<Vec<String>>,
     /// The last schema of an event, before and after its edit.
     last_schema: Mutex<Option<Arc<[String; 2]>>>,
 }
 
 impl EventEditor {
-    pub(crate) fn new(editor: Arc<Editor>, key: Option<Vec<String>>) -> Self {
-        Self { editor, key, last_schema: Mutex::default() }
+    pub(crate) fn new(editor: Arc<Editor>) -> Self {
+        Self { editor, last_schema: Mutex::default() }
     }
 
     pub(crate) fn event(&self, text: &str) -> Result<Vec<u8>, RecordError> {
@@ -53,29 +49,14 @@ impl EventEditor {
                     return Err(RecordError::new("it is no object.").within(name));
                 }
                 "payload" => self.write_envelope(json, &inner()?)?,
-                "before" => self.write_old_row(json, &inner()?)?,
-                "after" => self.editor.write_value(json, raw, &self.editor.root, false)?,
+                "before" | "after" => {
+                    self.editor.write_value(json, raw, &self.editor.root, false)?
+                }
                 _ => json.extend(raw.as_bytes()),
             }
         }
         json.push(b'}');
         Ok(())
-    }
-
-    /// PostgreSQL fills an old row that it does not have with zeros. Those stay, so that they are still
-    /// known for what they are.
-    fn write_old_row(&self, json: &mut Vec<u8>, row: &[Member<'_>]) -> Result<(), RecordError> {
-        let root = &self.editor.root;
-        let is_other = |(name, _): &Member<'_>| {
-            let name = column_name(root.child(name).name_for(name));
-            self.key
-                .as_ref()
-                .is_some_and(|key| !key.iter().any(|it| it.eq_ignore_ascii_case(&name)))
-        };
-        let is_blank = |member: &Member<'_>| is_other(member) && is_zero(member.1);
-        let is_made_up = 2 * row.iter().filter(|it| is_blank(it)).count()
-            >= row.iter().filter(|it| is_other(it)).count();
-        self.editor.write_object(json, row, root, false, &|member| is_made_up && is_blank(member))
     }
 
     fn schema(&self, raw: &str) -> Result<Arc<[String; 2]>, RecordError> {
@@ -129,6 +110,6 @@ impl Editor {
     /// Returns a key that has these fields, as one plain object.
     pub(crate) fn key(&self, fields: &[Member<'_>]) -> Result<Vec<u8>, RecordError> {
         let mut json = Vec::new();
-        self.write_object(&mut json, fields, &self.root, false, &|_| false).map(|()| json)
+        self.write_object(&mut json, fields, &self.root, false).map(|()| json)
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn write_name(json: &mut Vec<u8>, name: &str) {
 impl Editor {
     pub(crate) fn record(&self, text: &str) -> Result<Vec<u8>, RecordError> {
         let mut json = Vec::with_capacity(text.len() + 64);
-        self.write_object(&mut json, &record_members(text)?, &self.root, false, &|_| false)?;
+        self.write_object(&mut json, &record_members(text)?, &self.root, false)?;
         Ok(json)
     }
 
@@ -70,26 +70,19 @@ impl Editor {
         !hidden.is_subset(&shown)
     }
 
-    /// The members for which `is_made_up` holds are not hashed.
     pub(super) fn write_object(
         &self,
         json: &mut Vec<u8>,
         members: &[Member<'_>],
         node: &Node,
         is_hashed: bool,
-        is_made_up: &dyn Fn(&Member<'_>) -> bool,
     ) -> Result<(), RecordError> {
         json.push(b'{');
-        for member @ (name, raw) in members {
+        for (name, raw) in members {
             let child = node.child(name);
             if !child.is_dropped {
                 write_name(json, child.name_for(name));
-                self.write_value(
-                    json,
-                    raw,
-                    child,
-                    (is_hashed || child.is_hashed) && !is_made_up(member),
-                )?;
+                self.write_value(json, raw, child, is_hashed || child.is_hashed)?;
             }
         }
         json.push(b'}');
@@ -108,7 +101,7 @@ impl Editor {
             _ if !is_hashed && node.children.is_empty() || raw == "null" || is_placeholder(raw) => {
                 json.extend(raw.as_bytes())
             }
-            b'{' => self.write_object(json, &parser.members()?, node, is_hashed, &|_| false)?,
+            b'{' => self.write_object(json, &parser.members()?, node, is_hashed)?,
             b'[' => {
                 json.push(b'[');
                 parser.enter()?;

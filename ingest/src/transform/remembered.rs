@@ -248,7 +248,15 @@ impl Transforms {
     ) -> Result<()> {
         for (flag, path) in self.new_since(stored)? {
             let path = &path;
-            let Some(found) = find(columns, path).ok() else { continue };
+            let names = match flag == setting::RENAME_COLUMNS {
+                true => vec![path.clone()],
+                false => self.spellings(path),
+            };
+            // A dot may be part of a column's own name, as in a CSV header.
+            let find_either = |name: &String| {
+                find(columns, name).or_else(|_| find(columns, &column_name(name))).ok()
+            };
+            let Some(found) = names.iter().find_map(find_either) else { continue };
             let change = match self.rename.get(path).filter(|_| flag == setting::RENAME_COLUMNS) {
                 Some(name) if *name == found => continue,
                 Some(name) => ("rename", format!("{found}={name}")),

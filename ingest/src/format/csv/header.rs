@@ -140,6 +140,21 @@ impl Header {
 
     /// Rejects the input's last record if it is a label such as `Total` followed by numbers.
     pub(crate) fn check_last(&self, record: &str) -> Result<(), RecordError> {
+        match self.totals_label(record)? {
+            Some((index, label)) => Err(RecordError::new(format!(
+                "{label} seems to label a row of totals, which is not a record. Remove the row; \
+                 if it is data, put the label in quotes."
+            ))
+            .within(self.names.get(index).and_then(Option::as_deref).unwrap_or_default())),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the position and the text of the label, if the record looks like a row of totals.
+    pub(crate) fn totals_label(
+        &self,
+        record: &str,
+    ) -> Result<Option<(usize, String)>, RecordError> {
         let (mut label, mut numbers, mut others) = (None, 0, 0);
         self.dialect.split(record, &mut String::new(), |index, Scalar { text, form }| {
             let is_number = |mark: &u8| Numeral::parse(text.trim(), *mark).is_some();
@@ -152,14 +167,7 @@ impl Header {
                 _ => others += 1,
             }
         })?;
-        match label.filter(|_| numbers > 0 && others == 0) {
-            Some((index, label)) => Err(RecordError::new(format!(
-                "{label} seems to label a row of totals, which is not a record. Remove the row; \
-                 if it is data, put the label in quotes."
-            ))
-            .within(self.names.get(index).and_then(Option::as_deref).unwrap_or_default())),
-            None => Ok(()),
-        }
+        Ok(label.filter(|_| numbers > 0 && others == 0))
     }
 
     /// Fails if `record` has a delimiter that the header lacks. Otherwise a whole table under a

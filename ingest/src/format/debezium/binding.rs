@@ -28,12 +28,15 @@ pub(super) struct Column {
     pub(super) encoding: Encoding,
     /// The column's default as JSON. A `before` row may hold it in place of the real value.
     pub(super) default: Option<String>,
+    hashed_zeros: Vec<String>,
 }
 
 impl Column {
     /// Returns whether `raw` is a value that PostgreSQL makes up for an old row.
     pub(super) fn is_blank(&self, raw: &str) -> bool {
-        stand_ins::is_zero(raw) || self.default.as_deref() == Some(raw)
+        stand_ins::is_zero(raw)
+            || self.default.as_deref() == Some(raw)
+            || self.hashed_zeros.iter().any(|it| it == raw.trim_matches('"'))
     }
 }
 
@@ -65,6 +68,7 @@ impl<'a> Binding<'a> {
                 rules.mirror.encodings.decimals,
             ),
             default: None,
+            hashed_zeros: rules.unpacker.hashed_zeros(field.name()),
         };
         let (schema, changes, aliases, backfilled) = Default::default();
         Self { schema, columns: table.iter().map(column).collect(), changes, aliases, backfilled }

@@ -53,12 +53,14 @@ impl Encoding {
         decimals: Option<DecimalMode>,
     ) -> Self {
         let of = |field: &arrow::datatypes::FieldRef| {
-            let is_timestamp = matches!(field.data_type(), DataType::Timestamp(..));
-            Self::of_column(
-                field.data_type(),
-                is_timestamp.then_some(Unit::TimestampMicros),
-                decimals,
-            )
+            let unit = match field.data_type() {
+                DataType::Timestamp(arrow::datatypes::TimeUnit::Millisecond, _) => {
+                    Some(Unit::TimestampMillis)
+                }
+                DataType::Timestamp(..) => Some(Unit::TimestampMicros),
+                _ => None,
+            };
+            Self::of_column(field.data_type(), unit, decimals)
         };
         match data_type {
             DataType::Decimal128(_, scale) => match decimals {

@@ -5,15 +5,14 @@
 //! them.
 
 use std::str::FromStr;
-use std::sync::LazyLock;
 
 use memchr::memchr2;
-use memchr::memmem::Finder;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::cdc::header::{EventHeader, EventKind};
 use crate::cdc::log_position::{LogPosition, SourceMark};
 use crate::cdc::order::{Emitted, Nanos};
+use crate::syntax::stand_ins::has_placeholder;
 
 #[derive(Default)]
 pub(crate) struct Skimmer {
@@ -85,14 +84,6 @@ fn kind(op: &[u8], snapshot: &[u8]) -> EventKind {
         (b"t", _) => EventKind::Truncate,
         _ => EventKind::Other,
     }
-}
-
-/// Looks for the start of Debezium's placeholder as text, as base64 and as an array of numbers.
-fn has_placeholder(row: &[u8]) -> bool {
-    static STARTS: LazyLock<[Finder<'_>; 3]> = LazyLock::new(|| {
-        ["\"__debezium_unavail", "\"X19kZWJleml1bV91", "[95,95,100,101,98,101,"].map(Finder::new)
-    });
-    STARTS.iter().any(|start| start.find(row).is_some())
 }
 
 /// One time in each of the units that Debezium sends.

@@ -1,12 +1,11 @@
 //! Maps the Kafka Connect schema of an event to Arrow columns.
 
-use std::sync::Arc;
-
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 use serde_json::Value;
 
 use crate::cdc::mirror::Unit;
 use crate::format::debezium::encoding::Encoding;
+use crate::record::nested::map_of;
 use crate::record::record_error::RecordError;
 
 /// The type for a `VariableScaleDecimal`, which has its own scale in each row.
@@ -79,10 +78,7 @@ fn of(schema: &Value) -> Option<(DataType, Encoding)> {
         }
         (_, "map") if schema["keys"]["type"] == "string" => {
             let (value, encoding) = of(&schema["values"])?;
-            let pair =
-                vec![Field::new("key", DataType::Utf8, false), Field::new("value", value, true)];
-            let entries = Field::new("entries", DataType::Struct(pair.into()), false);
-            (DataType::Map(Arc::new(entries), false), Encoding::Each(encoding.into()))
+            (map_of(value), Encoding::Each(encoding.into()))
         }
         (_, "struct") => {
             let (fields, encodings): (Vec<_>, _) = members(schema)?

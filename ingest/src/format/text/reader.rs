@@ -83,7 +83,7 @@ impl TextReader {
         let format: Arc<dyn Format> = match kind {
             FormatKind::Csv => {
                 let found = given.insert(find_header(&mut scanner, options)?);
-                scanner.fields = Some((found.dialect, found.names.len()));
+                scanner.header = Some(found.clone());
                 scanner.block_bytes = options.memory.block_bytes_for(found.names.len());
                 framer = Framer::Csv(CsvFramer::new(&[found.dialect.delimiter]));
                 let edited =
@@ -190,13 +190,14 @@ impl TextReader {
         }
         let started = Instant::now();
         let mut bytes = block.memory_bytes();
-        self.sample.push(Ok(block));
+        // The sample has a limit of its own, and the scanner must not wait for one of its blocks.
+        self.sample.push(Ok(Block { hold: None, ..block }));
         while bytes < self.options.memory.sample_bytes()
             && let Some(time_left) = SAMPLE_TIME_MAX.checked_sub(started.elapsed())
             && let Ok(block) = self.blocks.recv_timeout(time_left.min(SAMPLE_PAUSE))
         {
             bytes += block.as_ref().map_or(0, Block::memory_bytes);
-            self.sample.push(block);
+            self.sample.push(block.map(|block| Block { hold: None, ..block }));
         }
         Ok(())
     }

@@ -11,8 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cancellation::check_cancelled;
 use crate::error::unreadable;
-use crate::format::csv::dialect::Dialect;
-use crate::format::csv::header::Line;
+use crate::format::csv::header::{Header, Line};
 use crate::format::text::block::{Block, count_lines, line_end_bytes};
 use crate::format::text::framing::{Frame, Framer};
 use crate::limits::{CHUNK_ROWS_MAX, RECORD_BYTES_MAX};
@@ -41,8 +40,8 @@ pub(crate) struct Scanner {
     /// Whether bad records become dead letters. They are then skipped for good, so a last record
     /// that looks unfinished is left for a later run.
     pub(crate) keeps_rejects: bool,
-    /// The dialect and the number of fields, if the input is CSV.
-    pub(crate) fields: Option<(Dialect, usize)>,
+    /// The header, if the input is CSV.
+    pub(crate) header: Option<Header>,
     pub(crate) block_bytes: usize,
     content: Content,
     /// `..taken` is consumed, `taken..framed` goes into the next block, and `framed..filled` has
@@ -73,7 +72,7 @@ impl Scanner {
             tail: file.filter(|_| !content.is_compressed()).map(|file| file.tail),
             is_cut: false,
             keeps_rejects: false,
-            fields: None,
+            header: None,
             content,
             block_bytes,
             buffer: Vec::new(),
@@ -259,7 +258,7 @@ impl Scanner {
     /// Frames the records of one block. Returns whether the input ends with it.
     fn gather(&mut self, framer: &mut Framer, records: &mut Vec<Range<u32>>) -> Result<bool> {
         let is_stream = self.bookmark.is_none();
-        while records.len() < CHUNK_ROWS_MAX && self.framed - self.taken < self.block_bytes {
+        while self.has_room(records) {
             match self.frame(framer)? {
                 Frame::Record(bytes) => {
                     let end = self.framed - self.taken;
@@ -271,11 +270,31 @@ impl Scanner {
                 }
                 Frame::Incomplete if self.at_end => return Ok(true),
                 // The next read may block for a long time, and must not delay these records.
-                Frame::Incomplete if is_stream && !records.is_empty() => break,
+                Frame::Incomplete
+                    if is_stream && !records.is_empty() && !self.ends_with_totals(records) =>
+                {
+                    break;
+                }
                 Frame::Incomplete => self.fill()?,
             }
         }
         Ok(false)
+    }
+
+    /// A block that may end with a row of totals takes a little more, to find out whether that is the last.
+    fn has_room(&self, records: &[Range<u32>]) -> bool {
+        let bytes = self.framed - self.taken;
+        records.len() < CHUNK_ROWS_MAX && bytes < self.block_bytes
+            || records.len() <= CHUNK_ROWS_MAX
+                && bytes < 2 * self.block_bytes
+                && self.ends_with_totals(records)
+    }
+
+    fn ends_with_totals(&self, records: &[Range<u32>]) -> bool {
+        self.header.as_ref().zip(records.last()).is_some_and(|(header, last)| {
+            let record = &self.buffer[self.taken..][last.start as usize..last.end as usize];
+            utf8(record).is_ok_and(|record| matches!(header.totals_label(record), Ok(Some(_))))
+        })
     }
 
     fn block(&mut self, records: Vec<Range<u32>>, is_last: bool) -> Block {
@@ -350,7 +369,7 @@ impl Scanner {
         let is_json = matches!(framer, Framer::Json(_));
         let is_whole = (rest.is_empty() || (is_json && is_object(rest))) && !framer.is_in_array();
         let Some(tail) = tail.filter(|_| !is_whole) else { return Ok(()) };
-        let lacks_a_part = match self.fields {
+        let lacks_a_part = match self.header.as_ref().map(|it| (it.dialect, it.names.len())) {
             Some((dialect, fields)) => {
                 (dialect.split(&String::from_utf8_lossy(rest), &mut String::new(), |_, _| {}))
                     .map_or(true, |count| count < fields)

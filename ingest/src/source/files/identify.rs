@@ -94,7 +94,7 @@ pub(crate) async fn identify(
     if !matching.by_path_only && !loaded.is_empty() && !unknown.is_empty() {
         identifier.match_moved(&unknown, loaded).await?;
     }
-    identifier.settle_displaced();
+    identifier.settle_displaced()?;
     if matching.is_keyed {
         identifier.note_absences(loaded)?;
     }
@@ -149,10 +149,8 @@ impl Identifier<'_> {
         }
         for batch in unknown.chunks(BATCH_FILES) {
             let whole_bytes_max = loaded.manifest.headless_bytes;
-            let hashes: Vec<_> = batch
-                .iter()
-                .map(|it| index_hashes(self.inputs[*it].path(), whole_bytes_max))
-                .collect();
+            let hashes = batch.iter().map(|it| index_hashes(&self.inputs[*it], whole_bytes_max));
+            let hashes = hashes.collect::<Result<Vec<_>>>()?;
             let mut archived = Candidates::default();
             let wanted = hashes.iter().flatten().copied().collect();
             for (key, position) in loaded.archived_under(&wanted).await? {
@@ -203,8 +201,7 @@ impl Identifier<'_> {
         lengths.sort_unstable();
         lengths.dedup();
         let (mut found, mut longest) = (Vec::new(), 0);
-        // A read error is reported when the file is loaded.
-        let _ = LoadedPart::scan(input.path(), lengths, |prefix| {
+        let scanned = LoadedPart::scan(input.path(), lengths, |prefix| {
             let (bytes, digest) = (prefix.bytes(), prefix.digest());
             let headless = known.headless.get(&bytes).and_then(|by_digest| by_digest.get(&digest));
             let headless =
@@ -214,6 +211,7 @@ impl Identifier<'_> {
             found.extend(same.chain(headless).map(|(key, it)| (key, prefix.part(it))));
             longest = bytes;
         });
+        unless_damaged(scanned, input)?;
         let (mut same_operation, other_operation): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|(_, it)| it.position.deletes == self.matching.deletes);
         // If a moved file is now deleted instead of loaded, or the reverse, its old position is
@@ -305,7 +303,7 @@ impl Identifier<'_> {
     }
 
     /// Marks displaced files as changed, unless they are new and took the name of a moved file.
-    fn settle_displaced(&mut self) {
+    fn settle_displaced(&mut self) -> Result<()> {
         for (index, position) in std::mem::take(&mut self.displaced) {
             let input = &self.inputs[index];
             let key = input.position_key().unwrap_or_default();
@@ -316,15 +314,18 @@ impl Identifier<'_> {
             }
             // A file that was edited after a backup was made still has the same head.
             let is_edited = || {
-                position.head.is_some_and(|head| index_hashes(input.path(), 0).contains(&head.0))
+                position
+                    .head
+                    .map_or(Ok(false), |head| index_hashes(input, 0).map(|it| it.contains(&head.0)))
             };
             if matches!(self.identities[index], Identity::New)
                 && position.deletes == self.matching.deletes
-                && (!has_moved || is_edited())
+                && (!has_moved || is_edited()?)
             {
                 self.identities[index] = Identity::Changed;
             }
         }
+        Ok(())
     }
 }
 
@@ -341,14 +342,23 @@ impl Candidates {
 }
 
 /// Returns the hashes under which a file's position may be indexed: its heads, and the hash of all
-/// of it if it has at most `whole_bytes_max`. Read errors are reported when the file is loaded.
-fn index_hashes(path: &Path, whole_bytes_max: u64) -> HashSet<u64> {
+/// of it if it has at most `whole_bytes_max`.
+fn index_hashes(input: &InputFile, whole_bytes_max: u64) -> Result<HashSet<u64>> {
     let mut start = Fingerprint::default();
     let mut is_whole = || -> io::Result<bool> {
-        let mut content = buffered(content_of(path)?);
+        let mut content = buffered(content_of(input.path())?);
         start.read_to(whole_bytes_max.max(HEAD_BYTES_MAX as u64), &mut content)?;
         Ok(whole_bytes_max > 0 && content.fill_buf()?.is_empty())
     };
-    let whole = is_whole().unwrap_or(false).then(|| start.digest());
-    start.heads().into_iter().chain(whole).map(|digest| digest.0).collect()
+    let whole = unless_damaged(is_whole(), input)?.then(|| start.digest());
+    Ok(start.heads().into_iter().chain(whole).map(|digest| digest.0).collect())
+}
+
+/// An unfinished copy is cut short, and is known by as much as it has. Any other error may pass, and would
+/// make a loaded file count as new.
+fn unless_damaged<T: Default>(read: io::Result<T>, input: &InputFile) -> Result<T> {
+    match read {
+        Err(error) if error.kind() == crate::stream::content::DAMAGED => Ok(T::default()),
+        read => read.map_err(|error| crate::error::unreadable(&input.name, error)),
+    }
 }

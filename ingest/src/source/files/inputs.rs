@@ -7,12 +7,10 @@ use anyhow::anyhow;
 use arrow::datatypes::{Field, FieldRef, SchemaRef};
 
 use crate::config::files::{FileConfig, Subfolders};
-use crate::error::bail_usage;
 use crate::format::columnar::schema::SchemaUnion;
 use crate::format::hive;
 use crate::format::hive::FolderColumns;
 use crate::format::infer::inference::Inference;
-use crate::names::quoted;
 use crate::read_options::ReadOptions;
 use crate::source::files::copies::HeldCopy;
 use crate::source::files::folder::OwnFolders;
@@ -22,7 +20,6 @@ use crate::source::files::listing::{InputFolder, Listed};
 use crate::source::record_source::{InferredSchema, start_reading};
 use crate::stream::objects::Listing;
 use crate::target::Rules;
-use crate::transform::editor::Node;
 use crate::workers::{Chunks, Transform};
 
 /// The inputs of one run, in the order in which they are read.
@@ -152,19 +149,6 @@ impl InputFiles {
 
     /// Returns the columns that the files' folders give, other than the `known` ones.
     fn folder_fields(&self, known: &[FieldRef]) -> Result<Vec<Field>> {
-        for (input, editor) in self.inputs.iter().zip(self.options.unpacker.editor.iter().cycle()) {
-            let is_edited = |it: &Node| it.is_dropped || it.is_hashed || it.new_name.is_some();
-            if let Some((name, _)) =
-                input.folders.values.iter().find(|(it, _)| is_edited(editor.root.child(it)))
-            {
-                bail_usage!(format!(
-                    "{} has {} from the name of a folder, which the table's positions keep, so it cannot be \
-                     dropped, renamed or hashed. Rename the folder",
-                    input.name,
-                    quoted(name)
-                ));
-            }
-        }
         let files = self.inputs.iter().map(|input| (&input.name, &*input.folders));
         hive::infer(files, known, &self.options)
     }

@@ -129,7 +129,7 @@ fn is_object(url: &Path) -> io::Result<bool> {
 }
 
 /// Splits a path with wildcards into the folder above the first of them, and a pattern for the rest.
-fn split_pattern(path: &Path) -> Result<(PathBuf, Option<Pattern>)> {
+pub(super) fn split_pattern(path: &Path) -> Result<(PathBuf, Option<Pattern>)> {
     let text = path.to_str().filter(|_| !path.exists()).unwrap_or_default();
     let Some(wildcard) = text.find(['*', '?', '[']) else { return Ok((path.to_owned(), None)) };
     let (folder, rest) = text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));

@@ -1,5 +1,7 @@
 //! Files, folders and pipes as a source.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -17,6 +19,7 @@ use crate::source::files::copies::HeldCopy;
 use crate::source::files::folder::OwnFolders;
 use crate::source::files::input::InputFile;
 use crate::source::files::inputs::InputFiles;
+use crate::source::files::listing::split_pattern;
 use crate::source::files::loaded::LoadedFiles;
 use crate::source::files::resume::{Mode, Resume, ResumeOptions};
 use crate::source::files::watch::Watch;
@@ -123,7 +126,10 @@ impl FileSource {
         let ready = async move {
             HeldCopy::wait_for_moves(copies).await?;
             // Another pass is impossible if an input is a stream, or a named file no longer exists.
-            Ok(blocks_all || !is_stream && paths.iter().all(|path| path.exists() || is_url(path)))
+            let exists = |path: &PathBuf| {
+                is_url(path) || split_pattern(path).is_ok_and(|(folder, _)| folder.exists())
+            };
+            Ok(blocks_all || !is_stream && paths.iter().all(exists))
         };
         (!held.is_empty()).then(|| Deferred { blocks_all, ready: ready.boxed_local() })
     }

@@ -27,7 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const UNKNOWN_TOPIC_PATIENCE: Duration = Duration::from_secs(3);
 /// How long to retry a topic that was seen before. A broker that has just started knows no topics.
 const MISSING_TOPIC_PATIENCE: Duration = Duration::from_secs(30);
-const HEALTH_CHECK: &str = "kafka";
+pub(super) const HEALTH_CHECK: &str = "kafka";
 
 /// Each partition's range of offsets, up to its first open transaction.
 pub(crate) type Watermarks = BTreeMap<i32, Range<i64>>;

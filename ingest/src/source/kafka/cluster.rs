@@ -74,6 +74,7 @@ impl Cluster {
                 clients.close_unused();
                 thread::sleep(PAUSE);
             }
+            watcher.client.settings.health.pass(super::client::HEALTH_CHECK);
         })?;
         Ok(cluster)
     }

@@ -32,7 +32,7 @@ use crate::source::kafka::client_pool::ClientPool;
 use crate::source::kafka::fetch::Fetcher;
 use crate::source::kafka::parts::MessageParts;
 use crate::source::kafka::sample::Sample;
-use crate::source::kafka::start::Beginning;
+use crate::source::kafka::start::{Beginning, PinUse};
 use crate::source::kafka::tombstone::{PlainKeys, Tombstones};
 use crate::source::kafka::topic::Topic;
 use crate::source::record_source::{
@@ -166,8 +166,13 @@ impl KafkaSource {
         Ok(())
     }
 
-    async fn seek(&mut self, stored: &Positions) -> Result<Beginning> {
-        let beginning = self.topic.resume(stored, &self.storage, !self.is_dry_run).await?;
+    async fn seek(&mut self, stored: &Positions, uses_pin: bool) -> Result<Beginning> {
+        let pin = match (uses_pin, self.is_dry_run) {
+            (false, _) => PinUse::Ignore,
+            (true, true) => PinUse::Read,
+            (true, false) => PinUse::ReadAndWrite,
+        };
+        let beginning = self.topic.resume(stored, &self.storage, pin).await?;
         self.plain_keys = PlainKeys::of_table(&self.topic.name, stored)?;
         self.topic.monitor.start(&self.storage);
         Ok(beginning)
@@ -229,7 +234,7 @@ impl KafkaSource {
 
     /// Moves to where a new table begins, and says so if that means waiting for a record.
     async fn seek_sample(&mut self) -> Result<()> {
-        self.seek(&Positions::new()).await?;
+        self.seek(&Positions::new(), true).await?;
         if self.topic.config.until_caught_up {
             self.topic.logs = self.sampled_logs.get_or_init(|| self.topic.logs.clone()).clone();
         }
@@ -321,10 +326,12 @@ impl RecordSource for KafkaSource {
         rules: &Rules,
     ) -> Result<Resumed> {
         self.adapt_to(table, rules)?;
-        // An overwrite ignores the stored offsets, since it would delete any rows that it skipped.
+        // An overwrite ignores the stored offsets, since it would delete any rows that it skipped. Where
+        // the table once began counts among those.
+        let uses_pin = !table.overwrites() || table.positions().is_none();
         let stored = if table.overwrites() { &Positions::new() } else { stored };
         let Beginning { mut positions, is_moved, is_new_log, is_rewound_unevenly } =
-            self.seek(stored).await?;
+            self.seek(stored, uses_pin).await?;
         if is_new_log {
             positions.extend(rules.mirror.begin_epoch());
         }

@@ -43,6 +43,14 @@ pub(crate) struct Beginning {
     pub(crate) is_rewound_unevenly: bool,
 }
 
+/// What a run without stored offsets does with the table's [`Pin`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PinUse {
+    Ignore,
+    Read,
+    ReadAndWrite,
+}
+
 impl Topic {
     /// Sets the cursors from the `stored` positions and the configuration. It blocks until the
     /// cluster answers.
@@ -50,7 +58,7 @@ impl Topic {
         &mut self,
         stored: &Positions,
         table: &Storage,
-        may_write: bool,
+        pin: PinUse,
     ) -> Result<Beginning> {
         let before = cursor::of_topic(&self.name, stored)?;
         let (mut cursors, mut beginning) = (before.clone(), Beginning::default());
@@ -97,7 +105,7 @@ impl Topic {
                     " earliest"
                 );
             }
-            cursors = at(self.first_offsets(table, may_write).await?);
+            cursors = at(self.first_offsets(table, pin).await?);
         } else if self.config.start.is_some() && !self.config.is_repeated {
             log_info!(
                 "the table has read this topic, and goes on from its position. ",
@@ -157,9 +165,12 @@ impl Topic {
         Ok(beginning)
     }
 
-    async fn first_offsets(&self, table: &Storage, may_write: bool) -> Result<Offsets> {
+    async fn first_offsets(&self, table: &Storage, pin: PinUse) -> Result<Offsets> {
         let path = format!(".hoodie/.weir/kafka/{}.json", self.name);
-        if let Some(bytes) = table.get(&path).await? {
+        let may_write = pin == PinUse::ReadAndWrite;
+        if pin != PinUse::Ignore
+            && let Some(bytes) = table.get(&path).await?
+        {
             let pin: Pin =
                 stored::parse(&table.absolute(&path), &String::from_utf8_lossy(&bytes), VERSION)?;
             if self.config.start.as_ref().is_none_or(|start| start.text == pin.start) {

@@ -22,6 +22,7 @@ impl Messages {
         }
         let is_complete = if has_events { vec![false; count] } else { self.note_schemas()? };
         if is_complete.contains(&false) {
+            unpacker.fetch_schemas((0..count).filter_map(|record| self.given(record)))?;
             self.unpacked = unpack_each(count, |record| match self.given(record) {
                 Some(value) if !is_complete[record] => self.unpack_value(record, value),
                 _ => Ok(Unpacked::Same),
@@ -32,9 +33,12 @@ impl Messages {
         // A binary key can look as if it had a schema, so the registry is not asked about unused ones.
         let uses_keys =
             has_events || !unpacker.key().is_empty() || parts.columns.contains(&KafkaColumn::Key);
-        let is_wanted = |it: &usize| !is_complete[*it] || is_sampled(*it);
+        // A key's fields also fill a value's nulls and go into dead letters, so none may stay unedited.
+        let is_wanted = |it: &usize| !is_complete[*it] || is_sampled(*it) || unpacker.hides();
         let wanted: Vec<_> =
             (0..count).filter(|it| !is_plain && uses_keys && is_wanted(it)).collect();
+        let both_keys = |record: &usize| [self.message_key(*record), self.other_key(*record)];
+        unpacker.fetch_schemas(wanted.iter().flat_map(both_keys).flatten())?;
         let unpack_keys = |record: &usize| {
             let unpack = |key: Option<&[u8]>| {
                 key.map_or(Ok(None), |it| unpacker.message_key(it, has_events))
