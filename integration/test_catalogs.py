@@ -193,3 +193,16 @@ def test_a_finite_run_that_could_not_sync_fails_and_can_run_again(weir, metastor
 def test_a_wrong_catalog_is_refused_before_any_row(weir, table, flags, named):
     assert named.lower() in weir.refusal(table, version(1), *flags, status=2)
     assert not list(table.rglob("*.parquet"))
+
+
+def test_a_table_that_returns_to_its_catalog_is_compacted_first(weir, glue, s3_table, name):
+    flags = ("--type", "mor", "--key", "id", "--partition-by", "p")
+    catalog = ("--catalog", "glue", "--catalog-table", name)
+    weir.write(s3_table, pa.table({"id": [1], "p": ["a"]}), *flags, *catalog)
+    weir.write(s3_table, pa.table({"id": [1], "p": ["b"]}), "-o", "hive_sync.enabled=false")
+
+    assert "until it is compacted" in weir.start("sync", s3_table, *catalog).ends_with(1).stderr
+
+    weir.run("compact", s3_table, "--schedule")
+    weir.run("sync", s3_table)
+    assert weir.read(s3_table, "--read-optimized") == [{"id": 1, "p": "b"}]

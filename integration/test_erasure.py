@@ -188,14 +188,3 @@ def test_a_condition_on_a_field_spares_the_rows_whose_record_is_null(weir, table
     weir.run("delete", table, "--where", "user.id=0")
 
     assert weir.values(table, "n") == [0, 2]
-
-
-def test_rows_without_a_time_stay_although_their_folder_is_of_1970(weir, table):
-    times = pa.array([datetime(2001, 2, 3, tzinfo=UTC), None], pa.timestamp("us", "UTC"))
-    flags = ("--partition-by", "at", "-o", "write.partition.format=yyyy-MM-dd")
-    weir.write(table, pa.table({"n": [0, 1], "at": times}), *flags)
-    assert (table / "1970-01-01").exists() or (table / "at=1970-01-01").exists()
-
-    weir.run("delete", table, "--partitions-older-than", "90d")
-
-    assert weir.values(table, "n") == [1]

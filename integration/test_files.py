@@ -299,8 +299,22 @@ def test_a_last_row_of_totals_is_refused_wherever_a_block_ends(
 
 
 def test_a_row_that_only_looks_like_totals_may_end_a_block(weir, table, tmp_path):
-    (file := tmp_path / "rows.csv").write_text("name,n\n" + "Ann,2\n" * 8191 + "Total,2\nBo,1\nCy,1\n")
+    text = "name,n\n" + "Ann,2\n" * 8191 + "Total,2\nBo,1\nCy,1\n"
+    (file := tmp_path / "rows.csv").write_text(text)
 
     weir.run("write", table, file)
 
     assert len(weir.values(table, "n")) == 8194
+
+
+def test_a_possible_row_of_totals_holds_no_earlier_row_of_a_pipe_back(weir, table):
+    run = weir.start("write", table, "-", "--commit-every", "200ms")
+    run.feed("name,n\nAnn,1\nTotal,2\n")
+    run.wait_for(lambda: table_files.commits(table), "a commit")
+    assert weir.values(table, "n") == [1]
+
+    run.feed("Bo,3\n")
+    run.process.stdin.close()
+
+    run.ends_with(0)
+    assert weir.values(table, "n") == [1, 2, 3]

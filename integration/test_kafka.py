@@ -409,6 +409,7 @@ def test_an_overwrite_does_not_begin_where_the_table_once_did(weir, table, topic
     weir.run("write", table, topic.url, "--until-caught-up", "--start", "0:1")
     assert weir.values(table, "n") == [1]
 
-    weir.run("write", table, topic.url, "--until-caught-up", "-o", "write.operation=insert_overwrite_table")
+    overwrite = ("-o", "write.operation=insert_overwrite_table")
+    weir.run("write", table, topic.url, "--until-caught-up", *overwrite)
 
     assert weir.values(table, "n") == [0, 1]

@@ -181,7 +181,8 @@ def test_a_key_that_changes_its_file_group_shows_once(
     write(flag_deleted(events(("k2", None, "newest", None)), 0))
     write(events(("k2", 1, "newest", "older")), "-o", "hoodie.table.services.enabled=false")
     keys = [row["id"] for row in engines.by_hudi()]
-    assert len(keys) == len(set(keys)) and "k3" in keys
+    assert len(keys) == len(set(keys))
+    assert "k3" in keys
     copy = minio.download(s3_table, tmp_path / "later")
     assert spark.read(copy) == hudi_rs.read(copy) == weir.read(s3_table) == model.rows()
     weir.run("verify", s3_table)

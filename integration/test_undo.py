@@ -60,8 +60,7 @@ def test_a_dry_run_neither_makes_nor_deletes_a_savepoint(weir, table):
 
     dry_run = weir.run("savepoint", table, "--dry-run", "-o", "iceberg.enabled=true")
     assert dry_run.stdout == f"Would keep {commit}.\n"
-    weir.run("sync", table)
-    assert not (table / "metadata").exists()
+    assert "nothing to sync" in weir.start("sync", table).ends_with(2).stderr
     for unknown in (["20010101000000000"], ["--delete", commit]):
         weir.start("savepoint", table, *unknown, "--dry-run").ends_with(1, 2)
     assert weir.run("savepoint", table, "--list").stdout == ""

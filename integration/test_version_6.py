@@ -377,6 +377,23 @@ def test_a_table_with_the_timestamp_key_generator(
     assert (weir.read(table), table_files.partitions(table)) == (from_arrow(rows(3, 2)), folders)
 
 
+def test_rows_without_a_time_stay_although_their_folder_is_of_1970(weir, old_spark, table):
+    rows = pa.table({"id": ["old", "none"], "ts": [1, 1], "p": [10**12, None]})
+    settings = {"timestamp.type": "EPOCHMILLISECONDS", "output.dateformat": "yyyy/MM/dd"}
+    settings = {f"hoodie.keygen.timebased.{key}": value for key, value in settings.items()}
+    settings |= for_old_hudi(COW) | BY_ORDERING | {"hoodie.keygen.timebased.timezone": "UTC"}
+    generator = "org.apache.hudi.keygen.TimestampBasedKeyGenerator"
+    old_spark.write(
+        table, rows, settings | {"hoodie.datasource.write.keygenerator.class": generator}
+    )
+    weir.run("adopt", table)
+    assert table_files.partitions(table) == {"1970/01/01", "2001/09/09"}
+
+    weir.run("delete", table, "--partitions-older-than", "90d")
+
+    assert weir.values(table, "id") == ["none"]
+
+
 DAY = (EVENING.date() - date(1970, 1, 1)).days
 COMPLEX_KEY = f"id:a,at:{MILLIS},on:{DAY}"
 

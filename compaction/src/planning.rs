@@ -33,9 +33,9 @@ impl Services {
                     .is_some_and(|it| it.is_zero())
     }
 
-    /// A plan beside a pending one leaves that one's groups out. It would give Iceberg no snapshot, and could
-    /// show a moved key twice to a catalog's readers.
-    fn waits_for_pending_plan(&self, when: When) -> bool {
+    /// Whether no plan can be made until the pending one is completed. A plan beside it would leave its groups
+    /// out, which would give Iceberg no snapshot, and could show a moved key twice to a catalog's readers.
+    pub fn waits_for_pending_plan(&self, when: When) -> bool {
         let must_wait = match when {
             When::Now => self.meta_client.guards_base_files(),
             When::Due => self.compacts_at_once(),

@@ -13,6 +13,9 @@ pub(crate) struct SyncRecord {
     pub(crate) registered: Option<u64>,
     /// The catalog of those entries, and the database and the name of each.
     pub(crate) entries: Option<(CatalogAddress, Vec<(String, String)>)>,
+    /// When the table had got its catalog, as of that registration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) catalog_after: Option<InstantTime>,
     /// The version of the Iceberg metadata that its entry names.
     pub(crate) iceberg_version: Option<i64>,
     /// Since when every attempt has failed, and why the latest did.

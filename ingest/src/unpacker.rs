@@ -26,7 +26,7 @@ use crate::registry::protobuf;
 use crate::registry::schemas::{Registry, Schema};
 use crate::setting;
 use crate::syntax::message_key::{MessageKey, members, unquoted};
-use crate::syntax::stand_ins::ZERO_TEXTS;
+use crate::syntax::stand_ins::zero_texts;
 use crate::transform::editor::Editor;
 use crate::transform::epochs::Epochs;
 use crate::transform::event::EventEditor;
@@ -104,7 +104,7 @@ impl Unpacker {
     /// What the values that PostgreSQL makes up have become in the table's `column`, if that holds hashes.
     pub(crate) fn hashed_zeros(&self, column: &str) -> Vec<String> {
         let editor = self.editor.as_ref().filter(|_| self.transforms().hashes(column));
-        editor.iter().flat_map(|editor| ZERO_TEXTS.map(|text| editor.hash(text))).collect()
+        editor.iter().flat_map(|editor| zero_texts().map(|text| editor.hash(&text))).collect()
     }
 
     /// Fetches the schemas of those `records` that name one. It blocks while the registry is down, which

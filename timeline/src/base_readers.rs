@@ -7,7 +7,7 @@
 
 use weir_storage::{Result, Term, fail};
 
-use crate::{Action, FileSystemView, InstantTime, MetaClient};
+use crate::{Action, DataFileName, FileSystemView, InstantTime, MetaClient};
 
 impl FileSystemView {
     /// The completion time of the oldest live log that may have deletes.
@@ -27,14 +27,35 @@ impl FileSystemView {
             })
         })
     }
+
+    /// Whether a write has replaced a base file, which may then lack keys that wait in a log.
+    fn has_new_base_beside_logs(&self) -> bool {
+        let Some(oldest_log) = self.oldest_log() else { return false };
+        let mut bases = self.slices().filter_map(|(_, _, slice)| {
+            slice.base.as_ref().filter(|base| {
+                base.is_sorted && base.completed == slice.base_as_of && base.completed >= oldest_log
+            })
+        });
+        bases.any(|base| {
+            DataFileName::parse(&base.path)
+                .is_some_and(|name| name.write_token.ends_with(DataFileName::NEW_BASE_TOKEN_END))
+        })
+    }
 }
 
 impl MetaClient {
     /// Whether this is a MOR table without buckets that has a catalog.
     pub fn guards_base_files(&self) -> bool {
-        self.sync_settings().catalog().is_some()
-            && self.properties.is_merge_on_read()
-            && self.view.buckets().is_none()
+        self.sync_settings().catalog().is_some() && self.may_log_moves()
+    }
+
+    fn may_log_moves(&self) -> bool {
+        self.properties.is_merge_on_read() && self.view.buckets().is_none()
+    }
+
+    /// The latest instant time when the table got the catalog that it has now.
+    pub fn catalog_after(&self) -> Option<InstantTime> {
+        self.log_state().catalog_after
     }
 
     /// Whether the table guards its base files, and one of them may have a key that has left its group.
@@ -45,16 +66,17 @@ impl MetaClient {
     /// Whether the table guards its base files, and they may be of different times all the same. That is so
     /// if it had logs when it got its catalog, or if another engine or a write has made base files since.
     pub fn has_mixed_base_files(&self) -> bool {
-        self.guards_base_files() && self.view.has_rows_past_a_logged_delete()
+        self.guards_base_files()
+            && (self.view.has_rows_past_a_logged_delete() || self.view.has_new_base_beside_logs())
     }
 
-    /// Fails if the table's first catalog entries could show a key twice, now or once the work that began
+    /// Fails if new catalog entries could show a key twice, now or once the work that began
     /// before the table had a catalog is completed.
     pub fn check_first_registration(&self) -> Result<()> {
-        if !self.guards_base_files() {
+        if !self.may_log_moves() {
             return Ok(());
         }
-        let is_unguarded = |time| Some(time) <= self.log_state().catalog_after;
+        let is_unguarded = |time| self.catalog_after().is_none_or(|after| time <= after);
         if self.log_state().open.iter().any(|open| is_unguarded(open.time)) {
             fail!(
                 Unavailable,
@@ -64,7 +86,9 @@ impl MetaClient {
         }
         let plans = self.timeline.pending().filter(|it| it.action == Action::Compaction);
         let mut plans = plans.map(|plan| plan.time).chain(self.deferred_plan());
-        if self.has_mixed_base_files() || self.has_unmerged_moves() && plans.any(is_unguarded) {
+        if self.view.has_rows_past_a_logged_delete()
+            || self.view.oldest_logged_delete().is_some() && plans.any(is_unguarded)
+        {
             fail!(
                 Unavailable,
                 [

@@ -50,13 +50,24 @@ impl MetaClient {
             && !self.has_open_writes()
             && self.deferred_plan().is_none()
             && self.timeline.pending().all(|it| it.action != Action::Compaction)
-            && self.view.totals().log_bytes > 0;
-        if is_wanted {
-            let slices = self.view.slices().filter(|(_, _, slice)| !slice.logs.is_empty());
-            let plan = RewritePlan::compaction(&slices.collect::<Vec<_>>());
-            self.request(Action::Compaction, plan, None).await?;
+            // The planner reports a write of another engine, which must not fail the job.
+            && self.check_no_foreign_write().await.is_ok();
+        if !is_wanted {
+            return Ok(false);
         }
-        Ok(is_wanted)
+        let mut clustered = Vec::new();
+        for plan in self.timeline.pending().filter(|it| it.action == Action::Clustering) {
+            clustered.extend(RewritePlan::read(self.storage(), plan).await?.outputs.concat());
+        }
+        let slices = Vec::from_iter(self.view.slices().filter(|(partition, id, slice)| {
+            !slice.logs.is_empty()
+                && !clustered.iter().any(|it| it.file_id == **id && it.partition == *partition)
+        }));
+        if slices.is_empty() {
+            return Ok(false);
+        }
+        let plan = RewritePlan::compaction(&slices);
+        self.request(Action::Compaction, plan, None).await.map(|_| true)
     }
 
     /// The instant time of the compaction that waits for earlier writes to end, if there is one.

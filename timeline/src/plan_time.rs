@@ -119,6 +119,9 @@ impl MetaClient {
     /// Asks the table's job to leave a gap before each write, until a compaction is planned. Returns
     /// false if another decision came after the last refresh.
     pub async fn ask_for_gap(&mut self) -> Result<bool> {
+        if self.job_plans_in_gaps() {
+            self.check_no_foreign_write().await?;
+        }
         let at = self.time_before(Duration::ZERO);
         Ok(self.is_gap_asked_for() || self.decide(Decision::AskForGap { at }).await?)
     }

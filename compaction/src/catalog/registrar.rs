@@ -55,6 +55,7 @@ impl Registrar {
             Ok(_) => SyncRecord {
                 registered: self.applied.as_ref().map(|it| it.registration.fingerprint()),
                 entries: self.applied.as_ref().map(|it| it.registration.names()),
+                catalog_after: client.catalog_after(),
                 iceberg_version: self.applied.as_ref().and_then(|it| it.iceberg_version),
                 failure: None,
             },
@@ -86,7 +87,11 @@ impl Registrar {
         is_dry_run: bool,
     ) -> Result<Vec<String>> {
         let Some(wanted) = Registration::of(client, settings)? else { return Ok(Vec::new()) };
-        if self.applied.is_none() && SyncRecord::load(client.storage()).await?.entries.is_none() {
+        let record = match &self.record {
+            Some(known) => known,
+            None => &SyncRecord::load(client.storage()).await?,
+        };
+        if record.entries.is_none() || record.catalog_after != client.catalog_after() {
             client.check_first_registration()?;
         }
         // If this call fails or is cancelled, what the catalog has is unknown.

@@ -37,10 +37,13 @@ impl Flattened {
         }
         let Some((at, _)) = schema.fields().find(DELETED) else {
             // A file of typed rows is only taken for flattened events if it has that column.
-            return if chunk.has_raw_records() { check_placeholders(chunk, None) } else { Ok(()) };
+            let is_checked = chunk.has_raw_records() && !self.table.deletes_all;
+            return if is_checked { check_placeholders(chunk, None) } else { Ok(()) };
         };
         let is_deleted = marks(chunk, chunk.batch.column(at))?;
-        check_placeholders(chunk, Some(&is_deleted))?;
+        if !self.table.deletes_all {
+            check_placeholders(chunk, Some(&is_deleted))?;
+        }
         if !self.stores_mark {
             chunk.batch.remove_column(at);
         }
@@ -156,17 +159,22 @@ fn has(names: &[String], name: &str) -> bool {
 
 fn is_blank((column, hashed_zeros): &(&ArrayRef, Vec<String>), row: usize) -> bool {
     column.is_null(row)
-        || array_value_to_string(column, row)
-            .is_ok_and(|text| text == "[]" || is_zero_text(&text) || hashed_zeros.contains(&text))
+        || array_value_to_string(column, row).is_ok_and(|text| {
+            matches!(&*text, "[]" | "false" | "1970-01-01")
+                || is_zero_text(&text)
+                || hashed_zeros.contains(&text)
+        })
 }
 
 /// Fails if a row would overwrite a large value with the text that Debezium sends in its place.
 fn check_placeholders(chunk: &Chunk, is_deleted: Option<&BooleanArray>) -> Result<()> {
+    let flags = chunk.batch.column_by_name(IS_DELETED).and_then(|it| it.as_boolean_opt());
+    let is_delete =
+        |row| is_deleted.into_iter().chain(flags).any(|it| it.is_valid(row) && it.value(row));
     for (field, column) in chunk.batch.schema_ref().fields().iter().zip(chunk.batch.columns()) {
         let Some(texts) = column.as_string_opt::<i32>() else { continue };
-        let is_lost = |(row, text): (usize, Option<&str>)| {
-            text == Some(PLACEHOLDER) && is_deleted.is_none_or(|it| !it.value(row))
-        };
+        let is_lost =
+            |(row, text): (usize, Option<&str>)| text == Some(PLACEHOLDER) && !is_delete(row);
         if let Some(row) = texts.iter().enumerate().position(is_lost) {
             bail_input!(
                 format!(

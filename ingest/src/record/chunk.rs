@@ -134,7 +134,7 @@ impl Chunk {
 
     /// Whether the rows were parsed from text or from messages.
     pub(crate) fn has_raw_records(&self) -> bool {
-        self.batch.num_rows() > 0 && self.provenance.raw(self.first_record).is_some()
+        self.batch.num_rows() > 0 && self.provenance.raw(self.record_of(0)).is_some()
     }
 
     /// Returns the columns that the rest of its message adds to `row`, as a JSON object.

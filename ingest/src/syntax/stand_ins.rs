@@ -19,22 +19,17 @@ const SPELLINGS: [&str; 5] = [
     r#"{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}"#,
 ];
 
-/// The usual texts of what Debezium sends for a required column whose value it lacks.
-pub(crate) const ZERO_TEXTS: [&str; 13] = [
+/// What Debezium sends for a required column whose value it lacks, other than a number or a timestamp.
+const ZERO_TEXTS: [&str; 7] = [
     "",
-    "0",
-    "0.0",
-    "0.00",
-    "false",
     "{}",
     "AA==",
-    "1970-01-01",
     "1970-01-01Z",
-    "1970-01-01T00:00:00Z",
     "00:00:00Z",
     "P0Y0M0DT0H0M0S",
     "00000000-0000-0000-0000-000000000000",
 ];
+const EPOCH: &str = "1970-01-01T00:00:00";
 
 /// Looks for the start of a placeholder anywhere in a row's JSON, without parsing it.
 pub(crate) fn has_placeholder(row: &[u8]) -> bool {
@@ -82,11 +77,22 @@ pub(crate) fn is_zero(raw: &str) -> bool {
     }
 }
 
-/// Like [`is_zero`], for a value as plain text.
+/// Like [`is_zero`], for the content of a JSON string.
 pub(crate) fn is_zero_text(text: &str) -> bool {
     ZERO_TEXTS.contains(&text)
+        || text == "0"
         || text.strip_prefix("0.").is_some_and(|it| it.bytes().all(|it| it == b'0'))
-        || text.starts_with("1970-01-01T00:00:00")
+        || text.starts_with(EPOCH)
+}
+
+/// The texts of the values for which [`is_zero`] holds, at each scale of a decimal or a timestamp.
+pub(crate) fn zero_texts() -> impl Iterator<Item = String> {
+    let fraction =
+        |digits| if digits == 0 { String::new() } else { format!(".{}", "0".repeat(digits)) };
+    let numbers = (0..=38).map(move |digits| format!("0{}", fraction(digits)));
+    let times = (0..=9)
+        .flat_map(move |digits| ["", "Z"].map(|zone| format!("{EPOCH}{}{zone}", fraction(digits))));
+    ZERO_TEXTS.into_iter().chain(["false"]).map(str::to_owned).chain(numbers).chain(times)
 }
 
 /// Returns the scale and the unparsed value of a decimal that is sent as an object.

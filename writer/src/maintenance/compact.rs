@@ -90,6 +90,11 @@ impl Maintenance {
         // second turn. So does a plan that waits for the table's job, since the others run first.
         let has_older = request.schedules && !self.pending_compactions().is_empty();
         let mut when = request.when();
+        if self.is_planning_blocked(request) {
+            tracing::warn!(
+                "no compaction is planned, since this table's pending plan must be run first"
+            );
+        }
         for waits in [false, true] {
             if request.schedules {
                 let planned = match waits {
@@ -128,13 +133,21 @@ impl Maintenance {
     pub async fn compact_dry_run(&mut self, request: &CompactRequest) -> Result<CompactDryRun> {
         Ok(CompactDryRun {
             pending: self.describe_plans(request.choose(self.pending_compactions())).await?,
-            to_plan: match request.schedules {
+            to_plan: match request.schedules && !self.is_planning_blocked(request) {
                 true => self.services.compaction_dry_run(request.when()).await?,
                 false => Size::default(),
             },
             has_logs: self.has_logs(),
             clean: if self.cleans { Some(self.clean_dry_run().await?) } else { None },
         })
+    }
+
+    /// A request with a limit on its plans gets no second turn, in which it could plan after the pending one.
+    fn is_planning_blocked(&self, request: &CompactRequest) -> bool {
+        request.schedules
+            && !request.waits_for_trigger
+            && request.plans_max.is_some()
+            && self.services.waits_for_pending_plan(When::Now)
     }
 
     fn pending_compactions(&self) -> Vec<Instant> {

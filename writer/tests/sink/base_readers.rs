@@ -144,6 +144,43 @@ async fn a_new_base_file_for_a_returning_key_gains_no_other_key() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_base_file_makes_a_compaction_due_although_no_delete_is_left_in_a_log() {
+    for version in VERSIONS {
+        let lake = compacted_lake(version).await;
+        commit(builder(&lake), &[delete_without_version("a", 0)]).await;
+        commit(builder(&lake), &[row("a", 0, 1)]).await;
+
+        compact(&lake, &[], schedule().only_if_due(true)).await;
+
+        assert_eq!(
+            base_rows(&lake).await,
+            after_global(&[row("a", 0, 1), row("b", 1, 5), row("b", 2, 5)])
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_may_return_with_an_older_row_in_the_commit_that_begins_its_group() {
+    for version in VERSIONS {
+        let lake = Lake::with_state_index(Kind::Mor).of_version(version);
+        let mut sink = builder(&lake).option("write.batch.size", 0.0001).open().await.unwrap();
+        let steps = [
+            vec![row("a", 0, 10), row("a", 1, 10)],
+            vec![delete_without_version("a", 0)],
+            vec![row("a", 0, 5)],
+        ];
+        for changes in steps {
+            sink.write(&batch(&changes)).await.unwrap();
+            rest(100).await;
+        }
+        sink.checkpoint(Positions::new()).await.unwrap();
+
+        assert_eq!(lake.rows().await, after_global(&[row("a", 0, 5), row("a", 1, 10)]));
+        assert_eq!(lake.faults().await, [""; 0], "{version:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_erasure_also_merges_the_logs_of_the_other_groups() {
     let lake = lake_with_a_move().await;
 
@@ -189,6 +226,7 @@ async fn a_table_enters_its_catalog_only_once_its_base_files_agree() {
     let handle = sink.prepare(Positions::new()).await.unwrap();
     let table = lake.maintenance_with_catalog();
 
+    assert_fails(table.sync_dry_run().await, ErrorKind::Unavailable, &["not in its catalog"]);
     assert_fails(table.sync().await, ErrorKind::Unavailable, &["a write that began earlier"]);
     sink.commit(&handle).await.unwrap();
     assert_fails(table.sync().await, ErrorKind::Unavailable, &["until it is compacted"]);

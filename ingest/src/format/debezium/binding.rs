@@ -15,6 +15,7 @@ use crate::format::debezium::types;
 use crate::names::Names;
 use crate::record::record_error::{RecordError, SchemaChange};
 use crate::setting;
+use crate::syntax::message_key::members;
 use crate::syntax::stand_ins;
 use crate::target::Rules;
 
@@ -36,7 +37,15 @@ impl Column {
     pub(super) fn is_blank(&self, raw: &str) -> bool {
         stand_ins::is_zero(raw)
             || self.default.as_deref() == Some(raw)
-            || self.hashed_zeros.iter().any(|it| it == raw.trim_matches('"'))
+            || !self.hashed_zeros.is_empty() && self.is_hashed_zero(raw)
+    }
+
+    /// The fields of an object, such as a decimal with its scale, are hashed one by one.
+    fn is_hashed_zero(&self, raw: &str) -> bool {
+        match members(raw) {
+            Some(fields) => fields.iter().all(|(_, raw)| self.is_blank(raw)),
+            None => self.hashed_zeros.iter().any(|it| it == raw.trim_matches('"')),
+        }
     }
 }
 

@@ -270,10 +270,18 @@ impl Scanner {
                 }
                 Frame::Incomplete if self.at_end => return Ok(true),
                 // The next read may block for a long time, and must not delay these records.
-                Frame::Incomplete
-                    if is_stream && !records.is_empty() && !self.ends_with_totals(records) =>
-                {
-                    break;
+                Frame::Incomplete if is_stream && !records.is_empty() => {
+                    if !self.ends_with_totals(records) {
+                        break;
+                    }
+                    // Only a possible row of totals waits for what follows it.
+                    if let [_, .., totals] = &records[..] {
+                        self.framed = self.taken + totals.start as usize;
+                        records.pop();
+                        framer.restart();
+                        break;
+                    }
+                    self.fill()?
                 }
                 Frame::Incomplete => self.fill()?,
             }

@@ -326,9 +326,10 @@ impl RecordSource for KafkaSource {
         rules: &Rules,
     ) -> Result<Resumed> {
         self.adapt_to(table, rules)?;
-        // An overwrite ignores the stored offsets, since it would delete any rows that it skipped. Where
-        // the table once began counts among those.
-        let uses_pin = !table.overwrites() || table.positions().is_none();
+        // An overwrite ignores the stored offsets, since it would delete any rows that it skipped. For
+        // the same reason, it begins where the table once did only if it is told so again.
+        let uses_pin =
+            !table.overwrites() || table.positions().is_none() || self.topic.config.start.is_some();
         let stored = if table.overwrites() { &Positions::new() } else { stored };
         let Beginning { mut positions, is_moved, is_new_log, is_rewound_unevenly } =
             self.seek(stored, uses_pin).await?;

@@ -66,7 +66,7 @@ impl OwnGroup {
 
     fn set_base(&mut self, base: LiveFile) {
         self.has_deletes |= base.kept_deletes.is_some();
-        self.last_log = self.last_log.take().map(|_| LogPlace::start_of(base.instant));
+        self.last_log = self.last_log.take().map(|last| last.max(LogPlace::start_of(base.instant)));
         (self.base, self.has_own_base) = (Some(base), true);
     }
 }

@@ -46,7 +46,7 @@ impl Files {
         // is deleted.
         let superseded = slice.base.clone().filter(|base| base.instant == own.instant);
         let replaced = slice.base.as_ref().filter(|_| superseded.is_none());
-        let write_token = format!("{}-0-1", self.report.task);
+        let write_token = format!("{}{}", self.report.task, DataFileName::NEW_BASE_TOKEN_END);
         let name = DataFileName { write_token, ..self.name(&own, None) };
         let mut file = self.start_named_base(group, name, replaced)?;
         let mut rows = match self.guards_base_files {
