@@ -249,3 +249,28 @@ def test_a_timestamp_finer_than_a_microsecond_stops_or_is_kept_as_text(
         "at": "2024-01-15 10:00:00.1234567",
         "zoned": "2024-01-14 23:00:00.1234567+00",
     }
+
+
+def test_nested_timestamps_without_a_schema_have_the_units_that_were_given(weir, table, tmp_path):
+    def time(unit):
+        return {"type": "long", "logicalType": f"timestamp-{unit}"}
+
+    inner = [{"name": "ms", "type": time("millis")}, {"name": "us", "type": time("micros")}]
+    fields = [
+        {"name": "id", "type": "long"},
+        {"name": "times", "type": {"type": "array", "items": time("millis")}},
+        {"name": "pair", "type": {"type": "record", "name": "pair", "fields": inner}},
+    ]
+    schema = tmp_path / "source.avsc"
+    schema.write_text(json.dumps({"type": "record", "name": "source", "fields": fields}))
+
+    for id, flags in ((1, ("--schema", schema, "--key", "id")), (2, ())):
+        after = {"id": id, "times": [1500], "pair": {"ms": 1500, "us": 1_500_000}}
+        source = {"connector": "postgresql", "lsn": id, "ts_ms": id}
+        event = {"op": "c", "before": None, "after": after, "source": source, "ts_ms": id}
+        weir.run("write", table, weir.lines([event]), "--format", "debezium-json", *flags)
+
+    at = "1970-01-01T00:00:01.500Z"
+    assert weir.values(table, "times") == [[at], [at]]
+    lines = weir.run("read", table).stdout.splitlines()[1:]
+    assert [line.count(at) for line in lines] == [3, 3]

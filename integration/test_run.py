@@ -372,3 +372,27 @@ def test_a_table_goes_on_after_a_second_process_and_fails_without_its_topic(lake
 
     topic.delete()
     run.wait_for(lambda: topic.name in monitor.page("/healthz")[1], "the failure")
+
+
+def test_a_former_address_stops_failing_the_health_check(lake, monitor):
+    topic, down = lake.topic("t"), f"127.0.0.1:{free_port()}"
+    lake.describe(lake.job("t", f"kafka://{down}/t"))
+    run = lake.start(*monitor.flags)
+    run.wait_for(lambda: "does not answer" in run.stderr, "a warning")
+    run.wait_for(lambda: down in monitor.page("/healthz")[1], "the failure")
+
+    lake.describe(lake.job("t", topic.url))
+    run.process.send_signal(signal.SIGHUP)
+
+    run.wait_for(lambda: down not in monitor.page("/healthz")[1], "a healthy job")
+
+
+def test_a_table_that_cannot_be_started_says_so_at_once(lake, monitor):
+    tls = {"security.protocol": "ssl", "ssl.ca.location": lake.folder / "missing.pem"}
+    options = "".join(f'options."properties.{key}" = "{value}"\n' for key, value in tls.items())
+    lake.describe(lake.job("t", lake.topic("t").url, more=options))
+
+    run = lake.start(*monitor.flags)
+
+    run.wait_for(lambda: "cannot be started" in run.stderr, "the error")
+    assert "ssl.ca.location" in monitor.page("/healthz")[1]

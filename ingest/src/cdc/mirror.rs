@@ -59,7 +59,7 @@ pub(crate) struct Encodings {
     /// it.
     #[serde(alias = "epoch")]
     pub(crate) format_1_epoch: u16,
-    /// The unit of each timestamp or time column.
+    /// The unit of each timestamp or time column, and of each nested timestamp by its path with dots.
     pub(crate) units: Units,
     #[serde(default)]
     pub(crate) decimals: Option<DecimalMode>,
@@ -75,7 +75,10 @@ impl Encodings {
         }
         let before = self.ids.update(table);
         let new_name = before.names_in(&self.ids);
-        let renamed = |(name, unit): (&String, &Unit)| Some((new_name(name)?, *unit));
+        let renamed = |(path, unit): (&String, &Unit)| {
+            let (column, rest) = path.split_at(path.find('.').unwrap_or(path.len()));
+            Some((new_name(column)? + rest, *unit))
+        };
         self.units = self.units.iter().filter_map(renamed).chain(units.clone()).collect();
     }
 }

@@ -18,7 +18,7 @@ use weir_timeline::{CommitFeed, Instant, InstantTime, Zone};
 use super::first_commit::FirstCommit;
 use super::rounds::{Rounds, Start};
 use super::rows::{Projection, Scan, read_ahead};
-use super::split::{GroupSplit, Split};
+use super::split::{GroupSplit, Since, Split};
 use super::split_reader::{KeyColumns, SplitReader};
 use super::table::Table;
 use crate::merge::difference::RowKind;
@@ -120,8 +120,14 @@ fn start(table: &Table, wanted: Projection, since: Option<InstantTime>) -> Resul
     let reader = SplitReader { storage: storage.clone(), ..reader };
     let follower = Follower { reader, wanted, tasks: table.tasks(), lag, sender };
     let (pause, mut tasks) = (table.settings.check_interval.0, JoinSet::new());
+    let view = view.clone();
     tasks.spawn(async move {
         let follow = async {
+            // `since` may be the requested time of an archived commit too.
+            let cursor = match since {
+                Some(time) => Since::named(&storage, &view, time).await?.time,
+                None => cursor,
+            };
             let (rounds, feed) = Rounds::open(storage, start, cursor, known_commit).await?;
             let (found, commits) = mpsc::unbounded_channel();
             let finding = find_commits(feed, pause, follower.lag.pending.clone(), found).map(Ok);

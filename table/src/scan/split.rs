@@ -92,7 +92,7 @@ impl Split {
 /// The commits that completed after a time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Since {
-    time: InstantTime,
+    pub(super) time: InstantTime,
     /// Those of them that were requested by then.
     pending: BTreeSet<InstantTime>,
 }

@@ -190,6 +190,9 @@ async fn archived_commits_are_read_unless_their_files_are_cleaned() {
             let expected: Vec<_> =
                 (0..12).map(|round| vec![(0, Some(round.to_string()))]).collect();
             assert_eq!(outcome.unwrap(), expected);
+            let mut after =
+                lake.table().open().await.unwrap().scan().since(first).follow().unwrap();
+            assert_eq!(commits(&mut after).await.unwrap(), expected[1..]);
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Derives a mirror's schema from an Avro schema of the source table.
 
+use arrow::datatypes::{DataType, TimeUnit};
 use serde_json::{Value, json};
+use weir_table::TableSchema;
 use weir_writer::column_name;
 
 use crate::cdc::mirror::{POSITION, Unit, Units};
@@ -41,5 +43,34 @@ pub(crate) fn table_schema(source: &str, has_position: bool) -> (String, Units) 
         branches.insert(0, json!("null"));
         field.extend([("type".to_owned(), branches.into()), ("default".to_owned(), Value::Null)]);
     }
-    (schema.to_string(), units)
+    let schema = schema.to_string();
+    if let Ok(parsed) = TableSchema::from_avro(&schema) {
+        let nested = parsed.arrow().fields().iter().filter(|it| it.data_type().is_nested());
+        nested.for_each(|it| add_nested_units(it.data_type(), &column_name(it.name()), &mut units));
+    }
+    (schema, units)
+}
+
+/// Adds the units of the timestamps within a column. The items of a list or a map have its own `path`.
+fn add_nested_units(data_type: &DataType, path: &str, units: &mut Units) {
+    match data_type {
+        DataType::Timestamp(TimeUnit::Millisecond, _) => {
+            _ = units.insert(path.to_owned(), Unit::TimestampMillis)
+        }
+        DataType::Timestamp(..) => _ = units.insert(path.to_owned(), Unit::TimestampMicros),
+        DataType::List(item) => add_nested_units(item.data_type(), path, units),
+        DataType::Map(entries, _) => {
+            if let DataType::Struct(pair) = entries.data_type() {
+                add_nested_units(pair[1].data_type(), path, units);
+            }
+        }
+        DataType::Struct(fields) => fields.iter().for_each(|field| {
+            add_nested_units(
+                field.data_type(),
+                &format!("{path}.{}", column_name(field.name())),
+                units,
+            )
+        }),
+        _ => {}
+    }
 }

@@ -73,7 +73,8 @@ impl<'a> Binding<'a> {
             is_ordering: rules.ordering.contains(field.name()),
             encoding: Encoding::of_column(
                 field.data_type(),
-                rules.mirror.encodings.units.get(field.name()).copied(),
+                field.name(),
+                &rules.mirror.encodings.units,
                 rules.mirror.encodings.decimals,
             ),
             default: None,

@@ -7,6 +7,7 @@ use weir_writer::is_same_column;
 
 use crate::cdc::change_event::{Decimal, Members, Value};
 use crate::cdc::mirror::Unit;
+use crate::cdc::mirror::Units;
 use crate::config::debezium::DecimalMode;
 use crate::names::quoted;
 use crate::record::json_text::decimal_digits;
@@ -46,21 +47,20 @@ pub(crate) enum Encoding {
 }
 
 impl Encoding {
-    /// Derives the encoding from the column's type in the table, for events without a schema.
+    /// Derives the encoding from the type that the table has at `path`, for events without a schema.
     pub(crate) fn of_column(
         data_type: &DataType,
-        unit: Option<Unit>,
+        path: &str,
+        units: &Units,
         decimals: Option<DecimalMode>,
     ) -> Self {
-        let of = |field: &arrow::datatypes::FieldRef| {
-            let unit = match field.data_type() {
-                DataType::Timestamp(arrow::datatypes::TimeUnit::Millisecond, _) => {
-                    Some(Unit::TimestampMillis)
-                }
-                DataType::Timestamp(..) => Some(Unit::TimestampMicros),
-                _ => None,
-            };
-            Self::of_column(field.data_type(), unit, decimals)
+        let unit = units.get(path).copied();
+        let at = |field: &Field, path: &str| match field.data_type() {
+            // A nested timestamp counts microseconds unless the table was told otherwise.
+            time @ DataType::Timestamp(..) if !units.contains_key(path) => {
+                Self::timestamp(Some(Unit::TimestampMicros), false).into_column(time, false)
+            }
+            other => Self::of_column(other, path, units, decimals),
         };
         match data_type {
             DataType::Decimal128(_, scale) => match decimals {
@@ -76,14 +76,17 @@ impl Encoding {
                 Some(_) => Self::timestamp(unit, false).into_column(data_type, false),
                 None => Self::Text,
             },
-            DataType::List(element) => Self::Each(of(element).into()),
+            DataType::List(element) => Self::Each(at(element, path).into()),
             DataType::Map(entries, _) => match entries.data_type() {
-                DataType::Struct(pair) => Self::Each(of(&pair[1]).into()),
+                DataType::Struct(pair) => Self::Each(at(&pair[1], path).into()),
                 _ => Self::Plain,
             },
-            DataType::Struct(fields) => {
-                Self::Members(fields.iter().map(|it| (it.name().clone(), of(it))).collect())
-            }
+            DataType::Struct(fields) => Self::Members(
+                fields
+                    .iter()
+                    .map(|it| (it.name().clone(), at(it, &format!("{path}.{}", it.name()))))
+                    .collect(),
+            ),
             _ => Self::Plain,
         }
     }

@@ -157,14 +157,19 @@ fn a_decimal_gets_the_least_type_that_holds_it() {
 
 #[test]
 fn bytes_without_a_schema_are_base64_in_either_alphabet_but_never_hex() {
-    let encoding = Encoding::of_column(&DataType::Binary, None, None);
+    let encoding = Encoding::of_column(&DataType::Binary, "a", &Default::default(), None);
     assert_eq!([r#""+/8A""#, r#""-_8A""#].map(|raw| shown(&encoding, raw)), ["fbff00"; 2]);
     assert!(shown(&encoding, r#""c4ca4238a0b923820dcc509a6f75849b""#).contains("is hex"));
 }
 
 #[test]
 fn a_string_column_without_a_schema_takes_its_unit() {
-    let text = |unit| shown(&Encoding::of_column(&DataType::Utf8, Some(unit), None), "1000");
+    let text = |unit| {
+        shown(
+            &Encoding::of_column(&DataType::Utf8, "a", &[("a".to_owned(), unit)].into(), None),
+            "1000",
+        )
+    };
     assert_eq!(text(Unit::TimeMillis), "00:00:01.000000");
     assert_eq!(text(Unit::TimestampMillis), "1970-01-01 00:00:01");
 }
