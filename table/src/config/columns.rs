@@ -4,10 +4,8 @@ use arrow::datatypes::{DataType, Fields, Schema};
 use weir_storage::{Message, Result, Term, fail};
 use weir_timeline::TableVersion;
 
+use crate::log::deletes::DECIMAL_SCALE;
 use crate::{column_name, terms, type_name};
-
-/// A delete stores a decimal ordering value at this scale.
-pub(crate) const ORDERING_SCALE_MAX: i8 = 15;
 
 const COLUMNS_LISTED: usize = 30;
 
@@ -17,11 +15,11 @@ pub(crate) fn check_ordering(schema: &Schema, ordering: &[String]) -> Result<()>
     for name in ordering {
         match schema.field_with_name(name).map(|field| field.data_type()) {
             Ok(Boolean | Int32 | Int64 | Float32 | Float64 | Utf8 | Date32 | Timestamp(..)) => {}
-            Ok(Decimal128(_, scale)) if *scale <= ORDERING_SCALE_MAX => {}
+            Ok(Decimal128(_, scale)) if *scale <= DECIMAL_SCALE => {}
             Ok(other) => fail!(
                 InvalidOptions,
                 "`{name}` has type {}, which rows cannot be ordered by. Choose a number with up to \
-                 {ORDERING_SCALE_MAX} decimals, a date, a timestamp or a string",
+                 {DECIMAL_SCALE} decimals, a date, a timestamp or a string",
                 type_name(other)
             ),
             Err(_) => fail!(

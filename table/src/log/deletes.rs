@@ -44,7 +44,7 @@ const TIMESTAMP: i64 = 11;
 const ARRAY: i64 = 12;
 
 /// The scale of the decimal wrapper, and so the most that an ordering field may have.
-const DECIMAL_SCALE: i8 = crate::config::columns::ORDERING_SCALE_MAX;
+pub(crate) const DECIMAL_SCALE: i8 = 15;
 
 /// How a block spells a delete that is ordered by the int 0.
 #[derive(Clone, Copy, PartialEq, Eq)]
