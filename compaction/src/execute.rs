@@ -227,7 +227,7 @@ impl Services {
             let metadata = self.commit_of(plan, content, &files)?;
             if self.meta_client.complete(plan, self.meta_client.commit_file(&metadata)).await? {
                 tracing::debug!("completed {} {}", plan.action.name(), plan.time);
-                return Ok(Some(metadata.files().collect()));
+                return Ok(Some(Size::of_written(metadata.files())));
             }
         }
         Ok(None)

@@ -215,7 +215,7 @@ impl Alterer {
             let write = self.write(&plan, instant, &checked.groups, markers, halt);
             files = while_owning(committer, &mut stop, halt, write).await?;
         }
-        report.written = files.iter().collect();
+        report.written = Size::of_written(files.iter());
 
         let StoredTable { config, schema } = &plan.after;
         let mut alteration = Alteration::new(instant, checked.effect(), &before, &plan.properties);

@@ -39,9 +39,9 @@ impl<'a> FromIterator<&'a LiveFile> for Size {
     }
 }
 
-impl<'a> FromIterator<&'a WriteStat> for Size {
-    fn from_iter<T: IntoIterator<Item = &'a WriteStat>>(files: T) -> Self {
-        let sizes = files.into_iter().map(|file| Self { files: 1, bytes: file.file_size_in_bytes });
+impl Size {
+    pub(crate) fn of_written<'a>(files: impl Iterator<Item = &'a WriteStat>) -> Self {
+        let sizes = files.map(|file| Self { files: 1, bytes: file.file_size_in_bytes });
         sizes.fold(Self::default(), |sum, size| sum + size)
     }
 }
