@@ -57,8 +57,10 @@ pub(crate) fn call<'l, T: Default>(
     let error = match env.with_env(method).into_outcome() {
         Outcome::Ok(value) => return value,
         Outcome::Err(error) => error,
-        Outcome::Panic(_) => {
-            anyhow!("weir has a bug, and has panicked. The log of this process says where")
+        Outcome::Panic(payload) => {
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(payload.downcast_ref::<&str>().copied());
+            anyhow!("weir has a bug: {}", text.unwrap_or("it has panicked"))
         }
     };
     let message = describe(&error);
