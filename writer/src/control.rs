@@ -95,6 +95,10 @@ pub(crate) trait Control: Debug + Send + Sync {
 
     async fn groups(&self) -> Result<FileGroupListing>;
 
+    /// Makes later answers include what the table's services have done. Only an open instant keeps the cleaner
+    /// from a group's files, so the index may find one gone that a compaction has replaced.
+    async fn refresh(&self) -> Result<()>;
+
     /// Whether the table has changed only by further commits since it had this state.
     async fn descends_from(&self, stamp: TableStamp) -> Result<bool>;
 

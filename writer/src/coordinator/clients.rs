@@ -46,6 +46,10 @@ impl Control for Local {
         Ok(self.coordination.groups().await)
     }
 
+    async fn refresh(&self) -> Result<()> {
+        self.coordination.refresh().await
+    }
+
     async fn descends_from(&self, stamp: TableStamp) -> Result<bool> {
         self.coordination.descends_from(stamp).await
     }
@@ -93,6 +97,7 @@ const INSTANT: &str = "/v1/weir/instant";
 const LOOK_UP: &str = "/v1/weir/look-up";
 const SLICE: &str = "/v1/weir/slice";
 const GROUPS: &str = "/v1/weir/groups";
+const REFRESH: &str = "/v1/weir/refresh";
 const DESCENDS_FROM: &str = "/v1/weir/descends-from";
 const COMMIT_PROGRESS: &str = "/v1/weir/commit-progress";
 
@@ -120,6 +125,10 @@ impl Control for Remote {
 
     async fn groups(&self) -> Result<FileGroupListing> {
         self.client.post(GROUPS, &[]).await
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        self.client.post(REFRESH, &[]).await
     }
 
     async fn descends_from(&self, stamp: TableStamp) -> Result<bool> {
@@ -196,6 +205,12 @@ pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
         .route(LOOK_UP, post(look_up))
         .route(SLICE, post(slice))
         .route(GROUPS, post(async |State(shared): Shared| Json(shared.groups().await)))
+        .route(
+            REFRESH,
+            post(async |State(shared): Shared| {
+                shared.refresh().await.map(Json).map_err(ErrorResponse)
+            }),
+        )
         .route(DESCENDS_FROM, post(descends_from))
         .route(COMMIT_PROGRESS, post(progress))
         .with_state(coordination)

@@ -82,6 +82,12 @@ impl Coordination {
         (found.map(|(_, slice)| slice.clone()).unwrap_or_default(), state.committed_through)
     }
 
+    pub(crate) async fn refresh(&self) -> Result<()> {
+        let state = &mut *self.state.lock().await;
+        state.committer.refresh().await?;
+        self.check_table(state)
+    }
+
     pub(crate) async fn groups(&self) -> FileGroupListing {
         let state = self.state.lock().await;
         let CommitProgress { stamp, row_bytes, .. } = self.commit_progress(0);

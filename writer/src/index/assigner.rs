@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use weir_storage::Threads;
-use weir_storage::{Error, Result};
+use weir_storage::{Error, ErrorKind, Result};
 use weir_table::{GROUP, KEY, batch_bytes};
 
 use super::entry::Entry;
@@ -71,8 +71,20 @@ impl Assigner {
 
     async fn load(setup: IndexSetup, began: Instant) -> Result<Self> {
         let config = &setup.context.config;
-        let listing = setup.context.control.groups().await?;
-        let index = Index::load(&setup, &listing).await?;
+        let control = &setup.context.control;
+        let mut listing = control.groups().await?;
+        let index = loop {
+            match Index::load(&setup, &listing).await {
+                Err(error) if error.kind() == ErrorKind::Corrupt => {
+                    control.refresh().await?;
+                    let earlier = std::mem::replace(&mut listing, control.groups().await?);
+                    if earlier.groups == listing.groups {
+                        return Err(error);
+                    }
+                }
+                loaded => break loaded?,
+            }
+        };
         let mut assigner = Self {
             held: HeldRows::default(),
             report: Report { task: config.tasks + setup.shard.number, ..Report::default() },

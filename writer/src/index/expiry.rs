@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch, UInt16Array, UInt32Array};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_storage::{Result, Stall};
+use weir_storage::{ErrorKind, Result, Stall};
 use weir_table::{KEY, Layout, PAYLOAD, Reduce, sort_run};
 
 use super::entry::Entry;
@@ -140,28 +140,51 @@ impl Index {
         visits.sort_unstable_by_key(|(number, ..)| *number);
         for (group, key, partition, takes_all) in visits {
             self.store.metrics.table_reads.increment(1);
-            let (slice, _) = setup.context.control.slice(&key).await?;
-            let read = GroupRead { group, partition, slice, is_of_changes: false, touched: now };
-            let mut batches = self.table.read(read, setup.scratch()).await?;
-            while let Some(batch) = batches.try_next().await? {
-                let (found, entries) = (keys_of(&batch), batch.column(PAYLOAD).as_binary::<i32>());
-                if takes_all {
-                    self.store.fetch(&found, |_, _| false)?;
-                }
-                for (key, entry) in found.into_iter().zip(entries.iter().flatten()) {
-                    // An existing entry is left alone, because it may reflect changes that are not
-                    // committed.
-                    let is_wanted = takes_all || wanted[&tag(group)].contains(&key);
-                    if is_wanted && !self.has_entry(key) {
-                        self.store.buffer.put(key, entry);
+            let control = &setup.context.control;
+            let wanted = Some(&wanted[&tag(group)]).filter(|_| !takes_all);
+            loop {
+                let (slice, _) = control.slice(&key).await?;
+                let read =
+                    GroupRead { group, partition, slice, is_of_changes: false, touched: now };
+                match self.revive_from(read.clone(), wanted, setup).await {
+                    Err(error) if error.kind() == ErrorKind::Corrupt => {
+                        control.refresh().await?;
+                        if control.slice(&key).await?.0 == read.slice {
+                            return Err(error);
+                        }
                     }
-                }
-                if takes_all {
-                    self.make_room()?;
+                    revived => break revived?,
                 }
             }
             if takes_all {
                 self.store.fetch(keys, |_, _| false)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Restores the entries of one group's `wanted` keys, or of all its keys.
+    async fn revive_from(
+        &mut self,
+        read: GroupRead,
+        wanted: Option<&BTreeSet<Key<'_>>>,
+        setup: &IndexSetup,
+    ) -> Result<()> {
+        let mut batches = self.table.read(read, setup.scratch()).await?;
+        while let Some(batch) = batches.try_next().await? {
+            let (found, entries) = (keys_of(&batch), batch.column(PAYLOAD).as_binary::<i32>());
+            if wanted.is_none() {
+                self.store.fetch(&found, |_, _| false)?;
+            }
+            for (key, entry) in found.into_iter().zip(entries.iter().flatten()) {
+                // An existing entry is left alone, because it may reflect changes that are not
+                // committed.
+                if wanted.is_none_or(|it| it.contains(&key)) && !self.has_entry(key) {
+                    self.store.buffer.put(key, entry);
+                }
+            }
+            if wanted.is_none() {
+                self.make_room()?;
             }
         }
         Ok(())

@@ -8,11 +8,12 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
+use weir_compaction::When;
 use weir_writer::parts::{Assigner, Keyed, Router, Task};
 use weir_writer::{ErrorKind, Positions, SinkBuilder, Stats};
 
 use crate::support::rows::{Change, Row, after, after_global, batch, in_part, numbered, upsert};
-use crate::support::store::{Fault, Process, Verb};
+use crate::support::store::{Fault, Process, Verb, once};
 use crate::support::{Kind, Lake, assert_fails, commit_and_rest, instant_of, rest};
 
 const KEYED: [Kind; 2] = [Kind::Cow, Kind::Mor];
@@ -457,4 +458,49 @@ async fn a_group_that_cannot_be_read_fails_the_bootstrap_and_leaves_no_cache() {
     assert_eq!(lake.kept_caches().len(), 0);
     lake.commit(&numbered(0..100)).await;
     assert_eq!(lake.rows().await.len(), 100);
+}
+
+/// Compacts the table, and deletes every file that this has replaced.
+async fn compact_and_purge(lake: &Lake) {
+    let mut services = lake.services(&[]).await;
+    let plans = services.plan_compaction(When::Now).await.unwrap();
+    services.run(&plans[0], true).await.unwrap();
+    assert!(services.purge().await.unwrap().deleted.files > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_index_is_built_although_the_cleaner_takes_the_files_that_it_has_listed() {
+    let lake = Lake::with_state_index(Kind::Mor);
+    lake.commit(&numbered(0..4)).await;
+    lake.commit(&numbered(0..4)).await;
+    lake.erase_caches();
+    let delay = Fault::Delay(std::time::Duration::from_secs(60));
+    let slow =
+        lake.process(once(delay, |call| call.verb == Verb::Get && call.path.contains(".log.")));
+    let (builder, rows) = (lake.builder().store(slow), numbered(0..4));
+    let services = async {
+        rest(1000).await;
+        compact_and_purge(&lake).await;
+    };
+
+    let (written, ()) = tokio::join!(run(builder, &rows), services);
+
+    written.unwrap();
+    assert_eq!(lake.rows().await, after_global(&numbered(0..4)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expired_key_is_found_although_the_cleaner_has_taken_the_files_of_the_last_commit() {
+    let lake = Lake::with_state_index(Kind::Mor);
+    lake.commit(&numbered(0..4)).await;
+    lake.commit(&numbered(0..4)).await;
+    lake.erase_caches();
+    rest(2 * DAY_MILLISECONDS).await;
+    let mut sink = with(&lake, &[("index.state.ttl", "1")]).open().await.unwrap();
+    compact_and_purge(&lake).await;
+
+    let moved = [in_part("other", upsert(1, 9, "moved"))];
+    commit_and_rest(&mut sink, &moved).await;
+
+    assert_eq!(lake.rows().await, after_global(&[&numbered(0..4)[..], &moved].concat()));
 }
