@@ -2,12 +2,12 @@
 //!
 //! Under the state index, a key that leaves a MOR group gets a delete in that group's log, and its row stays
 //! in the base file. No other group's base file may get the key before that delete is compacted. So in a
-//! table that [guards its base files](MetaClient::guards_base_files), a base file gains keys only in a
+//! table that [guards its base files](MetaClient::guards_base_files), a key changes its base file only in a
 //! commit that also compacts or replaces every group with an earlier logged delete.
 
 use weir_storage::{Result, Term, fail};
 
-use crate::{Action, DataFileName, FileSystemView, InstantTime, MetaClient};
+use crate::{FileSystemView, InstantTime, MetaClient};
 
 impl FileSystemView {
     /// The completion time of the oldest live log that may have deletes.
@@ -25,20 +25,6 @@ impl FileSystemView {
                 let is_unknown = slice.base_as_of == InstantTime::default();
                 deleted <= if is_unknown { base.completed } else { slice.base_as_of }
             })
-        })
-    }
-
-    /// Whether a write has replaced a base file, which may then lack keys that wait in a log.
-    fn has_new_base_beside_logs(&self) -> bool {
-        let Some(oldest_log) = self.oldest_log() else { return false };
-        let mut bases = self.slices().filter_map(|(_, _, slice)| {
-            slice.base.as_ref().filter(|base| {
-                base.is_sorted && base.completed == slice.base_as_of && base.completed >= oldest_log
-            })
-        });
-        bases.any(|base| {
-            DataFileName::parse(&base.path)
-                .is_some_and(|name| name.write_token.ends_with(DataFileName::NEW_BASE_TOKEN_END))
         })
     }
 }
@@ -66,8 +52,7 @@ impl MetaClient {
     /// Whether the table guards its base files, and they may be of different times all the same. That is so
     /// if it had logs when it got its catalog, or if another engine or a write has made base files since.
     pub fn has_mixed_base_files(&self) -> bool {
-        self.guards_base_files()
-            && (self.view.has_rows_past_a_logged_delete() || self.view.has_new_base_beside_logs())
+        self.guards_base_files() && self.view.has_rows_past_a_logged_delete()
     }
 
     /// Fails if new catalog entries could show a key twice, now or once the work that began
@@ -84,10 +69,9 @@ impl MetaClient {
                  table's job registers it after that write. If that job has stopped, start it again"
             );
         }
-        let plans = self.timeline.pending().filter(|it| it.action == Action::Compaction);
-        let mut plans = plans.map(|plan| plan.time).chain(self.deferred_plan());
         if self.view.has_rows_past_a_logged_delete()
-            || self.view.oldest_logged_delete().is_some() && plans.any(is_unguarded)
+            || self.view.oldest_logged_delete().is_some()
+                && self.pending_compactions().any(is_unguarded)
         {
             fail!(
                 Unavailable,

@@ -63,9 +63,6 @@ pub struct DataFileName {
 }
 
 impl DataFileName {
-    /// How the write token ends of a base file that a write has given a MOR group in place of its last one.
-    pub const NEW_BASE_TOKEN_END: &str = "-0-1";
-
     /// Parses the last segment of a path. Returns `None` if it is not the name of a data file.
     pub fn parse(path: &str) -> Option<Self> {
         let (file_id, named, log_version, write_token) = split(name_of(path))?;

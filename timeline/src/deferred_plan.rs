@@ -8,8 +8,7 @@
 //!    do that, and the writer does before it commits a later write.
 //!
 //! Such a plan leaves out the groups that get their first logs from those earlier writes, which a table that
-//! guards its base files cannot allow. There the planner asks for a gap between two writes, and the writer
-//! makes the plan in that gap.
+//! guards its base files cannot allow. Such a table is [planned in a gap](crate::plan_time) instead.
 
 use std::collections::btree_map::Entry;
 
@@ -38,41 +37,15 @@ impl MetaClient {
         !self.names_logs_after_slices()
     }
 
-    pub(crate) fn job_plans_in_gaps(&self) -> bool {
-        self.names_logs_after_slices() && self.guards_base_files()
-    }
-
-    /// Plans to compact all groups that have logs, if a planner waits for the job to do that and no write is
-    /// open. Returns whether it has tried to, and so refreshed.
-    pub(crate) async fn plan_in_gap(&mut self) -> Result<bool> {
-        let is_wanted = self.job_plans_in_gaps()
-            && self.is_gap_asked_for()
-            && !self.has_open_writes()
-            && self.deferred_plan().is_none()
-            && self.timeline.pending().all(|it| it.action != Action::Compaction)
-            // The planner reports a write of another engine, which must not fail the job.
-            && self.check_no_foreign_write().await.is_ok();
-        if !is_wanted {
-            return Ok(false);
-        }
-        let mut clustered = Vec::new();
-        for plan in self.timeline.pending().filter(|it| it.action == Action::Clustering) {
-            clustered.extend(RewritePlan::read(self.storage(), plan).await?.outputs.concat());
-        }
-        let slices = Vec::from_iter(self.view.slices().filter(|(partition, id, slice)| {
-            !slice.logs.is_empty()
-                && !clustered.iter().any(|it| it.file_id == **id && it.partition == *partition)
-        }));
-        if slices.is_empty() {
-            return Ok(false);
-        }
-        let plan = RewritePlan::compaction(&slices);
-        self.request(Action::Compaction, plan, None).await.map(|_| true)
-    }
-
     /// The instant time of the compaction that waits for earlier writes to end, if there is one.
     pub fn deferred_plan(&self) -> Option<InstantTime> {
         self.log_state().deferred.map(|plan| plan.time)
+    }
+
+    /// The instant times of the pending compactions, the deferred one included.
+    pub fn pending_compactions(&self) -> impl Iterator<Item = InstantTime> {
+        let plans = self.timeline.pending().filter(|it| it.action == Action::Compaction);
+        plans.map(|plan| plan.time).chain(self.deferred_plan())
     }
 
     /// Whether the job that owns the table has a recent heartbeat.

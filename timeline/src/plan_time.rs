@@ -11,6 +11,9 @@
 //! So a write that begins in a *gap*, while no other is open, reserves the time just before its own
 //! for a compaction. A busy job's writes overlap, and it leaves a gap once a planner has asked for one.
 //!
+//! A table that guards its base files is never planned during a write, whatever its version, because the write
+//! must know of every earlier plan. There the writer makes the plan itself, in the gap.
+//!
 //! weir plans at no other time. If another engine plans during a write, and would hide one of its base
 //! files, that write is not committed.
 
@@ -53,7 +56,7 @@ impl MetaClient {
 
     /// The instant time that a compaction can take now.
     pub fn plan_time(&self) -> PlanTime {
-        if self.job_plans_in_gaps() && self.has_open_writes() {
+        if self.guards_base_files() && self.has_open_writes() {
             return PlanTime::Later;
         }
         let Some(first) = self.open_delta_commits().next().filter(|_| self.writes_reserve_times())
@@ -119,11 +122,38 @@ impl MetaClient {
     /// Asks the table's job to leave a gap before each write, until a compaction is planned. Returns
     /// false if another decision came after the last refresh.
     pub async fn ask_for_gap(&mut self) -> Result<bool> {
-        if self.job_plans_in_gaps() {
+        if self.guards_base_files() {
             self.check_no_foreign_write().await?;
         }
         let at = self.time_before(Duration::ZERO);
         Ok(self.is_gap_asked_for() || self.decide(Decision::AskForGap { at }).await?)
+    }
+
+    /// Plans to compact all groups that have logs, if a planner waits for the job to do that and no write is
+    /// open. Returns whether it has tried to, and so refreshed.
+    pub(crate) async fn plan_in_gap(&mut self) -> Result<bool> {
+        let is_wanted = self.guards_base_files()
+            && self.is_gap_asked_for()
+            && !self.has_open_writes()
+            && self.pending_compactions().next().is_none()
+            // The planner reports a write of another engine, which must not fail the job.
+            && self.check_no_foreign_write().await.is_ok();
+        if !is_wanted {
+            return Ok(false);
+        }
+        let mut clustered = Vec::new();
+        for plan in self.timeline.pending().filter(|it| it.action == Action::Clustering) {
+            clustered.extend(RewritePlan::read(self.storage(), plan).await?.outputs.concat());
+        }
+        let slices = Vec::from_iter(self.view.slices().filter(|(partition, id, slice)| {
+            !slice.logs.is_empty()
+                && !clustered.iter().any(|it| it.file_id == **id && it.partition == *partition)
+        }));
+        if slices.is_empty() {
+            return Ok(false);
+        }
+        let plan = RewritePlan::compaction(&slices);
+        self.request(Action::Compaction, plan, None).await.map(|_| true)
     }
 
     /// Whether a planner waits for a gap.

@@ -35,6 +35,14 @@ pub(crate) struct Lookup {
     pub(crate) last_log: Option<LogPlace>,
 }
 
+/// A compaction that is not completed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct PendingCompaction {
+    pub(crate) time: InstantTime,
+    /// Whether any process runs it now.
+    pub(crate) is_running: bool,
+}
+
 /// Identifies a state of the table by its last commit. The index's cache stores these field names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TableStamp {
@@ -98,6 +106,9 @@ pub(crate) trait Control: Debug + Send + Sync {
     /// Makes later answers include what the table's services have done. Only an open instant keeps the cleaner
     /// from a group's files, so the index may find one gone that a compaction has replaced.
     async fn refresh(&self) -> Result<()>;
+
+    /// Reads the table again, and returns a compaction from before `instant` that is still pending.
+    async fn pending_compaction(&self, instant: InstantTime) -> Result<Option<PendingCompaction>>;
 
     /// Whether the table has changed only by further commits since it had this state.
     async fn descends_from(&self, stamp: TableStamp) -> Result<bool>;

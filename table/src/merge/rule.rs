@@ -24,6 +24,10 @@ pub enum Reduce {
     /// delete that the base file keeps, because readers have already returned that row. Only other
     /// engines log such rows.
     ToCompactedRows,
+    /// Like [`Self::ToCompactedRows`], but tells what the logs have done to the base file's keys. A
+    /// row is [`Kind::UPSERT`] only if that file lacks its key. A stored row that an unordered
+    /// delete has removed is kept, with that delete's kind.
+    ToMarkedRows,
     /// Keeps the row that Hudi's readers return. They compare the stored row only with the winner
     /// of the logs. So the stored row survives an unordered delete if a row with a lower ordering
     /// value follows that delete.
@@ -88,7 +92,7 @@ fn reduce_several(
             let stored_kind = kind(held, stored);
             let judged_as = match reduce {
                 Reduce::ToReadRows if !change_kind.is(Kind::UNORDERED_DELETE) => Kind::UPSERT,
-                Reduce::ToCompactedRows
+                Reduce::ToCompactedRows | Reduce::ToMarkedRows
                     if stored_kind.is(Kind::DELETE) && !change_kind.is(Kind::DELETE) =>
                 {
                     Kind::FORCED
@@ -106,16 +110,20 @@ fn reduce_several(
         (None, None) => return Outcome::Unchanged,
     };
     let stored_row = stored.filter(|stored| !kind(held, *stored).is(Kind::DELETE));
+    let marked_row = stored_row.filter(|_| reduce == Reduce::ToMarkedRows);
     if winner_kind.is(Kind::DELETE) {
         if reduce != Reduce::ToReadRows && winner_kind.is_ordered_delete() {
             picks.push(held, winner, Kind::DELETE);
+        } else if let Some(removed) = marked_row {
+            picks.push(held, removed, Kind::UNORDERED_DELETE);
         }
         return if stored_row.is_some() { Outcome::Deleted } else { Outcome::Unchanged };
     }
     if winner_kind.column_mask().is_some() {
         fill_partial(layout, held, stored_row, changes, picks);
     }
-    picks.push(held, winner, if winner_kind == Kind::STORED { Kind::STORED } else { Kind::UPSERT });
+    let is_stored = winner_kind == Kind::STORED || marked_row.is_some();
+    picks.push(held, winner, if is_stored { Kind::STORED } else { Kind::UPSERT });
     match stored_row {
         None => Outcome::Inserted,
         Some(stored) if stored == winner => Outcome::Unchanged,

@@ -155,6 +155,11 @@ impl SliceReader {
         self.with_deletes(slice, Reduce::ToChanges, Reduce::ToCompactedRows).await
     }
 
+    /// Like [`Self::compact`], with the kinds of [`Reduce::ToMarkedRows`].
+    pub async fn compact_marked(self, slice: FileSlice) -> Result<Merge<'static>> {
+        self.with_deletes(slice, Reduce::ToChanges, Reduce::ToMarkedRows).await
+    }
+
     /// Every row and delete of a slice, by key and then oldest first.
     pub fn all_changes(&self, slice: FileSlice) -> Run<'static> {
         let merge = self.clone().with_deletes(slice, Reduce::Nothing, Reduce::Nothing);

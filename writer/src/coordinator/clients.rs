@@ -16,7 +16,8 @@ use weir_timeline::{ErrorResponse, FileSlice, InstantTime, Marker, ServerClient}
 
 use super::Coordination;
 use crate::control::{
-    CommitProgress, Control, FileGroupListing, InstantGrant, Lookup, SchemaMessage, TableStamp,
+    CommitProgress, Control, FileGroupListing, InstantGrant, Lookup, PendingCompaction,
+    SchemaMessage, TableStamp,
 };
 use crate::router::GroupKey;
 
@@ -48,6 +49,10 @@ impl Control for Local {
 
     async fn refresh(&self) -> Result<()> {
         self.coordination.refresh().await
+    }
+
+    async fn pending_compaction(&self, instant: InstantTime) -> Result<Option<PendingCompaction>> {
+        self.coordination.pending_compaction(instant).await
     }
 
     async fn descends_from(&self, stamp: TableStamp) -> Result<bool> {
@@ -98,6 +103,7 @@ const LOOK_UP: &str = "/v1/weir/look-up";
 const SLICE: &str = "/v1/weir/slice";
 const GROUPS: &str = "/v1/weir/groups";
 const REFRESH: &str = "/v1/weir/refresh";
+const PENDING_COMPACTION: &str = "/v1/weir/pending-compaction";
 const DESCENDS_FROM: &str = "/v1/weir/descends-from";
 const COMMIT_PROGRESS: &str = "/v1/weir/commit-progress";
 
@@ -129,6 +135,10 @@ impl Control for Remote {
 
     async fn refresh(&self) -> Result<()> {
         self.client.post(REFRESH, &[]).await
+    }
+
+    async fn pending_compaction(&self, instant: InstantTime) -> Result<Option<PendingCompaction>> {
+        self.client.post_json(PENDING_COMPACTION, &instant).await
     }
 
     async fn descends_from(&self, stamp: TableStamp) -> Result<bool> {
@@ -189,6 +199,9 @@ pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
     let descends_from = async |State(shared): Shared, Json(stamp): Json<TableStamp>| {
         shared.descends_from(stamp).await.map(Json).map_err(ErrorResponse)
     };
+    let pending_compaction = async |State(shared): Shared, Json(instant): Json<InstantTime>| {
+        shared.pending_compaction(instant).await.map(Json).map_err(ErrorResponse)
+    };
     let progress = async |State(shared): Shared, Query(asked): Query<Number>| {
         Json(shared.commit_progress(asked.number))
     };
@@ -211,6 +224,7 @@ pub(crate) fn routes(coordination: Arc<Coordination>) -> Router {
                 shared.refresh().await.map(Json).map_err(ErrorResponse)
             }),
         )
+        .route(PENDING_COMPACTION, post(pending_compaction))
         .route(DESCENDS_FROM, post(descends_from))
         .route(COMMIT_PROGRESS, post(progress))
         .with_state(coordination)

@@ -1,12 +1,13 @@
 //! The coordinator's answers to the questions that tasks and assigners have about the table.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use weir_storage::Result;
-use weir_timeline::{FileSlice, FileSystemView, InstantTime};
+use weir_timeline::{FileSlice, FileSystemView, InstantTime, PlanOwner};
 
 use super::Coordination;
-use crate::control::{CommitProgress, FileGroupListing, Lookup, TableStamp};
+use crate::control::{CommitProgress, FileGroupListing, Lookup, PendingCompaction, TableStamp};
 use crate::router::GroupKey;
 
 /// How many past states of the table are remembered. This exceeds the number of checkpoints that
@@ -86,6 +87,24 @@ impl Coordination {
         let state = &mut *self.state.lock().await;
         state.committer.refresh().await?;
         self.check_table(state)
+    }
+
+    pub(crate) async fn pending_compaction(
+        &self,
+        instant: InstantTime,
+    ) -> Result<Option<PendingCompaction>> {
+        self.refresh().await?;
+        let state = self.state.lock().await;
+        let client = state.committer.meta_client();
+        let Some(time) = client.pending_compactions().find(|time| *time < instant) else {
+            return Ok(None);
+        };
+        let owner = match client.timeline().get(time) {
+            // Another engine's attempt counts only while it has a heartbeat.
+            Some(plan) => client.plan_owner(plan, Duration::ZERO).await?,
+            None => PlanOwner::Nobody,
+        };
+        Ok(Some(PendingCompaction { time, is_running: !matches!(owner, PlanOwner::Nobody) }))
     }
 
     pub(crate) async fn groups(&self) -> FileGroupListing {

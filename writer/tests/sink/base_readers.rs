@@ -42,10 +42,6 @@ fn schedule() -> CompactRequest {
     CompactRequest::default().schedule(true)
 }
 
-async fn base_rows(lake: &Lake) -> Vec<Row> {
-    collect(lake.table().open().await.unwrap().scan().read_optimized()).await
-}
-
 fn first_rows() -> [Change; 3] {
     [row("a", 0, 5), row("b", 1, 5), row("b", 2, 5)]
 }
@@ -74,7 +70,7 @@ async fn target_io_limits_a_plan_only_while_no_key_has_moved() {
     let lake = lake_with_a_move().await;
 
     compact(&lake, &little, schedule()).await;
-    assert_eq!(base_rows(&lake).await, moved_rows());
+    assert_eq!(lake.base_rows().await, moved_rows());
 
     commit(builder(&lake), &[row("b", 1, 6), row("c", 3, 6)]).await;
     compact(&lake, &little, schedule()).await;
@@ -89,13 +85,13 @@ async fn a_plan_on_demand_waits_for_the_pending_one() {
     commit(builder(&lake), &[row("b", 0, 6)]).await;
 
     compact(&lake, &[], schedule().newest_first(true).max_plans(Some(1))).await;
-    assert_eq!(base_rows(&lake).await, after_global(&first_rows()));
+    assert_eq!(lake.base_rows().await, after_global(&first_rows()));
 
     compact(&lake, &[], schedule().max_plans(Some(0))).await;
     commit(builder(&lake), &[row("a", 1, 7)]).await;
     compact(&lake, &[], schedule()).await;
     assert_eq!(
-        base_rows(&lake).await,
+        lake.base_rows().await,
         after_global(&[row("b", 0, 6), row("a", 1, 7), row("b", 2, 5)])
     );
 }
@@ -117,7 +113,7 @@ async fn a_plan_that_is_asked_for_during_a_write_leaves_none_of_its_groups_out()
         services.run(&services.pending(Action::Compaction)[0], true).await.unwrap();
 
         let states = [after_global(&first_rows()), moved_rows()];
-        assert!(states.contains(&base_rows(&lake).await), "{version:?}");
+        assert!(states.contains(&lake.base_rows().await), "{version:?}");
         assert!(lake.rows().await.contains(&row("b", 2, 7).row));
     }
 }
@@ -134,29 +130,75 @@ async fn a_new_base_file_for_a_returning_key_gains_no_other_key() {
 
         let current = after_global(&[row("b", 0, 6), row("b", 1, 1), row("b", 2, 5)]);
         assert_eq!(lake.rows().await, current);
-        assert_eq!(base_rows(&lake).await, after_global(&[row("a", 0, 5), row("b", 2, 5)]));
+        assert_eq!(
+            lake.base_rows().await,
+            after_global(&[row("a", 0, 5), row("b", 1, 1), row("b", 2, 5)])
+        );
         let table = lake.table().open().await.unwrap();
         assert_eq!(collect(table.scan().since(&before)).await, [row("b", 1, 1).row], "{format}");
 
         compact(&lake, &[], schedule().only_if_due(true)).await;
-        assert_eq!(base_rows(&lake).await, current);
+        assert_eq!(lake.base_rows().await, current);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_base_file_makes_a_compaction_due_although_no_delete_is_left_in_a_log() {
+async fn a_new_base_file_keeps_a_key_that_has_moved_away() {
     for version in VERSIONS {
         let lake = compacted_lake(version).await;
-        commit(builder(&lake), &[delete_without_version("a", 0)]).await;
-        commit(builder(&lake), &[row("a", 0, 1)]).await;
+        commit(builder(&lake), &[row("a", 2, 6), delete_without_version("b", 1)]).await;
 
-        compact(&lake, &[], schedule().only_if_due(true)).await;
+        commit(builder(&lake), &[row("b", 1, 1)]).await;
 
+        let current = after_global(&[row("a", 0, 5), row("b", 1, 1), row("a", 2, 6)]);
+        assert_eq!(lake.rows().await, current);
         assert_eq!(
-            base_rows(&lake).await,
-            after_global(&[row("a", 0, 1), row("b", 1, 5), row("b", 2, 5)])
+            lake.base_rows().await,
+            after_global(&[row("a", 0, 5), row("b", 1, 1), row("b", 2, 5)])
         );
+        compact(&lake, &[], schedule()).await;
+        assert_eq!(lake.base_rows().await, current);
     }
+}
+
+/// A pending plan moves the key 0 to `b` and the key 2 from it. The sink has a row that needs a new base file there.
+async fn sink_behind_a_plan(lake: &Lake) -> Sink {
+    let changes = [row("b", 0, 6), row("a", 2, 6), delete_without_version("b", 1)];
+    commit(builder(lake), &changes).await;
+    compact(lake, &[], schedule().max_plans(Some(0))).await;
+    let mut sink = builder(lake).open().await.unwrap();
+    sink.write(&batch(&[row("b", 1, 1)])).await.unwrap();
+    sink
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_base_file_waits_for_the_pending_plan() {
+    for version in VERSIONS {
+        let lake = compacted_lake(version).await;
+        let mut sink = sink_behind_a_plan(&lake).await;
+
+        let commit = sink.checkpoint(Positions::new());
+        rest(60_000).await;
+        assert_eq!(lake.base_rows().await, after_global(&first_rows()));
+        let mut services = lake.services(&[]).await;
+        services.run(&services.pending(Action::Compaction)[0], true).await.unwrap();
+        commit.await.unwrap();
+
+        assert_eq!(lake.base_rows().await, after_global(&[row("b", 0, 6), row("a", 2, 6)]));
+        let current = after_global(&[row("b", 0, 6), row("b", 1, 1), row("a", 2, 6)]);
+        assert_eq!(lake.rows().await, current, "{version:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_stops_if_nobody_runs_the_plan_that_it_waits_for() {
+    let lake = compacted_lake(VERSIONS[0]).await;
+    let mut sink = sink_behind_a_plan(&lake).await;
+
+    let refused = sink.checkpoint(Positions::new()).await;
+
+    assert_fails(refused, ErrorKind::Unavailable, &["an older row", "15 minutes"]);
+    assert_eq!(lake.base_rows().await, after_global(&first_rows()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -186,7 +228,7 @@ async fn an_erasure_also_merges_the_logs_of_the_other_groups() {
 
     lake.maintenance().alter(&AlterRequest::default().remove_rows_where("id", "2")).await.unwrap();
 
-    assert_eq!(base_rows(&lake).await, after_global(&[row("b", 0, 6), row("b", 1, 5)]));
+    assert_eq!(lake.base_rows().await, after_global(&[row("b", 0, 6), row("b", 1, 5)]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -198,7 +240,7 @@ async fn an_overwrite_of_partitions_waits_for_the_moves_to_be_compacted() {
 
     compact(&lake, &[], schedule()).await;
     commit(overwrite, &[row("b", 0, 7)]).await;
-    assert_eq!(base_rows(&lake).await, [row("b", 0, 7).row]);
+    assert_eq!(lake.base_rows().await, [row("b", 0, 7).row]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,7 +256,7 @@ async fn a_damaged_group_is_not_left_out_while_a_key_has_moved() {
     let refused = services.run(&plans[0], true).await;
 
     assert_fails(refused, ErrorKind::Corrupt, &["a key twice", "hive_sync.enabled"]);
-    assert_eq!(base_rows(&lake).await, after_global(&first_rows()));
+    assert_eq!(lake.base_rows().await, after_global(&first_rows()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -232,6 +274,6 @@ async fn a_table_enters_its_catalog_only_once_its_base_files_agree() {
     assert_fails(table.sync().await, ErrorKind::Unavailable, &["until it is compacted"]);
 
     compact(&lake, &[], schedule().only_if_due(true)).await;
-    assert_eq!(base_rows(&lake).await, [row("b", 0, 6).row]);
+    assert_eq!(lake.base_rows().await, [row("b", 0, 6).row]);
     assert_fails(table.sync().await, ErrorKind::Unavailable, &["metastore"]);
 }

@@ -224,6 +224,10 @@ impl Files {
         if let Some(open) = self.open.take() {
             self.finish(open).await?;
         }
+        if self.guards_base_files && !self.outdated_bases.is_empty() {
+            let instant = self.instant().await?;
+            new_base::wait_for_earlier_plans(&*self.context.control, instant).await?;
+        }
         for group in std::mem::take(&mut self.outdated_bases) {
             self.replace_base(&group).await?;
         }

@@ -1,35 +1,30 @@
 //! Writes a new base file for a MOR group, where logs alone would give a wrong row.
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt16Array};
-use arrow::compute::filter_record_batch;
-use futures::{StreamExt, TryStreamExt, stream};
-use weir_storage::{Error, Result};
-use weir_table::{KEY, KIND, KeyHistory, Kind, Merge, MergeStats, Run, SliceReader, with_column};
-use weir_timeline::{DataFileName, FileSlice};
+use std::time::Duration;
+
+use arrow::array::{RecordBatch, UInt16Array};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
+use weir_storage::{Result, Term, fail};
+use weir_table::{KIND, Kind, Merge, MergeStats, Run, SliceReader, with_column};
+use weir_timeline::{DataFileName, FileSlice, InstantTime};
 
 use super::{Files, OwnGroup};
+use crate::control::Control;
 use crate::router::GroupKey;
 
-/// Finds a group's *arrivals*: the rows whose keys have not been in its base file all along.
-struct Arrivals {
-    stored: KeyHistory,
-    deleted: KeyHistory,
-}
+/// How often a task asks whether a pending compaction is completed.
+const PLAN_POLL: Duration = Duration::from_secs(1);
+/// How long it waits for one that no process runs. `weir compact --service` pauses for less by default.
+const IDLE_PLAN_WAIT_MAX: Duration = Duration::from_secs(15 * 60);
 
-impl Arrivals {
-    /// Keeps either the arrivals among a compaction's `rows`, or all the others.
-    async fn filter(&mut self, rows: &RecordBatch, keeps_arrivals: bool) -> Result<RecordBatch> {
-        let keys = rows.column(KEY).as_binary::<i32>();
-        let mut is_kept = Vec::with_capacity(rows.num_rows());
-        for (row, kind) in Kind::of(rows).enumerate() {
-            let (mut was_stored, mut was_deleted) = (false, false);
-            self.stored.of(keys.value(row), |_| was_stored = true).await?;
-            self.deleted.of(keys.value(row), |_| was_deleted = true).await?;
-            let is_arrival = !kind.is(Kind::DELETE) && (was_deleted || !was_stored);
-            is_kept.push(is_arrival == keeps_arrivals);
-        }
-        filter_record_batch(rows, &BooleanArray::from(is_kept)).map_err(Error::internal)
-    }
+/// The part of a marked compaction that has the keys of the old base file. A key that has left its group
+/// keeps its old row.
+fn with_stored_keys(marked: &RecordBatch) -> Result<RecordBatch> {
+    let rows = Kind::filter(marked, |kind| kind != Kind::UPSERT)?;
+    let as_row = |kind| if kind == Kind::UNORDERED_DELETE { Kind::UPSERT } else { kind };
+    let kinds = UInt16Array::from_iter_values(Kind::of(&rows).map(|kind| as_row(kind).0));
+    with_column(rows, KIND, kinds)
 }
 
 impl Files {
@@ -38,7 +33,8 @@ impl Files {
     /// Readers apply the logs that complete later on top of it, including this instant's. Those
     /// hold the last changes of their keys, so applying them again changes nothing.
     ///
-    /// If the table guards its base files, this one must gain no key. So the arrivals are logged again.
+    /// If the table guards its base files, this one must have the same keys as the last, except those
+    /// that are surely deleted. So the keys that have joined or left the group are logged again.
     pub(super) async fn replace_base(&mut self, group: &GroupKey) -> Result<()> {
         let Some(mut own) = self.own_groups.remove(group) else { return Ok(()) };
         let slice = self.slice_with(group, Some(&own)).await?;
@@ -46,15 +42,13 @@ impl Files {
         // is deleted.
         let superseded = slice.base.clone().filter(|base| base.instant == own.instant);
         let replaced = slice.base.as_ref().filter(|_| superseded.is_none());
-        let write_token = format!("{}{}", self.report.task, DataFileName::NEW_BASE_TOKEN_END);
+        let write_token = format!("{}-0-1", self.report.task);
         let name = DataFileName { write_token, ..self.name(&own, None) };
         let mut file = self.start_named_base(group, name, replaced)?;
-        let mut rows = match self.guards_base_files {
-            true => self.compact_part(&slice, false),
-            false => self.compact(&slice, 1),
-        };
+        let mut rows = self.compact(&slice);
         while let Some(batch) = rows.try_next().await? {
-            file.write(batch).await?;
+            file.write(if self.guards_base_files { with_stored_keys(&batch)? } else { batch })
+                .await?;
             self.uploads.check()?;
         }
         drop(rows);
@@ -69,7 +63,7 @@ impl Files {
             self.report.stats.bytes -= superseded.size;
         }
         if self.guards_base_files {
-            self.log_arrivals(group, &mut own, &slice).await?;
+            self.log_changed_keys(group, &mut own, &slice).await?;
         }
         if let Some(superseded) = superseded {
             self.context.storage.delete(&[superseded.path]).await?;
@@ -78,42 +72,68 @@ impl Files {
         Ok(())
     }
 
-    /// Logs the arrivals of `slice`, each with the commit time that it has there.
-    async fn log_arrivals(
+    /// Logs a delete for each key that has left `slice`, and the row of each that has joined it, with the
+    /// commit time that it has there.
+    async fn log_changed_keys(
         &mut self,
         group: &GroupKey,
         own: &mut OwnGroup,
         slice: &FileSlice,
     ) -> Result<()> {
-        let (mut rows, mut log) = (self.compact_part(slice, true), None);
+        let (mut rows, mut log) = (self.compact(slice), None);
         while let Some(batch) = rows.try_next().await? {
-            let upserts = UInt16Array::from_value(Kind::UPSERT.0, batch.num_rows());
-            self.log(group, own, &mut log, with_column(batch, KIND, upserts)?).await?;
+            let is_changed = |kind| [Kind::UPSERT, Kind::UNORDERED_DELETE].contains(&kind);
+            self.log(group, own, &mut log, Kind::filter(&batch, is_changed)?).await?;
         }
         self.finish_log(group, own, log).await
     }
 
-    /// What a compaction of `slice` would store. It is merged in one of so many `parts` of the memory.
-    fn compact(&self, slice: &FileSlice, parts: usize) -> Run<'static> {
-        let (storage, scratch) = (self.context.storage.clone(), self.scratch.share(parts));
-        let merge =
-            SliceReader::new(storage, self.stamped.clone(), scratch, 0).compact(slice.clone());
+    /// What a compaction of `slice` would store. It is marked if the table guards its base files.
+    fn compact(&self, slice: &FileSlice) -> Run<'static> {
+        let (storage, scratch) = (self.context.storage.clone(), self.scratch.clone());
+        let reader = SliceReader::new(storage, self.stamped.clone(), scratch, 0);
+        let merge = match self.guards_base_files {
+            true => reader.compact_marked(slice.clone()).left_future(),
+            false => reader.compact(slice.clone()).right_future(),
+        };
         stream::once(merge).map_ok(Merge::into_run).try_flatten().boxed()
     }
+}
 
-    /// Either the arrivals among the rows of [`Self::compact`], or all the others.
-    fn compact_part(&self, slice: &FileSlice, keeps_arrivals: bool) -> Run<'static> {
-        let reader = self.ordering_reader();
-        let stored = slice.base.clone().map(|base| reader.sorted_base(base));
-        let deleted = reader.logged_deletes(slice.logs_with_deletes().cloned().collect());
-        let arrivals = Arrivals {
-            stored: KeyHistory::new(stream::iter(stored).flatten().boxed(), reader.layout()),
-            deleted: KeyHistory::new(deleted, reader.layout()),
-        };
-        let next = move |(mut rows, mut arrivals): (Run<'static>, Arrivals)| async move {
-            let Some(batch) = rows.try_next().await? else { return Ok(None) };
-            Ok(Some((arrivals.filter(&batch, keeps_arrivals).await?, (rows, arrivals))))
-        };
-        stream::try_unfold((self.compact(slice, 2), arrivals), next).boxed()
+/// Waits until no compaction from before `instant` is pending. No other is planned while that is open.
+///
+/// A new base file hides what that compaction writes for its group. The keys that it moves from or to
+/// other groups would then be in two base files, or in none.
+pub(super) async fn wait_for_earlier_plans(
+    control: &dyn Control,
+    instant: InstantTime,
+) -> Result<()> {
+    let (mut active_at, mut has_warned) = (Instant::now(), false);
+    while let Some(plan) = control.pending_compaction(instant).await? {
+        let time = plan.time;
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(
+                "this commit waits until the compaction {time} is completed, because a deleted key has \
+                 returned with an older row"
+            );
+        }
+        if plan.is_running {
+            active_at = Instant::now();
+        } else if active_at.elapsed() > IDLE_PLAN_WAIT_MAX {
+            fail!(
+                Unavailable,
+                [
+                    format!(
+                        "a deleted key has returned with an older row, which cannot be committed while \
+                         the compaction {time} is pending. No process has run that for {} minutes. Run ",
+                        IDLE_PLAN_WAIT_MAX.as_secs() / 60
+                    ),
+                    Term::ScheduleCompaction,
+                    ", and start this job again"
+                ]
+            );
+        }
+        sleep(PLAN_POLL).await;
     }
+    Ok(())
 }

@@ -51,6 +51,8 @@ struct Job {
     is_two_phase: bool,
     has_services: bool,
     has_catalog: bool,
+    /// Whether `compaction.target_io` may leave some groups behind the others.
+    limits_plans: bool,
     host: Arc<Mutex<Host>>,
 }
 
@@ -85,6 +87,7 @@ impl Job {
             is_two_phase,
             has_services: false,
             has_catalog: false,
+            limits_plans: false,
             host: Arc::default(),
         }
     }
@@ -183,7 +186,7 @@ impl Job {
         assert_eq!(rows, self.rows_at(position), "at position {position}");
         self.check_snapshots(&lake, position).await;
         if self.has_catalog {
-            lake.assert_no_key_twice_in_base_files().await;
+            self.check_base_rows(&lake.base_rows().await, position);
         }
         lake.assert_hudi_sees_the_live_files().await;
         if self.has_services {

@@ -7,7 +7,7 @@ use weir_writer::maintenance::MaintenanceBuilder;
 use weir_writer::{ErrorKind, Result, SinkBuilder};
 
 use super::Lake;
-use super::rows::collect;
+use super::rows::{Row, collect};
 
 /// A port of this process on which nothing listens.
 static CLOSED_PORT: LazyLock<TcpSocket> = LazyLock::new(|| {
@@ -48,13 +48,10 @@ impl Lake {
         options().into_iter().fold(self.maintenance(), |it, (key, value)| it.option(key, value))
     }
 
-    pub(crate) async fn assert_no_key_twice_in_base_files(&self) {
-        let table = match self.table().open().await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return,
-            table => table.unwrap(),
-        };
-        let mut rows = collect(table.scan().read_optimized()).await;
-        rows.sort_by_key(|row| row.id);
-        assert_eq!(rows.windows(2).find(|pair| pair[0].id == pair[1].id), None);
+    pub(crate) async fn base_rows(&self) -> Vec<Row> {
+        match self.table().open().await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            table => collect(table.unwrap().scan().read_optimized()).await,
+        }
     }
 }
