@@ -73,5 +73,5 @@ pub use pipeline::settings::SourceConfig;
 pub use record::json_lines::{json_lines, json_options};
 pub use runner::job::Job;
 pub use runner::supervisor::{Runner, TableOutcome};
-pub use stored_state::{Inputs, stored_text};
+pub use stored_state::{InputPosition, Inputs, stored_text};
 pub use syntax::scalar::needs_quotes;

@@ -6,9 +6,11 @@ use weir_writer::maintenance::RestoreReport;
 use weir_writer::{Positions, Result};
 
 use crate::config::columns::ColumnConfig;
+use crate::config::kafka::listed;
 use crate::error::into_public;
 use crate::source::files::position::{FILE, Position};
-use crate::source::kafka::cursor;
+use crate::source::kafka::cursor::{self, Cursor};
+use crate::stored;
 use crate::transform::remembered::Transforms;
 
 /// The inputs that some positions are of.
@@ -41,15 +43,48 @@ impl Inputs {
         let topics = cursor::topics(positions);
         let offsets = |topic: &str| {
             let cursors = cursor::of_topic(topic, positions).unwrap_or_default();
-            let offsets =
-                cursors.iter().map(|(partition, it)| format!("{partition}:{}", it.offset));
-            (topic.to_owned(), Vec::from_iter(offsets).join(","))
+            let offsets = cursors.iter().map(|(partition, it)| (*partition, it.offset)).collect();
+            (topic.to_owned(), listed(&offsets))
         };
         let files = positions
             .iter()
             .filter(|(_, it)| !it.is_empty())
             .filter_map(|(key, _)| key.strip_prefix(FILE));
         Self { topics: topics.map(offsets).collect(), files: files.map(str::to_owned).collect() }
+    }
+}
+
+/// How far one input is loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InputPosition {
+    /// A partition of a topic.
+    Partition {
+        /// The offset of the next record to read.
+        offset: i64,
+        /// The timestamp of the record before it, in milliseconds since 1970, if that is known.
+        last_millis: Option<i64>,
+    },
+    /// A file.
+    File {
+        /// The rows loaded, counted from its start.
+        rows: u64,
+        /// Whether it had no more rows.
+        is_whole: bool,
+    },
+}
+
+impl InputPosition {
+    /// Reads one of a table's positions. Returns `None` unless it is of a partition or a file, in a form
+    /// that this version knows.
+    pub fn of(key: &str, value: &str) -> Option<Self> {
+        if key.starts_with(FILE) {
+            let Position { rows, whole, .. } = Position::parse(key, value).ok()?;
+            return Some(Self::File { rows, is_whole: whole });
+        }
+        key.strip_prefix(cursor::PREFIX)?;
+        let Cursor { offset, last, .. } = stored::parse(key, value, cursor::VERSION).ok()?;
+        Some(Self::Partition { offset, last_millis: last.and_then(|record| record.millis) })
     }
 }
 

@@ -15,6 +15,7 @@ use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use weir_storage::{Result, error, quoted};
 
+use crate::items::Items;
 use crate::retype::scalar::spell_all;
 use crate::schema::{DELETE_FLAG, is_meta, typed_part};
 use crate::{TimeZone, column_name, type_name};
@@ -210,26 +211,18 @@ fn conform(array: &ArrayRef, to: &DataType, origin: Origin) -> Result<ArrayRef, 
     }
 }
 
-/// Converts the values of a list or map column. Values outside the column's slice are skipped.
+/// Converts the items of a list or map column.
 fn nested(
     offsets: &OffsetBuffer<i32>,
     values: &ArrayRef,
     field: &Field,
     origin: Origin,
 ) -> Result<(OffsetBuffer<i32>, ArrayRef), ConversionError> {
-    let (start, end) = (offsets[0], offsets[offsets.len() - 1]);
-    let offsets =
-        if start == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
-    let values =
-        conform(&values.slice(start as usize, (end - start) as usize), field.data_type(), origin);
+    let items = Items::of(offsets, values);
+    let values = conform(&items.values, field.data_type(), origin);
     match values.and_then(|values| check_required(&values, field, None).map(|()| values)) {
-        Ok(values) => Ok((offsets, values)),
-        Err(error) => {
-            let row = error
-                .row
-                .map(|value| offsets.partition_point(|offset| *offset as usize <= value) - 1);
-            Err(ConversionError { row, ..error })
-        }
+        Ok(values) => Ok((items.offsets, values)),
+        Err(error) => Err(ConversionError { row: error.row.map(|it| items.row_of(it)), ..error }),
     }
 }
 

@@ -10,6 +10,7 @@ mod changes;
 mod config;
 mod conform;
 mod disk;
+mod items;
 mod keys;
 mod log;
 mod merge;

@@ -38,6 +38,13 @@ pub struct Budget {
     pub rate_limit: u32,
 }
 
+impl Budget {
+    /// The memory limit of the whole process, if it runs the service workers too.
+    pub fn ceiling_with_workers(&self) -> usize {
+        self.ceiling_bytes + self.workers * self.worker_bytes
+    }
+}
+
 /// How many write tasks or service workers there are, and the memory of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Sizing {

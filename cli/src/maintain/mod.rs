@@ -95,7 +95,7 @@ fn clear_check_bar() {
 fn fit_memory(builder: &MaintenanceBuilder) -> Result<HumanBytes> {
     let budget = builder.budget()?;
     crate::allocator::fit(budget.worker_bytes);
-    let ceiling = budget.ceiling_bytes + budget.workers * budget.worker_bytes;
+    let ceiling = budget.ceiling_with_workers();
     crate::monitor::show_ceiling(ceiling);
     Ok(HumanBytes(ceiling as u64))
 }

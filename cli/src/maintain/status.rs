@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use chrono::DateTime;
 use indicatif::{HumanBytes, HumanCount, HumanDuration};
-use serde_json::Value;
-use weir_ingest::{dropped_columns, is_bookkeeping};
+use weir_ingest::{InputPosition, dropped_columns, is_bookkeeping};
 use weir_writer::maintenance::{Skew, Status, SyncStatus, TableType};
 
 use super::{amount, builder};
@@ -79,7 +78,7 @@ fn sections(table: &str, status: &Status) -> Vec<(&'static str, Vec<String>)> {
     });
     let positions = status.positions.iter().filter(|(source, it)| !is_bookkeeping(source, it));
     let positions = positions.map(|(source, position)| {
-        format!("{source}: {}", in_words(position)).replace(char::is_control, " ")
+        format!("{source}: {}", in_words(source, position)).replace(char::is_control, " ")
     });
     let skew = |part: &str, skew: &Option<Skew>| {
         let Skew { largest, bytes, times_the_mean, .. } = skew.as_ref()?;
@@ -157,15 +156,16 @@ fn sections(table: &str, status: &Status) -> Vec<(&'static str, Vec<String>)> {
 
 /// Summarises a position of weir's own sources for display. Any other position is returned
 /// unchanged.
-fn in_words(position: &str) -> String {
-    let fields = serde_json::from_str::<Value>(position).unwrap_or_default();
-    let time = fields["last"]["millis"].as_i64().and_then(DateTime::from_timestamp_millis);
-    match (fields["offset"].as_i64(), time, fields["rows"].as_u64()) {
-        _ if fields["v"] != 1 && fields["v"] != 2 => position.to_owned(),
-        (Some(offset), Some(time), _) => format!("offset {offset}, after a record of {time}"),
-        (Some(offset), None, _) => format!("offset {offset}"),
-        (_, _, Some(rows)) if fields["whole"] == true => counted(rows, "row"),
-        (_, _, Some(rows)) => format!("the first {}", counted(rows, "row")),
+fn in_words(source: &str, position: &str) -> String {
+    match InputPosition::of(source, position) {
+        Some(InputPosition::Partition { offset, last_millis }) => {
+            match last_millis.and_then(DateTime::from_timestamp_millis) {
+                Some(time) => format!("offset {offset}, after a record of {time}"),
+                None => format!("offset {offset}"),
+            }
+        }
+        Some(InputPosition::File { rows, is_whole: true }) => counted(rows, "row"),
+        Some(InputPosition::File { rows, .. }) => format!("the first {}", counted(rows, "row")),
         _ => position.to_owned(),
     }
 }

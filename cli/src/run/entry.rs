@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgAction, Args, Command, FromArgMatches};
-use weir_ingest::{Event, Job};
+use weir_ingest::{Event, Job, KafkaConfig};
 use weir_writer::options::{main_name, may_show_name};
 
 use crate::report::describe;
@@ -26,10 +26,6 @@ pub(super) struct Setting {
 pub(super) struct Fault {
     pub(super) line: usize,
     text: String,
-}
-
-fn split_topic_url(url: &str) -> Option<(&str, &str)> {
-    url.strip_prefix("kafka://")?.trim_end_matches('/').split_once('/')
 }
 
 impl Fault {
@@ -87,7 +83,8 @@ impl Entry {
     /// The topic's name in the inputs, if it is a pattern.
     fn pattern(&self) -> Option<String> {
         let urls = self.get("inputs")?.values.iter().filter_map(|it| expanded(it).ok());
-        urls.filter_map(|it| Some(split_topic_url(&it)?.1.to_owned())).find(|it| it.contains('*'))
+        urls.filter_map(|it| Some(KafkaConfig::split_url(&it)?.1.to_owned()))
+            .find(|it| it.contains('*'))
     }
 
     /// Returns the job, and its table unless it is a pattern. A pattern is checked on a topic that would match it.
@@ -172,9 +169,9 @@ impl Entry {
                 );
             }
             let value = expanded(&filled).map_err(|problem| setting.fault(&problem))?;
-            Ok(match (split_topic_url(&value), texts.first()) {
+            Ok(match (KafkaConfig::split_url(&value), texts.first()) {
                 (Some((brokers, _)), Some(topic)) if setting.is("inputs") => {
-                    format!("kafka://{brokers}/{topic}")
+                    format!("{}{brokers}/{topic}", KafkaConfig::SCHEME)
                 }
                 _ => value,
             })

@@ -43,7 +43,6 @@ Examples:
 A row whose _hoodie_is_deleted is true deletes its key. After a crash, run the same command again.";
 
 const REGISTRY_PREFIX: &str = "schema.registry.";
-const KAFKA_SCHEME: &str = "kafka://";
 /// The prefix of the options that are passed to the Kafka client.
 const CLIENT_PREFIX: &str = "properties.";
 
@@ -148,7 +147,8 @@ pub(crate) struct WriteArgs {
 impl WriteArgs {
     /// The topic among the inputs. Fails if there are several.
     fn topic_url(&self) -> Result<Option<&String>> {
-        match Vec::from_iter(self.inputs.iter().filter(|it| it.starts_with(KAFKA_SCHEME)))[..] {
+        match Vec::from_iter(self.inputs.iter().filter(|it| it.starts_with(KafkaConfig::SCHEME)))[..]
+        {
             [_, _, ..] => {
                 bail!(UsageError("a table is filled from one topic at a time. Keep one".to_owned()))
             }
@@ -159,7 +159,7 @@ impl WriteArgs {
     /// The files among the inputs, if there is a topic too.
     pub(super) fn backfill(&self) -> Option<FileConfig> {
         let files: Vec<_> =
-            self.inputs.iter().filter(|it| !it.starts_with(KAFKA_SCHEME)).cloned().collect();
+            self.inputs.iter().filter(|it| !it.starts_with(KafkaConfig::SCHEME)).cloned().collect();
         (!files.is_empty() && files.len() < self.inputs.len())
             .then(|| self.input.file_config(&files))
     }

@@ -53,9 +53,10 @@ impl Progress {
                 counted(files as u64, "file")
             )),
             Event::Planned { table, renamed } => {
-                let Budget { ceiling_bytes, workers, worker_bytes, .. } = self.budget;
-                state.ceiling_bytes =
-                    ceiling_bytes + if table.has_workers() { workers * worker_bytes } else { 0 };
+                state.ceiling_bytes = match table.has_workers() {
+                    true => self.budget.ceiling_with_workers(),
+                    false => self.budget.ceiling_bytes,
+                };
                 let describe =
                     |verb| summary::table(&format!("{verb} {}", self.table), table, renamed);
                 match (self.is_dry_run, table.positions().is_some()) {

@@ -8,6 +8,12 @@ use weir_storage::time_text;
 
 pub(crate) type Offsets = BTreeMap<i32, i64>;
 
+/// Returns the text that [`PartitionOffsets`] parses.
+pub(crate) fn listed(offsets: &Offsets) -> String {
+    let pairs = offsets.iter().map(|(partition, offset)| format!("{partition}:{offset}"));
+    Vec::from_iter(pairs).join(",")
+}
+
 /// A Kafka topic as a pipeline's source.
 ///
 /// Each commit stores the offsets with the rows, so after a crash every record lands once.
@@ -38,6 +44,15 @@ pub struct KafkaConfig {
 }
 
 impl KafkaConfig {
+    /// How the URL of a topic begins.
+    pub const SCHEME: &str = "kafka://";
+
+    /// Splits a topic's URL into its brokers and its topic, and checks neither. Returns `None` for any
+    /// other text.
+    pub fn split_url(url: &str) -> Option<(&str, &str)> {
+        url.strip_prefix(Self::SCHEME)?.trim_end_matches('/').split_once('/')
+    }
+
     /// Creates a configuration that reads the topic at a URL such as `kafka://broker:9092/orders`.
     pub fn new(url: impl Into<String>) -> Self {
         Self {

@@ -257,7 +257,7 @@ impl Supervisor {
             }
         }
         // The checks of topics that got no job are made again.
-        let is_unmade = |name: &&String| name.starts_with("kafka://");
+        let is_unmade = |name: &&String| name.starts_with(KafkaConfig::SCHEME);
         self.outcomes.keys().filter(is_unmade).for_each(|name| self.health.remove_table(name));
         self.outcomes.retain(|name, _| !is_unmade(&name));
         (self.wanted, self.patterns) = (wanted, patterns);

@@ -18,6 +18,7 @@ use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use weir_storage::quoted;
 
+use crate::items::Items;
 use crate::{TimeZone, type_name};
 
 pub(crate) use literal::literal;
@@ -159,20 +160,18 @@ impl Conversion {
         Ok(StructArray::try_new(fields.clone(), columns, record.nulls().cloned())?)
     }
 
-    /// Converts the items of a list or a map, without those outside the column's slice.
+    /// Converts the items of a list or a map.
     fn items(
         self,
         offsets: &OffsetBuffer<i32>,
         values: &ArrayRef,
         to: &Field,
     ) -> Result<(OffsetBuffer<i32>, ArrayRef), ConvertError> {
-        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
-        let offsets = OffsetBuffer::<i32>::from_lengths(offsets.lengths());
-        match self.convert(&values.slice(start, end - start), to.data_type()) {
-            Ok(values) => Ok((offsets, values)),
+        let items = Items::of(offsets, values);
+        match self.convert(&items.values, to.data_type()) {
+            Ok(values) => Ok((items.offsets, values)),
             Err(ConvertError::Misfit { row: item, path, complaint }) => {
-                let row = offsets.partition_point(|offset| *offset as usize <= item) - 1;
-                Err(ConvertError::Misfit { row, path, complaint })
+                Err(ConvertError::Misfit { row: items.row_of(item), path, complaint })
             }
             Err(other) => Err(other),
         }

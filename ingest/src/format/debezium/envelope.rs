@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use weir_storage::message;
 
-use crate::cdc::log_position::LogPosition;
 use crate::names::quoted;
 use crate::record::record_error::RecordError;
 use crate::setting;
@@ -148,29 +147,17 @@ impl<'a> Envelope<'a> {
         self.of_source("file").is_some()
     }
 
-    fn log_position(&self) -> Option<LogPosition> {
-        let number = |name: &str| self.of_source(name)?.parse().ok();
-        number("lsn").map(LogPosition::Lsn).or_else(|| {
-            Some(LogPosition::Binlog {
-                server: number("server_id"),
-                file: self.of_source("file")?.rsplit('.').next()?.parse().ok()?,
-                pos: number("pos")?,
-                row: number("row").unwrap_or(0),
-            })
-        })
-    }
-
     /// Returns the ordering value that stored format 1 gave the event. Dead letters in that format
     /// have no stamp and use this value, so they sort among the rows of their time, and lose to
     /// every stamped event.
     pub(crate) fn format_1_position(&self, epoch: u16) -> String {
         let phase = u8::from(!self.is_snapshot);
-        match self.log_position() {
-            Some(LogPosition::Lsn(lsn)) => format!("{epoch:05}-{phase}-{lsn:020}"),
-            Some(LogPosition::Binlog { file, pos, row, .. }) => {
-                format!("{epoch:05}-{phase}-{file:010}-{pos:012}-{row:010}")
-            }
-            _ => format!("{epoch:05}-{phase}"),
-        }
+        let number = |name: &str| self.of_source(name)?.parse::<u64>().ok();
+        let of_postgres = number("lsn").map(|lsn| format!("-{lsn:020}"));
+        let place = of_postgres.or_else(|| {
+            let file: u64 = self.of_source("file")?.rsplit('.').next()?.parse().ok()?;
+            Some(format!("-{file:010}-{:012}-{:010}", number("pos")?, number("row").unwrap_or(0)))
+        });
+        format!("{epoch:05}-{phase}{}", place.unwrap_or_default())
     }
 }

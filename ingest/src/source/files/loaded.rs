@@ -143,7 +143,7 @@ impl CheckpointListener for LoadedFiles {
             Some(position.index_hash())
         };
         archive.add(&self.storage, &*self.ids, &archived, index_hash, REMOVED).await?;
-        positions.insert(ARCHIVE.to_owned(), serde_json::to_string(&self.manifest)?);
+        positions.extend([stored::entry(ARCHIVE, &self.manifest)]);
         Ok(())
     }
 }

@@ -14,8 +14,6 @@ use crate::setting;
 use crate::source::kafka::client_pool::ClientPool;
 use crate::source::kafka::oauth::{self, TokenServer};
 
-const SCHEME: &str = "kafka://";
-
 /// The memory that librdkafka uses for each fetched message besides its bytes, with a margin.
 const MESSAGE_OVERHEAD_BYTES: usize = 1024;
 
@@ -112,8 +110,7 @@ pub(crate) fn address(url: &str) -> Result<(&str, &str)> {
     let is_name = |text: &str, others: &str| {
         !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || others.contains(it))
     };
-    let parts =
-        url.strip_prefix(SCHEME).and_then(|rest| rest.trim_end_matches('/').split_once('/'));
+    let parts = KafkaConfig::split_url(url);
     let Some(parts) =
         parts.filter(|(brokers, topic)| is_name(brokers, ".-_:,[]") && is_name(topic, ".-_*"))
     else {

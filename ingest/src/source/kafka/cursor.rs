@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::stored;
 
 pub(crate) const VERSION: u32 = 1;
+pub(crate) const PREFIX: &str = "kafka:";
 pub(crate) const ID_PREFIX: &str = "kafka-id:";
 
 pub(crate) type Cursors = BTreeMap<i32, Cursor>;
@@ -58,7 +59,7 @@ impl Cursor {
     }
 
     pub(crate) fn position(&self, topic: &str, partition: i32) -> (String, String) {
-        stored::entry(&format!("kafka:{topic}:{partition}"), self)
+        stored::entry(&format!("{PREFIX}{topic}:{partition}"), self)
     }
 }
 
@@ -85,7 +86,7 @@ impl TopicId {
 
 /// Returns the cursors of `topic` from a table's positions.
 pub(crate) fn of_topic(topic: &str, positions: &Positions) -> Result<Cursors> {
-    let prefix = format!("kafka:{topic}:");
+    let prefix = format!("{PREFIX}{topic}:");
     let cursor = |partition: &str, value: &str| {
         let key = format!("{prefix}{partition}");
         let partition = partition
@@ -100,5 +101,5 @@ pub(crate) fn of_topic(topic: &str, positions: &Positions) -> Result<Cursors> {
 
 /// Returns the name of each topic that the table has read, once for each of its partitions.
 pub(crate) fn topics(positions: &Positions) -> impl Iterator<Item = &str> {
-    positions.keys().filter_map(|key| Some(key.strip_prefix("kafka:")?.split_once(':')?.0))
+    positions.keys().filter_map(|key| Some(key.strip_prefix(PREFIX)?.split_once(':')?.0))
 }

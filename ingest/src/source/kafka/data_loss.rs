@@ -11,6 +11,7 @@ use weir_storage::{error, log_warning, message};
 use weir_writer::Message;
 
 use crate::cancellation::check_cancelled;
+use crate::config::kafka::{Offsets, listed};
 use crate::error::Halt;
 use crate::setting;
 use crate::source::kafka::client::{ANSWER_TIME, Client, Watermarks};
@@ -62,7 +63,7 @@ impl Topic {
         for partition in logs.keys() {
             cursors.entry(*partition).or_insert(Cursor::at(0));
         }
-        let (mut problems, mut offsets, mut has_moved) = (Vec::new(), Vec::new(), false);
+        let (mut problems, mut offsets, mut has_moved) = (Vec::new(), Offsets::new(), false);
         for (partition, cursor) in cursors.iter_mut() {
             let (offset, log) = (cursor.offset, logs.get(partition).cloned().unwrap_or_default());
             let anew = "so the topic was created anew or cut back";
@@ -103,7 +104,7 @@ impl Topic {
             } else {
                 problems.push(problem);
             }
-            offsets.push(format!("{partition}:{offset}"));
+            offsets.insert(*partition, offset);
         }
         if !problems.is_empty() {
             let other_way = if is_other_topic {
@@ -118,7 +119,7 @@ impl Topic {
                     problems.join("; ")
                 ),
                 setting::ACCEPT_LOSS,
-                format!(" {}", offsets.join(",")),
+                format!(" {}", listed(&offsets)),
                 other_way
             )));
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use weir_storage::Storage;
 use weir_writer::Positions;
 
-use crate::config::kafka::{Offsets, Point, StartingOffsets};
+use crate::config::kafka::{Offsets, Point, StartingOffsets, listed};
 use crate::error::{bail_usage, log_info};
 use crate::names::quoted;
 use crate::source::kafka::client::{ANSWER_TIME, Client, known};
@@ -251,12 +251,4 @@ impl Topic {
 
 fn at(offsets: Offsets) -> Cursors {
     offsets.into_iter().map(|(partition, offset)| (partition, Cursor::at(offset))).collect()
-}
-
-fn listed(offsets: &Offsets) -> String {
-    offsets
-        .iter()
-        .map(|(partition, offset)| format!("{partition}:{offset}"))
-        .collect::<Vec<_>>()
-        .join(",")
 }

@@ -3,7 +3,7 @@
 use weir_timeline::STREAMER_POSITION;
 use weir_writer::Positions;
 
-use crate::config::kafka::Offsets;
+use crate::config::kafka::{Offsets, PartitionOffsets};
 
 /// Returns Streamer's checkpoint, if it has made a commit since weir last read its topic.
 pub(super) fn checkpoint(stored: &Positions) -> Option<&String> {
@@ -12,11 +12,8 @@ pub(super) fn checkpoint(stored: &Positions) -> Option<&String> {
 
 /// Returns the next offsets of `topic`, if the checkpoint is of that. It is such as `orders,0:120,1:98`.
 pub(super) fn offsets(topic: &str, stored: &Positions) -> Option<Offsets> {
-    let offset = |part: &str| {
-        let (partition, offset) = part.split_once(':')?;
-        partition.parse().ok().zip(offset.parse().ok())
-    };
-    checkpoint(stored)?.strip_prefix(topic)?.strip_prefix(',')?.split(',').map(offset).collect()
+    let listed = checkpoint(stored)?.strip_prefix(topic)?.strip_prefix(',')?;
+    listed.parse().ok().map(|PartitionOffsets(offsets)| offsets)
 }
 
 /// Returns the position that removes the checkpoint, once weir's own positions have taken it up.

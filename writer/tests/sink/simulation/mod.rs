@@ -161,6 +161,10 @@ impl Job {
     async fn acknowledge(&self, commit: Option<(weir_writer::Pending<()>, usize)>) -> Result<()> {
         if let Some((commit, end)) = commit {
             commit.await?;
+            // A compaction soon mends the base files, so a fault in them may last for only one commit.
+            if self.has_catalog {
+                self.check().await;
+            }
             let mut host = self.host.lock().unwrap();
             host.acknowledged = host.acknowledged.max(end);
         }
