@@ -50,6 +50,7 @@ pub struct Signals {
     backlog_bytes: Option<u64>,
     flushes: Flushes,
     is_behind: AtomicBool,
+    is_awaited: AtomicBool,
     is_compacting: AtomicBool,
     relieved: Notify,
     bytes_read: AtomicU64,
@@ -129,6 +130,16 @@ impl Signals {
         self.flushes.begin()
     }
 
+    /// Records whether a checkpoint waits for a compaction, which then does not slow down for it.
+    pub fn set_awaited(&self, is_awaited: bool) {
+        self.is_awaited.store(is_awaited, Relaxed);
+    }
+
+    /// Whether a checkpoint waits for a compaction.
+    pub fn is_awaited(&self) -> bool {
+        self.is_awaited.load(Relaxed)
+    }
+
     /// Whether backpressure applies: the backlog is over its limit, and a compaction is running.
     pub fn pushes_back(&self) -> bool {
         self.is_behind.load(Relaxed) && self.is_compacting.load(Relaxed)
@@ -173,7 +184,8 @@ impl Signals {
 
     /// Waits until the rate limit allows `bytes` more to be read or written.
     pub(crate) async fn throttle_io(&self, bytes: u64) {
-        let yields = self.flushes.are_running() && !self.is_behind.load(Relaxed);
+        let yields =
+            self.flushes.are_running() && !self.is_behind.load(Relaxed) && !self.is_awaited();
         if let Some(throttle) = if yields { &self.yielding_throttle } else { &self.throttle } {
             throttle.limit.admit(bytes.div_ceil(throttle.unit_bytes) as usize).await;
         }

@@ -19,7 +19,7 @@ pub(crate) struct InstantGrant {
     pub(crate) committed_through: InstantTime,
     /// Whether each instant must look a group up before it names a log.
     pub(crate) looks_up_logs: bool,
-    /// Whether no base file of a write may gain a key, for the sake of a catalog's readers.
+    /// Whether a write must leave each key in the base file that has it, for the sake of a catalog's readers.
     pub(crate) guards_base_files: bool,
 }
 

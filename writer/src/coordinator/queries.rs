@@ -96,9 +96,9 @@ impl Coordination {
         self.refresh().await?;
         let state = self.state.lock().await;
         let client = state.committer.meta_client();
-        let Some(time) = client.pending_compactions().find(|time| *time < instant) else {
-            return Ok(None);
-        };
+        let earlier = client.pending_compactions().find(|time| *time < instant);
+        self.signals.set_awaited(earlier.is_some());
+        let Some(time) = earlier else { return Ok(None) };
         let owner = match client.timeline().get(time) {
             // Another engine's attempt counts only while it has a heartbeat.
             Some(plan) => client.plan_owner(plan, Duration::ZERO).await?,

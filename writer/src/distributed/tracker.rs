@@ -205,7 +205,9 @@ impl CheckpointTracker {
             status.runs_plan = runs_plan;
             self.coordination.signals.set_compacting(is_compacting);
         }
-        JobStatus { is_flushing: self.barriers.lock().begun() > *self.prepared.borrow(), ..*status }
+        let has_checkpoint = self.barriers.lock().begun() > *self.prepared.borrow();
+        let is_flushing = has_checkpoint && !self.coordination.signals.is_awaited();
+        JobStatus { is_flushing, ..*status }
     }
 }
 

@@ -197,7 +197,7 @@ async fn a_job_stops_if_nobody_runs_the_plan_that_it_waits_for() {
 
     let refused = sink.checkpoint(Positions::new()).await;
 
-    assert_fails(refused, ErrorKind::Unavailable, &["an older row", "15 minutes"]);
+    assert_fails(refused, ErrorKind::Unavailable, &["an older row", "5 minutes"]);
     assert_eq!(lake.base_rows().await, after_global(&first_rows()));
 }
 

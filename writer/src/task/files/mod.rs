@@ -103,7 +103,7 @@ pub(super) struct Files {
     open: Option<OpenFile>,
     keys_made: u64,
     looks_up_logs: bool,
-    /// Whether no base file may gain a key. See [`Self::begin_empty_group`].
+    /// Whether no base file may gain a key, or lose one that has moved. See [`Self::begin_empty_group`].
     guards_base_files: bool,
     /// An ordering value that no change in the group exceeds, for each group whose deletes were checked.
     newest_changes: HashMap<GroupKey, Vec<u8>>,

@@ -4,19 +4,20 @@ use std::time::Duration;
 
 use arrow::array::{RecordBatch, UInt16Array};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use tokio::time::{Instant, sleep};
-use weir_storage::{Result, Term, fail};
+use tokio::time::sleep;
+use weir_storage::{Result, Term, fail, log_warning};
 use weir_table::{KIND, Kind, Merge, MergeStats, Run, SliceReader, with_column};
 use weir_timeline::{DataFileName, FileSlice, InstantTime};
 
 use super::{Files, OwnGroup};
-use crate::control::Control;
+use crate::control::{Control, PendingCompaction};
 use crate::router::GroupKey;
 
 /// How often a task asks whether a pending compaction is completed.
 const PLAN_POLL: Duration = Duration::from_secs(1);
-/// How long it waits for one that no process runs. `weir compact --service` pauses for less by default.
-const IDLE_PLAN_WAIT_MAX: Duration = Duration::from_secs(15 * 60);
+/// How long it waits in all while no process runs that compaction. This is less than Flink's default
+/// timeout for a checkpoint, so that the error names the cause.
+const IDLE_PLAN_WAIT_MAX: Duration = Duration::from_secs(5 * 60);
 
 /// The part of a marked compaction that has the keys of the old base file. A key that has left its group
 /// keeps its old row.
@@ -108,32 +109,31 @@ pub(super) async fn wait_for_earlier_plans(
     control: &dyn Control,
     instant: InstantTime,
 ) -> Result<()> {
-    let (mut active_at, mut has_warned) = (Instant::now(), false);
-    while let Some(plan) = control.pending_compaction(instant).await? {
-        let time = plan.time;
-        if !std::mem::replace(&mut has_warned, true) {
-            tracing::warn!(
-                "this commit waits until the compaction {time} is completed, because a deleted key has \
-                 returned with an older row"
-            );
-        }
-        if plan.is_running {
-            active_at = Instant::now();
-        } else if active_at.elapsed() > IDLE_PLAN_WAIT_MAX {
+    let (mut idle, mut has_warned) = (Duration::ZERO, false);
+    while let Some(PendingCompaction { time, is_running }) =
+        control.pending_compaction(instant).await?
+    {
+        let cause = format!(
+            "a deleted key has returned with an older row, which cannot be committed until the \
+             compaction {time} is completed"
+        );
+        if idle > IDLE_PLAN_WAIT_MAX {
+            let minutes = IDLE_PLAN_WAIT_MAX.as_secs() / 60;
             fail!(
                 Unavailable,
                 [
-                    format!(
-                        "a deleted key has returned with an older row, which cannot be committed while \
-                         the compaction {time} is pending. No process has run that for {} minutes. Run ",
-                        IDLE_PLAN_WAIT_MAX.as_secs() / 60
-                    ),
+                    format!("{cause}. That has not been running for {minutes} minutes. Run "),
                     Term::ScheduleCompaction,
                     ", and start this job again"
                 ]
             );
         }
+        if !std::mem::replace(&mut has_warned, true) {
+            log_warning!["{cause}. Unless a process runs it, run ", Term::ScheduleCompaction];
+        }
         sleep(PLAN_POLL).await;
+        // The pauses between failing attempts add up, or such a plan would hold the job up for good.
+        idle += if is_running { Duration::ZERO } else { PLAN_POLL };
     }
     Ok(())
 }
