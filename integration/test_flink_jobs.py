@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from harness import table_files
+from harness.events import flag_deleted
 from harness.flink import TASK_MANAGERS, RefusedError, with_clause
 from harness.flink_sql import (
     BATCH,
@@ -27,6 +28,7 @@ from harness.flink_sql import (
 )
 from harness.minio import PASSWORD
 from harness.rows import canonical, from_arrow
+from harness.upkeep import plan_only
 from harness.waiting import wait_until
 
 NO_MATERIALIZER = {"table.exec.sink.upsert-materialize": "NONE"}
@@ -93,6 +95,28 @@ def test_a_catalogs_table_has_no_moved_key_in_two_base_files(
     for commit in commits:
         keys = [it["id"] for it in weir.read(copy, "--read-optimized", "--as-of", commit.instant)]
         assert len(keys) == len(set(keys))
+
+
+def test_a_key_returns_with_an_older_row_while_a_plan_is_pending(
+    flink, readers, weir, minio, metastore, s3_table, name, tmp_path
+):
+    database, table = name.split(".")
+    catalog = {"hive_sync.enable": "true", "hive_sync.metastore.uris": metastore.address}
+    catalog |= {"hive_sync.db": database, "hive_sync.table": table}
+    ddl = sink(s3_table, KEYED_ORDERS, MOR | ORDERED | catalog | s3a(minio))
+    first = "INSERT INTO sink SELECT n, n + 10, 'r0' FROM numbers"
+    flink.submit(numbers(3), ddl, first).ends_as("FINISHED")
+    moved = {"id": 1, "version": 20, "region": "r1"}
+    changes = pa.Table.from_pylist([{"id": 0, "version": None, "region": "r0"}, moved])
+    weir.write(s3_table, flag_deleted(changes, 0))
+    plan_only(weir, s3_table)
+
+    flink.submit(numbers(1), ddl, FROM_NUMBERS.format(1)).ends_as("FINISHED")
+
+    copy = minio.download(s3_table, tmp_path / "copy")
+    readers.expect(copy, latest([*orders([0]), moved, {"id": 2, "version": 12, "region": "r0"}]))
+    keys = [it["id"] for it in weir.read(copy, "--read-optimized")]
+    assert (keys.count(1), keys.count(2)) == (1, 1)
 
 
 @pytest.mark.parametrize(("kind", "version"), [("cow", 9), ("mor_buckets", 9), ("mor", 6)])

@@ -176,13 +176,17 @@ def test_a_key_that_changes_its_file_group_shows_once(
     weir.run("compact", s3_table, "--schedule", "--compaction-target-io", "0.001")
     assert engines.by_hudi() == model.rows(), "after a plan with little room"
 
-    # The return of k2 with an older row gives its group a new base file, into which k3 has moved.
-    write(events(("k3", 5, "newest", "moved")))
-    write(flag_deleted(events(("k2", None, "newest", None)), 0))
-    write(events(("k2", 1, "newest", "older")), "-o", "hoodie.table.services.enabled=false")
-    keys = [row["id"] for row in engines.by_hudi()]
-    assert len(keys) == len(set(keys))
-    assert "k3" in keys
+    # The return of k2 with an older row gives its group a new base file. By then k3 has joined
+    # that group, and k0 has left it.
+    write(events(("k0", 5, "newest", "moved")))
+    weir.run("compact", s3_table, "--schedule")
+    compacted = {row["id"]: row for row in model.rows()}
+    untended = options({"hoodie.table.services.enabled": "false"})
+    write(events(("k3", 5, "newest", "moved"), ("k0", 6, "new", "moved away")), *untended)
+    write(flag_deleted(events(("k2", None, "newest", None)), 0), *untended)
+    write(events(("k2", 1, "newest", "older")), *untended)
+    compacted |= {row["id"]: row for row in model.rows() if row["id"] == "k2"}
+    assert engines.by_hudi() == canonical(compacted.values()), "after an older row"
     copy = minio.download(s3_table, tmp_path / "later")
     assert spark.read(copy) == hudi_rs.read(copy) == weir.read(s3_table) == model.rows()
     weir.run("verify", s3_table)
