@@ -19,7 +19,7 @@ from weir_bench.workload import Job
 
 WEIR_SETTINGS: dict[str, object] = {"write.tasks": TASKS, "hoodie.table.services.enabled": "false"}
 # The least heap that does not slow Paimon. The suite `flink` checks that against twice as much.
-HEAP_MIB = 512
+HEAP_MIB = 768
 
 
 def parquet_files(table: Path, folder: Path) -> list[Path]:
